@@ -1,0 +1,64 @@
+"""The test harness: the real CLI, a throwaway home, and scripted servers on loopback.
+
+    class Answers(CliTestCase):
+        def test_a_submission_is_the_answer(self):
+            self.provider.script(calls(call("read_file", path="a.md")), submit("42"))
+            self.assertIn("sum/answer: 42\\n", self.batchcode("task", "--name=sum", "--content=Add").stdout)
+
+`steps` says what a server can be told to do, `provider` how a script is chosen, `chat` what goes on the wire.
+"""
+
+from .case import CliTestCase
+from .home import Home, Session
+from .process import REPO, Finished, Running
+from .provider import MODEL_KEY, Provider, echo
+from .server import PATIENCE, Gate, LoopbackServer, Request
+from .steps import (
+    Call,
+    Reply,
+    Usage,
+    call,
+    calls,
+    cut,
+    hang_up,
+    http_error,
+    json_body,
+    raw,
+    say,
+    sse,
+    stall,
+    submit,
+)
+from .tavily import SEARCH_KEY, Tavily
+
+__all__ = [
+    "MODEL_KEY",
+    "PATIENCE",
+    "REPO",
+    "SEARCH_KEY",
+    "Call",
+    "CliTestCase",
+    "Finished",
+    "Gate",
+    "Home",
+    "LoopbackServer",
+    "Provider",
+    "Reply",
+    "Request",
+    "Running",
+    "Session",
+    "Tavily",
+    "Usage",
+    "call",
+    "calls",
+    "cut",
+    "echo",
+    "hang_up",
+    "http_error",
+    "json_body",
+    "raw",
+    "say",
+    "sse",
+    "stall",
+    "submit",
+]
