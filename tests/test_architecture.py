@@ -1,0 +1,72 @@
+"""The package's rooms import only downwards, and only the standard library."""
+
+import ast
+import sys
+import unittest
+
+from support import REPO
+
+PACKAGE = REPO / "batchcode"
+ROWS = (
+    ("__init__", "__main__"),
+    ("cli",),
+    ("scripting", "serve", "maintenance"),
+    ("bulk",),
+    ("runner",),
+    ("providers", "tools", "store"),
+    ("context",),
+    ("net", "settings"),
+    ("home", "files"),
+    ("codec",),
+    ("failure",),
+)
+DEPTH = {room: depth for depth, rooms in enumerate(ROWS) for room in rooms}
+
+
+def imports(path):
+    """The dotted name of everything that a module imports, also inside functions, split into parts."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = path.relative_to(REPO).parts[: -node.level] if node.level else ()
+            module = node.module.split(".") if node.module else ()
+            yield from ([*base, *module, alias.name] for alias in node.names)
+
+
+def room_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+class Architecture(unittest.TestCase):
+    def setUp(self):
+        self.modules = sorted(PACKAGE.rglob("*.py"))
+        self.assertIn(PACKAGE / "failure.py", self.modules)
+
+    def test_every_module_lives_in_a_room(self):
+        self.assertLessEqual(set(map(room_of, self.modules)), set(DEPTH))
+
+    def test_imports_point_down_the_table_only(self):
+        upward = []
+        for path in self.modules:
+            for top, *rest in imports(path):
+                target = rest[0] if rest and rest[0] in DEPTH else "__init__"
+                if top == "batchcode" and target != room_of(path) and DEPTH[target] <= DEPTH[room_of(path)]:
+                    upward.append(f"{path.relative_to(REPO)} imports {'.'.join([top, *rest])}")
+        self.assertEqual(upward, [])
+
+    def test_the_package_and_its_tests_need_only_the_standard_library(self):
+        tests = sorted((REPO / "tests").rglob("*.py"))
+        ours = {"batchcode", "tests", "support", *(path.stem for path in tests)}
+        for paths, allowed in ((self.modules, {"batchcode"}), (tests, ours)):
+            imported = {parts[0] for path in paths for parts in imports(path)}
+            self.assertEqual(imported - sys.stdlib_module_names - allowed, set())
+
+    def test_only_the_cli_handles_signals_and_the_context_does_no_io(self):
+        for path in self.modules:
+            with self.subTest(str(path.relative_to(REPO))):
+                if room_of(path) != "cli":
+                    self.assertNotIn("signal.signal(", path.read_text(encoding="utf-8"))
+                if room_of(path) == "context":
+                    used = {parts[parts[0] == "batchcode"] for parts in imports(path)}
+                    self.assertFalse(used & {"os", "socket", "subprocess", "files", "home", "net"})
