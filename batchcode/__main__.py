@@ -1,0 +1,3 @@
+from batchcode.cli.main import run
+
+run()

@@ -1,0 +1,1 @@
+"""Turns argv into typed requests and results into text."""

@@ -1,0 +1,109 @@
+"""`batchcode gconf`: model and search profiles."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from batchcode import codec
+from batchcode.cli import terminal
+from batchcode.cli.parser import Command, Group, Parser
+from batchcode.cli.setting_flags import add_filters, add_settings, change_of, given, heredoc
+from batchcode.failure import Failure
+from batchcode.settings.profiles import MODEL, SEARCH, Change, Kind, Profiles, profile_name
+from batchcode.store.lifecycle import opened_home
+from batchcode.store.references import delete_profile
+
+
+def _declare_kind(parser: Parser) -> None:
+    parser.switch("--search", "Address websearch profiles instead of model profiles.")
+
+
+def _declare_name(parser: Parser) -> None:
+    parser.add_argument("profile", metavar="NAME", help="The profile.")
+    _declare_kind(parser)
+
+
+def _declare_change(parser: Parser) -> None:
+    _declare_name(parser)
+    parser.switch("--heredoc", "Read the settings from standard input, as a JSON object.")
+    parser.switch("--api-key-stdin", "Read the key from standard input, which keeps it out of shell history.")
+    add_settings(parser, ("url", "model", "api_key_env", "auth"), search_too=True)
+
+
+def _declare_get(parser: Parser) -> None:
+    _declare_name(parser)
+    add_filters(parser, search_too=True)
+
+
+def _kind(arguments: Namespace) -> Kind:
+    return SEARCH if arguments.search else MODEL
+
+
+def _change(arguments: Namespace) -> Change:
+    table = _kind(arguments).table
+    change = change_of(arguments, table)
+    if not arguments.api_key_stdin:
+        return heredoc(table).then(change) if arguments.heredoc else change
+    if arguments.heredoc or "api_key" in change.values:
+        raise Failure(
+            "INPUT_CONFLICT", "--api-key-stdin cannot go with --heredoc or --api-key.", "Choose one."
+        )
+    example = f'printf %s "$KEY" | batchcode gconf set {arguments.profile} --api-key-stdin'
+    key = terminal.read_stdin("--api-key-stdin", example, 65536).decode("utf-8-sig", "replace").strip()
+    if not key or not key.isascii() or not key.isprintable():
+        raise Failure(
+            "INVALID_CONFIG", "Standard input does not hold one line with a key.", f"Try: {example}"
+        )
+    return change.then(Change({"api_key": key}))
+
+
+def _add(arguments: Namespace) -> None:
+    name, values = profile_name(arguments.profile), _change(arguments).apply({})
+    with opened_home() as home:
+        Profiles(home, _kind(arguments)).add(name, values)
+    terminal.out(f"gconf/{name}: saved")
+
+
+def _set(arguments: Namespace) -> None:
+    name, change = profile_name(arguments.profile), _change(arguments)
+    if not change.values and not change.unset:
+        raise Failure(
+            "INVALID_ARGUMENT", "There is nothing to set.", "Give a setting, such as --temperature=0.6."
+        )
+    with opened_home() as home:
+        Profiles(home, _kind(arguments)).change(name, change)
+    terminal.out(f"gconf/{name}: saved")
+
+
+def _get(arguments: Namespace) -> None:
+    kind = _kind(arguments)
+    with opened_home() as home:
+        profile = Profiles(home, kind).load(profile_name(arguments.profile))
+    values = kind.table(profile.values).masked()
+    wanted = [kind.table.field(name).name for name in given(arguments)]
+    terminal.out(codec.indented({name: values.get(name) for name in wanted} or values))
+    terminal.report(profile.warnings)
+
+
+def _delete(arguments: Namespace) -> None:
+    name = profile_name(arguments.profile)
+    with opened_home() as home:
+        delete_profile(Profiles(home, _kind(arguments)), name)
+    terminal.out(f"gconf/{name}: deleted or already absent")
+
+
+_ADD_EXAMPLE = """batchcode gconf add local --heredoc <<'JSON'
+{"url":"http://127.0.0.1:8080/v1/chat/completions","model":"qwen3","api_key":"","auth":"none"}
+JSON"""
+_SET_EXAMPLE = "batchcode gconf set deepseek-flash --temperature=0.8"
+_MEMBERS = {
+    "add": Command("Make a profile.", _ADD_EXAMPLE, _declare_change, _add),
+    "get": Command(
+        "Show a profile, its key hidden.", "batchcode gconf get deepseek-flash", _declare_get, _get
+    ),
+    "set": Command("Change a profile's settings.", _SET_EXAMPLE, _declare_change, _set),
+    "del": Command(
+        "Delete a profile that nothing uses.", "batchcode gconf del local", _declare_name, _delete
+    ),
+}
+COMMANDS = {"gconf": Group("Manage model and search profiles.", _SET_EXAMPLE, _MEMBERS)}

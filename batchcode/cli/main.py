@@ -1,0 +1,83 @@
+"""The entry point: signals, the choice of a command, and the one place where errors are printed."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from batchcode import __version__, codec
+from batchcode.cli import terminal
+from batchcode.cli.parser import Command, Group, dispatch, group_help, unknown_command
+from batchcode.failure import as_failure
+
+# Each command's module under cli/, which is imported only when the command is chosen, and its line in the help.
+COMMANDS = {
+    "task": ("task", "Run agents in parallel and print their answers."),
+    "gconf": ("gconf", "Manage model and search profiles."),
+}
+_EXAMPLE = """batchcode task --task='{"content":"Name a prime"}' --task='{"content":"Name a planet"}'"""
+_SUMMARY = "Runs many LLM agents in parallel, each in a durable session, and returns just their answers."
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def load(name: str) -> Command | Group:
+    node: Command | Group = import_module(f"batchcode.cli.{COMMANDS[name][0]}").COMMANDS[name]
+    return node
+
+
+def _choose(words: Sequence[str]) -> int:
+    if not words or words[0] in ("-h", "--help"):
+        summaries = {name: summary for name, (_, summary) in COMMANDS.items()}
+        terminal.out(group_help("batchcode", _SUMMARY, _EXAMPLE, summaries))
+    elif words[0] == "--version":
+        terminal.out(__version__)
+    elif words[0] in COMMANDS:
+        return dispatch(f"batchcode {words[0]}", load(words[0]), words[1:])
+    else:
+        raise unknown_command("batchcode", words[0], list(COMMANDS))
+    return 0
+
+
+def _interrupt(*_: object) -> NoReturn:
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: None)  # a second one must not cut the saving short
+    raise KeyboardInterrupt
+
+
+def main(words: Sequence[str]) -> int:
+    try:
+        return _choose(words)
+    except SystemExit as done:  # argparse, after --help
+        return done.code if isinstance(done.code, int) else 0
+    except (Exception, KeyboardInterrupt) as error:
+        if os.environ.get("BATCHCODE_DEBUG"):
+            raise
+        failure = as_failure(error)
+    if "--json" in words and words[0] in ("task", "batch", "script"):
+        problem = {"code": failure.code, "message": failure.message}
+        try:
+            terminal.out(codec.compact({"tasks": [], "error": problem, "exit": failure.exit_status}))
+        except OSError:
+            pass  # standard output may be the very thing that failed
+    terminal.report([failure.diagnostic()])
+    return failure.exit_status
+
+
+def run() -> NoReturn:
+    for number in _SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
+            signal.signal(number, _interrupt)
+    try:
+        status = main([os.fsencode(word).decode(errors="surrogateescape") for word in sys.argv[1:]])
+    except KeyboardInterrupt:
+        status = 4
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except (OSError, ValueError):
+            pass
+    os._exit(status)  # everything is on disk, and tearing down thousands of threads takes long

@@ -1,0 +1,133 @@
+"""argparse with our manners: coded errors, no abbreviations, and only the chosen command is built."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from batchcode.cli import terminal
+from batchcode.failure import Failure, did_you_mean
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=30, width=100)  # a fixed width spares importing shutil
+
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        if not action.option_strings:
+            return super()._format_action_invocation(action)
+        flag = max(action.option_strings[:2], key=lambda name: name.startswith("--"))
+        return flag if action.nargs == 0 else f"{flag}={action.metavar or action.dest.upper()}"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, command: Command) -> None:
+        super().__init__(prog, formatter_class=_Formatter, allow_abbrev=False, usage=argparse.SUPPRESS)
+        self.command = command
+        command.declare(self)
+
+    def flag(self, name: str, help: str, **options: Any) -> None:
+        """Either `-` or `_` may join a flag's words."""
+        spellings = dict.fromkeys(
+            (name, "--" + name[2:].replace("-", "_"), "--" + name[2:].replace("_", "-"))
+        )
+        self.add_argument(*spellings, help=help, **options)
+
+    def switch(self, name: str, help: str) -> None:
+        self.flag(name, help, action="store_true")
+
+    def flags(self) -> list[str]:
+        return [
+            action.option_strings[-1 if action.dest == "help" else 0]
+            for action in self._actions
+            if action.option_strings
+        ]
+
+    def format_help(self) -> str:
+        words = (
+            f"[{action.metavar}]" if action.nargs == "?" else str(action.metavar)
+            for action in self._get_positional_actions()
+        )
+        examples = "\n".join(f"  {line}" for line in self.command.example.splitlines())
+        usage = " ".join((self.prog, *words, "[flags]"))
+        return f"Example:\n{examples}\n\n{self.command.summary}\n\nUsage: {usage}\n\n{super().format_help()}"
+
+    def print_help(self, file: object = None) -> None:
+        terminal.out(self.format_help().rstrip())
+
+    def error(self, message: str) -> NoReturn:
+        raise Failure(
+            "INVALID_ARGUMENT", f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`."
+        )
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        self._refuse_unknown_flags(words)
+        arguments, rest = self.parse_known_args(words)
+        if rest:  # before Python 3.12, an optional positional is given up at the first flag
+            arguments, rest = self.parse_known_intermixed_args(words)
+        if rest:
+            self.error(f"{len(rest)} unexpected word(s) in the command; quote text that has spaces")
+        return arguments
+
+    def _refuse_unknown_flags(self, words: Sequence[str]) -> None:
+        """Names the flag but never its value, which may be a key."""
+        for word in words[: words.index("--")] if "--" in words else words:
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and " " not in flag and flag not in self._option_string_actions:
+                hint = f"{did_you_mean(flag, self.flags())}See `{self.prog} --help`."
+                raise Failure("INVALID_ARGUMENT", f"The flag {flag[:60]} is unknown.", hint)
+            if (
+                flag != word
+                and flag in self._option_string_actions
+                and self._option_string_actions[flag].nargs == 0
+            ):
+                self.error(f"the flag {flag} takes no value here")
+
+
+class Command(NamedTuple):
+    summary: str
+    example: str
+    declare: Callable[[Parser], None]
+    run: Callable[[argparse.Namespace], int | None]
+
+
+class Group(NamedTuple):
+    summary: str
+    example: str
+    members: Mapping[str, Command | Group]
+    default: Command | None = None  # runs when the next word is no member's name
+
+
+def no_flags(_: Parser) -> None:
+    pass
+
+
+def group_help(prog: str, summary: str, example: str, members: Mapping[str, str]) -> str:
+    width = max(map(len, members))
+    examples = "\n".join(f"  {line}" for line in example.splitlines())
+    rows = "\n".join(f"  {name:{width}}  {text.splitlines()[0]}" for name, text in members.items())
+    return f"Example:\n{examples}\n\n{summary}\n\nCommands:\n{rows}\n\nMore: {prog} COMMAND --help"
+
+
+def unknown_command(prog: str, word: str, known: Sequence[str]) -> Failure:
+    hint = f"{did_you_mean(word, known)}Choose from: {', '.join(known)}."
+    return Failure("INVALID_ARGUMENT", f"`{prog}` has no command {word.partition('=')[0][:60]}.", hint)
+
+
+def dispatch(prog: str, node: Command | Group, words: Sequence[str]) -> int:
+    if isinstance(node, Command):
+        return node.run(Parser(prog, node).parse(words)) or 0
+    if words and words[0] in node.members:
+        return dispatch(f"{prog} {words[0]}", node.members[words[0]], words[1:])
+    if node.default:
+        return dispatch(prog, node.default, words)
+    if not words:
+        raise Failure(
+            "INVALID_ARGUMENT", f"`{prog}` needs a command.", f"Choose from: {', '.join(node.members)}."
+        )
+    if words[0] not in ("-h", "--help"):
+        raise unknown_command(prog, words[0], list(node.members))
+    summaries = {name: member.summary for name, member in node.members.items()}
+    terminal.out(group_help(prog, node.summary, node.example, summaries))
+    return 0

@@ -1,0 +1,67 @@
+"""Flags made from the settings table."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Collection
+from typing import Any
+
+from batchcode import codec
+from batchcode.cli import terminal
+from batchcode.cli.parser import Parser
+from batchcode.failure import Failure
+from batchcode.settings.field import Field, Table
+from batchcode.settings.profiles import Change, checked_change
+from batchcode.settings.table import SearchSettings, Settings
+
+_PREFIX = "setting "  # keeps them apart from a command's own flags
+_MORE = "Every setting is a flag too, such as --temperature=0.6: `batchcode help settings` lists them."
+
+
+def _fields(search_too: bool) -> dict[str, Field[Any]]:
+    return {**(SearchSettings.fields if search_too else {}), **Settings.fields}
+
+
+def add_settings(parser: Parser, shown: Collection[str] = (), search_too: bool = False) -> None:
+    """Only those `shown` appear in the help, so that the rest do not bury its example."""
+    for name, field in _fields(search_too).items():
+        choices = field.rule.choices
+        parser.flag(
+            field.flag,
+            field.help if name in shown else argparse.SUPPRESS,
+            dest=_PREFIX + name,
+            default=argparse.SUPPRESS,
+            metavar="|".join(choices) if 0 < len(choices) < 4 else "VALUE",
+            **({"nargs": "?", "const": "true"} if choices == ("true", "false") else {}),
+        )
+    parser.flag(
+        "--unset", "Remove a stored setting; repeatable.", action="append", default=[], metavar="NAME"
+    )
+    parser.epilog = _MORE
+
+
+def add_filters(parser: Parser, search_too: bool = False) -> None:
+    for name, field in _fields(search_too).items():
+        parser.flag(
+            field.flag, argparse.SUPPRESS, dest=_PREFIX + name, action="store_true", default=argparse.SUPPRESS
+        )
+    parser.epilog = "A setting's flag with no value, such as --temperature, shows only that setting."
+
+
+def given(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {
+        key.removeprefix(_PREFIX): value for key, value in vars(arguments).items() if key.startswith(_PREFIX)
+    }
+
+
+def change_of(arguments: argparse.Namespace, table: type[Table] = Settings) -> Change:
+    values = {name: table.field(name).rule.from_flag(text) for name, text in given(arguments).items()}
+    return checked_change(table, values, arguments.unset)
+
+
+def heredoc(table: type[Table]) -> Change:
+    data = terminal.read_stdin("--heredoc", "echo '{\"temperature\":0.6}' | batchcode … --heredoc", 16 << 20)
+    values = codec.parse_input(data, "Standard input")
+    if not isinstance(values, dict):
+        raise Failure("INVALID_CONFIG", "Standard input is not a JSON object.", "Give settings by name.")
+    return Change(table.from_caller(values))

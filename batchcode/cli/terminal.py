@@ -1,0 +1,88 @@
+"""The process's three streams: UTF-8 whatever the locale, and safe on a TTY."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+
+from batchcode import codec
+from batchcode.failure import Diagnostic, Failure
+
+_ESCAPES = (
+    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+)
+
+
+def without_escapes(text: str) -> str:
+    return re.sub(_ESCAPES, "", text)
+
+
+def write_raw(descriptor: int, data: bytes) -> None:
+    """A reader that has gone, as `head` does, is no error."""
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:
+            import select
+
+            waiter = select.poll()
+            waiter.register(descriptor, select.POLLOUT)
+            waiter.poll()
+        except OSError as error:
+            import errno
+
+            if descriptor == 1 and error.errno not in (errno.EPIPE, errno.EBADF, errno.EIO):
+                error.filename = "standard output"
+                raise
+            return
+
+
+def _write(descriptor: int, lines: Iterable[str]) -> None:
+    text = "\n".join([*lines, ""])
+    write_raw(descriptor, codec.utf8(without_escapes(text) if os.isatty(descriptor) else text))
+
+
+def out(*lines: str) -> None:
+    _write(1, lines)
+
+
+def err(*lines: str) -> None:
+    _write(2, lines)
+
+
+def flat(text: str) -> str:
+    """For text that must not break its line, or start one that looks like ours."""
+    return text if text.isprintable() else without_escapes(" ".join(text.splitlines()))
+
+
+def diagnostic_line(problem: Diagnostic) -> str:
+    keys = " ".join(f"{key}={value}" for key, value in problem.where)
+    return flat(f"{problem.level}/{problem.code}: {keys} {problem.text}")
+
+
+def diagnostic_lines(problems: list[Diagnostic]) -> list[str]:
+    critical = sum(problem.level == "critical" for problem in problems)
+    return [f"[critical {critical}, warning {len(problems) - critical}]", *map(diagnostic_line, problems)]
+
+
+def report(problems: Iterable[Diagnostic]) -> None:
+    """Prints nothing if there are none."""
+    if listed := list(dict.fromkeys(problems)):
+        err(*diagnostic_lines(listed))
+
+
+def read_stdin(flag: str, example: str, limit: int) -> bytes:
+    """Up to one byte more than the limit."""
+    if sys.stdin is None or sys.stdin.isatty():
+        raise Failure(
+            "STDIN_REQUIRED", f"{flag} reads standard input, which is no pipe or file.", f"Try: {example}"
+        )
+    blocks, size = [], 0
+    while size <= limit and (block := sys.stdin.buffer.read(1 << 20)):
+        blocks.append(block)
+        size += len(block)
+    return b"".join(blocks)

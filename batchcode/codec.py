@@ -1,0 +1,131 @@
+"""Strict JSON and well-formed text, the same for files, pipes and the wire."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import Any
+
+from batchcode.failure import Failure
+
+MAX_DEPTH = 100
+
+compact = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
+
+
+def indented(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def well_formed(text: str) -> str:
+    """Joins surrogate pairs and replaces lone ones, which UTF-8 cannot hold and providers refuse."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return well_formed(text).encode()
+
+
+def encode(value: object) -> bytes:
+    return utf8(compact(value))
+
+
+def encode_line(value: object) -> bytes:
+    return utf8(compact(value) + "\n")
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) != len(pairs):
+        keys = sorted(key for key, _ in pairs)
+        repeated = next(key for position, key in enumerate(keys) if key == keys[position + 1])
+        raise ValueError(f"the key {compact(repeated)} appears twice in one object")
+    return result
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if number - number != 0:
+        raise ValueError(f"{literal[:20]} is not a finite number")
+    return number
+
+
+_strict = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_finite, parse_float=_finite).decode
+_tolerant = json.JSONDecoder(parse_constant=lambda _: None).decode
+
+
+def _check_depth(value: object) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [item for item in level if isinstance(item, (dict, list))]
+        if not nested:
+            return
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+    raise RecursionError
+
+
+def parse(source: str | bytes) -> Any:
+    """Raises ValueError for malformed JSON, repeated keys, NaN and nesting past the limit."""
+    text = source if isinstance(source, str) else source.decode()
+    try:
+        value = _strict(text.removeprefix("\ufeff"))
+        if text.count("[") + text.count("{") > MAX_DEPTH:
+            _check_depth(value)
+    except RecursionError:
+        raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH}") from None
+    return value
+
+
+def parse_tolerantly(source: bytes) -> Any:
+    """For what servers send: bad UTF-8 is replaced and the last of repeated keys wins."""
+    try:
+        return _tolerant(source.decode(errors="replace").removeprefix("\ufeff"))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def explain(error: ValueError, first_line: int = 1) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        reason = error.msg.removesuffix(" at").removesuffix(" starting")
+        return f"{reason} at line {error.lineno + first_line - 1}, column {error.colno}"
+    if isinstance(error, UnicodeDecodeError):
+        return f"byte {error.start} is not UTF-8"
+    return str(error)
+
+
+def parse_input(source: str | bytes, origin: str, first_line: int = 1) -> Any:
+    """JSON that a user wrote; `origin` names it in the error."""
+    try:
+        return parse(source)
+    except ValueError as error:
+        cause = f"{origin} is not valid JSON: {explain(error, first_line)}."
+        raise Failure("INVALID_JSON", cause, "Correct it and try again.") from None
+
+
+def is_integer(value: object) -> bool:
+    return type(value) is int  # bool is an int to isinstance
+
+
+def digest(data: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
+
+
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def one_line(text: str, limit: int) -> str:
+    return shorten(" ".join(text[: limit * 4].split()), limit)

@@ -1,0 +1,1 @@
+"""History as values. Nothing here does I/O."""

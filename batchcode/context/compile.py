@@ -1,0 +1,168 @@
+"""History to typed, provider-neutral messages, with every call paired to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.context.history import (
+    CALL,
+    FORMAT,
+    NOTHING,
+    REASONING,
+    RESULT,
+    ROLES,
+    TEXT,
+    USER,
+    Block,
+    Event,
+    History,
+    Turn,
+    damaged,
+)
+from batchcode.failure import Diagnostic, warning
+
+
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, valid JSON or not
+    event: Event
+
+    @classmethod
+    def of(cls, event: Event) -> Call:
+        value = event.value if isinstance(event.value, dict) else {}
+        function = value["function"] if isinstance(value.get("function"), dict) else {}
+        number, name, arguments = value.get("id"), function.get("name"), function.get("arguments")
+        named = isinstance(number, str) and isinstance(name, str) and number and name
+        if not (named and isinstance(arguments, str) and value.get("type") == "function"):
+            raise damaged(
+                "INVALID_TOOL_CALL", "A call lacks its id, type, name or arguments.", evt_id=event.id
+            )
+        return cls(str(number), str(name), arguments, event)
+
+
+class Message(NamedTuple):
+    role: str  # user, assistant or tool
+    text: str | None  # None if null or absent; `has` tells which
+    msg_id: int = 0
+    events: tuple[Event, ...] = ()  # in arrival order, for protocols that replay block by block
+    reasoning: str | None = None
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""  # the call that a tool message answers
+    native: Mapping[str, Any] = NOTHING
+
+    @property
+    def chars(self) -> int:
+        return (
+            len(self.text or "") + len(self.reasoning or "") + sum(len(call.arguments) for call in self.calls)
+        )
+
+    def has(self, kind: str) -> bool:
+        return any(event.kind == kind for event in self.events)
+
+
+def call_block(call_id: str, name: str, arguments: str, extra: Mapping[str, Any] = NOTHING) -> Block:
+    function = {"name": name, "arguments": arguments}
+    return Block(CALL, {"id": call_id, "type": "function", "function": function}, extra)
+
+
+def result_block(call_id: str, content: str) -> Block:
+    return Block(RESULT, {"tool_call_id": call_id, "content": content})
+
+
+def unknown_outcome(call: Call) -> Block:
+    """The feedback for a call that a kill left unanswered."""
+    return result_block(
+        call.id, codec.compact({"error": "INTERRUPTED", "message": "interrupted, outcome unknown"})
+    )
+
+
+def _joined(turn: Turn, kind: str) -> str | None:
+    events = [event for event in turn.events if event.kind == kind]
+    for event in events:
+        if not isinstance(event.value, str) and (event.value is not None or kind == USER):
+            raise damaged("UNSUPPORTED_CONTENT", "Only text can be sent.", evt_id=event.id)
+    texts = [event.value for event in events if event.value is not None]
+    if texts and len(texts) < len(events):
+        raise damaged("NULL_FRAGMENT", "A null stands beside other text.", msg_id=turn.msg.id)
+    return "".join(texts) if texts else None
+
+
+def _calls(turn: Turn) -> tuple[Call, ...]:
+    events = [event for event in turn.events if event.kind == CALL]
+    if any(event.value in (None, []) for event in events):
+        if len(events) > 1:
+            raise damaged("TOOL_FIELD_CONFLICT", "An empty call stands beside another.", msg_id=turn.msg.id)
+        return ()
+    calls = tuple(map(Call.of, events))
+    if len({call.id for call in calls}) < len(calls):
+        raise damaged("DUPLICATE_TOOL_ID", "Two calls in one msg have one ID.", msg_id=turn.msg.id)
+    return calls
+
+
+def _tool_message(turn: Turn) -> Message:
+    if len(turn.events) > 1:
+        raise damaged("TOOL_MESSAGE_SHAPE", "One msg holds several tool results.", msg_id=turn.msg.id)
+    event = turn.events[0]
+    value = event.value if isinstance(event.value, dict) else {}
+    call_id, content = value.get("tool_call_id"), value.get("content")
+    if not (isinstance(call_id, str) and call_id and isinstance(content, str)):
+        raise damaged("INVALID_TOOL_RESULT", "A result lacks its tool_call_id or content.", evt_id=event.id)
+    return Message("tool", content, turn.msg.id, turn.events, call_id=call_id)
+
+
+def role_of(turn: Turn) -> str | None:
+    """None for an empty msg."""
+    for event in turn.events:
+        if event.kind not in ROLES:
+            raise damaged("EVT_SCHEMA", f"The kind {codec.compact(event.kind)} is unknown.", evt_id=event.id)
+        if ROLES[event.kind] != ROLES[turn.events[0].kind]:
+            raise damaged("ROLE_CONFLICT", "One msg mixes roles.", msg_id=turn.msg.id)
+    return ROLES[turn.events[0].kind] if turn.events else None
+
+
+def message_of(turn: Turn) -> Message:
+    msg, events = turn
+    if msg.extra.get("format", FORMAT) != FORMAT:
+        raise damaged("PROTOCOL_INCOMPATIBLE", f"Only the format {FORMAT} is known.", msg_id=msg.id)
+    role, native = role_of(turn), msg.extra.get("native", NOTHING)
+    if role == "tool":
+        return _tool_message(turn)
+    if role == "user":
+        return Message(
+            role, f"[UTC {events[0].timestamp}]\n{_joined(turn, USER)}", msg.id, events, native=native
+        )
+    text, reasoning = _joined(turn, TEXT), _joined(turn, REASONING)
+    return Message("assistant", text, msg.id, events, reasoning, _calls(turn), native=native)
+
+
+class Transcript:
+    """Compiles a history, and then each turn that a run adds, at the cost of that turn alone."""
+
+    def __init__(self, history: History) -> None:
+        self.messages: list[Message] = []
+        self.unanswered: dict[str, Call] = {}
+        self.warnings: list[Diagnostic] = []
+        for turn in history.turns():
+            self.add(turn)
+
+    def add(self, turn: Turn) -> None:
+        if not turn.events:
+            self.warnings.append(warning("EMPTY_MSG", "An empty msg is skipped.", msg_id=turn.msg.id))
+            return
+        if not turn.msg.complete:
+            self.warnings.append(warning("INCOMPLETE_MSG", "A cut-off reply is skipped.", msg_id=turn.msg.id))
+            return
+        message = message_of(turn)
+        if message.role == "tool":
+            if self.unanswered.pop(message.call_id, None) is None:
+                raise damaged("UNPAIRED_TOOL", "A tool result answers no open call.", msg_id=message.msg_id)
+        elif self.unanswered:
+            call = next(iter(self.unanswered.values()))
+            cause = "A msg comes before the result of an earlier call (MISSING_TOOL_RESULT)."
+            raise damaged("TOOL_SEQUENCE", cause, msg_id=message.msg_id, evt_id=call.event.id)
+        else:
+            self.unanswered = {call.id: call for call in message.calls}
+        self.messages.append(message)

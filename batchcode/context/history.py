@@ -1,0 +1,190 @@
+"""A session's history: events grouped into msgs, and its form in ctx.json."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.failure import Failure
+
+USER, TEXT, REASONING, CALL, RESULT = (
+    "user_content",
+    "assistant_content",
+    "reasoning_content",
+    "tool_call",
+    "tool",
+)
+ROLES = {USER: "user", TEXT: "assistant", REASONING: "assistant", CALL: "assistant", RESULT: "tool"}
+FORMAT = "chat_completions"
+NOTHING: Mapping[str, Any] = {}
+
+
+class Block(NamedTuple):
+    """What becomes an event once it has an ID."""
+
+    kind: str
+    value: Any
+    extra: Mapping[str, Any] = NOTHING
+
+
+class Event(NamedTuple):
+    id: int
+    timestamp: str
+    kind: str
+    value: Any
+    extra: Mapping[str, Any] = NOTHING  # every other key, kept as it was found
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "evt_id": self.id,
+            "timestamp": self.timestamp,
+            "kind": self.kind,
+            "value": self.value,
+            **self.extra,
+        }
+
+    @classmethod
+    def from_json(cls, record: Any) -> Event:
+        extra = dict(record) if isinstance(record, dict) else {}
+        number, stamp, kind = extra.pop("evt_id", None), extra.pop("timestamp", None), extra.pop("kind", None)
+        if not (_is_id(number) and isinstance(stamp, str) and isinstance(kind, str) and "value" in extra):
+            raise damaged(
+                "EVT_SCHEMA", "An evt lacks a valid evt_id, timestamp, kind or value.", evt_id=number
+            )
+        return cls(number, stamp, kind, extra.pop("value"), extra or NOTHING)
+
+
+class Msg(NamedTuple):
+    id: int
+    evt_ids: tuple[int, ...]
+    extra: Mapping[str, Any] = NOTHING  # format, complete, native and unknown keys
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.extra.get("complete", True))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"msg_id": self.id, "evt_ids": self.evt_ids, **self.extra}
+
+    @classmethod
+    def from_json(cls, record: Any) -> Msg:
+        extra = dict(record) if isinstance(record, dict) else {}
+        number, evt_ids = extra.pop("msg_id", None), extra.pop("evt_ids", None)
+        listed = isinstance(evt_ids, list) and all(map(_is_id, evt_ids))
+        optional = isinstance(extra.get("complete", True), bool) and isinstance(extra.get("native", {}), dict)
+        if not (_is_id(number) and listed and optional):
+            raise damaged(
+                "MSG_SCHEMA", "A msg has an invalid msg_id, evt_ids, complete or native.", msg_id=number
+            )
+        return cls(number, tuple(evt_ids), extra)
+
+
+class Turn(NamedTuple):
+    """A msg with its events."""
+
+    msg: Msg
+    events: tuple[Event, ...]
+
+
+class History(NamedTuple):
+    msgs: tuple[Msg, ...] = ()  # in logical order
+    events: Mapping[int, Event] = {}  # in file order
+    evt_high: int = 0  # the highest IDs ever given out, so that none is used twice
+    msg_high: int = 0
+    extra: Mapping[str, Any] = NOTHING
+
+    def turn(self, msg: Msg) -> Turn:
+        return Turn(msg, tuple(self.events[number] for number in msg.evt_ids))
+
+    def turns(self) -> Iterator[Turn]:
+        return map(self.turn, self.msgs)
+
+    def extended(self, turns: Sequence[Turn]) -> History:
+        events = {event.id: event for turn in turns for event in turn.events}
+        return History(
+            (*self.msgs, *(turn.msg for turn in turns)),
+            {**self.events, **events},
+            max(self.evt_high, *events, 0),
+            max(self.msg_high, *(turn.msg.id for turn in turns), 0),
+            self.extra,
+        )
+
+    def emptied(self) -> History:
+        return History(evt_high=self.evt_high, msg_high=self.msg_high)
+
+
+class Numbering:
+    """Gives IDs to the msgs and events that a run appends."""
+
+    def __init__(self, history: History) -> None:
+        self.evt_high, self.msg_high = history.evt_high, history.msg_high
+
+    def turn(self, blocks: Iterable[Block], now: str, **extra: object) -> Turn:
+        events = tuple(Event(number, now, *block) for number, block in enumerate(blocks, self.evt_high + 1))
+        self.evt_high += len(events)
+        self.msg_high += 1
+        keys = {"format": FORMAT, "complete": True, **extra}
+        return Turn(Msg(self.msg_high, tuple(event.id for event in events), keys), events)
+
+
+def _is_id(value: Any) -> bool:
+    return codec.is_integer(value) and value >= 1
+
+
+def damaged(code: str, cause: str, **where: object) -> Failure:
+    hint = (
+        "Look with `batchcode session get ctx`; then rerun an earlier input, or mend ctx.json (CONTEXT.md)."
+    )
+    return Failure(code, cause, hint, **{key: value for key, value in where.items() if _is_id(value)})
+
+
+def document_of(data: bytes) -> dict[str, Any]:
+    """ctx.json's outer shape, with its records unchecked."""
+    try:
+        document = codec.parse(data)
+    except ValueError as error:
+        cause = f"It is not valid JSON: {codec.explain(error)}."
+        raise Failure(
+            "CTX_SCHEMA", cause, "Mend it, or start afresh with `batchcode session del ctx`."
+        ) from None
+    if not (
+        isinstance(document, dict)
+        and document.get("schema_version") == 1
+        and all(isinstance(document.get(key), list) for key in ("msgs", "events"))
+    ):
+        raise damaged("CTX_SCHEMA", "It is not an object with schema_version 1, msgs and events.")
+    return document
+
+
+def load(data: bytes, evt_high: int = 0, msg_high: int = 0) -> History:
+    """Reads ctx.json. Every evt of the result is in exactly one msg."""
+    document = document_of(data)
+    events: dict[int, Event] = {}
+    for event in map(Event.from_json, document.pop("events")):
+        if events.setdefault(event.id, event) is not event:
+            raise damaged("DUPLICATE_EVT", "Two evts have one ID.", evt_id=event.id)
+    msgs: dict[int, Msg] = {}
+    unclaimed = set(events)
+    for msg in map(Msg.from_json, document.pop("msgs")):
+        if msgs.setdefault(msg.id, msg) is not msg:
+            raise damaged("DUPLICATE_MSG", "Two msgs have one ID.", msg_id=msg.id)
+        for number in msg.evt_ids:
+            if number not in events:
+                raise damaged(
+                    "MISSING_EVT", "A msg lists an evt that is absent.", msg_id=msg.id, evt_id=number
+                )
+            if number not in unclaimed:
+                raise damaged("SHARED_EVT", "An evt is listed twice.", msg_id=msg.id, evt_id=number)
+            unclaimed.remove(number)
+    if unclaimed:
+        raise damaged("ORPHAN_EVT", "An evt is in no msg.", evt_id=min(unclaimed))
+    del document["schema_version"]
+    return History(tuple(msgs.values()), events, max(evt_high, *events, 0), max(msg_high, *msgs, 0), document)
+
+
+def dump(history: History) -> bytes:
+    msgs = ",\n".join(codec.compact(msg.to_json()) for msg in history.msgs)
+    events = ",\n".join(codec.compact(event.to_json()) for event in history.events.values())
+    extra = "," + codec.compact(history.extra)[1:-1] if history.extra else ""
+    return codec.utf8(f'{{"schema_version":1{extra},"msgs":[\n{msgs}\n],"events":[\n{events}\n]}}\n')

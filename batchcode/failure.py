@@ -1,0 +1,100 @@
+"""The error type, its codes and their exit statuses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+_RUN_FAILED = """
+    API_HTTP_ERROR API_NETWORK_ERROR API_PROTOCOL_ERROR HTTP_SIZE_LIMIT STREAM_INTERRUPTED MODEL_INCOMPLETE
+    ROUND_LIMIT TOOL_LIMIT CONTEXT_LIMIT EMPTY_ANSWER WORKER_FAILED INTERNAL_ERROR SAVE_FAILED
+    DEPENDENCY_FAILED
+"""
+_BUSY = "BUSY"
+_INTERRUPTED = "TASK_TIMEOUT INTERRUPTED WORKER_INTERRUPTED"
+_EXIT_STATUS = {
+    code: status
+    for status, codes in ((1, _RUN_FAILED), (3, _BUSY), (4, _INTERRUPTED))
+    for code in codes.split()
+}
+REFUSED = 2  # every other code: bad input, settings, history or storage
+
+
+def exit_status_of(code: str) -> int:
+    return _EXIT_STATUS.get(code, REFUSED)
+
+
+class Diagnostic(NamedTuple):
+    level: str  # "critical" or "warning"
+    code: str
+    text: str
+    where: tuple[tuple[str, object], ...] = ()
+
+    def to_json(self) -> dict[str, object]:
+        return {"level": self.level, "code": self.code, "text": self.text, **dict(self.where)}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Diagnostic:
+        where = tuple(item for item in record.items() if item[0] not in ("level", "code", "text"))
+        return cls(record["level"], record["code"], record["text"], where)
+
+
+def warning(code: str, text: str, **where: object) -> Diagnostic:
+    return Diagnostic("warning", code, text, tuple(where.items()))
+
+
+class Failure(Exception):
+    """Anything that a user should be told about. Scripts match on `code`, so codes never change."""
+
+    def __init__(self, code: str, cause: str, next_step: str = "", **where: object) -> None:
+        super().__init__(code, cause, next_step)
+        self.code, self.cause, self.next_step, self.where = code, cause, next_step, where
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause} {self.next_step}".rstrip()
+
+    @property
+    def exit_status(self) -> int:
+        return exit_status_of(self.code)
+
+    def diagnostic(self) -> Diagnostic:
+        return Diagnostic("critical", self.code, self.message, tuple(self.where.items()))
+
+    def within(self, place: str) -> Failure:
+        """The same failure, saying which task, file or line it is about."""
+        return Failure(self.code, f"{place}: {self.cause}", self.next_step, **self.where)
+
+
+def as_failure(error: BaseException) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, OSError):
+        place = f": {error.filename}" if error.filename else ""
+        cause = f"{error.strerror or type(error).__name__}{place}."
+        return Failure(
+            "LOCAL_OPERATION_FAILED", cause, "Check the path, its permissions and free disk space."
+        )
+    if isinstance(error, KeyboardInterrupt):
+        return interrupted()
+    # The exception's own text is left out because it can quote a key.
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = f" at {trace.tb_frame.f_globals.get('__name__')}:{trace.tb_lineno}" if trace else ""
+    return Failure("INTERNAL_ERROR", f"Unexpected {type(error).__name__}{place}.", "Please report this bug.")
+
+
+def interrupted() -> Failure:
+    return Failure("INTERRUPTED", "The call was interrupted.", "What was recorded so far is kept.")
+
+
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
+    """A sentence naming the closest choice, with a trailing space; empty if none is close."""
+    import difflib
+
+    matches = difflib.get_close_matches(word, list(choices), 1, cutoff)
+    return f"Did you mean {matches[0]}? " if matches else ""

@@ -1,0 +1,245 @@
+"""Atomic writes and flock. Files are private (600, folders 700) and never reached through a final symlink."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from batchcode.failure import Failure
+
+# From this many files on, one sync of the filesystem is cheaper than an fsync each.
+_GROUP_SYNC_FROM = 16
+
+
+def open_private(path: str, flags: int) -> int:
+    """Opens a file; with O_CREAT, makes its missing folders too."""
+    flags |= os.O_NOFOLLOW | os.O_NONBLOCK  # a planted FIFO must not hang us
+    try:
+        return os.open(path, flags, 0o600)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise unsafe_path(path) from None
+        if error.errno != errno.ENOENT or not flags & os.O_CREAT:
+            raise
+    make_folder(os.path.dirname(path))
+    return os.open(path, flags, 0o600)
+
+
+def unsafe_path(path: str) -> Failure:
+    return Failure("UNSAFE_PATH", f"{path} is a symbolic link.", "Put the real file or folder in its place.")
+
+
+def make_folder(path: str) -> None:
+    try:
+        os.mkdir(path, 0o700)
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        make_folder(os.path.dirname(path))
+        os.makedirs(path, 0o700, exist_ok=True)
+
+
+def read(path: str) -> bytes | None:
+    """The file's bytes, or None if there is no such file."""
+    try:
+        descriptor = open_private(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    try:
+        blocks = []
+        while block := os.read(descriptor, 1 << 20):
+            blocks.append(block)
+        return b"".join(blocks)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except FileNotFoundError:
+        return []
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def write(path: str, data: bytes) -> None:
+    """A plain write, for a file that nothing reads until it is whole."""
+    descriptor = open_private(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    try:
+        write_all(descriptor, data)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def append_lines(path: str, lines: bytes) -> None:
+    """Appends whole lines, first dropping a last line that a kill tore. The caller holds the file's lock."""
+    descriptor = open_private(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+    try:
+        size = os.lseek(descriptor, 0, os.SEEK_END)
+        if size and os.pread(descriptor, 1, size - 1) != b"\n":
+            os.ftruncate(descriptor, os.pread(descriptor, size, 0).rfind(b"\n") + 1)
+        write_all(descriptor, lines)
+    finally:
+        os.close(descriptor)
+
+
+def whole_lines(data: bytes | None) -> list[bytes]:
+    """The lines that were written to their end."""
+    return (data or b"").split(b"\n")[:-1]
+
+
+def remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+
+
+def remove_tree(path: str) -> None:
+    import shutil
+
+    if os.path.islink(path):
+        os.unlink(path)
+    elif os.path.exists(path):
+        shutil.rmtree(path)
+
+
+def sync(paths: Collection[str]) -> None:
+    """Makes these files and folders, all on one filesystem, survive a power cut."""
+    if len(paths) >= _GROUP_SYNC_FROM and _sync_filesystem(next(iter(paths))):
+        return
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some filesystems cannot sync a folder
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def _sync_filesystem(path: str) -> bool:
+    try:
+        import ctypes
+
+        syncfs = ctypes.CDLL(None).syncfs
+    except (ImportError, OSError, AttributeError):
+        return False
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return bool(syncfs(descriptor) == 0)  # after an error, the fsyncs find the file that it concerns
+    finally:
+        os.close(descriptor)
+
+
+def replace(path: str, data: bytes) -> None:
+    replace_all([(path, data)])
+
+
+def replace_all(contents: Sequence[tuple[str, bytes]], also_sync: Iterable[str] = ()) -> None:
+    """Replaces files durably and in order; each is wholly old or wholly new. The caller holds their lock."""
+    renamed = 0
+    try:
+        for path, data in contents:
+            write(path + ".draft", data)
+        # Otherwise a power cut can keep a rename and lose the bytes.
+        sync([path + ".draft" for path, _ in contents])
+        for path, _ in contents:
+            os.replace(path + ".draft", path)
+            renamed += 1
+    finally:
+        for path, _ in contents[renamed:]:
+            try:
+                os.unlink(path + ".draft")
+            except OSError:
+                pass
+    sync({*(os.path.dirname(path) for path, _ in contents), *also_sync})
+
+
+def publish(path: str, data: bytes, overwrite: bool = True) -> None:
+    """Atomically writes a file in a folder of the user's, where we hold no lock and their umask applies."""
+    folder, name = os.path.split(os.path.abspath(path))
+    draft = f"{folder}/.{name[:100]}.{os.urandom(4).hex()}.draft"
+    try:
+        with open(draft, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if not overwrite and os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, "The file exists already")
+        os.replace(draft, path)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        remove(draft)
+    sync([folder])
+
+
+def lock(path: str, *, shared: bool = False, wait: bool = True) -> int | None:
+    """Takes a flock and returns the descriptor that holds it; None if it is taken and we may not wait."""
+    try:
+        descriptor = open_private(path, os.O_RDWR | os.O_CREAT)
+    except (Failure, IsADirectoryError):
+        raise _unsafe_lock(path) from None
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+            raise _unsafe_lock(path)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+    except BaseException as error:
+        os.close(descriptor)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return descriptor
+
+
+def _unsafe_lock(path: str) -> Failure:
+    return Failure("UNSAFE_LOCK", f"{path} is not a plain lock file.", "Remove it while nothing is running.")
+
+
+def unlock(descriptor: int | None) -> None:
+    if descriptor is not None:
+        os.close(descriptor)
+
+
+@contextmanager
+def locked(path: str, *, shared: bool = False) -> Iterator[None]:
+    descriptor = lock(path, shared=shared)
+    try:
+        yield
+    finally:
+        unlock(descriptor)
+
+
+def is_locked(path: str) -> bool:
+    """Whether someone holds the lock exclusively. Creates nothing."""
+    try:
+        descriptor = open_private(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    except Failure:
+        raise _unsafe_lock(path) from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False

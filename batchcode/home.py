@@ -1,0 +1,36 @@
+"""Where data lives."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+
+class Home(NamedTuple):
+    root: str
+
+    def path(self, *parts: str) -> str:
+        return "/".join((self.root, *parts))
+
+    def lock(self, name: str) -> str:
+        return f"{self.root}/locks/{name}.lock"
+
+    def workspace(self, session_id: str) -> str:
+        return f"{self.root}/sub_workspace/{session_id}"
+
+    def resolve(self, path: str) -> str:
+        """A path from the settings: relative ones start here, never at the current folder."""
+        return os.path.realpath(os.path.join(self.root, os.path.expanduser(path)))
+
+
+def checkout() -> str | None:
+    """The clone or unzipped release that this code runs from; None after a pip install."""
+    folder = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    marks = ("pyproject.toml", "startup/selection.default.json")
+    return folder if all(os.path.exists(f"{folder}/{mark}") for mark in marks) else None
+
+
+def locate() -> Home:
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    root = os.environ.get("BATCHCODE_HOME") or checkout() or f"{data}/batchcode"
+    return Home(os.path.realpath(os.path.expanduser(root)))

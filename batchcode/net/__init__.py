@@ -1,0 +1,1 @@
+"""HTTP, server-sent events, retry and rate control."""

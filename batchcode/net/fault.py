@@ -1,0 +1,49 @@
+"""A failed request, sorted by what would help."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from enum import Enum, auto
+
+from batchcode.failure import Failure
+
+
+class Remedy(Enum):
+    RETRY = auto()
+    SLOW_DOWN = auto()  # retry, with fewer requests in flight
+    RECONNECT = auto()  # the host cannot be reached
+    SHORTEN = auto()  # the request does not fit the model
+    FAIL_TASK = auto()
+    STOP_ENDPOINT = auto()  # every request with this URL, key and model would fail too
+
+
+class Fault(Failure):
+    def __init__(
+        self, code: str, cause: str, next_step: str, remedy: Remedy, wait: float | None = None
+    ) -> None:
+        super().__init__(code, cause, next_step)
+        self.remedy = remedy
+        self.wait = wait  # the seconds that the server asked for
+
+
+def remedy_for(status: int) -> Remedy:
+    if status in (429, 503, 529):
+        return Remedy.SLOW_DOWN
+    return Remedy.RETRY if status in (408, 409) or status >= 500 else Remedy.FAIL_TASK
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        try:
+            if 0 <= (seconds := float(headers[name]) * unit) < float("inf"):
+                return seconds
+        except (KeyError, ValueError):
+            pass
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(headers.get("retry-after", ""))
+        return max(0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,216 @@
+"""Chat Completions replies. Servers leave fields out, blank, repeat, retype and add them; all are read."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from batchcode import codec
+from batchcode.context.compile import call_block
+from batchcode.context.exchange import Reply, Usage
+from batchcode.context.history import CALL, REASONING, TEXT, Block
+from batchcode.providers.errors import malformed, reported_fault
+from batchcode.providers.wire import (
+    UNFINISHED,
+    Assembler,
+    as_arguments,
+    as_count,
+    as_list,
+    as_object,
+    as_text,
+    is_whole_json,
+    native,
+    new_call_id,
+)
+
+_WHOLE = ("stop", "tool_calls", "function_call", "tool_use", "end_turn", "eos", "eos_token", "stop_sequence")
+_CALL_KEYS = frozenset(("index", "id", "type", "function"))
+_FUNCTION_KEYS = frozenset(("name", "arguments"))
+_DETAIL_TEXTS = ("text", "summary", "data")
+
+
+class _Part:
+    """A block while it arrives."""
+
+    def __init__(self, kind: str, index: str = "") -> None:
+        self.kind, self.index = kind, index
+        self.text = self.id = self.name = ""
+        self.unknown: dict[str, Any] = {}
+
+    def is_continued_by(self, call_id: str, name: str, arguments: str) -> bool:
+        """For a call and a fragment that has its index, or none."""
+        if call_id and self.id and call_id != self.id:
+            # A new ID opens a new call, unless this server mints one for every fragment.
+            return not is_whole_json(self.text) and (not name or (name == self.name and bool(self.text)))
+        if not (name and self.name):
+            return True
+        if name != self.name:
+            return bool(self.index) and not self.text  # a name that comes in pieces
+        second_object = arguments.lstrip().startswith("{") and is_whole_json(self.text)
+        return not second_object or self.text in (arguments, "{}")
+
+    def add_arguments(self, arguments: str) -> None:
+        # Some servers send `{}` first, or all the arguments so far, or all of them once more at the end.
+        resent = arguments[0] == "{" and (
+            self.text == "{}"
+            or (len(self.text) > 2 and arguments.startswith(self.text) and self._is_resent(arguments))
+        )
+        self.text = arguments if resent else self.text + arguments
+
+    def _is_resent(self, arguments: str) -> bool:
+        return (
+            is_whole_json(self.text)
+            or is_whole_json(arguments)
+            or not self.text.rstrip().endswith((":", "["))
+        )
+
+
+class ChatAssembler(Assembler):
+    def __init__(self, origin: str, signed_origin: str) -> None:
+        self._origin, self._signed_origin = origin, signed_origin
+        self._parts: list[_Part] = []
+        self._calls: list[_Part] = []
+        self._details: list[dict[str, Any]] = []
+        self._refusal = self._finish = ""
+        self._usage = Usage()
+
+    def take(self, event: dict[str, Any]) -> bool:
+        if event.get("error") or event.get("object") == "error":
+            raise reported_fault(event)
+        if usage := event.get("usage") or event.get("x_groq"):
+            self._take_usage(as_object(usage))
+        choices = as_list(event.get("choices"))
+        if not choices:
+            return bool(usage)
+        choice = as_object(choices[0])
+        if choice.get("error"):
+            raise reported_fault(choice)
+        self._take_delta(as_object(choice.get("delta") or (not self._parts and choice.get("message"))))
+        if (finish := choice.get("finish_reason")) and as_text(finish).lower() not in ("", "null", "none"):
+            self._finish = as_text(finish).lower()
+        return True
+
+    def take_whole(self, document: dict[str, Any]) -> None:
+        choice = as_object(next(iter(as_list(document.get("choices"))), None))
+        message = choice.get("message")
+        if isinstance(message, dict):
+            # Each entry is a whole call, whatever its index says.
+            calls = as_list(message.get("tool_calls"))
+            message["tool_calls"] = [
+                {**as_object(call), "index": number} for number, call in enumerate(calls)
+            ]
+        self.take(document)
+        if not isinstance(message, dict):
+            raise malformed("it has no choices[0].message")
+        self.ended = True
+
+    def _take_usage(self, usage: dict[str, Any]) -> None:
+        usage = as_object(usage.get("usage")) or usage
+        details = as_object(usage.get("prompt_tokens_details"))
+        cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+        counts = map(as_count, (usage.get("prompt_tokens"), cached, usage.get("completion_tokens")))
+        self._usage = Usage(*map(max, counts, self._usage))  # they are running totals
+
+    def _take_delta(self, delta: dict[str, Any]) -> None:
+        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            self._add_text(REASONING, as_text(reasoning))
+        if content := delta.get("content"):
+            self._add_content(content)
+        if calls := delta.get("tool_calls"):
+            for entry in as_list(calls):
+                self._add_call(as_object(entry))
+        if details := delta.get("reasoning_details"):
+            for detail in as_list(details):
+                self._add_detail(as_object(detail))
+        if refusal := delta.get("refusal"):
+            self._refusal += as_text(refusal)
+
+    def _add_text(self, kind: str, text: str) -> None:
+        if text:
+            if not self._parts or self._parts[-1].kind != kind:
+                self._parts.append(_Part(kind))
+            self._parts[-1].text += text
+
+    def _add_content(self, content: object) -> None:
+        self._add_text(TEXT, as_text(content))
+        for part in as_list(content):
+            if thinking := as_object(part).get("thinking"):
+                pieces = (as_text(as_object(piece).get("text")) for piece in as_list(thinking))
+                self._add_text(REASONING, as_text(thinking) + "".join(pieces))
+            else:
+                self._add_text(TEXT, as_text(part) or as_text(as_object(part).get("text")))
+
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        for known in self._details:
+            ids = {as_text(known.get("id")), as_text(detail.get("id"))} - {""}
+            if all(known.get(key) == detail.get(key) for key in ("type", "index")) and len(ids) < 2:
+                texts = {
+                    key: as_text(known.get(key)) + as_text(detail[key])
+                    for key in _DETAIL_TEXTS
+                    if key in detail
+                }
+                known.update({key: value for key, value in detail.items() if value not in (None, "")} | texts)
+                return
+        self._details.append(detail)
+
+    def _add_call(self, entry: dict[str, Any]) -> None:
+        function = as_object(entry.get("function"))
+        call_id, name = as_text(entry.get("id")), as_text(function.get("name"))
+        arguments = as_arguments(function.get("arguments"))
+        call = self._call_for(as_text(entry.get("index")), call_id, name, arguments)
+        call.id = call.id or call_id
+        if name and name != call.name:
+            call.name = name if name.startswith(call.name) else call.name + name
+        if arguments:
+            call.add_arguments(arguments)
+        if not _CALL_KEYS.issuperset(entry):
+            call.unknown.update(_unknown(entry, _CALL_KEYS))
+        if not _FUNCTION_KEYS.issuperset(function) and (inner := _unknown(function, _FUNCTION_KEYS)):
+            call.unknown.setdefault("function", {}).update(inner)
+
+    def _call_for(self, index: str, call_id: str, name: str, arguments: str) -> _Part:
+        latest = None
+        for call in reversed(self._calls):
+            if not index or not call.index or call.index == index:
+                if not call_id or call.id == call_id:
+                    latest = call
+                    break
+                latest = latest or call
+        if latest and latest.is_continued_by(call_id, name, arguments):
+            return latest
+        if not (name or call_id) and self._calls and not is_whole_json(self._calls[-1].text):
+            return self._calls[-1]  # an index that counts fragments
+        self._calls.append(_Part(CALL, index))
+        self._parts.append(self._calls[-1])
+        return self._calls[-1]
+
+    def reply(self) -> Reply:
+        cut = "" if self._finish in _WHOLE else self._finish or ("" if self.ended else UNFINISHED)
+        parts = [part for part in self._parts if part.kind != CALL or part.name or part.text]
+        if cut:
+            finished = parts if self._finish else parts[:-1]
+            parts = [
+                part for part in finished if part.kind != CALL or (part.name and is_whole_json(part.text))
+            ]
+        elif not parts and not self._finish and not self._refusal:
+            cut = UNFINISHED  # an end marker with nothing before it
+        if self._details:
+            holder = next((part for part in parts if part.kind == REASONING), None)
+            if holder is None:
+                parts.insert(0, holder := _Part(REASONING))
+            holder.unknown = {"reasoning_details": self._details}
+        used: set[str] = set()
+        blocks = tuple(self._block(part, used) for part in parts)
+        return Reply(blocks, self._usage, cut, {"refusal": self._refusal} if self._refusal else {})
+
+    def _block(self, part: _Part, used_ids: set[str]) -> Block:
+        text = codec.well_formed(part.text)
+        if part.kind != CALL:
+            return Block(part.kind, text, native(self._signed_origin, part.unknown))
+        call_id = part.id if part.id.strip() and part.id not in used_ids else new_call_id()
+        used_ids.add(call_id)
+        arguments = text if text.strip() else "{}"
+        return call_block(call_id, part.name or "unnamed", arguments, native(self._origin, part.unknown))
+
+
+def _unknown(fields: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in known and value not in (None, "", {})}

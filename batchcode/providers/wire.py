@@ -1,0 +1,163 @@
+"""The interface that each protocol fills in, and lenient readers for what servers send."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from batchcode import codec
+from batchcode.context.compile import Call, Message
+from batchcode.context.exchange import Reply, Request
+from batchcode.context.history import Event
+from batchcode.failure import Diagnostic, warning
+from batchcode.settings.merge import Effective
+
+
+class Assembler(ABC):
+    """Builds one reply from parsed events. It does no I/O, and raises only Fault."""
+
+    ended = False  # the protocol's end marker has come
+
+    @abstractmethod
+    def take(self, event: dict[str, Any]) -> bool:
+        """Returns whether the event was data rather than a heartbeat."""
+
+    @abstractmethod
+    def take_whole(self, document: dict[str, Any]) -> None:
+        """A reply that was not streamed."""
+
+    @abstractmethod
+    def reply(self) -> Reply:
+        """What has come so far; `cut` is UNFINISHED until the server says that it is all."""
+
+
+UNFINISHED = "unfinished"
+
+
+class Adapter(ABC):
+    """One run's side of one protocol. It encodes each message once, so a step costs only what is new."""
+
+    name: str
+
+    def __init__(self, effective: Effective) -> None:
+        self.effective, self.settings = effective, effective.settings
+        self.origin = f"{self.name} {urlsplit(self.settings.url).netloc}"
+        self.omitted: Diagnostic | None = None
+        self._last = Request("", (), [])
+        self._encoded: list[Message] = []
+        self._wire_ids: dict[str, str] = {}
+        self._used_ids: set[str] = set()
+
+    def body(self, request: Request) -> bytes:
+        done = len(self._encoded)
+        if request[:2] != self._last[:2] or list(request.messages[:done]) != self._encoded or not done:
+            self._encoded, self._wire_ids, self._used_ids = [], {}, set()
+            self.begin(request)
+        self._last = request
+        for message in request.messages[len(self._encoded) :]:
+            self.append(message)
+            self._encoded.append(message)
+        return self.finish()
+
+    @abstractmethod
+    def begin(self, request: Request) -> None:
+        """Starts a body afresh, with everything but the messages."""
+
+    @abstractmethod
+    def append(self, message: Message) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> bytes: ...
+
+    @abstractmethod
+    def assembler(self) -> Assembler: ...
+
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.effective.key}"} if self.effective.key else {}
+
+    def accepts_id(self, call_id: str) -> bool:
+        return len(call_id) <= 40 and call_id.isascii() and call_id not in self._used_ids
+
+    def wire_id(self, call: Call) -> str:
+        """The call's ID, or a stable stand-in where this provider would refuse it."""
+        wire = (
+            call.id if self.accepts_id(call.id) else codec.digest(codec.encode([call.id, call.event.id]))[:9]
+        )
+        self._wire_ids[call.id] = wire
+        self._used_ids.add(wire)
+        return wire
+
+    def answered_id(self, message: Message) -> str:
+        return self._wire_ids.get(message.call_id, message.call_id)
+
+    def native_of(self, event: Event, origin: str) -> dict[str, Any]:
+        """What only the event's own provider understands; nothing, with a warning, for any other."""
+        native = as_object(event.extra.get("native"))
+        if native and native.get("origin") != origin:
+            self.omit("Data from another provider or model")
+            return {}
+        return as_object(native.get("data"))
+
+    def omit(self, what: str) -> None:
+        text = f"{what} is kept in the history but cannot be sent to this provider."
+        self.omitted = self.omitted or warning("PROVIDER_FIELD_OMITTED", text)
+
+
+def native(origin: str, data: Mapping[str, Any]) -> dict[str, Any]:
+    """An event's extra keys, holding data for one provider."""
+    return {"native": {"origin": origin, "data": data}} if data else {}
+
+
+def open_object(fields: Mapping[str, object], last_key: str) -> bytes:
+    """A JSON object up to the opening of its last value, an array. Later requests only add to its end."""
+    return codec.encode({**fields, last_key: []})[:-2]
+
+
+def replayable_arguments(call: Call) -> str:
+    """Servers that parse old calls would refuse every later request over one that is not a JSON object."""
+    try:
+        if isinstance(codec.parse(call.arguments), dict):
+            return call.arguments
+    except ValueError:
+        pass
+    return codec.compact({"invalid_arguments": call.arguments} if call.arguments.strip() else {})
+
+
+def new_call_id() -> str:
+    return os.urandom(5).hex()[:9]  # nine alphanumerics suit every provider
+
+
+def as_object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else str(value) if codec.is_integer(value) else ""
+
+
+def as_count(value: object) -> int:
+    try:
+        return max(0, int(value)) if isinstance(value, (int, float, str)) else 0
+    except (ValueError, OverflowError):
+        return 0
+
+
+def as_arguments(value: object) -> str:
+    return codec.compact(value) if isinstance(value, (dict, list)) else as_text(value)
+
+
+def is_whole_json(text: str) -> bool:
+    if not text.rstrip().endswith("}"):
+        return False
+    try:
+        codec.parse_tolerantly(codec.utf8(text))
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Admits a batch, schedules it and runs one agent loop per session."""

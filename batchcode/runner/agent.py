@@ -1,0 +1,74 @@
+"""The agent loop."""
+
+from __future__ import annotations
+
+from batchcode.context.compile import Call
+from batchcode.context.exchange import Request
+from batchcode.failure import Failure, warning
+from batchcode.runner.caller import Caller
+from batchcode.runner.log import RunLog
+from batchcode.runner.prompt import system_prompt
+from batchcode.tools import submit
+from batchcode.tools.toolbox import Toolbox
+
+
+class Agent:
+    def __init__(self, log: RunLog, caller: Caller, toolbox: Toolbox) -> None:
+        self._log, self._caller, self._toolbox = log, caller, toolbox
+        self._effective, self._leash = toolbox.bench.effective, toolbox.bench.leash
+        self._system = system_prompt(self._effective)
+        self._tool_calls = 0
+
+    def run(self) -> None:
+        """Goes on from wherever the log stands, until the model is done or a Failure is raised."""
+        while True:
+            for call in list(self._log.transcript.unanswered.values()):
+                self._use_tool(call)
+            if self._is_done():
+                return
+            self._ask_model()
+
+    def _is_done(self) -> bool:
+        if self._log.audit.submitted and self._effective.settings.stop_on_submit:
+            return True
+        return self._log.last.role == "assistant"
+
+    def _ask_model(self) -> None:
+        request = Request(self._system, self._toolbox.specs, self._log.transcript.messages)
+        try:
+            reply = self._caller.ask(request)
+        except Failure:
+            if self._caller.remains.cut:
+                self._log.add_reply(self._caller.remains)
+            raise
+        self._log.add_reply(reply)
+        if reply.cut:
+            hint = (
+                "Raise --max-output-tokens." if reply.cut == "length" else "Reword the task, or run it again."
+            )
+            raise Failure("MODEL_INCOMPLETE", f"The model stopped before the end: {reply.cut[:80]}.", hint)
+
+    def _use_tool(self, call: Call) -> None:
+        log, start = self._log, self._log.elapsed
+        if call.name != submit.NAME:
+            self._leash.check()
+            if self._tool_calls >= self._effective.settings.max_tool_calls > 0:
+                cause = f"The run made its {self._tool_calls} tool calls."
+                raise Failure("TOOL_LIMIT", cause, "Raise --max-tool-calls.")
+            self._tool_calls += 1
+            log.audit.tool_calls += 1
+        content, refusal = self._toolbox.run(call)
+        if refusal:
+            text = f"{call.name[:80]}: {refusal.code}: {refusal.message[:300]} {refusal.advice}".rstrip()
+            log.note(warning("TOOL_FAILED", text, evt_id=call.event.id))
+        elif call.name == submit.NAME:
+            log.audit.submitted, log.audit.answer_evt = True, call.event.id
+            log.audit.submits += 1
+        log.mark("tool", start, call.name[:80])
+        log.add_feedback(call, content)
+
+    def salvage(self) -> None:
+        """After a failed save, takes an answer that has come already. A submission has no side effect."""
+        for call in list(self._log.transcript.unanswered.values()):
+            if call.name == submit.NAME:
+                self._use_tool(call)

@@ -1,0 +1,139 @@
+"""Batch objects to tasks. Whatever is refused here is refused before anything is written."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from batchcode import codec
+from batchcode.failure import Failure, did_you_mean
+from batchcode.runner.task import Action, Prompt, Rerun, Task
+from batchcode.settings.profiles import Change, checked_change, refuse_batch_only
+from batchcode.settings.table import Settings
+from batchcode.store.index import check_name, check_ref
+
+MAX_TASKS = 100_000
+MAX_TASK_BYTES = 16 << 20
+MAX_INPUT_BYTES = 1 << 30
+TASK_KEYS = ("content", "name", "session", "fork_from", "rerun", "attach", "needs", "unset")
+
+
+def too_large(what: str, limit: str) -> Failure:
+    return Failure("INPUT_TOO_LARGE", f"{what} is over the limit of {limit}.", "Split it up.")
+
+
+def text_of(data: bytes, origin: str) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise Failure("UNSUPPORTED_FILE", f"{origin} is not UTF-8 text.", "Convert it to text first.")
+    return text
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(codec.utf8(text))
+
+
+def _texts(record: Mapping[str, Any], key: str) -> list[str]:
+    texts = record.get(key) or []
+    if not isinstance(texts, list) or not all(
+        isinstance(text, str) and text and "\0" not in text for text in texts
+    ):
+        raise Failure("INVALID_TASK", f"{key} is not a list of texts.", f'Write it as "{key}":["…"].')
+    return texts
+
+
+def rerun_of(selector: object) -> Rerun:
+    if not (
+        isinstance(selector, dict)
+        and list(selector) in (["evt_id"], ["msg_id"])
+        and all(codec.is_integer(number) and number > 0 for number in selector.values())
+    ):
+        raise Failure("RERUN_SELECTOR", "A rerun needs exactly one ID.", "Give either evt_id or msg_id.")
+    return Rerun(**selector)
+
+
+class Intake:
+    """Holds what the tasks of one call share, and keeps the call within the limits."""
+
+    def __init__(self, change: Change, attach: Iterable[str] = ()) -> None:
+        refuse_batch_only(change.values)
+        self.change, self._attach = change, tuple(attach)
+        self._attachments: dict[str, str] = {}
+        self._bytes = 0
+
+    def tasks(self, records: object) -> list[Task]:
+        if not isinstance(records, list) or not records:
+            hint = 'Give a JSON array such as [{"content":"…"}].'
+            raise Failure("INVALID_TASKS", "There is no list of tasks, or it is empty.", hint)
+        if len(records) > MAX_TASKS:
+            raise too_large(f"A call with {len(records)} tasks", f"{MAX_TASKS:,} tasks")
+        tasks = []
+        for number, record in enumerate(records, 1):
+            try:
+                tasks.append(self.task(record))
+            except Failure as failure:
+                raise failure.within(f"Task {number}") from None
+        return tasks
+
+    def task(self, record: object) -> Task:
+        if not isinstance(record, dict):
+            raise Failure("INVALID_TASK", "It is not a JSON object.", 'Write it as {"content":"…"}.')
+        values = {key: value for key, value in record.items() if key not in TASK_KEYS}
+        for key in values:
+            if key not in Settings.fields:
+                hint = did_you_mean(str(key), (*TASK_KEYS, *Settings.fields))
+                keys = f"A task takes {', '.join(TASK_KEYS)} and any session setting."
+                raise Failure(
+                    "INVALID_TASK", f"The key {codec.shorten(str(key), 80)} is unknown.", hint + keys
+                )
+        refuse_batch_only(values)
+        own = checked_change(Settings, values, _texts(record, "unset"))
+        session, name, source = (record.get(key) for key in ("session", "name", "fork_from"))
+        if session is not None and source is not None:
+            raise Failure("INPUT_CONFLICT", "It has both session and fork_from.", "A fork is named by name.")
+        return Task(
+            self._action(record),
+            None if session is None else check_ref(session),
+            None if name is None else check_name(name),
+            None if source is None else check_ref(source),
+            self.change.then(own) if own.values or own.unset else self.change,
+            tuple(dict.fromkeys(_texts(record, "needs"))),
+        )
+
+    def _action(self, record: Mapping[str, Any]) -> Action:
+        content, paths = record.get("content"), (*self._attach, *_texts(record, "attach"))
+        if record.get("rerun") is not None:
+            if content is not None or paths or record.get("session") is None:
+                hint = "Give it a session, and no content or attachment."
+                raise Failure("RERUN_SELECTOR", "A rerun repeats an input that a session has.", hint)
+            return rerun_of(record["rerun"])
+        if not isinstance(content, str) or not content.strip():
+            raise Failure("MISSING_CONTENT", "There is no content.", "Give the task's text: --content='…'.")
+        prompt = Prompt(codec.well_formed(content), tuple(map(self._attachment, paths)))
+        size = sum(map(_size, (prompt.content, *prompt.attachments)))
+        self._bytes += size
+        if size > MAX_TASK_BYTES:
+            raise too_large("The task's text", "16 MiB")
+        if self._bytes > MAX_INPUT_BYTES:
+            raise too_large("The text of all tasks", "1 GiB")
+        return prompt
+
+    def _attachment(self, path: str) -> str:
+        if path not in self._attachments:
+            try:
+                with open(os.path.expanduser(path), "rb") as file:
+                    data = file.read(MAX_TASK_BYTES + 1)
+            except OSError as error:
+                cause = f"The attachment {path} cannot be read: {error.strerror}."
+                raise Failure("LOCAL_OPERATION_FAILED", cause, "Check its path.") from None
+            if len(data) > MAX_TASK_BYTES:
+                raise too_large(f"The attachment {path}", "16 MiB")
+            text = text_of(data, f"The attachment {path}")
+            self._attachments[path] = codec.well_formed(
+                f"<file path={codec.compact(path)}>\n{text}\n</file>\n\n"
+            )
+        return self._attachments[path]

@@ -1,0 +1,46 @@
+"""How a run begins: what its action makes of the session's history."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from batchcode import codec
+from batchcode.context.compile import Transcript
+from batchcode.context.edits import cut_for_rerun, edit_evt
+from batchcode.context.history import History
+from batchcode.failure import warning
+from batchcode.runner.job import Job
+from batchcode.runner.task import Action, Rerun
+from batchcode.store.folder import Stored
+
+
+class Opening(NamedTuple):
+    history: History
+    transcript: Transcript
+
+
+def check_history(action: Action, stored: Stored) -> Opening:
+    """Raises what would stop the action, and writes nothing."""
+    history = stored.history
+    if not isinstance(action, Rerun):
+        return Opening(history, Transcript(history))
+    if action.evt_id is not None and action.content is not None:
+        history = edit_evt(history, action.evt_id, action.content, codec.timestamp(), drop_suffix=True)
+    history = cut_for_rerun(history, action.target)
+    transcript = Transcript(history)
+    dropped = len(stored.history.events) - len(history.events)
+    text = f"The {dropped} evts after this input are discarded; what their tools did is not undone."
+    transcript.warnings.append(warning("HISTORY_TRUNCATED", text, msg_id=history.msgs[-1].id))
+    return Opening(history, transcript)
+
+
+def briefing(job: Job) -> str:
+    """The answers of the tasks that this one needs, apart from those in its own session."""
+    parts = []
+    for result in (needed.result for needed in job.needs):
+        if result and job.session and result.sessionid != job.session.id:
+            artifacts = "".join(f"\n<artifact>{path}</artifact>" for path in result.artifacts)
+            parts.append(
+                f"<result task={codec.compact(result.name)}>\n{result.answer_text}{artifacts}\n</result>\n\n"
+            )
+    return "".join(parts)

@@ -1,0 +1,138 @@
+"""What comes of a task and of a batch. Every way in reads these."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.context.exchange import Usage
+from batchcode.failure import Diagnostic, Failure, exit_status_of
+from batchcode.store.audit import status_of
+
+
+class Trace(NamedTuple):
+    evt_id: int
+    tool: str
+    arguments: Mapping[str, str]  # only those that are safe and short enough to show
+
+
+class Span(NamedTuple):
+    kind: str  # model, tool or retry
+    start: float  # seconds after the task's start
+    end: float
+    label: str
+
+
+class Result(NamedTuple):
+    position: int  # in submission order, from 0
+    name: str
+    sessionid: str | None
+    status: str = "completed"  # or failed, interrupted, skipped, pending
+    answer: Any = None  # any JSON value
+    submitted: bool = False
+    error: Diagnostic | None = None
+    warnings: tuple[Diagnostic, ...] = ()
+    artifacts: tuple[str, ...] = ()
+    usage: Usage = Usage()
+    started: float = 0.0  # Unix time
+    elapsed: float = 0.0
+    created: bool = False
+    renamed_from: str | None = None
+    input_msg_id: int | None = None
+    input_evt_ids: tuple[int, ...] = ()
+    remarks: tuple[tuple[int, str], ...] = ()  # with answer=full: what the model said, by evt ID
+    fine: bool = False
+    traces: tuple[Trace, ...] = ()  # with granularity=fine
+    spans: tuple[Span, ...] = ()
+
+    @property
+    def exit_status(self) -> int:
+        return exit_status_of(self.error.code) if self.error else 0
+
+    @property
+    def has_answer(self) -> bool:
+        return self.submitted or self.answer is not None
+
+    @property
+    def answer_text(self) -> str:
+        return self.answer if isinstance(self.answer, str) else codec.compact(self.answer)
+
+    def failed(self, failure: Failure, status: str = "") -> Result:
+        return self._replace(status=status or status_of(failure), error=failure.diagnostic())
+
+    def public(self) -> dict[str, Any]:
+        """The task's object in `--json`."""
+        return {
+            "index": self.position,
+            "name": self.name,
+            "sessionid": self.sessionid,
+            "status": self.status,
+            "submitted": self.submitted,
+            "answer": self.answer,
+            "artifacts": list(self.artifacts),
+            "elapsed": self.elapsed,
+            "usage": self.usage._asdict(),
+            "warnings": [public_problem(warning) for warning in self.warnings],
+            "error": self.error and public_problem(self.error),
+            **(
+                {"events": [{"evt_id": key, "text": text} for key, text in self.remarks]}
+                if self.remarks
+                else {}
+            ),
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """The stored form, which leaves out defaults."""
+        defaults = self._field_defaults
+        record = {
+            key: value
+            for key, value in self._asdict().items()
+            if key not in defaults or value != defaults[key]
+        }
+        if self.error:
+            record["error"] = self.error.to_json()
+        if self.warnings:
+            record["warnings"] = [warning.to_json() for warning in self.warnings]
+        return record
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Result:
+        result = cls(**{key: value for key, value in record.items() if key in cls._fields})
+        return result._replace(
+            error=Diagnostic.from_json(record["error"]) if "error" in record else None,
+            warnings=tuple(map(Diagnostic.from_json, record.get("warnings", ()))),
+            artifacts=tuple(result.artifacts),
+            usage=Usage(*result.usage),
+            input_evt_ids=tuple(result.input_evt_ids),
+            remarks=tuple((key, text) for key, text in result.remarks),
+            traces=tuple(Trace(*trace) for trace in result.traces),
+            spans=tuple(Span(*span) for span in result.spans),
+        )
+
+
+def public_problem(problem: Diagnostic) -> dict[str, str]:
+    return {"code": problem.code, "message": problem.text}
+
+
+class Outcome(NamedTuple):
+    """A whole batch's."""
+
+    batch_id: str
+    results: Sequence[Result]
+    warnings: tuple[Diagnostic, ...] = ()
+    interrupted: bool = False
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(*map(sum, zip(Usage(), *(result.usage for result in self.results), strict=True)))
+
+    @property
+    def exit_status(self) -> int:
+        statuses = {result.exit_status for result in self.results if result.status != "pending"}
+        return 4 if self.interrupted else 1 if len(statuses) > 1 else max(statuses, default=0)
+
+    def public(self) -> dict[str, Any]:
+        """The document of `--json`."""
+        tasks = [result.public() for result in self.results]
+        return {"tasks": tasks, "usage": self.usage._asdict(), "exit": self.exit_status}

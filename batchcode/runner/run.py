@@ -1,0 +1,139 @@
+"""One job from its session's locks to its finished journal."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from batchcode import codec, files
+from batchcode.context.history import TEXT
+from batchcode.failure import Failure, as_failure, warning
+from batchcode.net.leash import Leash
+from batchcode.runner.agent import Agent
+from batchcode.runner.caller import Caller
+from batchcode.runner.job import Job
+from batchcode.runner.log import RunLog
+from batchcode.runner.opening import briefing, check_history
+from batchcode.runner.result import Result
+from batchcode.runner.services import Services
+from batchcode.runner.summary import summarise
+from batchcode.runner.task import Prompt
+from batchcode.store.audit import Audit
+from batchcode.store.claims import first_conf
+from batchcode.store.folder import Content, Folder, Stored
+from batchcode.store.journal import Journal
+from batchcode.tools.reach import reach_of
+from batchcode.tools.tool import Bench
+from batchcode.tools.toolbox import Toolbox, chosen_tools
+
+
+class Run:
+    def __init__(self, job: Job, services: Services) -> None:
+        assert job.session and job.effective, "only a job that passed its pre-check is run"
+        self.job, self._services, self._effective = job, services, job.effective
+        self.folder = Folder(services.home, job.session.id)
+        self.log: RunLog | None = None
+
+    def execute(self) -> Result:
+        """Never raises: whatever goes wrong is this task's result."""
+        leash = Leash(self._services.watchdog, self._effective.settings.task_timeout_seconds)
+        try:
+            with ExitStack() as held:
+                for path in (self.folder.write_lock, self.folder.run_lock):
+                    held.callback(files.unlock, files.lock(path))
+                log = self._begin()
+                self.log = log
+                self._conclude(log, self._converse(log, leash))
+        except Exception as error:
+            return self.result_so_far().failed(as_failure(error))
+        return self.result_so_far()
+
+    def result_so_far(self) -> Result:
+        result, log = self.job.blank_result(), self.log
+        if log is None:
+            return result
+        result = summarise(result, log.audit, log.base.history.extended(log.journal.turns[:]))
+        return result._replace(started=round(log.started, 3), spans=tuple(log.spans))
+
+    def contents(self) -> list[Content]:
+        """The session's files with this run folded in."""
+        assert self.log
+        return [*first_conf(self.folder, self.job.seed), *self.log.journal.folded(self.folder, self.log.base)]
+
+    def _begin(self) -> RunLog:
+        job, settings = self.job, self._effective.settings
+        stored = (
+            self._services.snapshots.stored(self.folder.id, job.seed) if job.seed else self.folder.stored()
+        )
+        start = stored
+        if job.source_id:
+            start = stored._replace(history=Folder(self.folder.home, job.source_id).stored().history)
+        history, transcript = check_history(job.task.action, start)
+        if job.conf is not None:
+            files.replace_all([self.folder.conf_content(job.conf)])
+        if history is not stored.history:
+            stored = self._save(Stored(stored.info, history))
+        audit = Audit(job.run_id, self.folder.id)
+        audit.answer, audit.granularity = settings.answer, settings.granularity
+        log = RunLog(stored, transcript, Journal(audit, codec.timestamp(), self._effective.record))
+        for diagnostic in (*self._effective.warnings, *transcript.warnings):
+            log.note(diagnostic)
+        if isinstance(job.task.action, Prompt):
+            now = log.journal.started if job.needs else self._services.now
+            log.put_input(briefing(job) + job.task.action.text, now)
+        log.take_last_as_input()
+        log.open(self.folder)
+        return log
+
+    def _save(self, stored: Stored) -> Stored:
+        """A journal only appends, so any other change to the history is written before the run begins."""
+        if self.job.seed is None:
+            return self.folder.save_history(*stored)
+        stored = stored._replace(info=stored.info.covering(stored.history, codec.timestamp()))
+        files.replace_all([*first_conf(self.folder, self.job.seed), *self.folder.contents(stored)])
+        return stored
+
+    def _converse(self, log: RunLog, leash: Leash) -> Failure | None:
+        def on_artifact(path: str) -> None:
+            if path not in log.audit.artifacts:
+                log.audit.artifacts.append(path)
+
+        home, effective = self._services.home, self._effective
+        given = tuple(path for needed in self.job.needs if needed.result for path in needed.result.artifacts)
+        agent = None
+        try:
+            reach = reach_of(home, effective.settings).for_session(home.workspace(self.folder.id), given)
+            bench = Bench(effective, reach, self._services.network, leash, on_artifact)
+            agent = Agent(
+                log, Caller(effective, self._services, leash, log), Toolbox(chosen_tools(effective), bench)
+            )
+            agent.run()
+        except Exception as error:
+            if agent and log.journal.broken:
+                agent.salvage()
+            return as_failure(error)
+        return None
+
+    def _conclude(self, log: RunLog, failure: Failure | None) -> None:
+        audit = log.audit
+        if not audit.submitted:
+            said = (
+                event.id
+                for message in reversed(log.transcript.messages)
+                for event in reversed(message.events)
+                if event.kind == TEXT and event.id >= audit.new_evt_start and (event.value or "").strip()
+            )
+            audit.fallback_evt = next(said, None)
+        if audit.fallback_evt:
+            span = f"evt_start={audit.evt_start}, evt_end={audit.evt_end}"
+            log.note(warning("NO_SUBMISSION", f"Returned last complete content; {span}"))
+        elif not audit.submitted and not failure:
+            refusal = log.last.native.get("refusal")
+            cause = (
+                f"The model refused: {refusal}"
+                if refusal
+                else "The model neither submitted nor said anything."
+            )
+            failure = Failure("EMPTY_ANSWER", cause, "Reword the task, or try another model.")
+        audit.elapsed = log.elapsed
+        audit.conclude(failure)
+        log.journal.close()

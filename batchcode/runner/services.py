@@ -1,0 +1,31 @@
+"""What the runs of one batch share."""
+
+from __future__ import annotations
+
+from batchcode import codec
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.net.endpoints import Network
+from batchcode.net.leash import Watchdog
+from batchcode.settings.merge import Effective
+from batchcode.store.claims import Snapshots
+
+
+class Services:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.network = Network()
+        self.watchdog = Watchdog()
+        self.snapshots = Snapshots(home)
+        self.now = codec.timestamp()  # on every input, so that sibling tasks share a cacheable prefix
+        self._stopped: dict[tuple[str, str, str], Failure] = {}
+
+    def stop_endpoint(self, effective: Effective, failure: Failure) -> None:
+        self._stopped.setdefault(effective.endpoint, failure)
+
+    def reason_not_to_start(self, effective: Effective) -> Failure | None:
+        return self._stopped.get(effective.endpoint)
+
+    def close(self) -> None:
+        self.watchdog.close()
+        self.network.client.close()

@@ -1,0 +1,103 @@
+"""A table of settings is a class whose attributes are fields; an instance holds one set of values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar, overload
+
+from batchcode import codec
+from batchcode.failure import Failure, did_you_mean
+from batchcode.settings.rules import Rule
+
+T = TypeVar("T")
+
+
+class Field(Generic[T]):
+    def __init__(
+        self, default: T, rule: Rule, help: str, *, secret: bool = False, sparse: bool = False
+    ) -> None:
+        self.default, self.rule, self.help, self.secret = default, rule, help, secret
+        self.sparse = sparse  # left out of profiles and views until someone sets it
+        self.name = ""
+
+    def __set_name__(self, table: type, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, values: None, table: type) -> Field[T]: ...
+    @overload
+    def __get__(self, values: object, table: type) -> T: ...
+    def __get__(self, values: object, table: type) -> Field[T] | T:
+        # Reached only for a value that the instance does not hold.
+        return self if values is None else self.default
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def check(self, value: object) -> None:
+        if not self.rule.accepts(value):
+            given = "the value given" if self.secret else codec.shorten(codec.compact(value), 80)
+            raise Failure("INVALID_CONFIG", f"{self.name} cannot be {given}.", f"Use: {self.rule.prose}.")
+
+    def show(self, value: object) -> object:
+        if not self.secret:
+            return value
+        return "[SET]" if value else "[EMPTY]"
+
+
+class Table:
+    fields: ClassVar[dict[str, Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        cls.fields = {name: field for name, field in vars(cls).items() if isinstance(field, Field)}
+
+    def __init__(self, values: Mapping[str, object]) -> None:
+        vars(self).update(values)
+
+    @classmethod
+    def field(cls, name: str) -> Field[Any]:
+        if name not in cls.fields:
+            hint = did_you_mean(name, cls.fields)
+            raise Failure("INVALID_CONFIG", f"{name} is not a setting.", f"{hint}CONFIG.md lists them all.")
+        return cls.fields[name]
+
+    @classmethod
+    def check(cls, values: Mapping[str, object]) -> None:
+        for name, value in values.items():
+            cls.field(name).check(value)
+
+    @classmethod
+    def from_caller(cls, values: Mapping[str, object]) -> dict[str, object]:
+        """Checks values from a flag or JSON input and puts them in their stored form."""
+        cls.check(values)
+        return {name: cls.fields[name].rule.to_store(value) for name, value in values.items()}
+
+    @classmethod
+    def without_secrets(cls, values: Mapping[str, object]) -> dict[str, object]:
+        return {
+            name: value
+            for name, value in values.items()
+            if name in cls.fields and not cls.fields[name].secret
+        }
+
+    @classmethod
+    def reference(cls) -> str:
+        """The table in Markdown."""
+        rows = ["| Setting | Default | Values | Meaning |", "|---|---|---|---|"]
+        for name, field in cls.fields.items():
+            default = "" if field.default in (None, "") else f"`{codec.compact(field.default)}`"
+            rows.append(f"| `{name}` | {default} | {field.rule.prose} | {field.help} |")
+        return "\n".join(rows)
+
+    def values(self) -> dict[str, object]:
+        """What is set, with the defaults of the rest, in the table's order."""
+        held = vars(self)
+        return {
+            name: held.get(name, field.default)
+            for name, field in self.fields.items()
+            if name in held or not field.sparse
+        }
+
+    def masked(self) -> dict[str, object]:
+        return {name: self.fields[name].show(value) for name, value in self.values().items()}

@@ -1,0 +1,184 @@
+"""Defaults, then the profile, then a session's overrides: the fixed settings of one run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from batchcode import codec
+from batchcode.failure import Diagnostic, Failure, as_failure, warning
+from batchcode.home import Home
+from batchcode.settings.presets import PRESETS, Preset, provider_at
+from batchcode.settings.profiles import (
+    SEARCH,
+    Profile,
+    Profiles,
+    refuse_batch_only,
+    selection,
+    without_retired,
+)
+from batchcode.settings.table import SearchSettings, Settings
+
+
+class Search(NamedTuple):
+    settings: SearchSettings
+    key: str
+
+
+class Effective(NamedTuple):
+    """Settings that passed the pre-check."""
+
+    settings: Settings
+    key: str
+    preset: Preset
+    search: Search | None
+    warnings: tuple[Diagnostic, ...]
+    record: Mapping[str, object]  # masked, for info.json's last_effective
+
+    @property
+    def endpoint(self) -> tuple[str, str, str]:
+        return self.settings.url, self.key, self.settings.model
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return (self.key,) if self.key else ()
+
+
+def is_loopback(host: str) -> bool:
+    parts = host.split(".")
+    return host in ("localhost", "::1") or (
+        len(parts) == 4 and parts[0] == "127" and "".join(parts).isdigit()
+    )
+
+
+def endpoint_host(url: str, allow_http: bool) -> str:
+    """The host of a URL that is safe to send a key to."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isascii() or not url.isprintable() or " " in url:
+        raise Failure("INVALID_ENDPOINT", "The url is not a valid https URL.", "Correct it with --url.")
+    if "@" in parts.netloc or "#" in url:
+        raise Failure("INVALID_ENDPOINT", "The url holds a user name or a fragment.", "Remove it with --url.")
+    host = parts.hostname or ""
+    if parts.scheme == "http" and not allow_http and not is_loopback(host):
+        hint = "Use https, or pass --allow-http-endpoints=true on a network that you trust."
+        raise Failure("INVALID_ENDPOINT", f"Plain http to {host} is not encrypted.", hint)
+    return host
+
+
+def key_of(settings: Settings | SearchSettings) -> str:
+    if settings.auth == "none":
+        return ""
+    key = settings.api_key.strip() or os.environ.get(settings.api_key_env, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise Failure("INVALID_CONFIG", "The key holds characters that a header cannot.", "Copy it in again.")
+    return key
+
+
+def _how_to_set_key(settings: Settings | SearchSettings, profile: str) -> str:
+    command = f"batchcode gconf set {profile} --api-key=KEY"
+    if settings.api_key_env:
+        return f"Run `export {settings.api_key_env}=KEY`, or store it with `{command}`."
+    return f"Store it with `{command}`."
+
+
+class Resolver:
+    """Reads each profile once, so that a whole batch sees one snapshot of them."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._selection: dict[str, str | None] = {}
+        self._profiles: dict[str, Profile] = {}
+        self._searches: dict[str, Profile] = {}
+        self._checked: dict[str, Effective] = {}
+
+    def _startup(self, selector: str) -> str | None:
+        self._selection = self._selection or selection(self.home)
+        return self._selection[f"default_{selector}"]
+
+    def profile_of(self, conf: Mapping[str, object]) -> tuple[str, Profile]:
+        name = str(conf.get("modelconf") or self._startup("modelconf"))
+        if name not in self._profiles:
+            self._profiles[name] = Profiles(self.home).load(name)
+        return name, self._profiles[name]
+
+    def merge(self, conf: Mapping[str, object]) -> Settings:
+        overrides, _ = without_retired(conf, "the session")
+        Settings.check(overrides)
+        refuse_batch_only(overrides)
+        name, profile = self.profile_of(overrides)
+        values = {**profile.values, "modelconf": name, **overrides}
+        if "websearch" not in values:
+            values["websearch"] = self._startup("websearch")
+        return Settings(values)
+
+    def source_of(self, field: str, conf: Mapping[str, object]) -> str:
+        if field in conf:
+            return "session"
+        from_startup = field == "modelconf" or (
+            field == "websearch" and field not in self.profile_of(conf)[1].values
+        )
+        return "startup" if from_startup else "modelconf/default"
+
+    def check(self, conf: Mapping[str, object]) -> Effective:
+        """Raises what would stop a run before its first request."""
+        memo = codec.compact(conf)
+        if memo not in self._checked:
+            self._checked[memo] = self._check(conf)
+        return self._checked[memo]
+
+    def _check(self, conf: Mapping[str, object]) -> Effective:
+        settings = self.merge(conf)
+        name, profile = self.profile_of(conf)
+        effective = self.describe(settings)
+        if not effective.key and settings.auth != "none":
+            hint = _how_to_set_key(settings, name) + " A server that has no key needs --auth=none."
+            raise Failure("MISSING_API_KEY", f"The profile {name} has no key.", hint)
+        if settings.workdir and not os.path.isdir(self.home.resolve(settings.workdir)):
+            raise Failure(
+                "INVALID_CONFIG", f"The workdir {settings.workdir} is no folder.", "Correct --workdir."
+            )
+        warnings = profile.warnings + without_retired(conf, "the session")[1]
+        base = Settings(profile.values)
+        if settings.auth != "none" and not key_of(base):
+            warnings += (
+                warning("GLOBAL_KEY_EMPTY", f"The profile {name} has no key; the session's is used."),
+            )
+        return effective._replace(warnings=warnings + effective.warnings)
+
+    def describe(self, settings: Settings) -> Effective:
+        """All that shapes a request, whether or not there is a key to send it with."""
+        if missing := [field for field in ("url", "model") if not getattr(settings, field)]:
+            hint = f"Set it with `batchcode gconf set {settings.modelconf} --{missing[0]}=…`."
+            raise Failure("INVALID_CONFIG", f"No {missing[0]} is set.", hint)
+        host = endpoint_host(settings.url, settings.allow_http_endpoints)
+        preset = PRESETS[provider_at(host) if settings.provider == "auto" else settings.provider]
+        warnings: tuple[Diagnostic, ...] = ()
+        try:
+            search = self._search(settings)
+        except (Failure, OSError) as error:
+            search = None
+            text = f"{as_failure(error).message} --websearch=none turns search off."
+            warnings = (warning("SEARCH_UNAVAILABLE", text),)
+        masked = settings.masked()
+        record = {"values": masked, "fingerprint": "sha256:" + codec.digest(codec.encode(masked))}
+        return Effective(settings, key_of(settings), preset, search, warnings, record)
+
+    def _search(self, settings: Settings) -> Search | None:
+        name = settings.websearch
+        if name is None or name == "none":
+            return None
+        if name not in self._searches:
+            self._searches[name] = Profiles(self.home, SEARCH).load(name)
+        search = SearchSettings(self._searches[name].values)
+        for url in (search.url, search.extract_url):
+            endpoint_host(url, settings.allow_http_endpoints)
+        if not (key := key_of(search)) and search.auth != "none":
+            hint = _how_to_set_key(search, f"{name} --search")
+            raise Failure("MISSING_API_KEY", f"The search profile {name} has no key.", hint)
+        return Search(search, key)

@@ -1,0 +1,79 @@
+"""What a setting may hold. One rule checks flags and files alike and prints as prose."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from batchcode import codec
+
+
+def _json_or_text(text: str) -> object:
+    try:
+        return codec.parse(text)
+    except ValueError:
+        return text  # the rule then says what was expected
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class Rule(NamedTuple):
+    prose: str
+    accepts: Callable[[Any], bool]
+    from_flag: Callable[[str], object] = _json_or_text
+    to_store: Callable[[Any], object] = _same  # applied to a caller's value, not to one read from a file
+    choices: tuple[str, ...] = ()
+
+    def or_null(self) -> Rule:
+        return self._replace(
+            prose=f"{self.prose}, or null",
+            accepts=lambda value: value is None or self.accepts(value),
+            from_flag=lambda text: None if text == "null" else self.from_flag(text),
+            to_store=lambda value: None if value is None else self.to_store(value),
+        )
+
+
+def is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
+
+
+def is_profile_name(value: object) -> bool:
+    return isinstance(value, str) and ".." not in value and bool(re.fullmatch(r"[\w-][\w.-]{0,100}", value))
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(", ".join(choices), lambda value: value in choices, str, choices=choices)
+
+
+def integer(low: int, high: int | None = None) -> Rule:
+    prose = f"integer ≥ {low}" if high is None else f"integer {low}..{high}"
+    return Rule(prose, lambda value: codec.is_integer(value) and low <= value <= (high or 2**53))
+
+
+def number(low: float, high: float | None = None) -> Rule:
+    prose = f"number ≥ {low}" if high is None else f"number {low}..{high}"
+    return Rule(prose, lambda value: type(value) in (int, float) and low <= value <= (high or 2**53))
+
+
+def json_object(without: tuple[str, ...]) -> Rule:
+    return Rule(
+        f"JSON object without {', '.join(without)}",
+        lambda value: isinstance(value, dict) and not any(key in value for key in without),
+    )
+
+
+TEXT = Rule("text", is_text, str)
+ANY_TEXT = Rule("text, may be empty", lambda value: isinstance(value, str), str)
+BOOLEAN = Rule("true, false", lambda value: isinstance(value, bool), choices=("true", "false"))
+PATHS = Rule("JSON array of paths", lambda value: isinstance(value, list) and all(map(is_text, value)))
+FOLDER = Rule("folder", is_text, str, lambda path: os.path.abspath(os.path.expanduser(path)))
+PROFILE = Rule("profile name", is_profile_name, str, lambda name: name.removesuffix(".txt"))
+VARIABLE = Rule(
+    "name of an environment variable",
+    lambda value: isinstance(value, str) and value.isascii() and (value == "" or value.isidentifier()),
+    str,
+)

@@ -1,0 +1,93 @@
+"""Every setting, once. Flags, validation, masking, help and CONFIG.md all come from here."""
+
+from __future__ import annotations
+
+from batchcode.settings.field import Field, Table
+from batchcode.settings.presets import PRESETS
+from batchcode.settings.rules import (
+    ANY_TEXT,
+    BOOLEAN,
+    FOLDER,
+    PATHS,
+    PROFILE,
+    TEXT,
+    VARIABLE,
+    integer,
+    json_object,
+    number,
+    one_of,
+)
+
+RETIRED = "summary_chars"
+MAX_PARALLEL = 4096
+_OWN_BODY_KEYS = ("model", "messages", "tools", "tool_choice", "stream", "n", "api_key")
+
+
+class Settings(Table):
+    """A model profile, a session's overrides, or the merge of both."""
+
+    url = Field("", TEXT, "The model endpoint's full URL.")
+    model = Field("", TEXT, "The provider's ID of the model.")
+    api_key = Field("", ANY_TEXT, "The provider's key.", secret=True)
+    api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)
+    auth = Field("auto", one_of("auto", "none"), "How the key is sent; none needs no key.", sparse=True)
+    provider = Field("auto", one_of("auto", *PRESETS), "Whose quirks apply; auto goes by the URL's host.")
+    thinking: Field[str | None] = Field(
+        "enabled", one_of("enabled", "disabled", "auto").or_null(), "DeepSeek's thinking mode."
+    )
+    reasoning_effort: Field[str | None] = Field("auto", TEXT.or_null(), "Passed on unless auto or null.")
+    temperature: Field[float | None] = Field(1, number(0, 2).or_null(), "Sampling randomness.")
+    top_p: Field[float | None] = Field(1, number(0, 1).or_null(), "Nucleus sampling.")
+    presence_penalty: Field[float | None] = Field(None, number(-2, 2).or_null(), "Passed on.", sparse=True)
+    frequency_penalty: Field[float | None] = Field(None, number(-2, 2).or_null(), "Passed on.", sparse=True)
+    answer = Field("summary", one_of("summary", "full"), "full also prints what the model said on the way.")
+    granularity = Field("coarse", one_of("coarse", "fine"), "fine lists tool calls on stderr.")
+    parallel = Field(8, integer(1, MAX_PARALLEL), "Tasks at a time. Only in a profile or as a task flag.")
+    stream = Field(True, BOOLEAN, "Ask for streamed replies.")
+    stop_on_submit: Field[bool | None] = Field(
+        None,
+        BOOLEAN.or_null(),
+        "End at the first valid submission, sparing the closing call. Unset: only with an answer schema.",
+        sparse=True,
+    )
+    task_timeout_seconds = Field(1800, integer(1), "The longest that one task runs, queueing apart.")
+    request_timeout_seconds = Field(90, integer(1), "The longest wait for a reply, or a stream's next data.")
+    http_retries = Field(4, integer(0), "Further attempts at a request that may yet succeed.")
+    max_model_calls = Field(0, integer(0), "Model calls in a run; 0 is no limit.")
+    max_tool_calls = Field(0, integer(0), "Tool calls in a run, submissions apart; 0 is no limit.")
+    max_context_chars = Field(0, integer(0), "Characters of messages in a request; 0 is no limit.")
+    max_output_tokens = Field(0, integer(0), "Tokens in one reply; 0 leaves it to the provider.")
+    max_read_bytes = Field(65536, integer(1), "One page of read_file.")
+    max_tool_result_chars = Field(24000, integer(1), "One tool result.")
+    max_write_bytes = Field(262144, integer(1), "One file that a tool writes.")
+    max_http_response_bytes = Field(16777216, integer(1), "One HTTP response.")
+    max_directory_entries = Field(200, integer(1), "One page of list_directory.")
+    workdir: Field[str | None] = Field(
+        None, FOLDER.or_null(), "A readable folder where the tools' relative paths start.", sparse=True
+    )
+    read_roots = Field(["../inbox", "./sub_workspace"], PATHS, "Readable; relative ones start at the home.")
+    deny_read_paths: Field[list[str]] = Field([], PATHS, "Unreadable even inside a read root.")
+    extract_depth = Field("basic", one_of("basic", "advanced"), "How hard fetch_url works on a page.")
+    fetch_timeout_seconds = Field(30, integer(1, 60), "The search service's time for one page.")
+    allow_http_endpoints = Field(False, BOOLEAN, "Allow plain http beyond loopback.")
+    extra_body: Field[dict[str, object]] = Field({}, json_object(_OWN_BODY_KEYS), "Added to every request.")
+    modelconf = Field("", PROFILE, "The model profile. Never set in a profile.", sparse=True)
+    websearch: Field[str | None] = Field(
+        None, PROFILE.or_null(), "The search profile; none or null turns search off.", sparse=True
+    )
+
+
+class SearchSettings(Table):
+    """A websearch profile. The options after auth go to the search service only if they are set."""
+
+    url = Field("", TEXT, "The search endpoint.")
+    extract_url = Field("", TEXT, "The page extraction endpoint.")
+    api_key = Field("", ANY_TEXT, "The service's key.", secret=True)
+    api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)
+    auth = Field("auto", one_of("auto", "none"), "none uses the service's keyless mode.", sparse=True)
+    search_depth = Field(None, one_of("basic", "advanced", "fast", "ultra-fast"), "Effort.", sparse=True)
+    max_results = Field(None, integer(1, 20), "Results for one query.", sparse=True)
+    topic = Field(None, one_of("general", "news", "finance"), "Kind of sources.", sparse=True)
+    include_answer = Field(None, BOOLEAN, "Add the service's own short answer.", sparse=True)
+    include_raw_content = Field(None, BOOLEAN, "Add each page's whole text.", sparse=True)
+    include_images = Field(None, BOOLEAN, "Add image links.", sparse=True)

@@ -1,0 +1,1 @@
+"""Sessions, batch records and their locks on disk."""

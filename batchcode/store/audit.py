@@ -1,0 +1,81 @@
+"""The record of one run: runs/ID.json."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from batchcode import codec, files
+from batchcode.context.exchange import Usage
+from batchcode.failure import Diagnostic, Failure
+from batchcode.store.folder import Folder
+
+GROWING = ("artifacts", "diagnostics")  # a run only appends to these
+
+
+class Audit:
+    """The attributes are the file's keys."""
+
+    def __init__(self, run_id: str, sessionid: str) -> None:
+        self.run_id, self.sessionid = run_id, sessionid
+        self.status, self.exit = "running", 1
+        self.answer, self.granularity = "summary", "coarse"
+        self.input_msg_id = 0
+        self.input_evt_ids: list[int] = []
+        self.evt_start = self.new_evt_start = self.evt_end = 0
+        self.submitted, self.submits = False, 0
+        self.answer_evt: int | None = None
+        self.fallback_evt: int | None = None
+        self.artifacts: list[str] = []
+        self.diagnostics: list[dict[str, Any]] = []
+        self.usage: dict[str, Any] = {}
+        self.model_calls = self.tool_calls = 0
+        self.elapsed = 0.0
+
+    # Written only when they are set.
+    error: str | None = None
+    attempt = 1  # a resume continues a run under its ID
+    answer_schema: Mapping[str, Any] | None = None
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Audit:
+        audit = cls(record["run_id"], record["sessionid"])
+        vars(audit).update(record)
+        return audit
+
+    @classmethod
+    def load(cls, folder: Folder, run_id: str) -> Audit | None:
+        data = files.read(folder.audit_path(run_id)) if re.fullmatch(r"[0-9a-f]{32}", run_id) else None
+        try:
+            return None if data is None else cls.from_json(codec.parse(data))
+        except (ValueError, KeyError, TypeError):
+            raise folder.damaged(f"runs/{run_id}.json", "it is not a run's audit") from None
+
+    @property
+    def tokens(self) -> Usage:
+        keys = ("prompt_tokens", "prompt_cache_hit_tokens", "completion_tokens")
+        return Usage(*(self.usage.get(key, 0) for key in keys))
+
+    def spend(self, usage: Usage) -> None:
+        total = self.tokens.plus(usage)
+        self.usage = {
+            "prompt_tokens": total.input_tokens,
+            "completion_tokens": total.output_tokens,
+            "total_tokens": total.total,
+            **({"prompt_cache_hit_tokens": total.cached_tokens} if total.cached_tokens else {}),
+        }
+
+    def note(self, diagnostic: Diagnostic) -> None:
+        if (record := diagnostic.to_json()) not in self.diagnostics:
+            self.diagnostics.append(record)
+
+    def conclude(self, failure: Failure | None) -> None:
+        self.status, self.exit = status_of(failure), failure.exit_status if failure else 0
+        if failure:
+            self.error = failure.code
+            self.note(failure.diagnostic())
+
+
+def status_of(failure: Failure | None) -> str:
+    return "completed" if failure is None else "interrupted" if failure.exit_status == 4 else "failed"

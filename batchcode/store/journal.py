@@ -1,0 +1,127 @@
+"""A run's journal: one line a step, folded into the session's files once at the end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from batchcode import codec, files
+from batchcode.context.history import Event, Msg, Turn
+from batchcode.failure import Failure
+from batchcode.store.audit import GROWING, Audit
+from batchcode.store.folder import Content, Folder, Stored
+
+
+class RunRecord:
+    """What a journal says."""
+
+    def __init__(self, audit: Audit, started: str, effective: Mapping[str, object]) -> None:
+        self.audit, self.started, self.effective = audit, started, effective
+        self.turns: list[Turn] = []
+        self.finished: str | None = None
+
+    def applied_to(self, base: Stored) -> Stored:
+        """Safe to repeat: a turn that the history has already is not added again."""
+        known = {msg.id for msg in base.history.msgs}
+        history = base.history.extended([turn for turn in self.turns if turn.msg.id not in known])
+        audit = self.audit
+        extra = {**base.info.extra, "run_id": audit.run_id, "last_effective": self.effective}
+        if audit.status != "running":
+            extra["last_run"] = audit.run_id
+        last_write = self.finished or (self.turns[-1].events[-1].timestamp if self.turns else self.started)
+        info = base.info.covering(history, last_write)._replace(
+            last_run_started_at=self.started,
+            last_run_finished_at=self.finished,
+            status=audit.status,
+            extra=extra,
+        )
+        return Stored(info, history)
+
+    def folded(self, folder: Folder, base: Stored) -> list[Content]:
+        """The files to replace, in order. The audit is last because it is the commit point."""
+        audit = folder.audit_path(self.audit.run_id), codec.encode_line(vars(self.audit))
+        return [*folder.contents(self.applied_to(base)), audit]
+
+
+class Journal(RunRecord):
+    """The writing side. After a failed write it keeps what follows in memory only."""
+
+    _descriptor: int | None = None
+    broken = False
+
+    def open(self, folder: Folder, turns: Sequence[Turn]) -> None:
+        self._written: dict[str, Any] = {key: [] for key in GROWING}
+        self._descriptor = files.open_private(folder.journal, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        self.append(turns, started=self.started, effective=self.effective)
+
+    def append(self, turns: Sequence[Turn], **fields: object) -> None:
+        self.turns += turns
+        if self._descriptor is None or self.broken:
+            return
+        steps = [
+            {"msg": msg.to_json(), "events": [event.to_json() for event in events]} for msg, events in turns
+        ]
+        try:
+            files.write_all(
+                self._descriptor, codec.encode_line({"run": self._changes(), "turns": steps, **fields})
+            )
+        except OSError as error:
+            self.broken = True
+            raise save_failed(error) from None
+
+    def _changes(self) -> dict[str, Any]:
+        state, written = vars(self.audit), self._written
+        changes = {key: value for key, value in state.items() if key not in written or written[key] != value}
+        for key, value in changes.items():
+            if key in GROWING:
+                changes[key] = value[len(written[key]) :]
+                written[key] += changes[key]
+            else:
+                written[key] = value
+        return changes
+
+    def close(self) -> None:
+        self.finished = codec.timestamp()
+        try:
+            self.append((), finished=self.finished)
+        except Failure:
+            pass  # the fold writes the same from memory, and reports its own failure
+        finally:
+            files.unlock(self._descriptor)
+            self._descriptor = None
+
+
+def save_failed(error: OSError) -> Failure:
+    hint = "Make room or mend the disk, then resume; what was saved is not paid for again."
+    return Failure("SAVE_FAILED", f"The run could not be saved: {error.strerror}.", hint)
+
+
+def read_journal(folder: Folder) -> RunRecord | None:
+    """None if there is no journal, or not one whole line of it."""
+    record = None
+    for number, line in enumerate(files.whole_lines(files.read(folder.journal)), 1):
+        try:
+            step = codec.parse(line)
+            record = record or RunRecord(
+                Audit(step["run"]["run_id"], folder.id), step["started"], step["effective"]
+            )
+            _apply(record, step)
+        except (ValueError, LookupError, TypeError, AttributeError, Failure):
+            cause = f"{folder.journal} is damaged at line {number}."
+            hint = "Delete that line and those after it to keep the steps before them."
+            raise Failure("JOURNAL_CORRUPT", cause, hint) from None
+    return record
+
+
+def _apply(record: RunRecord, step: Mapping[str, Any]) -> None:
+    state = vars(record.audit)
+    for key, value in step["run"].items():
+        state[key] = state[key] + value if key in GROWING else value
+    for turn in step["turns"]:
+        msg, events = Msg.from_json(turn["msg"]), tuple(map(Event.from_json, turn["events"]))
+        follows = not record.turns or msg.id == record.turns[-1].msg.id + 1
+        if not (follows and events and msg.evt_ids == tuple(event.id for event in events)):
+            raise ValueError
+        record.turns.append(Turn(msg, events))
+    record.finished = step.get("finished")

@@ -1,0 +1,26 @@
+"""Every command shares the lifecycle lock, so that install and uninstall can have the home to themselves."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from batchcode import files
+from batchcode.failure import Failure
+from batchcode.home import Home, locate
+from batchcode.settings.shipped import furnish
+
+
+@contextmanager
+def opened_home(*, alone: bool = False) -> Iterator[Home]:
+    home = locate()
+    lock = files.lock(home.lock("lifecycle"), shared=not alone, wait=False)
+    if lock is None:
+        other = "A batchcode command" if alone else "An install or uninstall"
+        raise Failure("BUSY", f"{other} is running in {home.root}.", "Try again when it has finished.")
+    try:
+        furnish(home)
+        yield home
+    finally:
+        os.close(lock)

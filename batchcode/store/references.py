@@ -1,0 +1,41 @@
+"""Deleting a profile only when nothing names it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from batchcode.failure import Failure
+from batchcode.settings.profiles import Profiles
+from batchcode.store.index import SessionRef
+from batchcode.store.sessions import Session, Store
+
+
+def _users(store: Store, profiles: Profiles, name: str) -> list[str]:
+    selector, models = profiles.kind.selector, Profiles(store.home)
+    users = ["the startup selection"] if profiles.default() == name else []
+    readers: dict[str, Callable[[], dict[str, Any]]] = {}
+    readers.update((f"profile {model}", partial(models.read, model)) for model in models.names())
+    readers.update(
+        (f"session {ref[0]}", Session(store, SessionRef(*ref)).conf) for ref in store.index.names.items()
+    )
+    for user, read in readers.items():
+        try:
+            if read().get(selector) in (name, f"{name}.txt"):
+                users.append(user)
+        except Failure:
+            pass  # a damaged file names nothing, and is reported where it is used
+    return users
+
+
+def delete_profile(profiles: Profiles, name: str) -> None:
+    if not os.path.lexists(profiles.path(name)):
+        return
+    with Store.open(profiles.home) as store:
+        if users := _users(store, profiles, name):
+            more = f" and {len(users) - 5} more" if len(users) > 5 else ""
+            hint = f"Choose another with `batchcode gconf use`, or remove it with --unset={profiles.kind.selector}."
+            raise Failure("PROFILE_REFERENCED", f"{name} is used by {', '.join(users[:5])}{more}.", hint)
+        profiles.delete(name)

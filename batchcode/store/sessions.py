@@ -1,0 +1,178 @@
+"""The sessions of a home, under the index lock.
+
+Every writer but a running task holds that lock from start to end, so such writers queue instead of
+failing. A running task needs no index lock: its batch's claim keeps the others away.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from batchcode import codec, files
+from batchcode.context import history as ctx
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.store.audit import Audit
+from batchcode.store.claims import Claim, Seed, Snapshots, all_claims, first_conf
+from batchcode.store.folder import Folder, Info, Stored
+from batchcode.store.index import Index, SessionRef, new_id
+from batchcode.store.journal import read_journal
+from batchcode.store.transaction import finish_transaction, transact
+
+
+class Session:
+    """A session as it stands: its files or its seed, with what a live run has journalled on top."""
+
+    def __init__(self, store: Store, ref: SessionRef) -> None:
+        self.ref, self._store = ref, store
+        self.folder = Folder(store.home, ref.id)
+        self.folder.refuse_symlink()
+
+    @cached_property
+    def seed(self) -> Seed | None:
+        if self.folder.is_written():
+            return None
+        return next(filter(None, (claim.seed(self.ref.id) for claim in self._store.claims)), None)
+
+    def is_busy(self, own_batch: str = "") -> bool:
+        if any(claim.holds(self.ref.id) for claim in self._store.claims if claim.batch_id != own_batch):
+            return True
+        return files.is_locked(self.folder.write_lock) or files.is_locked(self.folder.run_lock)
+
+    def conf(self) -> dict[str, Any]:
+        return (
+            dict(self.seed.conf) if self.seed and first_conf(self.folder, self.seed) else self.folder.conf()
+        )
+
+    def _base(self) -> Stored:
+        return self._store.snapshots.stored(self.ref.id, self.seed) if self.seed else self.folder.stored()
+
+    def stored(self) -> Stored:
+        record = read_journal(self.folder)  # first, so that a fold in between hides nothing
+        return record.applied_to(self._base()) if record else self._base()
+
+    def info(self) -> Info:
+        if os.path.lexists(self.folder.journal):
+            return self.stored().info
+        return self.seed.info(self.ref.id) if self.seed else self.folder.info()
+
+    def ctx_bytes(self) -> bytes:
+        """The file as it is, sound or not."""
+        if self.seed or os.path.lexists(self.folder.journal):
+            try:
+                return ctx.dump(self.stored().history)
+            except Failure:
+                if self.seed:
+                    raise
+        return self.folder.read_bytes("ctx.json")
+
+    def needs_recovery(self) -> bool:
+        return os.path.lexists(self.folder.journal) or os.path.lexists(self.folder.transaction)
+
+    def recover(self) -> None:
+        """Finishes what a dead process left. Only for a session that is not busy."""
+        folder = self.folder
+        if not self.needs_recovery():
+            return
+        folder.finish_transaction()
+        if record := read_journal(folder):
+            committed = Audit.load(folder, record.audit.run_id)
+            if committed is None or committed.attempt < record.audit.attempt:
+                if record.audit.status == "running":
+                    record.audit.conclude(Failure("WORKER_INTERRUPTED", "The run's process died."))
+                contents = [*first_conf(folder, self.seed), *record.folded(folder, self._base())]
+                files.replace_all(contents, also_sync=[folder.home.path("session")])
+                self.seed = None
+        files.remove(folder.journal)
+        files.sync([folder.path])
+
+    def settle(self) -> None:
+        """Gives a session that has only a seed its own files."""
+        if self.seed:
+            contents = [*first_conf(self.folder, self.seed), *self.folder.contents(self._base())]
+            files.replace_all(contents, also_sync=[self.folder.home.path("session")])
+            self.seed = None
+            self._store.sweep_claims()
+
+
+class Store:
+    def __init__(self, home: Home) -> None:
+        """Without `Store.open`'s lock, a store is for looking only."""
+        self.home = home
+        self.index = Index.load(home)
+        self.snapshots = Snapshots(home)
+
+    @classmethod
+    @contextmanager
+    def open(cls, home: Home) -> Iterator[Store]:
+        with files.locked(home.lock("index")):
+            finish_transaction(home)
+            yield cls(home)
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        return all_claims(self.home)
+
+    def look(self, ref: SessionRef) -> Session:
+        """For reading, which a live run does not prevent."""
+        session = Session(self, ref)
+        if session.needs_recovery() and not session.is_busy():
+            try:
+                session.recover()
+            except OSError:
+                pass  # on a full disk the journal can still be read
+        return session
+
+    def unused(self, ref: SessionRef, own_batch: str = "") -> Session:
+        session = Session(self, ref)
+        if session.is_busy(own_batch):
+            hint = "Wait for it to finish; `batchcode session show` can read it meanwhile."
+            raise Failure("BUSY", f"The session {ref.name} is running, queued or locked.", hint)
+        return session
+
+    def take(self, ref: SessionRef, own_batch: str = "") -> Session:
+        """For writing, or BUSY."""
+        session = self.unused(ref, own_batch)
+        session.recover()
+        return session
+
+    def create(self, name: str, conf: Mapping[str, object], start: Stored | None = None) -> SessionRef:
+        """`start` is the parent's info and the history to begin with."""
+        ref, now = self.index.add(SessionRef(name, new_id())), codec.timestamp()
+        history = start.history if start else ctx.History()
+        info = Info(ref.id, start.info.id if start else None, now).covering(history, now)
+        entry = {"id": ref.id, "info": info.to_json(), "conf": conf, "ctx": ctx.dump(history).decode()}
+        transact(self.home, {"op": "create", "index": self.index.document(), "entries": [entry]})
+        return ref
+
+    def rename(self, ref: SessionRef, name: str) -> SessionRef:
+        renamed = self.index.rename(self.unused(ref).ref, name)
+        if renamed != ref:
+            files.replace_all([self.index.content()])
+        return renamed
+
+    def delete(self, refs: Sequence[SessionRef]) -> None:
+        """Artifacts stay."""
+        for ref in refs:
+            self.index.remove(self.unused(ref).ref)
+        if refs:
+            ids = [ref.id for ref in refs]
+            transact(
+                self.home, {"op": "delete", "index": self.index.document(), "id": ids[0], "also": ids[1:]}
+            )
+        self.sweep_claims()
+
+    def sweep_claims(self) -> None:
+        """Removes the claims of ended batches once no session depends on their seeds."""
+        for claim in self.claims:
+            waiting = (
+                key
+                for key in claim.seeded()
+                if self.index.find(key) and not Folder(self.home, key).is_written()
+            )
+            if not claim.is_live and not any(waiting):
+                claim.remove()

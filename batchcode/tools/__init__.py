@@ -1,0 +1,1 @@
+"""What a model can call, one module per tool family."""

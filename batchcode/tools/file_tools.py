@@ -1,0 +1,109 @@
+"""read_file, list_directory and write_file."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from typing import Any
+
+from batchcode import codec
+from batchcode.tools.reach import open_folder, open_regular, replace_regular
+from batchcode.tools.refusal import Refusal
+from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
+
+
+def _offset(arguments: Arguments) -> int:
+    offset: int = arguments.get("offset") or 0
+    if not 0 <= offset < 2**62:
+        raise Refusal("INVALID_ARGUMENT", "offset must be 0 or a next_offset.")
+    return offset
+
+
+def _read_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
+    settings, offset = bench.effective.settings, _offset(arguments)
+    size = min(settings.max_read_bytes, 4 * settings.max_tool_result_chars)
+    descriptor = open_regular(bench.reach.readable(arguments["path"]))
+    try:
+        data = os.pread(descriptor, size + 1, offset)
+    finally:
+        os.close(descriptor)
+    page = _page(data, size, offset)
+    # A page that was cut as an oversize result would lose its next_offset, so it shrinks to fit instead.
+    while (
+        len(page["content"]) > 1
+        and (length := len(codec.compact(page))) > settings.max_tool_result_chars > 100
+    ):
+        kept = len(page["content"]) * settings.max_tool_result_chars // length - 1
+        page = _page(data, len(page["content"][: max(1, kept)].encode()), offset)
+    return page
+
+
+def _page(data: bytes, size: int, offset: int) -> dict[str, Any]:
+    more = len(data) > size
+    try:
+        content, used = codecs.utf_8_decode(data[:size], "strict", not more)
+    except UnicodeDecodeError:
+        content, used = "\0", 0
+    if "\0" in content:
+        raise Refusal("UNSUPPORTED_FILE", "The file is not UTF-8 text, or the offset is inside a character.")
+    if more and not used:
+        raise Refusal(
+            "READ_PAGE_TOO_SMALL", "One page cannot hold the next character.", "Raise --max-read-bytes."
+        )
+    return {"content": content, "offset": offset, "next_offset": offset + used, "truncated": more}
+
+
+def _list_directory(bench: Bench, arguments: Arguments) -> dict[str, Any]:
+    real, offset = bench.reach.readable(arguments["path"]), _offset(arguments)
+    folder = open_folder(real)
+    try:
+        listing = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+    finally:
+        os.close(folder)
+    try:
+        with os.scandir(listing) as entries:
+            names = sorted(entry.name for entry in entries if _is_listed(bench, real, entry))
+    finally:
+        os.close(listing)
+    page = names[offset : offset + bench.effective.settings.max_directory_entries]
+    return {"entries": page, "next_offset": offset + len(page), "truncated": offset + len(page) < len(names)}
+
+
+def _is_listed(bench: Bench, folder: str, entry: os.DirEntry[str]) -> bool:
+    path = os.path.join(folder, entry.name)
+    return bench.reach.allows(path) and (not entry.is_symlink() or bench.reach.allows(os.path.realpath(path)))
+
+
+def save(bench: Bench, real: str, text: str) -> dict[str, Any]:
+    data, limit = codec.utf8(text), bench.effective.settings.max_write_bytes
+    if len(data) > limit:
+        message = f"{len(data)} bytes are more than the limit of {limit}."
+        raise Refusal("WRITE_TOO_LARGE", message, "Raise --max-write-bytes.")
+    replace_regular(real, data)
+    bench.on_artifact(real)
+    return {"saved": real, "bytes": len(data)}
+
+
+def _write_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
+    return save(bench, bench.reach.writable(arguments["path"]), arguments["content"])
+
+
+_PAGED = {"path": TEXT}, {"offset": INTEGER}
+READ_FILE = Tool(
+    spec("read_file", "Read a UTF-8 text file. If truncated, go on from next_offset.", *_PAGED),
+    _read_file,
+    repeatable=True,
+)
+LIST_DIRECTORY = Tool(
+    spec("list_directory", "List the names in a folder. If truncated, go on from next_offset.", *_PAGED),
+    _list_directory,
+    repeatable=True,
+)
+WRITE_FILE = Tool(
+    spec(
+        "write_file",
+        "Save text at a relative path, replacing any file there. The caller is told where it is.",
+        {"path": TEXT, "content": TEXT},
+    ),
+    _write_file,
+)
