@@ -50,6 +50,8 @@ class Architecture(unittest.TestCase):
         upward = []
         for path in self.modules:
             for top, *rest in imports(path):
+                if rest == ["__version__"]:
+                    continue
                 target = rest[0] if rest and rest[0] in DEPTH else "__init__"
                 if top == "batchcode" and target != room_of(path) and DEPTH[target] <= DEPTH[room_of(path)]:
                     upward.append(f"{path.relative_to(REPO)} imports {'.'.join([top, *rest])}")

@@ -98,7 +98,8 @@ class Reading(CliTestCase):
 
         (feedback,) = self.feedback([read(path)], "--max-tool-result-chars=500")
 
-        self.assertEqual(set(feedback), {"truncated", "original_chars", "excerpt"})
+        self.assertEqual(set(feedback), {"truncated", "original_chars", "excerpt", "next_offset"})
+        self.assertEqual(feedback["next_offset"], len(feedback["excerpt"]))
         self.assertIn("word word", feedback["excerpt"])
         self.assertLessEqual(len(feedback["excerpt"]), 500)
         self.assertGreater(feedback["original_chars"], 5000)

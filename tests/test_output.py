@@ -19,6 +19,7 @@ def timeless(text):
 
 class PlainOutput(CliTestCase):
     def script_a_report(self):
+        self.home.select("deepseek-flash", "tavily")  # which takes its reasoning back, so nothing warns
         self.write("inbox/doc.md", "FILE BODY")
         self.provider.script_for(
             "research",

@@ -77,9 +77,7 @@ class Scheduler:
             if not self._workers:
                 raise Failure("WORKER_FAILED", "No thread can be started.", "Raise `ulimit -u`.") from None
         if self._workers < width:
-            text = (
-                f"This system allows {self._workers} tasks at a time, not {width}. Raise `ulimit -n` or `-u`."
-            )
+            text = f"parallel is lowered from {width} to {self._workers}. Raise `ulimit -n` or `-u`."
             self.warnings.append(warning("PARALLEL_LOWERED", text))
 
     def _work(self) -> None:

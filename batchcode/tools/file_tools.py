@@ -27,15 +27,16 @@ def _read_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
         data = os.pread(descriptor, size + 1, offset)
     finally:
         os.close(descriptor)
-    page = _page(data, size, offset)
-    # A page that was cut as an oversize result would lose its next_offset, so it shrinks to fit instead.
-    while (
-        len(page["content"]) > 1
-        and (length := len(codec.compact(page))) > settings.max_tool_result_chars > 100
-    ):
+    result = page = _page(data, size, offset)
+    whole = length = len(codec.compact(page))
+    # An oversize page is cut here, not by the toolbox, so that it can say where to go on.
+    while length > settings.max_tool_result_chars > 100 and len(page["content"]) > 1:
         kept = len(page["content"]) * settings.max_tool_result_chars // length - 1
         page = _page(data, len(page["content"][: max(1, kept)].encode()), offset)
-    return page
+        result = {"truncated": True, "original_chars": whole, "excerpt": page["content"]}
+        result["next_offset"] = page["next_offset"]
+        length = len(codec.compact(result))
+    return result
 
 
 def _page(data: bytes, size: int, offset: int) -> dict[str, Any]:
