@@ -123,7 +123,10 @@ def sync(paths: Collection[str]) -> None:
     if len(paths) >= _GROUP_SYNC_FROM and _sync_filesystem(next(iter(paths))):
         return
     for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # such as an artifact that its owner has moved already
         try:
             os.fsync(descriptor)
         except OSError as error:

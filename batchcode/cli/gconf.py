@@ -8,8 +8,10 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.setting_flags import add_filters, add_settings, change_of, given, heredoc
-from batchcode.failure import Failure
+from batchcode.failure import Failure, as_failure
+from batchcode.settings.merge import key_of
 from batchcode.settings.profiles import MODEL, SEARCH, Change, Kind, Profiles, profile_name
+from batchcode.settings.table import Settings
 from batchcode.store.lifecycle import opened_home
 from batchcode.store.references import delete_profile
 
@@ -92,11 +94,56 @@ def _delete(arguments: Namespace) -> None:
     terminal.out(f"gconf/{name}: deleted or already absent")
 
 
+def _declare_list(parser: Parser) -> None:
+    _declare_kind(parser)
+    parser.switch("--json", "Print a JSON array.")
+
+
+def _list(arguments: Namespace) -> None:
+    rows, problems = [], []
+    with opened_home() as home:
+        profiles = Profiles(home, _kind(arguments))
+        default = profiles.default()
+        for name in profiles.names():
+            row: dict[str, object] = {
+                "name": name,
+                "default": name == default,
+                "model": None,
+                "url": None,
+                "key": None,
+            }
+            try:
+                settings = Settings(profiles.load(name).values)
+                key = "not needed" if settings.auth == "none" else Settings.api_key.show(key_of(settings))
+                row.update(model=settings.model or None, url=settings.url.partition("?")[0], key=key)
+            except (Failure, OSError) as error:
+                problems.append(as_failure(error).diagnostic()._replace(level="warning"))
+            rows.append(row)
+    cells = ([f"{'*' if row['default'] else ' '} {row['name']}", *list(row.values())[2:]] for row in rows)
+    terminal.out(
+        *(
+            [codec.indented(rows)]
+            if arguments.json
+            else terminal.table([("  NAME", "MODEL", "URL", "KEY"), *cells])
+        )
+    )
+    terminal.report(problems)
+
+
+def _use(arguments: Namespace) -> None:
+    name = profile_name(arguments.profile)
+    with opened_home() as home:
+        Profiles(home, _kind(arguments)).make_default(None if arguments.search and name == "none" else name)
+    terminal.out(f"gconf/{name}: default")
+
+
 _ADD_EXAMPLE = """batchcode gconf add local --heredoc <<'JSON'
 {"url":"http://127.0.0.1:8080/v1/chat/completions","model":"qwen3","api_key":"","auth":"none"}
 JSON"""
 _SET_EXAMPLE = "batchcode gconf set deepseek-flash --temperature=0.8"
 _MEMBERS = {
+    "list": Command("List the profiles; * marks the default.", "batchcode gconf list", _declare_list, _list),
+    "use": Command("Make a profile the startup default.", "batchcode gconf use local", _declare_name, _use),
     "add": Command("Make a profile.", _ADD_EXAMPLE, _declare_change, _add),
     "get": Command(
         "Show a profile, its key hidden.", "batchcode gconf get deepseek-flash", _declare_get, _get

@@ -17,6 +17,7 @@ from batchcode.failure import as_failure
 # Each command's module under cli/, which is imported only when the command is chosen, and its line in the help.
 COMMANDS = {
     "task": ("task", "Run agents in parallel and print their answers."),
+    "session": ("session", "List, read, fork, edit and delete sessions."),
     "gconf": ("gconf", "Manage model and search profiles."),
 }
 _EXAMPLE = """batchcode task --task='{"content":"Name a prime"}' --task='{"content":"Name a planet"}'"""
@@ -57,7 +58,7 @@ def main(words: Sequence[str]) -> int:
         if os.environ.get("BATCHCODE_DEBUG"):
             raise
         failure = as_failure(error)
-    if "--json" in words and words[0] in ("task", "batch", "script"):
+    if "--json" in words and (words[0] in ("task", "batch", "script") or "--rerun" in words):
         problem = {"code": failure.code, "message": failure.message}
         try:
             terminal.out(codec.compact({"tasks": [], "error": problem, "exit": failure.exit_status}))

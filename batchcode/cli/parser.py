@@ -37,6 +37,9 @@ class Parser(argparse.ArgumentParser):
     def switch(self, name: str, help: str) -> None:
         self.flag(name, help, action="store_true")
 
+    def session(self) -> None:
+        self.add_argument("session", metavar="SESSION", help="A session's name or ID.")
+
     def flags(self) -> list[str]:
         return [
             action.option_strings[-1 if action.dest == "help" else 0]

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
-from collections.abc import Sequence
+from argparse import SUPPRESS, Namespace
 
 from batchcode import codec
 from batchcode.cli import terminal
+from batchcode.cli.launch import add_run_flags, launch, session_change
 from batchcode.cli.parser import Command, Group, Parser
-from batchcode.cli.results import print_outcome
-from batchcode.cli.setting_flags import add_settings, change_of
 from batchcode.failure import Failure
-from batchcode.runner.batch import Batch, Options
 from batchcode.runner.intake import MAX_INPUT_BYTES, MAX_TASK_BYTES, Intake, text_of, too_large
 from batchcode.runner.task import Task
-from batchcode.settings.profiles import Change
-from batchcode.store.lifecycle import opened_home
 
 _EXAMPLE = """batchcode task --name=pilot --workdir=. --content='Summarise README.md'
 batchcode task pilot --content='What is missing from it?'
@@ -39,8 +34,7 @@ def _declare(parser: Parser) -> None:
         default=[],
         metavar="FILE",
     )
-    parser.switch("--json", "Print one JSON document.")
-    add_settings(parser, ("parallel", "modelconf", "workdir", "answer", "granularity"))
+    add_run_flags(parser)
 
 
 def _tasks(arguments: Namespace, intake: Intake) -> list[Task]:
@@ -72,20 +66,35 @@ def _tasks(arguments: Namespace, intake: Intake) -> list[Task]:
     return [intake.task({"content": content, "session": arguments.session, "name": arguments.name})]
 
 
-def run_tasks(tasks: Sequence[Task], options: Options, as_json: bool) -> int:
-    with opened_home() as home, Batch(home, options) as batch:
-        batch.admit(tasks)
-        outcome = batch.run()
-    return print_outcome(outcome, as_json)
-
-
 def _task(arguments: Namespace) -> int:
-    values, unset = change_of(arguments)
-    overrides = {name: value for name, value in values.items() if name != "parallel"}
-    parallel = values.get("parallel")
-    tasks = _tasks(arguments, Intake(Change(overrides, unset), arguments.attach))
-    return run_tasks(tasks, Options(parallel if isinstance(parallel, int) else None), arguments.json)
+    return launch(_tasks(arguments, Intake(session_change(arguments), arguments.attach)), arguments)
 
 
-_SUMMARY = "Run agents in parallel, each in its own session, and print their answers."
-COMMANDS = {"task": Group(_SUMMARY, _EXAMPLE, {}, Command(_SUMMARY, _EXAMPLE, _declare, _task))}
+def _declare_rerun(parser: Parser) -> None:
+    parser.session()
+    parser.flag("--evt_id", "An evt of the user message to run again.", type=int, metavar="N")
+    parser.flag("--msg_id", "The user message to run again.", type=int, metavar="N")
+    parser.flag("--name", "Rename the session.")
+    parser.flag("--content", SUPPRESS)  # to be refused with the reason
+    add_run_flags(parser)
+
+
+def _rerun(arguments: Namespace) -> int:
+    selector = {
+        key: number for key in ("evt_id", "msg_id") if (number := getattr(arguments, key)) is not None
+    }
+    record = {key: getattr(arguments, key) for key in ("session", "name", "content")}
+    return launch([Intake(session_change(arguments)).task({**record, "rerun": selector})], arguments)
+
+
+_RERUN = Command(
+    "Run an earlier user message again. All that follows it is discarded; fork first to keep it.",
+    "batchcode task rerun pilot --msg_id=1",
+    _declare_rerun,
+    _rerun,
+)
+_SUMMARY = """Run agents in parallel, each in its own session, and print their answers.
+`batchcode task rerun` runs an earlier input again."""
+COMMANDS = {
+    "task": Group(_SUMMARY, _EXAMPLE, {"rerun": _RERUN}, Command(_SUMMARY, _EXAMPLE, _declare, _task))
+}

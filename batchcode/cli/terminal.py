@@ -86,3 +86,10 @@ def read_stdin(flag: str, example: str, limit: int) -> bytes:
         blocks.append(block)
         size += len(block)
     return b"".join(blocks)
+
+
+def table(rows: Iterable[Iterable[object]]) -> list[str]:
+    """Aligned columns; None shows as a dash."""
+    cells = [[flat("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

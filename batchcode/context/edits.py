@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchcode.context.compile import role_of
-from batchcode.context.history import USER, History, Msg
+from batchcode.context.history import CALL, RESULT, USER, Event, History, Msg
 from batchcode.failure import Failure
 
 
@@ -52,12 +52,84 @@ def cut_for_rerun(history: History, target: Target) -> History:
     return with_msgs(history, history.msgs[: position + 1])
 
 
-def edit_evt(history: History, evt_id: int, text: str, now: str, drop_suffix: bool) -> History:
+class Edit(NamedTuple):
+    history: History
+    msg_id: int
+    evt_ids: tuple[int, ...]  # added or targeted
+
+
+def _replaced(history: History, position: int, evt_ids: tuple[int, ...], drop_suffix: bool) -> History:
+    msg = history.msgs[position]._replace(evt_ids=evt_ids)
+    suffix = () if drop_suffix else history.msgs[position + 1 :]
+    return with_msgs(history, (*history.msgs[:position], msg, *suffix))
+
+
+def edit_evt(history: History, evt_id: int, text: str, now: str, drop_suffix: bool) -> Edit:
     position = locate_user(history, Target(evt_id))
-    event = history.events[evt_id]._replace(timestamp=now, kind=USER, value=text)
+    msg, event = history.msgs[position], history.events[evt_id]._replace(timestamp=now, value=text)
+    kept = msg.evt_ids[: msg.evt_ids.index(evt_id) + 1] if drop_suffix else msg.evt_ids
     edited = history._replace(events={**history.events, evt_id: event})
-    if not drop_suffix:
-        return edited
+    return Edit(_replaced(edited, position, kept, drop_suffix), msg.id, (evt_id,))
+
+
+def delete_evt(history: History, evt_id: int, drop_suffix: bool) -> Edit:
+    position = locate_user(history, Target(evt_id))
     msg = history.msgs[position]
-    kept = msg._replace(evt_ids=msg.evt_ids[: msg.evt_ids.index(evt_id) + 1])
-    return with_msgs(edited, (*history.msgs[:position], kept))
+    at = msg.evt_ids.index(evt_id)
+    kept = msg.evt_ids[:at] + (() if drop_suffix else msg.evt_ids[at + 1 :])
+    return Edit(_replaced(history, position, kept, drop_suffix), msg.id, (evt_id,))
+
+
+def delete_msg(history: History, msg_id: int, drop_suffix: bool) -> Edit:
+    position = locate_user(history, Target(msg_id=msg_id))
+    kept = history.msgs[:position] + (() if drop_suffix else history.msgs[position + 1 :])
+    return Edit(with_msgs(history, kept), msg_id, history.msgs[position].evt_ids)
+
+
+def _require_no_open_call(history: History, position: int) -> None:
+    """For an insertion ahead of the msg at this position."""
+    waiting: list[object] = []
+    for msg in history.msgs[:position]:
+        events = history.turn(msg).events if msg.complete else ()
+        values = [(event.kind, event.value) for event in events if isinstance(event.value, dict)]
+        answered = [value.get("tool_call_id") for kind, value in values if kind == RESULT]
+        waiting = [call_id for call_id in waiting if call_id not in answered]
+        waiting += (value.get("id") for kind, value in values if kind == CALL)
+    if waiting:
+        hint = "Insert after the last of its results, or rerun an earlier input."
+        raise Failure("TOOL_SEQUENCE", "That place is between a tool call and its result.", hint)
+
+
+def _inserted(history: History, position: int, at: int, text: str, now: str) -> Edit:
+    event, msg = Event(history.evt_high + 1, now, USER, text), history.msgs[position]
+    grown = history._replace(events={**history.events, event.id: event}, evt_high=event.id)
+    evt_ids = (*msg.evt_ids[:at], event.id, *msg.evt_ids[at:])
+    return Edit(_replaced(grown, position, evt_ids, drop_suffix=False), msg.id, (event.id,))
+
+
+def add_msg(history: History, after_msg: int, text: str | None, now: str) -> Edit:
+    """After msg 0 means at the very beginning. With no text the msg is empty."""
+    position = locate(history, Target(msg_id=after_msg)) + 1 if after_msg else 0
+    _require_no_open_call(history, position)
+    msg = Msg(history.msg_high + 1, ())
+    grown = history._replace(msgs=(*history.msgs[:position], msg, *history.msgs[position:]), msg_high=msg.id)
+    return Edit(grown, msg.id, ()) if text is None else _inserted(grown, position, 0, text, now)
+
+
+def add_evt(history: History, after: Target, text: str, now: str) -> Edit:
+    position = locate(history, after) if after.evt_id else locate_user(history, after)
+    msg = history.msgs[position]
+    at = msg.evt_ids.index(after.evt_id) + 1 if after.evt_id else len(msg.evt_ids)
+    is_user = role_of(history.turn(msg)) in ("user", None)
+    if not is_user and at < len(msg.evt_ids):
+        hint = f"Insert after its last evt, {msg.evt_ids[-1]}."
+        raise Failure("MSG_BOUNDARY", f"evt {after.evt_id} is in the middle of msg {msg.id}.", hint)
+    _require_no_open_call(history, position + 1)
+    if is_user:
+        return _inserted(history, position, at, text, now)
+    for following, later in enumerate(history.msgs[position + 1 :], position + 1):
+        if later.evt_ids and later.complete:
+            if role_of(history.turn(later)) == "user":
+                return _inserted(history, following, 0, text, now)
+            break
+    return add_msg(history, msg.id, text, now)

@@ -25,7 +25,9 @@ def check_history(action: Action, stored: Stored) -> Opening:
     if not isinstance(action, Rerun):
         return Opening(history, Transcript(history))
     if action.evt_id is not None and action.content is not None:
-        history = edit_evt(history, action.evt_id, action.content, codec.timestamp(), drop_suffix=True)
+        history = edit_evt(
+            history, action.evt_id, action.content, codec.timestamp(), drop_suffix=True
+        ).history
     history = cut_for_rerun(history, action.target)
     transcript = Transcript(history)
     dropped = len(stored.history.events) - len(history.events)

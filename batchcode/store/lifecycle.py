@@ -10,6 +10,7 @@ from batchcode import files
 from batchcode.failure import Failure
 from batchcode.home import Home, locate
 from batchcode.settings.shipped import furnish
+from batchcode.store.sessions import Store
 
 
 @contextmanager
@@ -24,3 +25,9 @@ def opened_home(*, alone: bool = False) -> Iterator[Home]:
         yield home
     finally:
         os.close(lock)
+
+
+@contextmanager
+def opened_store() -> Iterator[Store]:
+    with opened_home() as home, Store.open(home) as store:
+        yield store

@@ -11,6 +11,8 @@ from batchcode.tools.reach import open_folder, open_regular, replace_regular
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
 
+_LARGEST_PAGE = 64 << 20
+
 
 def _offset(arguments: Arguments) -> int:
     offset: int = arguments.get("offset") or 0
@@ -21,7 +23,7 @@ def _offset(arguments: Arguments) -> int:
 
 def _read_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
     settings, offset = bench.effective.settings, _offset(arguments)
-    size = min(settings.max_read_bytes, 4 * settings.max_tool_result_chars)
+    size = min(settings.max_read_bytes, _LARGEST_PAGE)
     descriptor = open_regular(bench.reach.readable(arguments["path"]))
     try:
         data = os.pread(descriptor, size + 1, offset)

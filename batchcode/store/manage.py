@@ -1,0 +1,91 @@
+"""What people do to whole sessions. Each runs under `Store.open`."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable
+
+from batchcode import codec, files
+from batchcode.context.edits import Edit
+from batchcode.context.history import History
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.settings.profiles import Change, refuse_batch_only
+from batchcode.store.claims import all_claims
+from batchcode.store.folder import Folder, Stored
+from batchcode.store.index import Index, SessionRef, check_name, index_path, is_id
+from batchcode.store.sessions import Session, Store
+
+
+def _writable(store: Store, ref: SessionRef) -> Session:
+    session = store.take(ref)
+    session.settle()
+    return session
+
+
+def fork(store: Store, source: SessionRef, name: str, part: str) -> SessionRef:
+    """`part` is ctx, conf or all."""
+    store.index.require_free(name)
+    session = store.take(source)
+    start = Stored(session.info(), History()) if part == "conf" else session.stored()
+    return store.create(name, {} if part == "ctx" else session.conf(), start)
+
+
+def configure(store: Store, ref: SessionRef, change: Change) -> None:
+    refuse_batch_only(change.values)
+    session = _writable(store, ref)
+    _save_conf(session.folder, change.apply(session.conf()))
+
+
+def clear_conf(store: Store, ref: SessionRef) -> None:
+    _save_conf(_writable(store, ref).folder, {})
+
+
+def _save_conf(folder: Folder, conf: dict[str, object]) -> None:
+    info = folder.info()._replace(last_write=codec.timestamp())
+    files.replace_all([folder.conf_content(conf), folder.info_content(info)])
+
+
+def clear_history(store: Store, ref: SessionRef) -> None:
+    folder = _writable(store, ref).folder
+    try:
+        folder.save_history(folder.info(), folder.stored().history.emptied())
+    except Failure:
+        folder.save_history(folder.info(), History())  # this is the way out of a damaged ctx.json
+
+
+def erase(store: Store, ref: SessionRef) -> None:
+    store.delete([ref])
+
+
+def edit(store: Store, ref: SessionRef, change: Callable[[History], Edit]) -> tuple[History, Edit]:
+    """Returns the history as it was, and the edit."""
+    session = store.take(ref)
+    info, history = session.stored()
+    edited = change(history)
+    session.settle()
+    session.folder.save_history(info, edited.history)
+    return history, edited
+
+
+def reindex(home: Home) -> tuple[Index, str | None]:
+    """Rebuilds the index from the folders and what is legible of it. Also returns where the old one is kept."""
+    with files.locked(home.lock("index")):
+        old = files.read(index_path(home))
+        folders = filter(is_id, files.list_folder(home.path("session")))
+        unnamed = {key for key in folders if os.listdir(home.path("session", key))}
+        unnamed.update(key for claim in all_claims(home) for key in claim.seeded() if is_id(key))
+        index = Index(home, {"schema_version": 1, "names": {}})
+        for quoted, key in re.findall(rb'("(?:[^"\\]|\\.)+")\s*:\s*"(s_[0-9a-f]{32})"', old or b""):
+            try:
+                if key.decode() in unnamed:
+                    unnamed.remove(index.add(SessionRef(check_name(codec.parse(quoted)), key.decode())).id)
+            except (Failure, ValueError):
+                pass  # it gets a new name below
+        for key in sorted(unnamed):
+            index.add(SessionRef(f"recovered-{key[2:]}", key))
+        copy = home.path("state", f"session_index.{time.time_ns()}.json")
+        files.replace_all([*([(copy, old)] if old else []), index.content()])
+    return index, copy if old else None
