@@ -58,7 +58,14 @@ def _finite(literal: str) -> float:
 
 
 _strict = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_finite, parse_float=_finite).decode
-_tolerant = json.JSONDecoder(parse_constant=lambda _: None).decode
+
+
+def _finite_or_null(literal: str) -> float | None:
+    number = float(literal)
+    return number if number - number == 0 else None
+
+
+_tolerant = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_or_null).decode
 
 
 def _check_depth(value: object) -> None:
@@ -81,6 +88,14 @@ def parse(source: str | bytes) -> Any:
     except RecursionError:
         raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH}") from None
     return value
+
+
+def parse_stored(source: bytes) -> Any:
+    """For our own files, which nest accepted values a few levels deeper than the limit on input."""
+    try:
+        return _strict(source.decode().removeprefix("\ufeff"))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def parse_tolerantly(source: bytes) -> Any:

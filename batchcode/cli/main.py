@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -19,10 +20,15 @@ COMMANDS = {
     "task": ("task", "Run agents in parallel and print their answers."),
     "session": ("session", "List, read, fork, edit and delete sessions."),
     "gconf": ("gconf", "Manage model and search profiles."),
+    "self-check": ("self_check", "Check the installation and the home, offline."),
+    "doctor": ("doctor", "Check the network; with --probe, the model too."),
+    "help": ("help", "Print a page of the manual; `help agents` is for calling agents."),
+    "completion": ("completion", "Print a completion script for bash, zsh or fish."),
 }
 _EXAMPLE = """batchcode task --task='{"content":"Name a prime"}' --task='{"content":"Name a planet"}'"""
 _SUMMARY = "Runs many LLM agents in parallel, each in a durable session, and returns just their answers."
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PATIENCE_SECONDS = 2
 
 
 def load(name: str) -> Command | Group:
@@ -44,8 +50,15 @@ def _choose(words: Sequence[str]) -> int:
 
 
 def _interrupt(*_: object) -> NoReturn:
+    first = time.monotonic()
+
+    def again(*_: object) -> None:
+        # A quick second signal must not cut the saving short; a late one means that output is blocked.
+        if time.monotonic() - first > _PATIENCE_SECONDS:
+            os._exit(4)
+
     for number in _SIGNALS:
-        signal.signal(number, lambda *_: None)  # a second one must not cut the saving short
+        signal.signal(number, again)
     raise KeyboardInterrupt
 
 
@@ -58,7 +71,8 @@ def main(words: Sequence[str]) -> int:
         if os.environ.get("BATCHCODE_DEBUG"):
             raise
         failure = as_failure(error)
-    if "--json" in words and (words[0] in ("task", "batch", "script") or "--rerun" in words):
+    runs_tasks = words[0] in ("task", "batch", "script") or "--rerun" in words
+    if runs_tasks and "--json" in words and 1 not in terminal.written_to:
         problem = {"code": failure.code, "message": failure.message}
         try:
             terminal.out(codec.compact({"tasks": [], "error": problem, "exit": failure.exit_status}))

@@ -66,6 +66,8 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         self._refuse_unknown_flags(words)
+        if sum(word.partition("=")[0] == "--content" for word in words) > 1:
+            raise Failure("INPUT_CONFLICT", "--content is given twice.", "For several tasks, repeat --task.")
         arguments, rest = self.parse_known_args(words)
         if rest:  # before Python 3.12, an optional positional is given up at the first flag
             arguments, rest = self.parse_known_intermixed_args(words)

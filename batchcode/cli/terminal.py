@@ -46,7 +46,11 @@ def _write(descriptor: int, lines: Iterable[str]) -> None:
     write_raw(descriptor, codec.utf8(without_escapes(text) if os.isatty(descriptor) else text))
 
 
+written_to: set[int] = set()
+
+
 def out(*lines: str) -> None:
+    written_to.add(1)
     _write(1, lines)
 
 

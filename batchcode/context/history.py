@@ -142,7 +142,7 @@ def damaged(code: str, cause: str, **where: object) -> Failure:
 def document_of(data: bytes) -> dict[str, Any]:
     """ctx.json's outer shape, with its records unchecked."""
     try:
-        document = codec.parse(data)
+        document = codec.parse_stored(data)
     except ValueError as error:
         cause = f"It is not valid JSON: {codec.explain(error)}."
         raise Failure(

@@ -26,6 +26,12 @@ class Fault(Failure):
         self.remedy = remedy
         self.wait = wait  # the seconds that the server asked for
 
+    def copy(self) -> Fault:
+        """For another thread to raise."""
+        twin = Fault(self.code, self.cause, self.next_step, self.remedy, self.wait)
+        twin.where.update(self.where)
+        return twin
+
 
 def remedy_for(status: int) -> Remedy:
     if status in (429, 503, 529):

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 
+from batchcode.net.fault import Fault
 from batchcode.net.leash import Leash
 
 _MAX_STRIKES = 4
@@ -23,6 +24,7 @@ class Gate:
         self.in_flight = 0
         self.successes = 0
         self.has_answered = False
+        self.trouble: Fault | None = None  # the last failure, until a request succeeds
         self._lock = threading.Lock()
         self._queue: deque[threading.Event] = deque()
         self._closed_until = 0.0
@@ -54,6 +56,8 @@ class Gate:
             if turn:
                 leash.wait(turn)
             while (pause := self._closed_until - time.monotonic()) > 0:
+                if self.trouble and self._closed_until > leash.deadline:
+                    raise self.trouble.copy()
                 leash.sleep(pause)
         except BaseException:
             with self._lock:
@@ -67,6 +71,7 @@ class Gate:
         with self._lock:
             if succeeded:
                 self.successes += 1
+                self.trouble = None
                 self._grow()
             self._release()
 

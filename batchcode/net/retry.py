@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import random
+import os
+import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
 from batchcode.net.gate import Gate
 from batchcode.net.leash import Leash
 
 T = TypeVar("T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
+_PASSING = (Remedy.RETRY, Remedy.SLOW_DOWN, Remedy.RECONNECT)
 
 
 class Policy(NamedTuple):
@@ -21,6 +24,17 @@ class Policy(NamedTuple):
 
 
 def persist(attempt: Callable[[], T], gate: Gate, leash: Leash, policy: Policy) -> T:
+    try:
+        return _persist(attempt, gate, leash, policy)
+    except Failure as failure:
+        if failure.code != "TASK_TIMEOUT" or not (trouble := gate.trouble):
+            raise
+        raise Failure(
+            failure.code, f"{failure.cause} Last seen: {trouble.cause}", trouble.next_step
+        ) from None
+
+
+def _persist(attempt: Callable[[], T], gate: Gate, leash: Leash, policy: Policy) -> T:
     attempts = spent = 0
     seen = gate.successes
     while True:
@@ -32,28 +46,29 @@ def persist(attempt: Callable[[], T], gate: Gate, leash: Leash, policy: Policy) 
             result = attempt()
         except Fault as fault:
             pause = _pause(fault, attempts)
+            gate.trouble = fault if fault.remedy in _PASSING else gate.trouble
             free = _leave(gate, fault, pause, seen)
             seen, spent = gate.successes, spent + (not free)
-            if spent > policy.retries or fault.remedy not in (
-                Remedy.RETRY,
-                Remedy.SLOW_DOWN,
-                Remedy.RECONNECT,
-            ):
+            too_late = fault.wait is not None and time.monotonic() + fault.wait > leash.deadline
+            if too_late or spent > policy.retries or fault.remedy not in _PASSING:
                 fault.where.update(retries=attempts - 1, attempts=attempts)
                 if fault.remedy is Remedy.RECONNECT:
                     fault.remedy = Remedy.STOP_ENDPOINT  # it has never answered
                 raise
             if policy.on_wait:
                 policy.on_wait(fault)
-            leash.sleep(
-                pause + random.uniform(0, min(pause, _LONGEST_PAUSE) / 4)
-            )  # so that retries fall out of step
+            leash.sleep(pause + _jitter(pause))
         except BaseException:
             gate.leave(succeeded=False)
             raise
         else:
             gate.leave(succeeded=True)
             return result
+
+
+def _jitter(pause: float) -> float:
+    """So that retries fall out of step."""
+    return os.urandom(1)[0] / 255 * min(pause, _LONGEST_PAUSE) / 4
 
 
 def _pause(fault: Fault, attempts: int) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from batchcode.context.compile import Call
 from batchcode.context.exchange import Request
 from batchcode.failure import Failure, warning
@@ -68,7 +70,8 @@ class Agent:
         log.add_feedback(call, content)
 
     def salvage(self) -> None:
-        """After a failed save, takes an answer that has come already. A submission has no side effect."""
+        """After a failure, takes an answer that has come already. A submission has no side effect."""
         for call in list(self._log.transcript.unanswered.values()):
             if call.name == submit.NAME:
-                self._use_tool(call)
+                with suppress(Failure):  # the first failure is the one to report
+                    self._use_tool(call)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchcode import codec, files
-from batchcode.failure import Diagnostic, Failure
+from batchcode.failure import Diagnostic, Failure, interrupted
 from batchcode.home import Home
 from batchcode.runner.admission import Admission, jobs_of
 from batchcode.runner.graph import Graph
@@ -53,6 +53,7 @@ class Batch:
         """Raises, with nothing written, if the tasks cannot run together."""
         with Store.open(self.home) as store:
             store.snapshots = self._services.snapshots
+            store.sweep_claims()
             graph = Graph(tasks, lambda ref: found.id if (found := store.index.find(ref)) else None)
             jobs = jobs_of(tasks, graph, self._resolver, {})
             admission = Admission(store, self._resolver, graph, self.record.id)
@@ -62,7 +63,12 @@ class Batch:
             claim = Claim(self.home, self.record.id)
             plan = self.record.plan_content({"created_at": codec.timestamp()}, map(Job.plan_entry, jobs))
             parents = [self.home.path("state"), self.home.path("state", "batches")]
-            files.replace_all([plan, *admission.contents(claim.content(admission.claimed))], parents)
+            contents = [plan, *admission.contents(claim.content(admission.claimed))]
+            try:
+                files.replace_all(contents, parents)
+            except KeyboardInterrupt:  # some of it may be written, so the tasks must be reported
+                self._services.watchdog.cancel(interrupted())
+                files.replace_all(contents, parents)
             self._jobs, self._claim = jobs, claim
 
     def run(self) -> Outcome:

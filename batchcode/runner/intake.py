@@ -10,6 +10,7 @@ from batchcode import codec
 from batchcode.failure import Failure, did_you_mean
 from batchcode.runner.task import Action, Prompt, Rerun, Task
 from batchcode.settings.profiles import Change, checked_change, refuse_batch_only
+from batchcode.settings.rules import is_text
 from batchcode.settings.table import Settings
 from batchcode.store.index import check_name, check_ref
 
@@ -38,10 +39,8 @@ def _size(text: str) -> int:
 
 
 def _texts(record: Mapping[str, Any], key: str) -> list[str]:
-    texts = record.get(key) or []
-    if not isinstance(texts, list) or not all(
-        isinstance(text, str) and text and "\0" not in text for text in texts
-    ):
+    texts = [] if record.get(key) is None else record[key]
+    if not isinstance(texts, list) or not all(map(is_text, texts)):
         raise Failure("INVALID_TASK", f"{key} is not a list of texts.", f'Write it as "{key}":["…"].')
     return texts
 

@@ -108,7 +108,7 @@ class Run:
             )
             agent.run()
         except Exception as error:
-            if agent and log.journal.broken:
+            if agent:
                 agent.salvage()
             return as_failure(error)
         return None

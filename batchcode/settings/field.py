@@ -37,7 +37,9 @@ class Field(Generic[T]):
 
     def check(self, value: object) -> None:
         if not self.rule.accepts(value):
-            given = "the value given" if self.secret else codec.shorten(codec.compact(value), 80)
+            # Free text is never quoted: it may be a key that was put in the wrong place.
+            harmless = not self.secret and (self.rule.choices or not isinstance(value, (str, dict, list)))
+            given = codec.shorten(codec.compact(value), 20) if harmless else "the value given"
             raise Failure("INVALID_CONFIG", f"{self.name} cannot be {given}.", f"Use: {self.rule.prose}.")
 
     def show(self, value: object) -> object:

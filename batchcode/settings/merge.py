@@ -82,9 +82,10 @@ def key_of(settings: Settings | SearchSettings) -> str:
 
 def _how_to_set_key(settings: Settings | SearchSettings, profile: str) -> str:
     command = f"batchcode gconf set {profile} --api-key=KEY"
-    if settings.api_key_env:
+    if settings.api_key_env.isupper():  # any other may be a key itself
         return f"Run `export {settings.api_key_env}=KEY`, or store it with `{command}`."
-    return f"Store it with `{command}`."
+    variable = "Set the variable that api_key_env names, or store" if settings.api_key_env else "Store"
+    return f"{variable} it with `{command}`."
 
 
 class Resolver:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.failure import Failure
 
 
 def _json_or_text(text: str) -> object:
@@ -38,7 +39,26 @@ class Rule(NamedTuple):
 
 
 def is_text(value: object) -> bool:
-    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
+    return isinstance(value, str) and bool(value.strip()) and "\0" not in value and _is_encodable(value)
+
+
+def _is_encodable(text: str) -> bool:
+    return text.isascii() or not re.search(
+        "[\ud800-\udc7f\udd00-\udfff]", text
+    )  # the rest stand for a path's bytes
+
+
+def _is_variable(value: object) -> bool:
+    """A long name of mixed case with digits is taken for a key: `$NAME` typed where `NAME` was meant."""
+    if not isinstance(value, str) or not value.isascii() or not (value == "" or value.isidentifier()):
+        return False
+    return len(value) < 20 or value.isupper() or not any(map(str.isdigit, value))
+
+
+def _without_login(url: str) -> str:
+    if re.match(r"[^/]*//[^/?#]*@", url):
+        raise Failure("INVALID_ENDPOINT", "The url holds a user name.", "Remove it; a key goes in api_key.")
+    return url
 
 
 def is_profile_name(value: object) -> bool:
@@ -67,13 +87,10 @@ def json_object(without: tuple[str, ...]) -> Rule:
 
 
 TEXT = Rule("text", is_text, str)
+URL = Rule("URL", is_text, str, _without_login)
 ANY_TEXT = Rule("text, may be empty", lambda value: isinstance(value, str), str)
 BOOLEAN = Rule("true, false", lambda value: isinstance(value, bool), choices=("true", "false"))
 PATHS = Rule("JSON array of paths", lambda value: isinstance(value, list) and all(map(is_text, value)))
 FOLDER = Rule("folder", is_text, str, lambda path: os.path.abspath(os.path.expanduser(path)))
 PROFILE = Rule("profile name", is_profile_name, str, lambda name: name.removesuffix(".txt"))
-VARIABLE = Rule(
-    "name of an environment variable",
-    lambda value: isinstance(value, str) and value.isascii() and (value == "" or value.isidentifier()),
-    str,
-)
+VARIABLE = Rule("name of an environment variable", _is_variable, str)

@@ -11,6 +11,7 @@ from batchcode.settings.rules import (
     PATHS,
     PROFILE,
     TEXT,
+    URL,
     VARIABLE,
     integer,
     json_object,
@@ -26,7 +27,7 @@ _OWN_BODY_KEYS = ("model", "messages", "tools", "tool_choice", "stream", "n", "a
 class Settings(Table):
     """A model profile, a session's overrides, or the merge of both."""
 
-    url = Field("", TEXT, "The model endpoint's full URL.")
+    url = Field("", URL, "The model endpoint's full URL.")
     model = Field("", TEXT, "The provider's ID of the model.")
     api_key = Field("", ANY_TEXT, "The provider's key.", secret=True)
     api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)
@@ -80,8 +81,8 @@ class Settings(Table):
 class SearchSettings(Table):
     """A websearch profile. The options after auth go to the search service only if they are set."""
 
-    url = Field("", TEXT, "The search endpoint.")
-    extract_url = Field("", TEXT, "The page extraction endpoint.")
+    url = Field("", URL, "The search endpoint.")
+    extract_url = Field("", URL, "The page extraction endpoint.")
     api_key = Field("", ANY_TEXT, "The service's key.", secret=True)
     api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)
     auth = Field("auto", one_of("auto", "none"), "none uses the service's keyless mode.", sparse=True)

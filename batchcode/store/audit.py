@@ -48,7 +48,7 @@ class Audit:
     def load(cls, folder: Folder, run_id: str) -> Audit | None:
         data = files.read(folder.audit_path(run_id)) if re.fullmatch(r"[0-9a-f]{32}", run_id) else None
         try:
-            return None if data is None else cls.from_json(codec.parse(data))
+            return None if data is None else cls.from_json(codec.parse_stored(data))
         except (ValueError, KeyError, TypeError):
             raise folder.damaged(f"runs/{run_id}.json", "it is not a run's audit") from None
 

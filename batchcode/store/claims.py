@@ -80,7 +80,7 @@ class Claim:
     def seed(self, session_id: str) -> Seed | None:
         line = self.lines.get(session_id.encode())
         try:
-            return Seed(**codec.parse(line)) if line and line != _RELEASED else None
+            return Seed(**codec.parse_stored(line)) if line and line != _RELEASED else None
         except (ValueError, TypeError):
             hint = f"Delete the session, which has not run yet: batchcode session del all {session_id}"
             raise Failure("JOURNAL_CORRUPT", f"{self.path} is damaged.", hint) from None

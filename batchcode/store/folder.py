@@ -75,7 +75,7 @@ class Folder:
 
     def read_object(self, name: str, code: str = "SESSION_CORRUPT") -> dict[str, Any]:
         try:
-            value = codec.parse(self.read_bytes(name))
+            value = codec.parse_stored(self.read_bytes(name))
         except ValueError as error:
             raise self.damaged(name, codec.explain(error), code) from None
         if not isinstance(value, dict):

@@ -86,7 +86,7 @@ class Index:
                 raise Failure("INDEX_CORRUPT", f"{path} is missing, but there are sessions.", _WAY_OUT)
             return cls(home, {"schema_version": 1, "names": {}})
         try:
-            return cls(home, codec.parse(data))
+            return cls(home, codec.parse_stored(data))
         except ValueError as error:
             raise Failure("INDEX_CORRUPT", f"{path} is damaged: {codec.explain(error)}.", _WAY_OUT) from None
 

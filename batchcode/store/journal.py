@@ -102,7 +102,7 @@ def read_journal(folder: Folder) -> RunRecord | None:
     record = None
     for number, line in enumerate(files.whole_lines(files.read(folder.journal)), 1):
         try:
-            step = codec.parse(line)
+            step = codec.parse_stored(line)
             record = record or RunRecord(
                 Audit(step["run"]["run_id"], folder.id), step["started"], step["effective"]
             )

@@ -25,7 +25,7 @@ def finish_transaction(home: Home) -> None:
     data = files.read(_path(home))
     if data is not None:
         try:
-            _apply(home, codec.parse(data))
+            _apply(home, codec.parse_stored(data))
         except (ValueError, LookupError, TypeError):
             hint = "Move it away to give up that one create, rename or delete."
             raise Failure("JOURNAL_CORRUPT", f"{_path(home)} is damaged.", hint) from None

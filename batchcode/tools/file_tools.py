@@ -69,6 +69,8 @@ def _list_directory(bench: Bench, arguments: Arguments) -> dict[str, Any]:
     finally:
         os.close(listing)
     page = names[offset : offset + bench.effective.settings.max_directory_entries]
+    while len(page) > 1 and len(codec.compact(page)) + 60 > bench.effective.settings.max_tool_result_chars:
+        del page[len(page) * 3 // 4 :]  # cut as an oversize result, it would lose its next_offset
     return {"entries": page, "next_offset": offset + len(page), "truncated": offset + len(page) < len(names)}
 
 
