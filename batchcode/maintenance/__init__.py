@@ -1,0 +1,1 @@
+"""Looking after an installation: install, self-check and doctor."""
