@@ -8,7 +8,7 @@ from collections.abc import Callable
 from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Group, Parser
-from batchcode.cli.setting_flags import given
+from batchcode.cli.setting_flags import add_settings, given
 from batchcode.context import edits
 from batchcode.context.edits import Edit, Target
 from batchcode.context.history import History
@@ -42,18 +42,14 @@ def _declare_target(parser: Parser, unit: str) -> None:
 
 
 def _declare_edit(parser: Parser) -> None:
-    from batchcode.cli.launch import add_run_flags
-
     _declare_target(parser, "evt")
     parser.flag("--content", "The new text.", metavar="TEXT")
     parser.switch("--rerun", "Then run it; needs --drop-suffix. The flags below go only with this.")
-    add_run_flags(parser)
+    parser.switch("--json", "Print one JSON document.")
+    add_settings(parser, ("modelconf", "answer", "granularity"))
 
 
 def _edit(arguments: Namespace) -> int | None:
-    from batchcode.cli.launch import launch, session_change
-    from batchcode.runner.task import Rerun, Task
-
     text, evt_id, drop = _content(arguments), arguments.evt_id, arguments.drop_suffix
     if not arguments.rerun:
         if given(arguments) or arguments.unset or arguments.json:
@@ -64,6 +60,9 @@ def _edit(arguments: Namespace) -> int | None:
     if not drop:
         hint = "Pass --drop-suffix to agree; fork first to keep it."
         raise Failure("DROP_SUFFIX_REQUIRED", "A rerun discards all that follows the evt.", hint)
+    from batchcode.cli.launch import launch, session_change
+    from batchcode.runner.task import Rerun, Task
+
     return launch(
         [Task(Rerun(evt_id, content=text), arguments.session, change=session_change(arguments))], arguments
     )

@@ -81,14 +81,23 @@ def _query(arguments: Namespace) -> Query | None:
 def _ctx(arguments: Namespace) -> None:
     query = _query(arguments)
     with opened_store() as store:
-        data = store.look(store.index.require(arguments.session)).ctx_bytes()
-    text = "\n".join(select(data, query)) + "\n" if query else data.decode(errors="replace")
+        session = store.look(store.index.require(arguments.session))
+        data = session.ctx_bytes()
+    try:
+        text = "\n".join(select(data, query)) + "\n" if query else data.decode(errors="replace")
+    except Failure as failure:
+        if failure.code == "NOT_FOUND":
+            raise
+        raise failure.within(f"{session.folder.path}/ctx.json") from None
     if len(text) > _DISPLAY_CHARS:
         hint = "Narrow it with --evt_start and --evt_end, or use `batchcode session export ctx` or `session show`."
         raise Failure(
             "DISPLAY_LIMIT", f"That is {len(text)} characters; the limit is {_DISPLAY_CHARS}.", hint
         )
-    terminal.out(text.removesuffix("\n"))
+    if query or os.isatty(1):
+        terminal.out(text.removesuffix("\n"))
+    else:
+        terminal.write_raw(1, data)  # the file itself, even if it is cut short or not UTF-8
 
 
 def _declare_request(parser: Parser) -> None:
@@ -119,6 +128,8 @@ def _export(arguments: Namespace) -> None:
         session = store.look(store.index.require(arguments.session))
         data = session.ctx_bytes()
     path = os.path.abspath(os.path.expanduser(arguments.path))
+    if arguments.path.endswith("/") or os.path.isdir(path):
+        raise Failure("LOCAL_OPERATION_FAILED", f"{path} names a folder.", "Give the path of a file.")
     if os.path.lexists(path) and not arguments.overwrite:
         raise Failure(
             "LOCAL_OPERATION_FAILED", f"{path} exists.", "Choose another path, or pass --overwrite."

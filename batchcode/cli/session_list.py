@@ -70,9 +70,8 @@ def _list(arguments: Namespace) -> None:
             refs = (SessionRef(name, ids[name]) for name in names)
             lines = _detailed([overview(store, ref, ref.id in active, problems) for ref in refs], arguments)
         else:
-            rows = [f"{name}\t{ids[name]}" for name in names]
-            running = [row for row in rows if row[-34:] in active] if active else []
-            idle = [row for row in rows if row[-34:] not in active] if active else rows
+            running = [f"{name}\t{ids[name]}" for name in names if ids[name] in active]
+            idle = [f"{name}\t{ids[name]}" for name in names if ids[name] not in active]
             lines = ["Active sessions:", *running, "Inactive sessions:", *idle]
     terminal.out(*lines)
     terminal.report(problems)

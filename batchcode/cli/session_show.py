@@ -72,9 +72,10 @@ def _show(arguments: Namespace) -> None:
     with opened_store() as store:
         session = store.look(store.index.require(arguments.session))
         info, history = session.stored()
+        status = "interrupted" if info.status == "running" and not session.is_busy() else info.status
     width = len(str(history.evt_high))
     lines = (line for turn in history.turns() for line in _turn(turn, width, arguments.full))
-    terminal.out(f"{session.ref.name}/status: {info.status}, sessionid={info.id}", *lines)
+    terminal.out(f"{session.ref.name}/status: {status}, sessionid={info.id}", *lines)
 
 
 SHOW = Command(

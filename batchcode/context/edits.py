@@ -102,9 +102,12 @@ def _require_no_open_call(history: History, position: int) -> None:
 
 def _inserted(history: History, position: int, at: int, text: str, now: str) -> Edit:
     event, msg = Event(history.evt_high + 1, now, USER, text), history.msgs[position]
-    grown = history._replace(events={**history.events, event.id: event}, evt_high=event.id)
-    evt_ids = (*msg.evt_ids[:at], event.id, *msg.evt_ids[at:])
-    return Edit(_replaced(grown, position, evt_ids, drop_suffix=False), msg.id, (event.id,))
+    if not msg.complete:  # a reply cut off before its first block; left so, the new text would never be sent
+        msg = msg._replace(extra={**msg.extra, "complete": True})
+    msg = msg._replace(evt_ids=(*msg.evt_ids[:at], event.id, *msg.evt_ids[at:]))
+    msgs = (*history.msgs[:position], msg, *history.msgs[position + 1 :])
+    grown = history._replace(msgs=msgs, events={**history.events, event.id: event}, evt_high=event.id)
+    return Edit(grown, msg.id, (event.id,))
 
 
 def add_msg(history: History, after_msg: int, text: str | None, now: str) -> Edit:
