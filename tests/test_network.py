@@ -137,7 +137,14 @@ class Retries(CliTestCase):
         )
 
         retried, late = ("no headers", "heartbeats", "blank lines"), ("stuck", "endless", "told to wait")
-        self.assert_outcomes(result, {**dict.fromkeys(retried), **dict.fromkeys(late, "TASK_TIMEOUT")})
+        self.assert_outcomes(
+            result,
+            {
+                **dict.fromkeys(retried),
+                **dict.fromkeys(late, "TASK_TIMEOUT"),
+                "told to wait": "API_HTTP_ERROR",
+            },
+        )
         self.assertEqual(self.attempts(*retried, *late), [3, 3, 3, 2, 1, 1])
         self.assertEqual(
             (result.tasks["stuck"]["status"], result.tasks["stuck"]["answer"]), ("interrupted", "kept")

@@ -8,8 +8,9 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.setting_flags import add_filters, add_settings, change_of, given, heredoc
-from batchcode.failure import Failure, as_failure
-from batchcode.settings.merge import key_of
+from batchcode.failure import Failure, as_failure, warning
+from batchcode.settings.merge import endpoint_host, key_of
+from batchcode.settings.presets import PRESETS, profile_from
 from batchcode.settings.profiles import MODEL, SEARCH, Change, Kind, Profiles, profile_name
 from batchcode.settings.table import Settings
 from batchcode.store.lifecycle import opened_home
@@ -30,6 +31,12 @@ def _declare_change(parser: Parser) -> None:
     parser.switch("--heredoc", "Read the settings from standard input, as a JSON object.")
     parser.switch("--api-key-stdin", "Read the key from standard input, which keeps it out of shell history.")
     add_settings(parser, ("url", "model", "api_key_env", "auth"), search_too=True)
+
+
+def _declare_add(parser: Parser) -> None:
+    _declare_change(parser)
+    text = f"Start from a provider's URL, key variable and quirks: {', '.join(PRESETS)}. --url may then be a base."
+    parser.flag("--preset", text, choices=PRESETS, metavar="NAME")
 
 
 def _declare_get(parser: Parser) -> None:
@@ -61,9 +68,18 @@ def _change(arguments: Namespace) -> Change:
 
 def _add(arguments: Namespace) -> None:
     name, values = profile_name(arguments.profile), _change(arguments).apply({})
+    if arguments.preset and arguments.search:
+        raise Failure("INVALID_ARGUMENT", "Presets are for model profiles.", "Leave out --search.")
+    if arguments.preset:
+        values = profile_from(arguments.preset, values)
     with opened_home() as home:
         Profiles(home, _kind(arguments)).add(name, values)
     terminal.out(f"gconf/{name}: saved")
+    if arguments.preset:
+        try:
+            endpoint_host(str(values["url"]), bool(values.get("allow_http_endpoints")))
+        except Failure as failure:
+            terminal.report([warning(failure.code, f"Tasks will be refused. {failure.message}")])
 
 
 def _set(arguments: Namespace) -> None:
@@ -137,14 +153,15 @@ def _use(arguments: Namespace) -> None:
     terminal.out(f"gconf/{name}: default")
 
 
-_ADD_EXAMPLE = """batchcode gconf add local --heredoc <<'JSON'
+_ADD_EXAMPLE = """batchcode gconf add llama --preset=ollama --model=qwen3
+batchcode gconf add local --heredoc <<'JSON'
 {"url":"http://127.0.0.1:8080/v1/chat/completions","model":"qwen3","api_key":"","auth":"none"}
 JSON"""
 _SET_EXAMPLE = "batchcode gconf set deepseek-flash --temperature=0.8"
 _MEMBERS = {
     "list": Command("List the profiles; * marks the default.", "batchcode gconf list", _declare_list, _list),
     "use": Command("Make a profile the startup default.", "batchcode gconf use local", _declare_name, _use),
-    "add": Command("Make a profile.", _ADD_EXAMPLE, _declare_change, _add),
+    "add": Command("Make a profile.", _ADD_EXAMPLE, _declare_add, _add),
     "get": Command(
         "Show a profile, its key hidden.", "batchcode gconf get deepseek-flash", _declare_get, _get
     ),

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from batchcode.context.compile import Message
 from batchcode.context.history import NOTHING, TEXT, Block
 
+CACHEABLE_CHARS = 4096  # about the least that providers cache
+
 
 class ToolSpec(NamedTuple):
     name: str
@@ -23,6 +25,16 @@ class Request(NamedTuple):
     @property
     def chars(self) -> int:
         return len(self.system) + sum(message.chars for message in self.messages)
+
+    def cacheable_start(self) -> str | None:
+        """Requests with the same one are likely to share a provider's cache entry."""
+        start = ""
+        for message in self.messages:
+            for text in (message.text or "", *(call.arguments for call in message.calls)):
+                start += text[: CACHEABLE_CHARS - len(start)]
+            if len(start) == CACHEABLE_CHARS:
+                return start
+        return None
 
 
 class Usage(NamedTuple):

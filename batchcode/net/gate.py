@@ -24,7 +24,8 @@ class Gate:
         self.in_flight = 0
         self.successes = 0
         self.has_answered = False
-        self.trouble: Fault | None = None  # the last failure, until a request succeeds
+        self.trouble: Fault | None = None  # the last refusal or outage, until a request succeeds
+        self.stopped: Fault | None = None  # for a service whose callers give up together
         self._lock = threading.Lock()
         self._queue: deque[threading.Event] = deque()
         self._closed_until = 0.0

@@ -117,7 +117,8 @@ class Latch:
 
     def open(self) -> None:
         self.is_open = True
-        for waiter in self._waiters:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
             waiter.set()
 
     def wait(self, leash: Leash, seconds: float = float("inf")) -> bool:

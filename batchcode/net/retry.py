@@ -46,7 +46,7 @@ def _persist(attempt: Callable[[], T], gate: Gate, leash: Leash, policy: Policy)
             result = attempt()
         except Fault as fault:
             pause = _pause(fault, attempts)
-            gate.trouble = fault if fault.remedy in _PASSING else gate.trouble
+            gate.trouble = fault if fault.remedy in (Remedy.SLOW_DOWN, Remedy.RECONNECT) else gate.trouble
             free = _leave(gate, fault, pause, seen)
             seen, spent = gate.successes, spent + (not free)
             too_late = fault.wait is not None and time.monotonic() + fault.wait > leash.deadline

@@ -13,7 +13,6 @@ from batchcode.providers.chat_reply import ChatAssembler
 from batchcode.providers.wire import Adapter, Assembler, open_object, replayable_arguments
 
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
-_CAPS = ("max_tokens", "max_completion_tokens")
 
 
 class Chat(Adapter):
@@ -28,7 +27,7 @@ class Chat(Adapter):
     def _options(self) -> dict[str, object]:
         settings, preset = self.settings, self.effective.preset
         options: dict[str, object] = {"model": settings.model, "stream": settings.stream}
-        if settings.stream:
+        if settings.stream and preset.stream_options:
             options["stream_options"] = {"include_usage": True}
         options.update((name, value) for name in _SAMPLING if (value := getattr(settings, name)) is not None)
         if preset.thinking_switch and settings.thinking not in (None, "auto"):
@@ -37,7 +36,7 @@ class Chat(Adapter):
             options["reasoning_effort"] = settings.reasoning_effort
         if settings.max_output_tokens:
             options[preset.output_cap] = settings.max_output_tokens
-        return options | {key: value for key, value in settings.extra_body.items() if key not in _CAPS}
+        return options | self.extra_body()
 
     def append(self, message: Message) -> None:
         record: dict[str, Any] = {"role": message.role, "content": message.text}
@@ -56,7 +55,8 @@ class Chat(Adapter):
             if message.calls:
                 del record["content"]
         if message.calls:
-            record["tool_calls"] = [self._call(call) for call in message.calls]
+            first, *others = map(self._call, message.calls)
+            record["tool_calls"] = [{**self.effective.preset.stand_in_fields, **first}, *others]
         elif message.has(CALL):
             record["tool_calls"] = next(event.value for event in message.events if event.kind == CALL)
 
@@ -70,17 +70,13 @@ class Chat(Adapter):
     def _add_reasoning(self, record: dict[str, Any], message: Message) -> None:
         replayed = False
         for event in message.events:
-            if event.kind == REASONING and (details := self.native_of(event, self._signed_origin)):
+            if event.kind == REASONING and (details := self.native_of(event, self.signed_origin)):
                 record.update(details)
                 replayed = True
         if self.effective.preset.thinking_switch:
             record["reasoning_content"] = message.reasoning or ""
         elif message.reasoning and not replayed:
             self.omit("Earlier reasoning")
-
-    @property
-    def _signed_origin(self) -> str:
-        return f"{self.origin} {self.settings.model}"
 
     def accepts_id(self, call_id: str) -> bool:
         return bool(re.fullmatch(self.effective.preset.call_ids, call_id))
@@ -89,4 +85,4 @@ class Chat(Adapter):
         return b",".join(self._parts) + b"]}"
 
     def assembler(self) -> Assembler:
-        return ChatAssembler(self.origin, self._signed_origin)
+        return ChatAssembler(self.origin, self.signed_origin)

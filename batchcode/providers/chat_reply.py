@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from batchcode import codec
-from batchcode.context.compile import call_block
 from batchcode.context.exchange import Reply, Usage
 from batchcode.context.history import CALL, REASONING, TEXT, Block
 from batchcode.providers.errors import malformed, reported_fault
@@ -19,7 +18,8 @@ from batchcode.providers.wire import (
     as_text,
     is_whole_json,
     native,
-    new_call_id,
+    unknown_fields,
+    whole_call,
 )
 
 _WHOLE = ("stop", "tool_calls", "function_call", "tool_use", "end_turn", "eos", "eos_token", "stop_sequence")
@@ -163,8 +163,8 @@ class ChatAssembler(Assembler):
         if arguments:
             call.add_arguments(arguments)
         if not _CALL_KEYS.issuperset(entry):
-            call.unknown.update(_unknown(entry, _CALL_KEYS))
-        if not _FUNCTION_KEYS.issuperset(function) and (inner := _unknown(function, _FUNCTION_KEYS)):
+            call.unknown.update(unknown_fields(entry, _CALL_KEYS))
+        if not _FUNCTION_KEYS.issuperset(function) and (inner := unknown_fields(function, _FUNCTION_KEYS)):
             call.unknown.setdefault("function", {}).update(inner)
 
     def _call_for(self, index: str, call_id: str, name: str, arguments: str) -> _Part:
@@ -203,14 +203,6 @@ class ChatAssembler(Assembler):
         return Reply(blocks, self._usage, cut, {"refusal": self._refusal} if self._refusal else {})
 
     def _block(self, part: _Part, used_ids: set[str]) -> Block:
-        text = codec.well_formed(part.text)
         if part.kind != CALL:
-            return Block(part.kind, text, native(self._signed_origin, part.unknown))
-        call_id = part.id if part.id.strip() and part.id not in used_ids else new_call_id()
-        used_ids.add(call_id)
-        arguments = text if text.strip() else "{}"
-        return call_block(call_id, part.name or "unnamed", arguments, native(self._origin, part.unknown))
-
-
-def _unknown(fields: dict[str, Any], known: frozenset[str]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key not in known and value not in (None, "", {})}
+            return Block(part.kind, codec.well_formed(part.text), native(self._signed_origin, part.unknown))
+        return whole_call(part.id, part.name, part.text, used_ids, native(self._origin, part.unknown))

@@ -22,6 +22,14 @@ _MESSAGE_CHARS = 700
 
 
 def adapter_for(effective: Effective) -> Adapter:
+    if effective.protocol == "anthropic":
+        from batchcode.providers.anthropic import Anthropic
+
+        return Anthropic(effective)
+    if effective.protocol == "responses":
+        from batchcode.providers.responses import Responses
+
+        return Responses(effective)
     return Chat(effective)
 
 

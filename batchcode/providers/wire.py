@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from batchcode import codec
-from batchcode.context.compile import Call, Message
+from batchcode.context.compile import Call, Message, call_block
 from batchcode.context.exchange import Reply, Request
-from batchcode.context.history import Event
+from batchcode.context.history import Block, Event
 from batchcode.failure import Diagnostic, warning
 from batchcode.settings.merge import Effective
 
@@ -41,10 +41,13 @@ class Adapter(ABC):
     """One run's side of one protocol. It encodes each message once, so a step costs only what is new."""
 
     name: str
+    key_header = "Authorization"
+    fixed_headers: Mapping[str, str] = {}
 
     def __init__(self, effective: Effective) -> None:
         self.effective, self.settings = effective, effective.settings
         self.origin = f"{self.name} {urlsplit(self.settings.url).netloc}"
+        self.signed_origin = f"{self.origin} {self.settings.model}"  # a signature holds for one model only
         self.omitted: Diagnostic | None = None
         self._last = Request("", (), [])
         self._encoded: list[Message] = []
@@ -76,7 +79,22 @@ class Adapter(ABC):
     def assembler(self) -> Assembler: ...
 
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.effective.key}"} if self.effective.key else {}
+        key, name = self.effective.key, self.effective.preset.key_header or self.key_header
+        if name == "Authorization" or self.settings.auth == "bearer":
+            name, key = "Authorization", key and f"Bearer {key}"
+        return {**self.fixed_headers, **({name: key} if key else {}), **self.settings.headers}
+
+    def sampling(self) -> dict[str, object]:
+        """For protocols that have no penalties, and whose newer models refuse even the default temperature."""
+        if self.settings.presence_penalty or self.settings.frequency_penalty:
+            text = f"The {self.name} protocol has no presence or frequency penalty."
+            self.omitted = warning("PROVIDER_FIELD_OMITTED", text)
+        values = {"temperature": self.settings.temperature, "top_p": self.settings.top_p}
+        return {name: value for name, value in values.items() if value not in (None, 1)}
+
+    def extra_body(self, *own_keys: str) -> dict[str, object]:
+        dropped = ("max_tokens", "max_completion_tokens", *own_keys)
+        return {key: value for key, value in self.settings.extra_body.items() if key not in dropped}
 
     def accepts_id(self, call_id: str) -> bool:
         return len(call_id) <= 40 and call_id.isascii() and call_id not in self._used_ids
@@ -124,6 +142,22 @@ def replayable_arguments(call: Call) -> str:
     except ValueError:
         pass
     return codec.compact({"invalid_arguments": call.arguments} if call.arguments.strip() else {})
+
+
+def whole_call(
+    call_id: str, name: str, arguments: str, used_ids: set[str], extra: Mapping[str, Any]
+) -> Block:
+    """A call as it is recorded, with what its server left blank or repeated filled in."""
+    if not call_id.strip() or call_id in used_ids:
+        call_id = new_call_id()
+    used_ids.add(call_id)
+    return call_block(
+        call_id, name or "unnamed", codec.well_formed(arguments) if arguments.strip() else "{}", extra
+    )
+
+
+def unknown_fields(fields: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in known and value not in (None, "", {})}
 
 
 def new_call_id() -> str:

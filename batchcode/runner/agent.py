@@ -33,7 +33,7 @@ class Agent:
     def _is_done(self) -> bool:
         if self._log.audit.submitted and self._effective.settings.stop_on_submit:
             return True
-        return self._log.last.role == "assistant"
+        return self._log.last.role == "assistant" and not self._log.last.native.get("paused")
 
     def _ask_model(self) -> None:
         request = Request(self._system, self._toolbox.specs, self._log.transcript.messages)

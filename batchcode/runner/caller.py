@@ -5,12 +5,14 @@ from __future__ import annotations
 from batchcode.context.exchange import Reply, Request
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
-from batchcode.net.leash import Leash
+from batchcode.net.leash import Latch, Leash
 from batchcode.net.retry import Policy, persist
 from batchcode.providers.model import Attempt, adapter_for
 from batchcode.runner.log import RunLog
 from batchcode.runner.services import Services
 from batchcode.settings.merge import Effective
+
+_WARMING_SECONDS = 30
 
 
 class Caller:
@@ -29,18 +31,36 @@ class Caller:
             self._log.note(self._adapter.omitted)
         self._calls += 1
         self._log.audit.model_calls += 1
-        policy = Policy(self._effective.settings.http_retries)
+        policy = Policy(self._effective.settings.http_retries, self._share_of_minute(len(body) // 4))
+        warmed = self._await_cache(request) if self._calls == 1 else Latch()
         try:
-            return persist(lambda: self._attempt(body), self._gate, self._leash, policy)
+            return persist(lambda: self._attempt(body, warmed), self._gate, self._leash, policy)
         except Fault as fault:
             if fault.remedy is Remedy.STOP_ENDPOINT:
                 self._services.stop_endpoint(self._effective, fault)
             raise
+        finally:
+            warmed.open()
 
-    def _attempt(self, body: bytes) -> Reply:
+    def _await_cache(self, request: Request) -> Latch:
+        """Of tasks that share a long prefix, one goes first. Returns the latch to open at the first data."""
+        start = request.cacheable_start()
+        latch, goes_first = self._services.claim_prefix(self._effective, start) if start else (Latch(), True)
+        if not goes_first:
+            latch.wait(self._leash, min(_WARMING_SECONDS, self._effective.settings.request_timeout_seconds))
+        return latch
+
+    def _share_of_minute(self, tokens: int) -> float:
+        requests, allowed = (
+            self._effective.settings.requests_per_minute,
+            self._effective.settings.tokens_per_minute,
+        )
+        return 60 * max(requests and 1 / requests, allowed and tokens / allowed)
+
+    def _attempt(self, body: bytes, warmed: Latch) -> Reply:
         attempt, start = Attempt(self._adapter, body), self._log.elapsed
         try:
-            reply = attempt.run(self._services.network.client, self._leash, lambda: None)
+            reply = attempt.run(self._services.network.client, self._leash, warmed.open)
         except Failure as failure:
             self.remains = attempt.so_far()._replace(cut=failure.code)
             self._log.audit.spend(self.remains.usage)
@@ -51,6 +71,10 @@ class Caller:
         self.remains = Reply()
         self._log.audit.spend(reply.usage)
         self._log.mark("model", start)
+        if self._effective.settings.tokens_per_minute:
+            self._gate.charge(
+                self._share_of_minute(reply.usage.total) - self._share_of_minute(len(body) // 4)
+            )
         return reply
 
     def _check_quotas(self, request: Request) -> None:

@@ -6,7 +6,7 @@ from batchcode import codec
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.net.endpoints import Network
-from batchcode.net.leash import Watchdog
+from batchcode.net.leash import Latch, Watchdog
 from batchcode.settings.merge import Effective
 from batchcode.store.claims import Snapshots
 
@@ -19,12 +19,19 @@ class Services:
         self.snapshots = Snapshots(home)
         self.now = codec.timestamp()  # on every input, so that sibling tasks share a cacheable prefix
         self._stopped: dict[tuple[str, str, str], Failure] = {}
+        self._prefixes: dict[int, Latch] = {}
 
     def stop_endpoint(self, effective: Effective, failure: Failure) -> None:
         self._stopped.setdefault(effective.endpoint, failure)
 
     def reason_not_to_start(self, effective: Effective) -> Failure | None:
         return self._stopped.get(effective.endpoint)
+
+    def claim_prefix(self, effective: Effective, start: str) -> tuple[Latch, bool]:
+        """The latch that opens once the provider has seen this start, and whether the caller is to send it."""
+        own = Latch()
+        latch = self._prefixes.setdefault(hash((effective.endpoint, start)), own)
+        return latch, latch is own
 
     def close(self) -> None:
         self.watchdog.close()

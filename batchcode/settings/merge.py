@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from batchcode import codec
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
 from batchcode.home import Home
-from batchcode.settings.presets import PRESETS, Preset, provider_at
+from batchcode.settings.presets import PRESETS, Preset, protocol_at, provider_at
 from batchcode.settings.profiles import (
     SEARCH,
     Profile,
@@ -19,6 +19,7 @@ from batchcode.settings.profiles import (
     selection,
     without_retired,
 )
+from batchcode.settings.shipped import KEYLESS
 from batchcode.settings.table import SearchSettings, Settings
 
 
@@ -43,7 +44,13 @@ class Effective(NamedTuple):
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        return (self.key,) if self.key else ()
+        words = (word for value in self.settings.headers.values() for word in value.split())
+        return tuple(filter(None, (self.key, *(word for word in words if len(word) >= 8))))
+
+    @property
+    def protocol(self) -> str:
+        chosen = self.settings.protocol
+        return protocol_at(self.settings.url) or "chat" if chosen == "auto" else chosen
 
 
 def is_loopback(host: str) -> bool:
@@ -164,7 +171,8 @@ class Resolver:
             search = self._search(settings)
         except (Failure, OSError) as error:
             search = None
-            text = f"{as_failure(error).message} --websearch=none turns search off."
+            others = f"--websearch={KEYLESS} needs no key; --websearch=none turns search off."
+            text = f"{as_failure(error).message} {others}"
             warnings = (warning("SEARCH_UNAVAILABLE", text),)
         masked = settings.masked()
         record = {"values": masked, "fingerprint": "sha256:" + codec.digest(codec.encode(masked))}

@@ -2,29 +2,107 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from batchcode.failure import Failure
+
+PATHS = {"chat": "/chat/completions", "anthropic": "/messages", "responses": "/responses"}
+_NO_SAMPLING = {"temperature": None, "top_p": None}
+_LOCAL = {"auth": "none", "parallel": 2, "request_timeout_seconds": 600, **_NO_SAMPLING}
 
 
 class Preset(NamedTuple):
-    url: str
+    url: str  # only a path where the host is the user's own
     key_variable: str = ""
+    defaults: Mapping[str, object] = _NO_SAMPLING  # for a new profile
     output_cap: str = "max_tokens"  # Chat Completions' name for max_output_tokens
     call_ids: str = r"(?s).{1,40}"  # the IDs that it takes in Chat Completions; others get a stand-in
     thinking_switch: bool = False  # takes `thinking`, and wants reasoning_content on every assistant message
+    stream_options: bool = True  # has to be asked for a stream's usage, and allows it
+    key_header: str = ""  # where the key goes, if not where the protocol has it
+    stand_in_fields: Mapping[str, object] = {}  # what it demands on calls that another provider made
 
 
 PRESETS = {
     "deepseek": Preset(
         "https://api.deepseek.com/v1/chat/completions",
         "DEEPSEEK_API_KEY",
+        {},
         call_ids=r"(?s).+",
         thinking_switch=True,
     ),
-    "openai": Preset("https://api.openai.com/v1/responses", "OPENAI_API_KEY", "max_completion_tokens"),
+    "openai": Preset(
+        "https://api.openai.com/v1/responses", "OPENAI_API_KEY", output_cap="max_completion_tokens"
+    ),
+    "anthropic": Preset("https://api.anthropic.com/v1/messages", "ANTHROPIC_API_KEY"),
+    "gemini": Preset(
+        "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions",
+        "GEMINI_API_KEY",
+        call_ids=r"(?s).+",
+        stand_in_fields={
+            "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+        },
+    ),
+    "openrouter": Preset(
+        "https://openrouter.ai/api/v1/chat/completions", "OPENROUTER_API_KEY", key_header="Authorization"
+    ),
+    "groq": Preset(
+        "https://api.groq.com/openai/v1/chat/completions", "GROQ_API_KEY", output_cap="max_completion_tokens"
+    ),
+    "mistral": Preset(
+        "https://api.mistral.ai/v1/chat/completions",
+        "MISTRAL_API_KEY",
+        call_ids=r"[A-Za-z0-9]{9}",
+        stream_options=False,
+    ),
+    "azure": Preset(
+        "/openai/v1/chat/completions",
+        "AZURE_OPENAI_API_KEY",
+        output_cap="max_completion_tokens",
+        key_header="api-key",
+    ),
+    "ollama": Preset("http://localhost:11434/v1/chat/completions", defaults=_LOCAL),
+    "llamacpp": Preset("http://localhost:8080/v1/chat/completions", defaults=_LOCAL),
+    "vllm": Preset("http://localhost:8000/v1/chat/completions", defaults={**_LOCAL, "parallel": 4}),
 }
 
 
 def provider_at(host: str) -> str:
     """The provider that `auto` means for a host."""
     known = (name for name, preset in PRESETS.items() if preset.url.startswith(f"https://{host}/"))
-    return next(known, "openai")
+    return next(known, "azure" if host.endswith(".openai.azure.com") else "openai")
+
+
+def protocol_at(url: str) -> str | None:
+    path = url.partition("?")[0].rstrip("/")
+    return next((protocol for protocol, ending in PATHS.items() if path.endswith(ending)), None)
+
+
+def profile_from(name: str, given: Mapping[str, object]) -> dict[str, object]:
+    """A new profile's values. `given` wins, and its url may be a base."""
+    preset = PRESETS[name]
+    key: dict[str, object] = {"api_key_env": preset.key_variable} if preset.key_variable else {}
+    if given.get("api_key") or given.get("api_key_env"):
+        key["auth"] = "auto"
+    url = _full_url(preset, str(given.get("url", "")), str(given.get("protocol", "auto")))
+    return {"provider": name, "api_key": "", **preset.defaults, **key, **given, "url": url}
+
+
+def _full_url(preset: Preset, base: str, protocol: str) -> str:
+    if protocol_at(base):
+        return base
+    usual = protocol_at(preset.url) or "chat"
+    home = preset.url.removesuffix(PATHS[usual])
+    if not base and home.startswith("/"):
+        raise Failure(
+            "MISSING_CONFIG_FIELD", "This preset has no host of its own.", "Give --url=https://HOST."
+        )
+    start, mark, query = (base or home).partition("?")
+    start, protocol = start.rstrip("/"), usual if protocol == "auto" else protocol
+    if start.count("/") <= 2:
+        start += urlsplit(home).path
+    elif protocol == "anthropic" and not start.endswith("/v1"):
+        start += "/v1"
+    return f"{start}{PATHS[protocol]}{mark}{query}"

@@ -11,7 +11,7 @@ from batchcode.failure import Diagnostic, Failure, did_you_mean, warning
 from batchcode.home import Home
 from batchcode.settings.field import Table
 from batchcode.settings.rules import PROFILE, is_profile_name
-from batchcode.settings.shipped import SELECTION
+from batchcode.settings.shipped import KEYLESS, SELECTION, shipped_files
 from batchcode.settings.table import RETIRED, SearchSettings, Settings
 
 
@@ -95,6 +95,8 @@ class Profiles(NamedTuple):
         """The file's fields, unchecked."""
         path = self.path(name)
         data = files.read(path)
+        if data is None and (self.kind, name) == (SEARCH, KEYLESS):
+            data = shipped_files()[f"websearch/{KEYLESS}.txt"]  # homes of v0.3 have no such file
         if data is None:
             hint = f"{did_you_mean(name, self.names())}`batchcode gconf add {name}` makes it."
             raise Failure("INVALID_JSON", f"There is no profile {name}: {path} is missing.", hint)

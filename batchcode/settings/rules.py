@@ -55,6 +55,17 @@ def _is_variable(value: object) -> bool:
     return len(value) < 20 or value.isupper() or not any(map(str.isdigit, value))
 
 
+def _are_headers(value: object) -> bool:
+    return isinstance(value, dict) and all(
+        re.fullmatch(r"[A-Za-z0-9_.-]+", name)
+        and name.lower()
+        not in ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
+        and isinstance(text, str)
+        and re.fullmatch(r"[ -~]*", text)
+        for name, text in value.items()
+    )
+
+
 def _without_login(url: str) -> str:
     if re.match(r"[^/]*//[^/?#]*@", url):
         raise Failure("INVALID_ENDPOINT", "The url holds a user name.", "Remove it; a key goes in api_key.")
@@ -88,6 +99,7 @@ def json_object(without: tuple[str, ...]) -> Rule:
 
 TEXT = Rule("text", is_text, str)
 URL = Rule("URL", is_text, str, _without_login)
+HEADERS = Rule("JSON object of header names and values", _are_headers)
 ANY_TEXT = Rule("text, may be empty", lambda value: isinstance(value, str), str)
 BOOLEAN = Rule("true, false", lambda value: isinstance(value, bool), choices=("true", "false"))
 PATHS = Rule("JSON array of paths", lambda value: isinstance(value, list) and all(map(is_text, value)))

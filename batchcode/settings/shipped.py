@@ -10,6 +10,7 @@ from batchcode.settings.presets import PRESETS
 from batchcode.settings.table import Settings
 
 SELECTION = {"default_modelconf": "deepseek-flash", "default_websearch": "tavily"}
+KEYLESS = "tavily-keyless"
 
 
 def shipped_files() -> dict[str, bytes]:
@@ -28,6 +29,13 @@ def shipped_files() -> dict[str, bytes]:
     profiles = {
         "model/deepseek-flash.txt": Settings({**model, "provider": "deepseek"}).values(),
         "websearch/tavily.txt": {**search, "api_key": "", "api_key_env": "TAVILY_API_KEY", **options},
+        f"websearch/{KEYLESS}.txt": {
+            **search,
+            "api_key": "",
+            "auth": "none",
+            **options,
+            "search_depth": "basic",
+        },
     }
     contents = {path: f"{codec.indented(values)}\n".encode() for path, values in profiles.items()}
     return {**contents, "startup/selection.default.json": codec.encode_line(SELECTION)}

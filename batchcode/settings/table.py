@@ -8,6 +8,7 @@ from batchcode.settings.rules import (
     ANY_TEXT,
     BOOLEAN,
     FOLDER,
+    HEADERS,
     PATHS,
     PROFILE,
     TEXT,
@@ -31,10 +32,20 @@ class Settings(Table):
     model = Field("", TEXT, "The provider's ID of the model.")
     api_key = Field("", ANY_TEXT, "The provider's key.", secret=True)
     api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)
-    auth = Field("auto", one_of("auto", "none"), "How the key is sent; none needs no key.", sparse=True)
+    auth = Field(
+        "auto", one_of("auto", "bearer", "none"), "How the key is sent; none needs no key.", sparse=True
+    )
+    headers: Field[dict[str, str]] = Field(
+        {}, HEADERS, "Added to every request; hidden like a key.", secret=True, sparse=True
+    )
+    protocol = Field(
+        "auto", one_of("auto", "chat", "anthropic", "responses"), "auto goes by the URL's path.", sparse=True
+    )
     provider = Field("auto", one_of("auto", *PRESETS), "Whose quirks apply; auto goes by the URL's host.")
     thinking: Field[str | None] = Field(
-        "enabled", one_of("enabled", "disabled", "auto").or_null(), "DeepSeek's thinking mode."
+        "enabled",
+        one_of("enabled", "disabled", "auto").or_null(),
+        "DeepSeek's thinking mode; disabled also reaches Anthropic.",
     )
     reasoning_effort: Field[str | None] = Field("auto", TEXT.or_null(), "Passed on unless auto or null.")
     temperature: Field[float | None] = Field(1, number(0, 2).or_null(), "Sampling randomness.")
@@ -54,6 +65,10 @@ class Settings(Table):
     task_timeout_seconds = Field(1800, integer(1), "The longest that one task runs, queueing apart.")
     request_timeout_seconds = Field(90, integer(1), "The longest wait for a reply, or a stream's next data.")
     http_retries = Field(4, integer(0), "Further attempts at a request that may yet succeed.")
+    requests_per_minute = Field(
+        0, integer(0), "For the whole batch, on one URL and key; 0 is no limit.", sparse=True
+    )
+    tokens_per_minute = Field(0, integer(0), "Likewise, input and output together.", sparse=True)
     max_model_calls = Field(0, integer(0), "Model calls in a run; 0 is no limit.")
     max_tool_calls = Field(0, integer(0), "Tool calls in a run, submissions apart; 0 is no limit.")
     max_context_chars = Field(0, integer(0), "Characters of messages in a request; 0 is no limit.")
@@ -79,13 +94,14 @@ class Settings(Table):
 
 
 class SearchSettings(Table):
-    """A websearch profile. The options after auth go to the search service only if they are set."""
+    """A websearch profile. The options from search_depth on go to the search service only if they are set."""
 
     url = Field("", URL, "The search endpoint.")
     extract_url = Field("", URL, "The page extraction endpoint.")
     api_key = Field("", ANY_TEXT, "The service's key.", secret=True)
     api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)
     auth = Field("auto", one_of("auto", "none"), "none uses the service's keyless mode.", sparse=True)
+    requests_per_minute = Field(0, integer(0), "For the whole batch; 0 is no limit.", sparse=True)
     search_depth = Field(None, one_of("basic", "advanced", "fast", "ultra-fast"), "Effort.", sparse=True)
     max_results = Field(None, integer(1, 20), "Results for one query.", sparse=True)
     topic = Field(None, one_of("general", "news", "finance"), "Kind of sources.", sparse=True)

@@ -30,8 +30,13 @@ def _ask(bench: Bench, url: str, fields: dict[str, object], extra_seconds: int =
     timeout = settings.request_timeout_seconds + extra_seconds
     post = Post(url, headers, codec.encode(fields), timeout, settings.max_http_response_bytes)
 
+    gate, allowed = bench.network.gate(url, key), _service(bench).settings.requests_per_minute
+
     def attempt() -> dict[str, Any]:
+        if gate.stopped:
+            raise gate.stopped.copy()
         with bench.network.client.open(post, bench.leash) as response:
+            gate.has_answered = True
             body = response.read_all()
         try:
             document = codec.parse_tolerantly(body)
@@ -44,8 +49,10 @@ def _ask(bench: Bench, url: str, fields: dict[str, object], extra_seconds: int =
         return document
 
     try:
-        return persist(attempt, bench.network.gate(url, key), bench.leash, Policy(settings.http_retries))
+        return persist(attempt, gate, bench.leash, Policy(settings.http_retries, allowed and 60 / allowed))
     except Fault as fault:
+        if fault.remedy is Remedy.STOP_ENDPOINT:
+            gate.stopped = fault
         raise Refusal(fault.code, fault.cause, fault.next_step) from None
 
 
@@ -56,9 +63,8 @@ def _fault(status: int, document: Any, wait: float | None, key: str) -> Fault:
     if wait is None and type(details.get("retry_after_seconds")) in (int, float):
         wait = details["retry_after_seconds"]
     cause = f"The search service answered {status}: {codec.one_line(message.replace(key or chr(0), '[key]'), 300)}"
-    return Fault(
-        "API_HTTP_ERROR", cause, "Check the search profile's key and plan.", remedy_for(status), wait
-    )
+    remedy = Remedy.STOP_ENDPOINT if status in (401, 432, 433) else remedy_for(status)
+    return Fault("API_HTTP_ERROR", cause, "Check the search profile's key and plan.", remedy, wait)
 
 
 def _web_search(bench: Bench, arguments: Arguments) -> dict[str, Any]:

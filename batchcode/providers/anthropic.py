@@ -1,0 +1,129 @@
+"""Anthropic Messages requests."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from batchcode import codec
+from batchcode.context.compile import Message
+from batchcode.context.exchange import CACHEABLE_CHARS, Request
+from batchcode.context.history import REASONING, TEXT, Event
+from batchcode.providers.anthropic_reply import AnthropicAssembler
+from batchcode.providers.wire import Adapter, Assembler, as_object, open_object, replayable_arguments
+
+_DEFAULT_MAX_TOKENS = 16384  # the protocol requires a figure
+_MARK = {"cache_control": {"type": "ephemeral"}}
+_ATTACHMENT_END = "</file>\n\n"
+
+
+class Anthropic(Adapter):
+    """Three cache marks: on the system prompt, on the end of what sibling tasks share, and at the top level,
+    which the server moves to the last block."""
+
+    name = "anthropic"
+    key_header = "x-api-key"
+    fixed_headers = {"anthropic-version": "2023-06-01"}  # noqa: RUF012
+
+    def begin(self, request: Request) -> None:
+        tools = [
+            {"name": name, "description": text, "input_schema": schema}
+            for name, text, schema in request.tools
+        ]
+        prompt = {
+            "system": [{"type": "text", "text": request.system, **_MARK}],
+            **({"tools": tools} if tools else {}),
+        }
+        self._parts = [open_object({**self._options(), **prompt}, "messages")]
+        # The server refuses a thinking block once anything before it has changed, so each records this hash.
+        self._prefix = hashlib.sha256(codec.encode(prompt))
+        self._role = ""
+        self._size = self._markable = self._marked = 0
+
+    def _options(self) -> dict[str, object]:
+        settings, effort = self.settings, self.settings.reasoning_effort or "auto"
+        budget = int(effort) if re.fullmatch("[0-9]{1,9}", effort) else 0
+        cap = settings.max_output_tokens or _DEFAULT_MAX_TOKENS + budget
+        options = {
+            "model": settings.model,
+            "max_tokens": cap,
+            "stream": settings.stream,
+            **self.sampling(),
+            **_MARK,
+        }
+        if settings.thinking == "disabled" or effort == "none":
+            options["thinking"] = {"type": "disabled"}
+        elif budget:
+            options["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        elif effort != "auto":
+            options |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+        # A null takes away what a compatible server does not know, such as the top-level cache_control.
+        return {
+            key: value for key, value in (options | self.extra_body("system")).items() if value is not None
+        }
+
+    def append(self, message: Message) -> None:
+        text = message.text or ""
+        if message.role == "assistant":
+            for block in list(self._assistant_blocks(message)):
+                self._add("assistant", block)
+        elif message.role == "tool":
+            failed = {"is_error": True} if text.startswith('{"error":') else {}
+            self._add(
+                "user",
+                {"type": "tool_result", "tool_use_id": self.answered_id(message), "content": text, **failed},
+            )
+        else:
+            files, end, rest = text.rpartition(_ATTACHMENT_END)
+            if len(files) >= CACHEABLE_CHARS and rest.strip():
+                self._add("user", {"type": "text", "text": files + end})
+                text = rest
+            self._marked = self._markable if self._size >= CACHEABLE_CHARS else 0
+            self._add("user", {"type": "text", "text": text})
+
+    def _assistant_blocks(self, message: Message) -> Iterator[dict[str, Any]]:
+        calls = {call.event.id: call for call in message.calls}
+        speaks = bool(calls or (message.text or "").strip())
+        for event in message.events:
+            if event.kind == REASONING and speaks:
+                yield from self._thinking(event)
+            elif event.kind == TEXT and (event.value or "").strip():
+                yield {"type": "text", "text": event.value}
+            elif call := calls.get(event.id):
+                fields = {
+                    "id": self.wire_id(call),
+                    "name": call.name,
+                    "input": codec.parse(replayable_arguments(call)),
+                }
+                yield {**self.native_of(event, self.origin), "type": "tool_use", **fields}
+
+    def _thinking(self, event: Event) -> Iterator[dict[str, Any]]:
+        data = self.native_of(event, self.signed_origin)
+        block = as_object(data.get("block"))
+        if block and data.get("prefix") == self._prefix.hexdigest()[:32]:
+            yield {**block, "thinking": event.value or ""} if block.get("type") == "thinking" else block
+        elif block or event.value:
+            self.omit("Earlier reasoning")
+
+    def _add(self, role: str, block: dict[str, Any]) -> None:
+        opening = f'{"]}," if self._role else ""}{{"role":"{role}","content":['
+        part = (b"," if role == self._role else opening.encode()) + codec.encode(block)
+        self._parts.append(part)
+        self._prefix.update(part)
+        self._role, self._size = role, self._size + len(part)
+        if block["type"] in ("text", "tool_use", "tool_result"):
+            self._markable = len(self._parts) - 1
+
+    def accepts_id(self, call_id: str) -> bool:
+        return bool(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call_id)) and call_id not in self._used_ids
+
+    def finish(self) -> bytes:
+        parts = [*self._parts, b"]}]}" if self._role else b"]}"]
+        if self._marked:
+            parts[self._marked] = parts[self._marked][:-1] + b"," + codec.encode(_MARK)[1:]
+        return b"".join(parts)
+
+    def assembler(self) -> Assembler:
+        return AnthropicAssembler(self.origin, self.signed_origin, self._prefix.hexdigest()[:32])

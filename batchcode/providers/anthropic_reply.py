@@ -1,0 +1,129 @@
+"""Anthropic Messages replies."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from batchcode import codec
+from batchcode.context.exchange import Reply, Usage
+from batchcode.context.history import REASONING, TEXT, Block
+from batchcode.providers.errors import malformed, reported_fault
+from batchcode.providers.wire import (
+    UNFINISHED,
+    Assembler,
+    as_arguments,
+    as_count,
+    as_list,
+    as_object,
+    as_text,
+    native,
+    unknown_fields,
+    whole_call,
+)
+
+_WHOLE = ("end_turn", "tool_use", "stop_sequence", "pause_turn")
+# Each kind of delta: the type of its block, and its field.
+_DELTAS = {
+    "text_delta": ("text", "text"),
+    "thinking_delta": ("thinking", "thinking"),
+    "signature_delta": ("thinking", "signature"),
+    "input_json_delta": ("tool_use", "partial_json"),
+}
+_CALL_KEYS = ("type", "id", "name", "input", "partial_json")
+_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
+
+
+class AnthropicAssembler(Assembler):
+    def __init__(self, origin: str, signed_origin: str, prefix: str) -> None:
+        self._origin, self._signed_origin, self._prefix = origin, signed_origin, prefix
+        self._blocks: list[dict[str, Any]] = []
+        self._by_index: dict[str, dict[str, Any]] = {}
+        self._counts = dict.fromkeys(_COUNTS, 0)
+        self._stop = ""
+
+    def take(self, event: dict[str, Any]) -> bool:
+        kind, index = as_text(event.get("type")), as_text(event.get("index"))
+        if kind == "error" or event.get("error"):
+            raise reported_fault(event)
+        if kind == "content_block_delta":
+            self._take_delta(index, as_object(event.get("delta")))
+        elif kind == "content_block_start":
+            self._open(index, as_object(event.get("content_block")))
+        elif kind == "message_start":
+            self._take_message(as_object(event.get("message")))
+        elif kind == "message_delta":
+            self._take_message({**as_object(event.get("delta")), "usage": event.get("usage")})
+        elif kind == "message_stop":
+            self.ended = True
+        return kind.startswith(("message_", "content_block_"))
+
+    def take_whole(self, document: dict[str, Any]) -> None:
+        if not isinstance(document.get("content"), (list, str)):
+            raise malformed("it has no content")
+        self._take_message(document)
+        self.ended = True
+
+    def _take_message(self, message: dict[str, Any]) -> None:
+        content, usage = message.get("content"), as_object(message.get("usage"))
+        blocks = (
+            [{"type": "text", "text": content}] if content and isinstance(content, str) else as_list(content)
+        )
+        for index, block in enumerate(blocks):
+            self._open(str(index), as_object(block))
+        self._counts = {key: max(count, as_count(usage.get(key))) for key, count in self._counts.items()}
+        self._stop = as_text(message.get("stop_reason")) or self._stop
+
+    def _open(self, index: str, block: dict[str, Any]) -> dict[str, Any]:
+        self._blocks.append(block)
+        self._by_index[index] = block
+        return block
+
+    def _take_delta(self, index: str, delta: dict[str, Any]) -> None:
+        if known := _DELTAS.get(as_text(delta.get("type"))):
+            kind, field = known
+            block = self._by_index.get(index) or (self._blocks[-1] if self._blocks else {})
+            if kind != "tool_use" and block.get("type") != kind:
+                block = self._open(index, {"type": kind})
+            elif not block:
+                raise malformed("a call's arguments came before its name")
+            block[field] = as_text(block.get(field)) + as_arguments(delta.get(field))
+
+    def reply(self) -> Reply:
+        cut = (
+            "" if self._stop in _WHOLE else self._stop or ("" if self.ended and self._blocks else UNFINISHED)
+        )
+        used: set[str] = set()
+        finished = self._blocks[:-1] if cut else self._blocks  # the last one is where it was cut
+        blocks = tuple(filter(None, (self._block(block, used) for block in finished)))
+        fresh, written, cached, output = self._counts.values()
+        usage = Usage(fresh + written + cached, cached, output)
+        paused = {"paused": True} if self._stop == "pause_turn" else {}
+        return Reply(blocks, usage, "length" if cut == "max_tokens" else cut, paused)
+
+    def _block(self, block: dict[str, Any], used_ids: set[str]) -> Block | None:
+        kind = as_text(block.get("type"))
+        if kind == "text":
+            return Block(TEXT, codec.well_formed(as_text(block.get("text"))))
+        if kind == "tool_use":
+            arguments = as_text(block.get("partial_json")) or as_arguments(block.get("input"))
+            extra = native(self._origin, unknown_fields(block, _CALL_KEYS))
+            return whole_call(
+                as_text(block.get("id")), as_text(block.get("name")), arguments, used_ids, extra
+            )
+        if not kind:
+            return None
+        # Thinking, and any block that we do not know, is for the model alone and goes back as it came.
+        rest = {key: value for key, value in block.items() if key != "thinking"}
+        if kind == "thinking":
+            rest["signature"] = as_text(rest.get("signature"))
+        elif arguments := as_text(rest.pop("partial_json", "")):
+            rest["input"] = _parsed(arguments)
+        extra = native(self._signed_origin, {"block": rest, "prefix": self._prefix})
+        return Block(REASONING, codec.well_formed(as_text(block.get("thinking"))), extra)
+
+
+def _parsed(arguments: str) -> object:
+    try:
+        return codec.parse(arguments)
+    except ValueError:
+        return {}

@@ -1,0 +1,150 @@
+"""OpenAI Responses replies."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from batchcode import codec
+from batchcode.context.exchange import Reply, Usage
+from batchcode.context.history import REASONING, TEXT, Block
+from batchcode.providers.errors import malformed, reported_fault
+from batchcode.providers.wire import (
+    UNFINISHED,
+    Assembler,
+    as_arguments,
+    as_count,
+    as_list,
+    as_object,
+    as_text,
+    native,
+    unknown_fields,
+    whole_call,
+)
+
+_DELTAS = {
+    "response.output_text.delta": "message",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.reasoning_text.delta": "reasoning",
+    "response.function_call_arguments.delta": "function_call",
+}
+_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_OWN_KEYS = ("type", "role", "content", "call_id", "name", "arguments")
+
+
+class _Item:
+    def __init__(self, kind: str, index: str) -> None:
+        self.kind, self.index = kind, index
+        self.fields: dict[str, Any] = {}
+        self.streamed = ""
+        self.done = False
+
+    def parts(self, key: str, field: str) -> str:
+        held = self.fields.get(key)
+        return as_text(held) + "".join(as_text(as_object(part).get(field)) for part in as_list(held))
+
+
+class ResponsesAssembler(Assembler):
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self._items: list[_Item] = []
+        self._usage = Usage()
+        self._cut = UNFINISHED
+
+    def take(self, event: dict[str, Any]) -> bool:
+        kind, index = as_text(event.get("type")), as_text(event.get("output_index"))
+        if kind == "error" or event.get("error"):
+            raise reported_fault(event)
+        if kind in _DELTAS:
+            item = self._find(_DELTAS[kind], as_text(event.get("item_id")), index)
+            item.streamed += as_arguments(event.get("delta"))
+        elif kind == "response.function_call_arguments.done" and event.get("arguments"):
+            self._find("function_call", as_text(event.get("item_id")), index).streamed = as_arguments(
+                event["arguments"]
+            )
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            self._take_item(as_object(event.get("item")), index, kind.endswith("done"))
+        elif kind in _ENDS:
+            self._end(
+                {
+                    "status": kind.removeprefix("response."),
+                    **unknown_fields(as_object(event.get("response")), ()),
+                }
+            )
+        return kind.startswith("response.") and kind not in ("response.in_progress", "response.queued")
+
+    def take_whole(self, document: dict[str, Any]) -> None:
+        if not isinstance(document.get("output"), list):
+            raise malformed("it has no output")
+        self._end(document)
+
+    def _find(self, kind: str, item_id: str, index: str, call_id: str = "") -> _Item:
+        """The item meant, by whichever of its names this server gives; a new one if there is none."""
+        for item in reversed(self._items):
+            known_id, known_call = as_text(item.fields.get("id")), as_text(item.fields.get("call_id"))
+            if item.kind != kind or (call_id and known_call and call_id != known_call):
+                continue
+            if (
+                (item_id and item_id == known_id)
+                or (call_id and known_call)
+                or (index and index == item.index)
+            ):
+                return item
+            if not (item.done or (item_id and known_id) or (index and item.index)):
+                return item
+        self._items.append(_Item(kind, index))
+        return self._items[-1]
+
+    def _take_item(self, fields: dict[str, Any], index: str, done: bool) -> None:
+        item = self._find(
+            as_text(fields.get("type")), as_text(fields.get("id")), index, as_text(fields.get("call_id"))
+        )
+        if not item.done:
+            item.fields.update({key: value for key, value in fields.items() if value not in (None, "")})
+            item.done = done
+
+    def _end(self, response: dict[str, Any]) -> None:
+        usage, status = as_object(response.get("usage")), as_text(response.get("status"))
+        cached = as_object(usage.get("input_tokens_details")).get("cached_tokens")
+        self._usage = Usage(*map(as_count, (usage.get("input_tokens"), cached, usage.get("output_tokens"))))
+        if status == "failed" or response.get("error"):
+            raise reported_fault(response if response.get("error") else {"error": "failed"})
+        output = as_list(response.get("output"))
+        if len(output) > len(self._items) or not all(item.done for item in self._items):
+            for index, fields in enumerate(output):
+                self._take_item(as_object(fields), str(index), done=True)
+        self.ended, self._cut = True, ""
+        if status not in ("completed", "done", ""):
+            reason = as_text(as_object(response.get("incomplete_details")).get("reason")) or status
+            self._cut = "length" if reason == "max_output_tokens" else reason
+
+    def reply(self) -> Reply:
+        items = self._items
+        if self._cut:
+            items = [item for item in items if item.done and item.fields.get("status") in (None, "completed")]
+        used: set[str] = set()
+        blocks = tuple(filter(None, (self._block(item, used) for item in items)))
+        refusal = "".join(
+            item.parts("content", "refusal") for item in items if isinstance(item.fields.get("content"), list)
+        )
+        return Reply(blocks, self._usage, self._cut, {"refusal": refusal} if refusal else {})
+
+    def _block(self, item: _Item, used_ids: set[str]) -> Block | None:
+        fields = item.fields
+        if item.kind == "reasoning":
+            text = item.parts("summary", "text") or item.parts("content", "text") or item.streamed
+            whole = fields if item.done else {}  # encrypted content is partial until the item is done
+            replayed = whole and {
+                "summary": [],
+                **{key: value for key, value in whole.items() if key != "status"},
+            }
+            return Block(REASONING, codec.well_formed(text), native(self._origin, replayed))
+        extra = native(self._origin, unknown_fields(fields, _OWN_KEYS))
+        if item.kind == "message":
+            return Block(TEXT, codec.well_formed(item.parts("content", "text") or item.streamed), extra)
+        if item.kind != "function_call":
+            return None
+        given = as_arguments(fields.get("arguments"))
+        arguments = given if given and (item.done or not item.streamed) else item.streamed
+        return whole_call(
+            as_text(fields.get("call_id")), as_text(fields.get("name")), arguments, used_ids, extra
+        )
