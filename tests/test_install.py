@@ -139,6 +139,9 @@ class Installing(ReleaseCase):
         self.assertNotIn("removed", self.install(env=activated).stdout)
         self.assertEqual(self.home.files(), after)
 
+        self.code = self.code.rename(self.root / "moved")
+        self.assertIn(f"removed {self.link}\n", self.script("uninstall.sh").stdout)
+
     def test_what_is_not_ours_is_neither_replaced_nor_removed(self):
         install = {"command": (BASH, self.code / "install.sh")}
         self.assert_refused("INVALID_ARGUMENT", "--force", **install)

@@ -46,6 +46,10 @@ def _target(link: str) -> str:
     return os.readlink(link) if os.path.islink(link) else ""
 
 
+def _left_by_a_move(link: str) -> bool:
+    return _target(link).endswith(_LAUNCHER) and not os.path.exists(link)
+
+
 class Installation(NamedTuple):
     root: str
 
@@ -92,8 +96,7 @@ class Installation(NamedTuple):
             )
             cause = "Neither /usr/local/bin nor ~/.local/bin is both on PATH and writable."
             raise Failure("INSTALL_FAILED", cause, hint)
-        left_by_a_move = _target(link).endswith(_LAUNCHER) and not os.path.exists(link)
-        if os.path.lexists(link) and not left_by_a_move:
+        if os.path.lexists(link) and not _left_by_a_move(link):
             hint = "Run that one's uninstall.sh or remove the file, or use `bash install.sh --local`."
             raise Failure("TARGET_EXISTS", f"{link} belongs to another installation.", hint)
         return link
@@ -107,7 +110,7 @@ class Installation(NamedTuple):
         site_packages = f"{self.venv}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
         if os.path.isdir(site_packages):  # for Python programs that import batchcode
             files.publish(f"{site_packages}/batchcode.pth", os.fsencode(self.root) + b"\n")
-        compileall.compile_dir(f"{self.root}/batchcode", quiet=2, force=True)
+        compileall.compile_dir(f"{self.root}/batchcode", quiet=2)
         script = _SCRIPT.format(python=shlex.quote(f"{self.venv}/bin/python"), root=shlex.quote(self.root))
         files.publish(self.launcher, os.fsencode(script))
         os.chmod(self.launcher, 0o755)
@@ -122,10 +125,9 @@ class Installation(NamedTuple):
 
     def remove(self) -> list[str]:
         """Returns what it removed."""
-        links = {*self._recorded_links(), *(f"{folder}/batchcode" for folder in link_folders())}
-        removed = []
-        for link in sorted(links):
-            if _target(link) == self.launcher:
+        recorded, removed = self._recorded_links(), []
+        for link in sorted({*recorded, *(f"{folder}/batchcode" for folder in link_folders())}):
+            if _target(link) == self.launcher or (link in recorded and _left_by_a_move(link)):
                 os.unlink(link)
                 removed.append(link)
         if self.owns_venv():
