@@ -10,7 +10,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from urllib.parse import unquote, urlsplit
 
 from batchcode.net.fault import Fault, Remedy
@@ -25,6 +25,7 @@ _SHARED = threading.Lock()
 
 
 class Proxy(NamedTuple):
+    secure: bool
     host: str
     port: int
     headers: tuple[tuple[str, str], ...]
@@ -68,13 +69,14 @@ def _proxy_for(scheme: str, host: str, port: int) -> Proxy | None:
         return None
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme != "http" or not parts.hostname:
+        if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError
-        proxy = Proxy(parts.hostname, parts.port or 80, ())
+        secure = parts.scheme == "https"
+        proxy = Proxy(secure, parts.hostname, parts.port or (443 if secure else 80), ())
     except ValueError:
         hint = f"Set {scheme.upper()}_PROXY to http://HOST:PORT, or add {host} to NO_PROXY."
         raise Fault(
-            "API_NETWORK_ERROR", "The proxy is not an http:// one.", hint, Remedy.STOP_ENDPOINT
+            "API_NETWORK_ERROR", "The proxy is not an http:// or https:// one.", hint, Remedy.STOP_ENDPOINT
         ) from None
     if parts.username is None:
         return proxy
@@ -127,8 +129,9 @@ def _tls_context() -> ssl.SSLContext:
 
 
 def guard(sock: socket.socket, watch: Watch) -> None:
+    carrier = getattr(sock, "outer", sock)  # of a NestedTls
     # The base class's method: SSLSocket's own would pull the TLS state from under the reading thread.
-    watch.aborts_with(lambda: socket.socket.shutdown(sock, socket.SHUT_RDWR))
+    watch.aborts_with(lambda: socket.socket.shutdown(carrier, socket.SHUT_RDWR))
 
 
 def connect(host: str, port: int, watch: Watch) -> socket.socket:
@@ -160,7 +163,11 @@ def tunnel(sock: socket.socket, route: Route, proxy: Proxy) -> None:
     sock.sendall(f"CONNECT {target} HTTP/1.1\r\n{headers}\r\n".encode())
     with http.client.HTTPResponse(sock, method="CONNECT") as response:
         response.begin()
-        if response.status != 200:
+        if response.status == 407:
+            cause = f"The proxy {proxy.host} answered 407: it wants a valid login."
+            hint = "Put USER:PASSWORD@ before the host in HTTPS_PROXY."
+            raise Fault("API_NETWORK_ERROR", cause, hint, Remedy.STOP_ENDPOINT)
+        if not 200 <= response.status < 300:
             raise ConnectionError(0, f"the proxy {proxy.host} answered {response.status} to CONNECT")
 
 
@@ -169,7 +176,12 @@ def secure(sock: socket.socket, host: str, watch: Watch) -> socket.socket:
 
     with _SHARED:  # loading the certificates is slow, so only one thread does it
         context = _tls_context()
-    wrapped = context.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False)
+    if isinstance(sock, ssl.SSLSocket):
+        from batchcode.net.nested_tls import NestedTls
+
+        wrapped = cast(ssl.SSLSocket, NestedTls(sock, context, host))
+    else:
+        wrapped = context.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False)
     guard(wrapped, watch)
     try:
         wrapped.do_handshake()
@@ -188,6 +200,8 @@ def dial(route: Route, watch: Watch) -> socket.socket:
     first_hop = route.proxy or route
     sock = connect(first_hop.host, first_hop.port, watch)
     try:
+        if route.proxy and route.proxy.secure:
+            sock = secure(sock, route.proxy.host, watch)
         if route.secure and route.proxy:
             tunnel(sock, route, route.proxy)
         return secure(sock, route.host, watch) if route.secure else sock

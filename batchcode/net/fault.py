@@ -50,6 +50,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
     try:
         date = parsedate_tz(headers.get("retry-after", ""))
-        return max(0, mktime_tz(date) - time.time()) if date else None
+        sent = parsedate_tz(headers.get("date", ""))  # the server's clock may differ from ours
+        return max(0, mktime_tz(date) - (mktime_tz(sent) if sent else time.time())) if date else None
     except (ValueError, OverflowError):
         return None

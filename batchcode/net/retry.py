@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
-from batchcode.net.gate import Gate
+from batchcode.net.gate import Gate, Ticket
 from batchcode.net.leash import Leash
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ _PASSING = (Remedy.RETRY, Remedy.SLOW_DOWN, Remedy.RECONNECT)
 
 class Policy(NamedTuple):
     retries: int
-    share_seconds: float = 0  # see Gate.pace
+    share_seconds: float = 0  # see Gate.enter
     on_wait: Callable[[Fault], None] | None = None
 
 
@@ -39,21 +39,23 @@ def _persist(attempt: Callable[[], T], gate: Gate, leash: Leash, policy: Policy)
     seen = gate.successes
     while True:
         leash.check()
-        gate.pace(leash, policy.share_seconds)
-        gate.enter(leash)
+        if gate.stopped:
+            raise gate.stopped.copy()
+        ticket = gate.enter(leash, policy.share_seconds)
         attempts += 1
         try:
             result = attempt()
         except Fault as fault:
             pause = _pause(fault, attempts)
-            gate.trouble = fault if fault.remedy in (Remedy.SLOW_DOWN, Remedy.RECONNECT) else gate.trouble
-            free = _leave(gate, fault, pause, seen)
+            if fault.remedy in (Remedy.SLOW_DOWN, Remedy.RECONNECT):
+                gate.trouble = fault.copy()
+            free = _leave(gate, ticket, fault, pause, seen)
             seen, spent = gate.successes, spent + (not free)
             too_late = fault.wait is not None and time.monotonic() + fault.wait > leash.deadline
             if too_late or spent > policy.retries or fault.remedy not in _PASSING:
                 fault.where.update(retries=attempts - 1, attempts=attempts)
-                if fault.remedy is Remedy.RECONNECT:
-                    fault.remedy = Remedy.STOP_ENDPOINT  # it has never answered
+                if not gate.has_answered and _shows_absence(fault, attempts):
+                    fault.remedy = Remedy.STOP_ENDPOINT
                 raise
             if policy.on_wait:
                 policy.on_wait(fault)
@@ -66,6 +68,11 @@ def _persist(attempt: Callable[[], T], gate: Gate, leash: Leash, policy: Policy)
             return result
 
 
+def _shows_absence(fault: Fault, attempts: int) -> bool:
+    """A forwarded port with nothing behind it takes connections, so repeated silence counts too."""
+    return fault.remedy is Remedy.RECONNECT or (fault.code == "API_NETWORK_ERROR" and attempts > 1)
+
+
 def _jitter(pause: float) -> float:
     """So that retries fall out of step."""
     return os.urandom(1)[0] / 255 * min(pause, _LONGEST_PAUSE) / 4
@@ -76,9 +83,9 @@ def _pause(fault: Fault, attempts: int) -> float:
     return backoff if fault.wait is None else max(fault.wait, 0.02)
 
 
-def _leave(gate: Gate, fault: Fault, pause: float, successes_seen: int) -> bool:
+def _leave(gate: Gate, ticket: Ticket, fault: Fault, pause: float, successes_seen: int) -> bool:
     """Returns whether the failure is no fault of this request's, and so does not use up a retry."""
     if fault.remedy is Remedy.SLOW_DOWN:
-        return gate.leave_refused(pause) or gate.successes > successes_seen
+        return gate.leave_refused(ticket, pause) or gate.successes > successes_seen
     gate.leave(succeeded=False)
     return fault.remedy is Remedy.RECONNECT and gate.has_answered

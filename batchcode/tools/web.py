@@ -30,11 +30,10 @@ def _ask(bench: Bench, url: str, fields: dict[str, object], extra_seconds: int =
     timeout = settings.request_timeout_seconds + extra_seconds
     post = Post(url, headers, codec.encode(fields), timeout, settings.max_http_response_bytes)
 
-    gate, allowed = bench.network.gate(url, key), _service(bench).settings.requests_per_minute
+    gate = bench.network.gate(urlsplit(url).netloc, key)  # searches and fetches draw on one allowance
+    allowed = _service(bench).settings.requests_per_minute
 
     def attempt() -> dict[str, Any]:
-        if gate.stopped:
-            raise gate.stopped.copy()
         with bench.network.client.open(post, bench.leash) as response:
             gate.has_answered = True
             body = response.read_all()
@@ -52,7 +51,7 @@ def _ask(bench: Bench, url: str, fields: dict[str, object], extra_seconds: int =
         return persist(attempt, gate, bench.leash, Policy(settings.http_retries, allowed and 60 / allowed))
     except Fault as fault:
         if fault.remedy is Remedy.STOP_ENDPOINT:
-            gate.stopped = fault
+            gate.stop(fault)
         raise Refusal(fault.code, fault.cause, fault.next_step) from None
 
 
@@ -60,8 +59,8 @@ def _fault(status: int, document: Any, wait: float | None, key: str) -> Fault:
     error = (document.get("detail") or document.get("error")) if isinstance(document, dict) else None
     details = error if isinstance(error, dict) else {"message": error}
     message = str(details.get("error") or details.get("message") or "no message")
-    if wait is None and type(details.get("retry_after_seconds")) in (int, float):
-        wait = details["retry_after_seconds"]
+    if wait is None:
+        wait = retry_after({"retry-after": str(details.get("retry_after_seconds"))})
     cause = f"The search service answered {status}: {codec.one_line(message.replace(key or chr(0), '[key]'), 300)}"
     remedy = Remedy.STOP_ENDPOINT if status in (401, 432, 433) else remedy_for(status)
     return Fault("API_HTTP_ERROR", cause, "Check the search profile's key and plan.", remedy, wait)
