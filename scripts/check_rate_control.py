@@ -22,6 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import MODEL_KEY, REPO, Home, Provider, echo, http_error
 
 ADMITTED, WIDE, WORST_RATIO = 8, 64, 1.5
+REFUSAL_SECONDS = 0.03  # a round trip, during which more requests go out
 
 
 class Measured(NamedTuple):
@@ -36,6 +37,7 @@ def measure(tasks, parallel, reply_seconds, headers):
 
     def answer(request):
         if not places.acquire(blocking=False):
+            time.sleep(REFUSAL_SECONDS)
             return http_error(429, "Too many requests.", headers=headers)
         time.sleep(reply_seconds)
         places.release()
@@ -47,10 +49,20 @@ def measure(tasks, parallel, reply_seconds, headers):
         home = Home(Path(folder))
         home.write_profile("mock", {"url": provider.url, "model": "mock-model", "api_key": MODEL_KEY})
         home.select("mock", None)
-        command = [sys.executable, "-m", "batchcode", "task", "--tasks-stdin", "--json", f"--parallel={parallel}"]
+        command = [
+            sys.executable,
+            "-m",
+            "batchcode",
+            "task",
+            "--tasks-stdin",
+            "--json",
+            f"--parallel={parallel}",
+        ]
         batch = json.dumps([{"content": f"Task {number}"} for number in range(tasks)])
         env, start = {**os.environ, "BATCHCODE_HOME": folder}, time.monotonic()
-        done = subprocess.run(command, input=batch, env=env, cwd=REPO, text=True, capture_output=True, check=False)
+        done = subprocess.run(
+            command, input=batch, env=env, cwd=REPO, text=True, capture_output=True, check=False
+        )
         seconds = time.monotonic() - start
     provider.stop()
     if not provider.requests:
@@ -61,7 +73,9 @@ def measure(tasks, parallel, reply_seconds, headers):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--tasks", type=int, default=200)
     parser.add_argument("--reply-seconds", type=float, nargs="+", default=[0.05, 0.5])
     options = parser.parse_args()

@@ -1,6 +1,8 @@
 """Retries, timeouts and the other ways in which a request goes wrong."""
 
+import contextlib
 import socket
+import threading
 
 from support import (
     CliTestCase,
@@ -8,6 +10,7 @@ from support import (
     call,
     calls,
     cut,
+    echo,
     hang_up,
     http_error,
     json_body,
@@ -152,6 +155,21 @@ class Retries(CliTestCase):
         self.assertEqual((self.home.session("stuck").audits[0]["exit"], result.returncode), (4, 1))
 
 
+class Wandering(Provider):
+    def last_words(self, request):
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._acceptor.join()
+        response = self.shape(submit("a"), request)
+        return response._replace(headers={**response.headers, "Connection": "close"})
+
+    def come_back(self):
+        self._listener.close()
+        self._listener = socket.create_server(("127.0.0.1", self.port))
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
+
+
 class Endpoints(CliTestCase):
     def test_a_refused_key_is_explained_without_being_shown_and_stops_only_its_own_waiting_tasks(self):
         self.secrets.add("sk-revoked-0123456789")
@@ -165,6 +183,60 @@ class Endpoints(CliTestCase):
         )
         self.assertIn("Incorrect API key provided", result.tasks["a"]["error"]["message"])
         self.assertEqual([request.status for request in self.provider.requests], [401, 200, 200])
+
+    def test_each_error_is_retried_or_fails_its_task_or_stops_its_endpoint(self):
+        def error(status, message="No.", code=None, **headers):
+            return http_error(status, message, code=code, headers={**AT_ONCE, **headers})
+
+        retried, alone, together = ["completed"] * 2, ["failed", "completed"], ["failed", "skipped"]
+        cases = {
+            **{f"s{status}": (error(status), retried) for status in (408, 409, 429, 500, 502, 503, 529)},
+            "budget": (error(402, code="in_flight_budget_exhausted"), retried),
+            "inside": (sse({"error": {"message": "Upstream broke."}}), retried),
+            **{f"s{status}": (error(status), alone) for status in (400, 403, 413, 422)},
+            "long": (error(400, code="context_length_exceeded"), alone),
+            "advised": (error(500, **{"x-should-retry": "false"}), alone),
+            **{f"s{status}": (error(status), together) for status in (401, 402, 404)},
+            "quota": (error(429, code="insufficient_quota"), together),
+            "unknown": (error(400, "Model Not Exist"), together),
+        }
+        tasks = []
+        for name, (step, _) in cases.items():
+            self.provider.script_for(f"{name}.0", step)
+            tasks += [{"name": f"{name}.{n}", "content": f"{name}.{n}", "model": name} for n in (0, 1)]
+
+        result = self.batch(tasks, "--parallel=1")
+
+        self.assertEqual(
+            {name: [result.tasks[f"{name}.{n}"]["status"] for n in (0, 1)] for name in cases},
+            {name: statuses for name, (_, statuses) in cases.items()},
+        )
+
+    def test_a_port_that_only_ever_hangs_up_stops_its_endpoint(self):
+        self.provider.default = hang_up()
+
+        result = self.batch([{"content": "a"}, {"content": "b"}], "--parallel=1", "--http-retries=1")
+
+        self.assertEqual([task["status"] for task in result.json["tasks"]], ["failed", "skipped"])
+
+    def test_an_endpoint_that_has_answered_is_waited_for_up_to_the_task_timeout(self):
+        away = self.serve(Wandering())
+        self.add_profile("away", url=away.url)
+        both = away.gate(opens_at=2)
+        away.script(*[both.hold(away.last_words)] * 2)
+        # The herald gets its turn when the hasty task has timed out.
+        self.provider.script(lambda request: away.come_back() or echo)
+        tasks = [
+            {"name": "patient", "content": "a", "modelconf": "away"},
+            {"name": "hasty", "content": "b", "modelconf": "away", "task_timeout_seconds": 1},
+            {"name": "herald", "content": "c"},
+        ]
+
+        result = self.batch(tasks, "--parallel=2", "--http-retries=0")
+
+        self.assert_outcomes(result, {"patient": None, "hasty": "TASK_TIMEOUT", "herald": None})
+        self.assertIn("Last seen: No connection", result.tasks["hasty"]["error"]["message"])
+        self.assertEqual(len(self.home.session("patient").ctx["msgs"]), 4)
 
     def test_loopback_is_never_proxied_and_other_hosts_are(self):
         proxy = self.serve(Provider())
@@ -185,13 +257,17 @@ class Endpoints(CliTestCase):
             "userinfo": self.provider.url.replace("://", "://user:word@"),
             "fragment": f"{self.provider.url}#part",
         }
-        tasks = [{"name": name, "content": name, "url": url} for name, url in urls.items()]
+        results = {
+            name: self.batchcode(
+                "task", "--content=hi", f"--url={url}", env={"HTTP_PROXY": self.provider.origin}
+            )
+            for name, url in urls.items()
+        }
 
-        result = self.batch(tasks, env={"HTTP_PROXY": self.provider.origin})
-
-        self.assert_outcomes(result, dict.fromkeys(urls, "INVALID_ENDPOINT"))
-        self.assertRegex(result.tasks["plain http"]["error"]["message"], "allow.http.endpoints")
-        self.assertEqual((result.returncode, self.provider.connections), (2, 0))
+        for result in results.values():
+            self.assert_failed(result, "INVALID_ENDPOINT", 2)
+        self.assertRegex(results["plain http"].stderr, "allow.http.endpoints")
+        self.assertEqual(self.provider.connections, 0)
 
     def test_a_kept_connection_that_the_server_closed_costs_no_retry(self):
         def close_afterwards(request):
