@@ -11,11 +11,10 @@ from batchcode import codec
 from batchcode.context.compile import Message
 from batchcode.context.exchange import CACHEABLE_CHARS, Request
 from batchcode.context.history import REASONING, TEXT, Event
-from batchcode.providers.anthropic_reply import AnthropicAssembler
+from batchcode.providers.anthropic_reply import AnthropicAssembler, seal
 from batchcode.providers.wire import Adapter, Assembler, as_object, open_object, replayable_arguments
 
 _DEFAULT_MAX_TOKENS = 16384  # the protocol requires a figure
-_MARK = {"cache_control": {"type": "ephemeral"}}
 _ATTACHMENT_END = "</file>\n\n"
 
 
@@ -32,13 +31,16 @@ class Anthropic(Adapter):
             {"name": name, "description": text, "input_schema": schema}
             for name, text, schema in request.tools
         ]
-        prompt = {
-            "system": [{"type": "text", "text": request.system, **_MARK}],
-            **({"tools": tools} if tools else {}),
-        }
-        self._parts = [open_object({**self._options(), **prompt}, "messages")]
+        fields = self._options()
+        # All marks are alike, as the server refuses a long-lived one after a short-lived one.
+        self._mark = {"cache_control": fields["cache_control"]} if "cache_control" in fields else {}
+        if request.system.strip():
+            fields["system"] = [{"type": "text", "text": request.system, **self._mark}]
+        if tools:
+            fields["tools"] = tools
+        self._parts = [open_object(fields, "messages")]
         # The server refuses a thinking block once anything before it has changed, so each records this hash.
-        self._prefix = hashlib.sha256(codec.encode(prompt))
+        self._prefix = hashlib.sha256(codec.encode([request.system, tools]))
         self._role = ""
         self._size = self._markable = self._marked = 0
 
@@ -51,7 +53,7 @@ class Anthropic(Adapter):
             "max_tokens": cap,
             "stream": settings.stream,
             **self.sampling(),
-            **_MARK,
+            "cache_control": {"type": "ephemeral"},
         }
         if settings.thinking == "disabled" or effort == "none":
             options["thinking"] = {"type": "disabled"}
@@ -59,10 +61,7 @@ class Anthropic(Adapter):
             options["thinking"] = {"type": "enabled", "budget_tokens": budget}
         elif effort != "auto":
             options |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
-        # A null takes away what a compatible server does not know, such as the top-level cache_control.
-        return {
-            key: value for key, value in (options | self.extra_body("system")).items() if value is not None
-        }
+        return self.with_extra_body(options, "system")
 
     def append(self, message: Message) -> None:
         text = message.text or ""
@@ -102,7 +101,7 @@ class Anthropic(Adapter):
     def _thinking(self, event: Event) -> Iterator[dict[str, Any]]:
         data = self.native_of(event, self.signed_origin)
         block = as_object(data.get("block"))
-        if block and data.get("prefix") == self._prefix.hexdigest()[:32]:
+        if block and data.get("seal") == seal(self._prefix.hexdigest(), event.value or ""):
             yield {**block, "thinking": event.value or ""} if block.get("type") == "thinking" else block
         elif block or event.value:
             self.omit("Earlier reasoning")
@@ -113,7 +112,7 @@ class Anthropic(Adapter):
         self._parts.append(part)
         self._prefix.update(part)
         self._role, self._size = role, self._size + len(part)
-        if block["type"] in ("text", "tool_use", "tool_result"):
+        if block.get("type") in ("text", "tool_use", "tool_result"):
             self._markable = len(self._parts) - 1
 
     def accepts_id(self, call_id: str) -> bool:
@@ -121,9 +120,9 @@ class Anthropic(Adapter):
 
     def finish(self) -> bytes:
         parts = [*self._parts, b"]}]}" if self._role else b"]}"]
-        if self._marked:
-            parts[self._marked] = parts[self._marked][:-1] + b"," + codec.encode(_MARK)[1:]
+        if self._marked and self._mark:
+            parts[self._marked] = parts[self._marked][:-1] + b"," + codec.encode(self._mark)[1:]
         return b"".join(parts)
 
     def assembler(self) -> Assembler:
-        return AnthropicAssembler(self.origin, self.signed_origin, self._prefix.hexdigest()[:32])
+        return AnthropicAssembler(self.origin, self.signed_origin, self._prefix.hexdigest())

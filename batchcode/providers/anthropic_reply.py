@@ -33,6 +33,11 @@ _CALL_KEYS = ("type", "id", "name", "input", "partial_json")
 _COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
 
 
+def seal(prefix: str, thinking: str) -> str:
+    """Stands for all that a signature covers: the request before the block, and the block's own text."""
+    return codec.digest(codec.utf8(prefix + thinking))[:32]
+
+
 class AnthropicAssembler(Assembler):
     def __init__(self, origin: str, signed_origin: str, prefix: str) -> None:
         self._origin, self._signed_origin, self._prefix = origin, signed_origin, prefix
@@ -74,6 +79,9 @@ class AnthropicAssembler(Assembler):
         self._stop = as_text(message.get("stop_reason")) or self._stop
 
     def _open(self, index: str, block: dict[str, Any]) -> dict[str, Any]:
+        opened: dict[str, Any] = self._by_index.get(index, {})
+        if block.get("id") and all(block.get(key) == opened.get(key) for key in ("id", "name", "input")):
+            return opened  # a start that is repeated
         self._blocks.append(block)
         self._by_index[index] = block
         return block
@@ -84,9 +92,15 @@ class AnthropicAssembler(Assembler):
             block = self._by_index.get(index) or (self._blocks[-1] if self._blocks else {})
             if kind != "tool_use" and block.get("type") != kind:
                 block = self._open(index, {"type": kind})
-            elif not block:
-                raise malformed("a call's arguments came before its name")
+            elif kind == "tool_use" and "name" not in block:
+                block = self._latest_call()
             block[field] = as_text(block.get(field)) + as_arguments(delta.get(field))
+
+    def _latest_call(self) -> dict[str, Any]:
+        calls = [block for block in self._blocks if "name" in block]
+        if not calls:
+            raise malformed("a call's arguments came before its name")
+        return calls[-1]
 
     def reply(self) -> Reply:
         cut = (
@@ -118,8 +132,10 @@ class AnthropicAssembler(Assembler):
             rest["signature"] = as_text(rest.get("signature"))
         elif arguments := as_text(rest.pop("partial_json", "")):
             rest["input"] = _parsed(arguments)
-        extra = native(self._signed_origin, {"block": rest, "prefix": self._prefix})
-        return Block(REASONING, codec.well_formed(as_text(block.get("thinking"))), extra)
+        text = codec.well_formed(as_text(block.get("thinking")))
+        return Block(
+            REASONING, text, native(self._signed_origin, {"block": rest, "seal": seal(self._prefix, text)})
+        )
 
 
 def _parsed(arguments: str) -> object:

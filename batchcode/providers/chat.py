@@ -10,7 +10,7 @@ from batchcode.context.compile import Call, Message
 from batchcode.context.exchange import Request
 from batchcode.context.history import CALL, REASONING, TEXT
 from batchcode.providers.chat_reply import ChatAssembler
-from batchcode.providers.wire import Adapter, Assembler, open_object, replayable_arguments
+from batchcode.providers.wire import Adapter, Assembler, as_object, open_object, replayable_arguments
 
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
@@ -23,6 +23,7 @@ class Chat(Adapter):
         fields = {**self._options(), "tools": tools} if tools else self._options()
         system = codec.encode({"role": "system", "content": request.system})
         self._parts = [open_object(fields, "messages") + system]
+        self._role = "system"
 
     def _options(self) -> dict[str, object]:
         settings, preset = self.settings, self.effective.preset
@@ -39,6 +40,9 @@ class Chat(Adapter):
         return options | self.extra_body()
 
     def append(self, message: Message) -> None:
+        if self.effective.preset.reply_after_results and (self._role, message.role) == ("tool", "user"):
+            self._parts.append(codec.encode({"role": "assistant", "content": "(No reply.)"}))
+        self._role = message.role
         record: dict[str, Any] = {"role": message.role, "content": message.text}
         if message.role == "tool":
             record["tool_call_id"] = self.answered_id(message)
@@ -49,11 +53,11 @@ class Chat(Adapter):
         self._parts.append(codec.encode(record))
 
     def _add_calls(self, record: dict[str, Any], message: Message) -> None:
-        if not message.has(TEXT):
-            # Null, empty and absent stay distinct, but a message needs content or calls.
-            record["content"] = ""
-            if message.calls:
-                del record["content"]
+        # Null, empty and absent stay distinct, but a message needs content or calls.
+        if not message.calls:
+            record["content"] = message.text or ""
+        elif not message.has(TEXT):
+            del record["content"]
         if message.calls:
             first, *others = map(self._call, message.calls)
             record["tool_calls"] = [{**self.effective.preset.stand_in_fields, **first}, *others]
@@ -64,7 +68,7 @@ class Chat(Adapter):
         unknown = self.native_of(call.event, self.origin)
         function = {"name": call.name, "arguments": replayable_arguments(call)}
         if "function" in unknown:
-            function = {**unknown["function"], **function}
+            function = {**as_object(unknown["function"]), **function}
         return {**unknown, "id": self.wire_id(call), "type": "function", "function": function}
 
     def _add_reasoning(self, record: dict[str, Any], message: Message) -> None:

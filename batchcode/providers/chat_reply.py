@@ -40,11 +40,14 @@ class _Part:
         """For a call and a fragment that has its index, or none."""
         if call_id and self.id and call_id != self.id:
             # A new ID opens a new call, unless this server mints one for every fragment.
-            return not is_whole_json(self.text) and (not name or (name == self.name and bool(self.text)))
+            midway = name == self.name and bool(self.text.strip()) and not arguments.startswith('{"')
+            return not is_whole_json(self.text) and (not name or midway)
         if not (name and self.name):
             return True
         if name != self.name:
-            return bool(self.index) and not self.text  # a name that comes in pieces
+            return bool(self.index) and not (self.text or arguments)  # a name that comes in pieces
+        if call_id and not self.id and is_whole_json(self.text):
+            return self.text == arguments
         second_object = arguments.lstrip().startswith("{") and is_whole_json(self.text)
         return not second_object or self.text in (arguments, "{}")
 
@@ -118,6 +121,8 @@ class ChatAssembler(Assembler):
         if calls := delta.get("tool_calls"):
             for entry in as_list(calls):
                 self._add_call(as_object(entry))
+        elif legacy := delta.get("function_call"):
+            self._add_call({"function": legacy})
         if details := delta.get("reasoning_details"):
             for detail in as_list(details):
                 self._add_detail(as_object(detail))

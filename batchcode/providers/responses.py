@@ -19,18 +19,19 @@ class Responses(Adapter):
     def begin(self, request: Request) -> None:
         settings = self.settings
         fields = {"model": settings.model, "stream": settings.stream, "store": False, **self.sampling()}
-        fields["include"] = ["reasoning.encrypted_content"]
         if settings.reasoning_effort not in (None, "auto"):
             fields["reasoning"] = {"effort": settings.reasoning_effort}
+            # OpenAI sends it unasked, and refuses the question for a model that does not reason.
+            fields["include"] = ["reasoning.encrypted_content"]
         if settings.max_output_tokens:
             fields["max_output_tokens"] = settings.max_output_tokens
-        fields |= self.extra_body("input", "instructions")
+        fields = self.with_extra_body(fields, "input", "instructions")
         fields["instructions"] = request.system
         if request.tools:
             fields["tools"] = [
                 {"type": "function", **spec._asdict(), "strict": False} for spec in request.tools
             ]
-        self._head = open_object({key: value for key, value in fields.items() if value is not None}, "input")
+        self._head = open_object(fields, "input")
         self._items: list[bytes] = []
 
     def append(self, message: Message) -> None:
@@ -47,15 +48,16 @@ class Responses(Adapter):
         self._items += map(codec.encode, items)
 
     def _assistant_items(self, message: Message) -> Iterator[dict[str, Any]]:
-        calls, reasoning_lost = {call.event.id: call for call in message.calls}, False
+        calls, after_reasoning = {call.event.id: call for call in message.calls}, False
         for event in message.events:
             own = dict(self.native_of(event, self.signed_origin))
-            if reasoning_lost:
+            if event.kind != REASONING and not after_reasoning:
                 own.pop("id", None)  # with its ID, an item is refused unless its reasoning comes too
             if event.kind == REASONING and (own.get("encrypted_content") or own.get("content")):
+                after_reasoning = True
                 yield own
             elif event.kind == REASONING:
-                reasoning_lost = True
+                after_reasoning = False
                 self.omit("Earlier reasoning")
             elif event.kind == TEXT and event.value:
                 parts = [{"type": "output_text", "text": event.value, "annotations": []}]

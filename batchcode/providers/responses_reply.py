@@ -31,12 +31,19 @@ _ENDS = ("response.completed", "response.incomplete", "response.failed", "respon
 _OWN_KEYS = ("type", "role", "content", "call_id", "name", "arguments")
 
 
+def _filled(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value not in (None, "")}
+
+
 class _Item:
     def __init__(self, kind: str, index: str) -> None:
         self.kind, self.index = kind, index
         self.fields: dict[str, Any] = {}
         self.streamed = ""
         self.done = False
+
+    def text(self, key: str) -> str:
+        return as_text(self.fields.get(key))
 
     def parts(self, key: str, field: str) -> str:
         held = self.fields.get(key)
@@ -79,27 +86,33 @@ class ResponsesAssembler(Assembler):
 
     def _find(self, kind: str, item_id: str, index: str, call_id: str = "") -> _Item:
         """The item meant, by whichever of its names this server gives; a new one if there is none."""
-        for item in reversed(self._items):
-            known_id, known_call = as_text(item.fields.get("id")), as_text(item.fields.get("call_id"))
-            if item.kind != kind or (call_id and known_call and call_id != known_call):
-                continue
-            if (
-                (item_id and item_id == known_id)
-                or (call_id and known_call)
-                or (index and index == item.index)
-            ):
+        possible = [
+            item
+            for item in reversed(self._items)
+            if item.kind == kind and (not call_id or item.text("call_id") in ("", call_id))
+        ]
+        # IDs first: some servers give every item the index 0.
+        for item in possible:
+            if (item_id and item_id == item.text("id")) or (call_id and item.text("call_id")):
                 return item
-            if not (item.done or (item_id and known_id) or (index and item.index)):
+        for item in possible:
+            if index and index == item.index:
                 return item
+            if not (item.done or (item_id and item.text("id")) or (index and item.index)):
+                return item
+        return self._open(kind, index)
+
+    def _open(self, kind: str, index: str) -> _Item:
         self._items.append(_Item(kind, index))
         return self._items[-1]
 
     def _take_item(self, fields: dict[str, Any], index: str, done: bool) -> None:
-        item = self._find(
-            as_text(fields.get("type")), as_text(fields.get("id")), index, as_text(fields.get("call_id"))
-        )
+        kind, item_id, call_id = (as_text(fields.get(key)) for key in ("type", "id", "call_id"))
+        item = self._find(kind, item_id, index, call_id)
+        if item.done and not done and (item_id, call_id) != (item.text("id"), item.text("call_id")):
+            item = self._open(kind, index)  # a new item under a finished one's index
         if not item.done:
-            item.fields.update({key: value for key, value in fields.items() if value not in (None, "")})
+            item.fields.update(_filled(fields))
             item.done = done
 
     def _end(self, response: dict[str, Any]) -> None:
@@ -109,7 +122,11 @@ class ResponsesAssembler(Assembler):
         if status == "failed" or response.get("error"):
             raise reported_fault(response if response.get("error") else {"error": "failed"})
         output = as_list(response.get("output"))
-        if len(output) > len(self._items) or not all(item.done for item in self._items):
+        if not self._items:  # each entry is a whole item, whatever its IDs say
+            for fields in map(as_object, output):
+                item = self._open(as_text(fields.get("type")), "")
+                item.fields, item.done = _filled(fields), True
+        elif len(output) > len(self._items) or not all(item.done for item in self._items):
             for index, fields in enumerate(output):
                 self._take_item(as_object(fields), str(index), done=True)
         self.ended, self._cut = True, ""

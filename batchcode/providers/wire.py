@@ -82,7 +82,11 @@ class Adapter(ABC):
         key, name = self.effective.key, self.effective.preset.key_header or self.key_header
         if name == "Authorization" or self.settings.auth == "bearer":
             name, key = "Authorization", key and f"Bearer {key}"
-        return {**self.fixed_headers, **({name: key} if key else {}), **self.settings.headers}
+        own = {**self.fixed_headers, **({name: key} if key else {})}
+        replaced = set(map(str.lower, self.settings.headers))
+        return {
+            name: value for name, value in own.items() if name.lower() not in replaced
+        } | self.settings.headers
 
     def sampling(self) -> dict[str, object]:
         """For protocols that have no penalties, and whose newer models refuse even the default temperature."""
@@ -96,8 +100,15 @@ class Adapter(ABC):
         dropped = ("max_tokens", "max_completion_tokens", *own_keys)
         return {key: value for key, value in self.settings.extra_body.items() if key not in dropped}
 
-    def accepts_id(self, call_id: str) -> bool:
-        return len(call_id) <= 40 and call_id.isascii() and call_id not in self._used_ids
+    def with_extra_body(self, fields: Mapping[str, object], *own_keys: str) -> dict[str, object]:
+        """An object adds to ours, and a null takes away a field that a compatible server does not know."""
+        merged = dict(fields)
+        for key, value in self.extra_body(*own_keys).items():
+            merged[key] = as_object(merged.get(key)) | value if isinstance(value, dict) else value
+        return {key: value for key, value in merged.items() if value is not None}
+
+    @abstractmethod
+    def accepts_id(self, call_id: str) -> bool: ...
 
     def wire_id(self, call: Call) -> str:
         """The call's ID, or a stable stand-in where this provider would refuse it."""
@@ -178,7 +189,7 @@ def as_text(value: object) -> str:
 
 def as_count(value: object) -> int:
     try:
-        return max(0, int(value)) if isinstance(value, (int, float, str)) else 0
+        return min(max(0, int(value)), 2**48) if isinstance(value, (int, float, str)) else 0
     except (ValueError, OverflowError):
         return 0
 

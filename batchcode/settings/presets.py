@@ -22,6 +22,8 @@ class Preset(NamedTuple):
     thinking_switch: bool = False  # takes `thinking`, and wants reasoning_content on every assistant message
     stream_options: bool = True  # has to be asked for a stream's usage, and allows it
     key_header: str = ""  # where the key goes, if not where the protocol has it
+    reply_after_results: bool = False  # refuses a user message straight after a tool result
+    anthropic_path: str = ""  # where it serves Anthropic Messages, if not beside its usual protocol
     stand_in_fields: Mapping[str, object] = {}  # what it demands on calls that another provider made
 
 
@@ -32,6 +34,7 @@ PRESETS = {
         {},
         call_ids=r"(?s).+",
         thinking_switch=True,
+        anthropic_path="/anthropic/v1",
     ),
     "openai": Preset(
         "https://api.openai.com/v1/responses", "OPENAI_API_KEY", output_cap="max_completion_tokens"
@@ -56,6 +59,7 @@ PRESETS = {
         "MISTRAL_API_KEY",
         call_ids=r"[A-Za-z0-9]{9}",
         stream_options=False,
+        reply_after_results=True,
     ),
     "azure": Preset(
         "/openai/v1/chat/completions",
@@ -99,10 +103,14 @@ def _full_url(preset: Preset, base: str, protocol: str) -> str:
         raise Failure(
             "MISSING_CONFIG_FIELD", "This preset has no host of its own.", "Give --url=https://HOST."
         )
-    start, mark, query = (base or home).partition("?")
-    start, protocol = start.rstrip("/"), usual if protocol == "auto" else protocol
-    if start.count("/") <= 2:
-        start += urlsplit(home).path
+    protocol, folder = protocol if protocol in PATHS else usual, urlsplit(home).path
+    start, mark, query = (base or home.removesuffix(folder)).partition("?")
+    start = start.rstrip("/")
+    if protocol == "anthropic":
+        folder = preset.anthropic_path or folder
+    host = "/".join(start.split("/")[:3])
+    if f"{host}{folder}/".startswith(f"{start}/"):  # the host alone, or with part of the usual path
+        start = host + folder
     elif protocol == "anthropic" and not start.endswith("/v1"):
         start += "/v1"
     return f"{start}{PATHS[protocol]}{mark}{query}"

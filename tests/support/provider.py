@@ -3,13 +3,13 @@
 import itertools
 from collections import deque
 
-from . import chat
+from . import anthropic, chat, dialects, responses
 from .conversation import Refusal, require, require_valid_unicode
 from .server import LoopbackServer
 from .steps import HttpError, Reply, http_error, say, submit
 
 MODEL_KEY = "sk-mock-7c1f0e5d9b2a4c68"
-WIRES = (chat,)
+WIRES = (chat, anthropic, responses)
 
 
 def echo(request):
@@ -52,7 +52,7 @@ class Provider(LoopbackServer):
         wire = wire_of(request)
         if wire is None or request.method != "POST":
             return http_error(404, f"No route for {request.method} {request.path}.")
-        key = wire.credential(request)
+        key = request.headers.get("api-key") or wire.credential(request)  # the first is Azure's
         if key not in self.keys:
             # Real providers quote the key, which the client must not pass on.
             return http_error(401, f"Incorrect API key provided: {key}.", code="invalid_api_key")
@@ -61,6 +61,9 @@ class Provider(LoopbackServer):
             require(isinstance(request.json, dict), "The body is not a JSON object in UTF-8.")
             require_valid_unicode(request.json)
             request.conversation = wire.read(request.json)
+            require(wire is not anthropic or "anthropic-version" in request.headers, "Name a version.")
+            if wire is chat:
+                dialects.check(request.json)
         except Refusal as refusal:
             self.problems.append(f"400 {refusal} {request}")
             return http_error(400, str(refusal))

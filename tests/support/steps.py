@@ -89,6 +89,13 @@ def sse(*payloads):
     return raw(*(f"data: {text}\n\n".encode("utf-8", "backslashreplace") for text in texts))
 
 
+def typed_sse(*events):
+    """The same, with each event's type in an `event:` line too."""
+    stream = sse(*events)
+    lines = (f"event: {event['type']}\n".encode() for event in events)
+    return stream._replace(chunks=tuple(map(bytes.__add__, lines, stream.chunks)))
+
+
 def json_body(value, *, status=200, headers=None):
     body = json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace")
     return Response(status, {"Content-Type": "application/json", **(headers or {})}, (body,))

@@ -1,0 +1,47 @@
+"""What single providers refuse in Chat Completions. A model's name starts with the provider that it stands for."""
+
+import itertools
+import re
+
+from .conversation import require
+
+CALL_FIELDS = {"id", "type", "function"}
+
+
+def check(body):
+    for prefix, rules in RULES.items():
+        if body["model"].startswith(prefix):
+            rules(body, [message["tool_calls"] for message in body["messages"] if message.get("tool_calls")])
+
+
+def openai(body, _):
+    require("max_tokens" not in body, "Use max_completion_tokens.")
+    require(
+        body.get("temperature", 1) == body.get("top_p", 1) == 1, "Only the default sampling is supported."
+    )
+
+
+def gemini(_, steps):
+    signed = (
+        first.get("extra_content", {}).get("google", {}).get("thought_signature") for first, *_ in steps
+    )
+    require(all(signed), "A function call is missing a thought_signature.")
+
+
+def groq(_, steps):
+    require(all(call.keys() == CALL_FIELDS for step in steps for call in step), "A property is unsupported.")
+
+
+def mistral(body, steps):
+    groq(body, steps)
+    require(
+        not body.keys() & {"max_completion_tokens", "store", "stream_options"},
+        "Extra inputs are not permitted.",
+    )
+    ids = (call["id"] for step in steps for call in step)
+    require(all(re.fullmatch("[A-Za-z0-9]{9}", each) for each in ids), "A call id must be 9 alphanumerics.")
+    roles = itertools.pairwise(message["role"] for message in body["messages"])
+    require(("tool", "user") not in roles, "Unexpected role 'user' after role 'tool'.")
+
+
+RULES = {"azure-": openai, "openai-": openai, "gemini-": gemini, "groq-": groq, "mistral-": mistral}
