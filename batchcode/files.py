@@ -68,6 +68,14 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
+def modified(path: str) -> float:
+    """0 if there is no such file."""
+    try:
+        return os.lstat(path).st_mtime
+    except FileNotFoundError:
+        return 0.0
+
+
 def write_all(descriptor: int, data: bytes) -> None:
     while data:
         data = data[os.write(descriptor, data) :]

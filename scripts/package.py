@@ -19,7 +19,16 @@ from batchcode import __version__, files  # noqa: E402
 from batchcode.failure import Failure, as_failure  # noqa: E402
 from batchcode.settings.shipped import shipped_files  # noqa: E402
 
-TOP_FILES = [".gitignore", "CONFIG.md", "CONTEXT.md", "LICENSE", "README.md", "install.sh", "pyproject.toml", "uninstall.sh"]
+TOP_FILES = [
+    ".gitignore",
+    "CONFIG.md",
+    "CONTEXT.md",
+    "LICENSE",
+    "README.md",
+    "install.sh",
+    "pyproject.toml",
+    "uninstall.sh",
+]
 CODE = [".py", ".typed", ".md", ".html", ".css", ".lua", ".js", ".mjs", ".ts", ".sh", ".jinja"]
 DATA = [".txt", ".json", ".jsonl", ".csv", ".tsv", ".sse", ".toml"]
 SUFFIXES = {"batchcode": CODE, "scripts": CODE + DATA, "tests": CODE + DATA}

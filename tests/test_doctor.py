@@ -182,5 +182,7 @@ class Probe(CliTestCase):
         self.assertEqual(proxy.requests, [])
         report = self.probe(url, env={**env, "SSL_CERT_FILE": str(self.root / "cert")}).finish().json
         self.assertEqual([each["status"] for each in report["stages"]], ["ok"] * 8)
-        self.assertEqual(report["usage"], {"input_tokens": 10, "cached_tokens": 4, "output_tokens": 3})
+        self.assertEqual(
+            report["usage"], {"input_tokens": 10, "cached_tokens": 4, "output_tokens": 3, "cost": None}
+        )
         self.assertEqual({each.target for each in proxy.tunnels}, {"model.invalid:443"})

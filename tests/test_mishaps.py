@@ -10,10 +10,11 @@ class Mishaps(CliTestCase):
         slips = {
             f"--api-key-env={key}": "INVALID_CONFIG",
             f'--extra-body={{"api_key":"{key}"}}': "INVALID_CONFIG",
-            f"--url=http://me:{key}@127.0.0.1:1/v1": "INVALID_ENDPOINT",
         }
         for flag, code in slips.items():
             self.assert_refused(code, "task", "--content=hi", flag)
+        result = self.batchcode("task", "--content=hi", f"--url=http://me:{key}@127.0.0.1:1/v1")
+        self.assert_failed(result, "INVALID_ENDPOINT", 2)
 
     def test_a_wait_past_the_deadline_fails_at_once_with_the_providers_words(self):
         self.provider.default = http_error(429, "Daily quota gone.", headers={"Retry-After": "86400"})

@@ -85,7 +85,8 @@ class Loops(ProtocolCase):
                 task, session, request = result.tasks[name], self.home.session(name), self.last(name)
                 self.assertEqual((task["answer"], task["error"]), ("42", None))
                 self.assertEqual(
-                    task["usage"], {"input_tokens": 300, "cached_tokens": 160, "output_tokens": 12}
+                    task["usage"],
+                    {"input_tokens": 300, "cached_tokens": 160, "output_tokens": 12, "cost": None},
                 )
                 self.assertEqual([event["kind"] for event in session.ctx["events"]], kinds)
                 self.assertEqual(session.values("assistant_content"), ["Look 中🙂\u2028.", "Bye."])

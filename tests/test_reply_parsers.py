@@ -310,7 +310,7 @@ class Damage(unittest.TestCase):
         except Fault as fault:
             self.assertIn(fault.code, ("API_PROTOCOL_ERROR", "STREAM_INTERRUPTED", "MODEL_INCOMPLETE"))
             return False
-        self.assertTrue(all(0 <= count <= 2**53 for count in reply.usage))
+        self.assertTrue(all(0 <= count <= 2**53 for count in reply.usage[:3]))
         events = [
             {"evt_id": number, "timestamp": "", "kind": block.kind, "value": block.value, **block.extra}
             for number, block in enumerate(reply.blocks, 1)

@@ -41,12 +41,13 @@ class WebTools(CliTestCase):
 
     def test_a_search_failure_is_feedback_without_the_key_and_a_429_is_retried(self):
         self.tavily.script(
-            http_error(432, f"Plan limit reached for {SEARCH_KEY}."),
             raw(b"<html>", content_type="text/html"),
             http_error(429, headers={"Retry-After": 0}),
+            http_error(432, f"Plan limit reached for {SEARCH_KEY}."),
         )
 
-        limited, garbled, retried = self.feedback([call("web_search", query=query) for query in "abc"])
+        garbled, limited = self.feedback([call("web_search", query=query) for query in "ab"])
+        (retried,) = self.feedback([call("web_search", query="c")])
 
         self.assertIn("Plan limit reached", limited["message"])
         self.assertIn("error", garbled)

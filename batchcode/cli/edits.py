@@ -8,13 +8,16 @@ from collections.abc import Callable
 from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Group, Parser
-from batchcode.cli.setting_flags import add_settings, given
+from batchcode.cli.run_flags import add_run_flags, session_change
+from batchcode.cli.setting_flags import given
 from batchcode.context import edits
 from batchcode.context.edits import Edit, Target
 from batchcode.context.history import History
 from batchcode.failure import Failure, warning
 from batchcode.store import manage
 from batchcode.store.lifecycle import opened_store
+
+_RUN_FLAGS = ("json", "jsonl", "usage", "batch", "detach", "budget_tokens", "budget_cost")
 
 
 def _apply(arguments: Namespace, verb: str, change: Callable[[History], Edit]) -> None:
@@ -45,22 +48,21 @@ def _declare_edit(parser: Parser) -> None:
     _declare_target(parser, "evt")
     parser.flag("--content", "The new text.", metavar="TEXT")
     parser.switch("--rerun", "Then run it; needs --drop-suffix. The flags below go only with this.")
-    parser.switch("--json", "Print one JSON document.")
-    add_settings(parser, ("modelconf", "answer", "granularity"))
+    add_run_flags(parser)
 
 
 def _edit(arguments: Namespace) -> int | None:
     text, evt_id, drop = _content(arguments), arguments.evt_id, arguments.drop_suffix
     if not arguments.rerun:
-        if given(arguments) or arguments.unset or arguments.json:
+        if given(arguments) or arguments.unset or any(getattr(arguments, flag) for flag in _RUN_FLAGS):
             hint = "Add --rerun --drop-suffix, or use `batchcode session set conf`."
-            raise Failure("INVALID_ARGUMENT", "Settings and --json go only with --rerun.", hint)
+            raise Failure("INVALID_ARGUMENT", "Settings and the flags of a run go only with --rerun.", hint)
         _apply(arguments, "evt/edit", lambda old: edits.edit_evt(old, evt_id, text, codec.timestamp(), drop))
         return 0
     if not drop:
         hint = "Pass --drop-suffix to agree; fork first to keep it."
         raise Failure("DROP_SUFFIX_REQUIRED", "A rerun discards all that follows the evt.", hint)
-    from batchcode.cli.launch import launch, session_change
+    from batchcode.cli.launch import launch
     from batchcode.runner.task import Rerun, Task
 
     return launch(

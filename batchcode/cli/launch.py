@@ -1,35 +1,75 @@
-"""What every command that runs tasks shares: its flags, the run and the printing."""
+"""Runs a batch for a command: in the foreground with its progress, or detached."""
 
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from batchcode.cli.parser import Parser
+from batchcode import codec
+from batchcode.cli import terminal
 from batchcode.cli.results import print_outcome
-from batchcode.cli.setting_flags import add_settings, change_of
+from batchcode.cli.run_flags import View, view_of
+from batchcode.cli.setting_flags import change_of
 from batchcode.runner.batch import Batch, Options
+from batchcode.runner.progress import Listener, Progress
+from batchcode.runner.result import Outcome, Result
 from batchcode.runner.task import Task
-from batchcode.settings.profiles import Change
+from batchcode.store.batches import check_batch_name
 from batchcode.store.lifecycle import opened_home
 
-
-def add_run_flags(parser: Parser) -> None:
-    parser.switch("--json", "Print one JSON document.")
-    add_settings(parser, ("parallel", "modelconf", "workdir", "answer", "granularity"))
+# It calls its second argument once the first tasks are admitted: that is where a detached call returns.
+Work = Callable[[Batch, Callable[[], None]], Outcome]
 
 
-def session_change(arguments: Namespace) -> Change:
-    values, unset = change_of(arguments)
-    return Change({name: value for name, value in values.items() if name != "parallel"}, unset)
+class _Console(Listener):
+    def __init__(self, view: View) -> None:
+        self._view, self.panel = view, terminal.Panel()
+
+    def finished(self, result: Result) -> None:
+        if self._view.jsonl:
+            self.panel.erase()
+            terminal.out(codec.compact(result.public()))
+
+    def progressed(self, progress: Progress) -> None:
+        if self.panel.is_usable():
+            from batchcode.cli.progress import lines_of
+
+            self.panel.draw(lines_of(progress, self.panel.columns()))
 
 
-def launch(tasks: Sequence[Task], arguments: Namespace) -> int:
-    parallel = change_of(arguments).values.get("parallel")
-    with (
-        opened_home() as home,
-        Batch(home, Options(parallel if isinstance(parallel, int) else None)) as batch,
-    ):
+def options_of(arguments: Namespace) -> Options:
+    parallel, name = change_of(arguments).values.get("parallel"), getattr(arguments, "batch", None)
+    return Options(
+        parallel if isinstance(parallel, int) else None,
+        None if name is None else check_batch_name(name),
+        budget_tokens=arguments.budget_tokens,
+        budget_cost=arguments.budget_cost,
+        fail_fast=arguments.fail_fast,
+        redo_changed=arguments.redo_changed,
+    )
+
+
+def launch(tasks: Sequence[Task], arguments: Namespace, options: Options | None = None) -> int:
+    def work(batch: Batch, admitted: Callable[[], None]) -> Outcome:
         batch.admit(tasks)
-        outcome = batch.run()
-    return print_outcome(outcome, arguments.json)
+        admitted()
+        return batch.complete()
+
+    return conduct(work, options or options_of(arguments), view_of(arguments), arguments.detach)
+
+
+def conduct(work: Work, options: Options, view: View, detach: bool) -> int:
+    console = _Console(view)
+    with opened_home() as home, Batch(home, options, console) as batch:
+
+        def admitted() -> None:
+            if detach:
+                from batchcode.cli.detach import go_on_in_background
+
+                go_on_in_background(batch, view)
+
+        try:
+            outcome = work(batch, admitted)
+        finally:
+            console.panel.erase()
+    return print_outcome(outcome, view, streamed=True)

@@ -19,6 +19,7 @@ from batchcode.failure import as_failure
 COMMANDS = {
     "task": ("task", "Run agents in parallel and print their answers."),
     "session": ("session", "List, read, fork, edit and delete sessions."),
+    "batch": ("batch", "Follow, resume and clean up batches."),
     "gconf": ("gconf", "Manage model and search profiles."),
     "self-check": ("self_check", "Check the installation and the home, offline."),
     "doctor": ("doctor", "Check the network; with --probe, the model too."),
@@ -65,7 +66,7 @@ def _interrupt(*_: object) -> NoReturn:
 def main(words: Sequence[str]) -> int:
     try:
         return _choose(words)
-    except SystemExit as done:  # argparse, after --help
+    except SystemExit as done:  # after --help or --detach
         return done.code if isinstance(done.code, int) else 0
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("BATCHCODE_DEBUG"):

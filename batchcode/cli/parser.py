@@ -40,6 +40,9 @@ class Parser(argparse.ArgumentParser):
     def session(self) -> None:
         self.add_argument("session", metavar="SESSION", help="A session's name or ID.")
 
+    def batch(self) -> None:
+        self.add_argument("ref", metavar="BATCH", help="A batch's name or ID, or `last`.")
+
     def flags(self) -> list[str]:
         return [
             action.option_strings[-1 if action.dest == "help" else 0]

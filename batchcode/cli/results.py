@@ -6,11 +6,18 @@ from collections.abc import Iterator
 
 from batchcode import codec
 from batchcode.cli import terminal
-from batchcode.failure import Diagnostic
+from batchcode.cli.run_flags import View
+from batchcode.context.exchange import Usage
+from batchcode.failure import Diagnostic, warning
 from batchcode.runner.result import Outcome, Result
 
 
-def _block(result: Result) -> Iterator[str]:
+def usage_text(usage: Usage) -> str:
+    cost = "null" if usage.cost is None else f"{usage.cost:.8f}".rstrip("0").rstrip(".")
+    return ", ".join(f"{key}={value}" for key, value in {**usage._asdict(), "cost": cost}.items())
+
+
+def _block(result: Result, view: View) -> Iterator[str]:
     name = terminal.flat(result.name)
     status = "failed" if result.status == "skipped" else result.status  # v0.3.3's readers know three words
     session = f"sessionid={result.sessionid or 'unresolved'}"
@@ -29,10 +36,12 @@ def _block(result: Result) -> Iterator[str]:
         yield f"{name}/answer: {result.answer_text}"
     for path in result.artifacts:
         yield f"{name}/artifact: {terminal.flat(path)}"
+    if view.usage:
+        yield f"{name}/usage: {usage_text(result.usage)}"
 
 
 def headline(outcome: Outcome) -> str:
-    done = sum(result.status not in ("pending", "running") for result in outcome.results)
+    done = sum(result.has_ended for result in outcome.results)
     longest = max((result.elapsed for result in outcome.results), default=0)
     return f"[task {done}/{len(outcome.results)} done, max_elapsed {longest:.1f}s]"
 
@@ -42,9 +51,32 @@ def problems_of(result: Result) -> Iterator[Diagnostic]:
         yield problem._replace(where=(*problem.where, ("session", result.name)))
 
 
+def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
+    """Nothing where a resume would not help, such as after a wrong reference in a batch without a name."""
+    unfinished = [result for result in outcome.results if result.status != "completed"]
+    only_refused = unfinished and all(result.exit_status in (2, 3) for result in unfinished)
+    if outcome.state == "completed" or (only_refused and not outcome.batch_name):
+        return []
+    from shlex import quote
+
+    counts = f"{len(unfinished)} of {len(outcome.results)} tasks have not completed"
+    if outcome.state == "running":
+        return [
+            warning(
+                "BATCH_RUNNING", f"{counts}. `batchcode batch wait {quote(outcome.label)}` waits for them."
+            )
+        ]
+    return [
+        warning(
+            "BATCH_INCOMPLETE",
+            f"{counts}. `batchcode batch resume {quote(outcome.label)}` goes on from here.",
+        )
+    ]
+
+
 def stderr_lines(outcome: Outcome) -> Iterator[str]:
     problems = [problem for result in outcome.results for problem in problems_of(result)]
-    yield from terminal.diagnostic_lines([*problems, *outcome.warnings])
+    yield from terminal.diagnostic_lines([*problems, *outcome.warnings, *how_to_go_on(outcome)])
     fine = any(result.fine for result in outcome.results)
     yield "[tool feedbacks are hidden in stderr]" if fine else "Tool call records are hidden"
     for result in outcome.results:
@@ -54,10 +86,37 @@ def stderr_lines(outcome: Outcome) -> Iterator[str]:
             )
 
 
-def print_outcome(outcome: Outcome, as_json: bool) -> int:
-    if as_json:
+def counts_line(outcome: Outcome) -> str:
+    counts = "".join(f", {status}={count}" for status, count in sorted(outcome.counts.items()))
+    return f"[batch {outcome.label} {outcome.state}{counts}]"
+
+
+def _summary(outcome: Outcome, view: View, counted: bool) -> Iterator[str]:
+    yield headline(outcome)
+    if counted:
+        yield counts_line(outcome)
+    if view.usage:
+        yield f"[usage {usage_text(outcome.usage)}]"
+
+
+def print_counts(outcome: Outcome, view: View) -> int:
+    if view.json:
+        terminal.out(codec.compact(outcome.public(with_tasks=False)))
+    elif not view.jsonl:
+        terminal.out(*_summary(outcome, view, counted=True))
+    terminal.report(how_to_go_on(outcome))
+    return outcome.exit_status
+
+
+def print_outcome(outcome: Outcome, view: View, streamed: bool = False) -> int:
+    """`streamed`: with --jsonl, the lines have been printed already."""
+    if view.json:
         terminal.out(codec.compact(outcome.public()))
-    else:
-        terminal.out(headline(outcome), *(line for result in outcome.results for line in _block(result)))
+    elif not view.jsonl:
+        ended = [result for result in outcome.results if result.has_ended]
+        blocks = (line for result in ended for line in _block(result, view))
+        terminal.out(*_summary(outcome, view, counted=len(ended) < len(outcome.results)), *blocks)
+    elif not streamed:
+        terminal.out(*(codec.compact(result.public()) for result in outcome.results))
     terminal.err(*stderr_lines(outcome))
     return outcome.exit_status

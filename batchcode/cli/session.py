@@ -13,6 +13,7 @@ from batchcode.failure import Diagnostic, Failure
 from batchcode.settings.profiles import Change, refuse_batch_only
 from batchcode.settings.table import Settings
 from batchcode.store import manage
+from batchcode.store.batches import unnamed_before
 from batchcode.store.index import check_name, check_ref
 from batchcode.store.lifecycle import opened_home, opened_store
 from batchcode.store.survey import idle_since
@@ -104,9 +105,12 @@ def _delete(arguments: Namespace) -> None:
         ref = store.index.find(check_ref(arguments.session))
         if ref is None:
             return terminal.out(terminal.flat(f"{arguments.session}/status: not_found"))
-        {"ctx": manage.clear_history, "conf": manage.clear_conf, "all": manage.erase}[arguments.part](
-            store, ref
-        )
+        if arguments.part == "all":
+            from batchcode.runner.archive import erase_session
+
+            erase_session(store, ref)
+        else:
+            (manage.clear_history if arguments.part == "ctx" else manage.clear_conf)(store, ref)
     locks = " session locks removed," if arguments.part == "all" else ""
     return terminal.out(f"{ref.name}/del: {arguments.part}, sessionid={ref.id},{locks} artifacts retained")
 
@@ -128,11 +132,16 @@ def _prune(arguments: Namespace) -> None:
     problems: list[Diagnostic] = []
     with opened_store() as store:
         idle = idle_since(store, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cutoff)), problems)
+        records = unnamed_before(store.home, cutoff)
         if not arguments.dry_run:
             store.delete(idle)
+            for record in records:
+                record.remove()
     verb = "would be deleted" if arguments.dry_run else "deleted"
     terminal.out(*(f"{ref.name}/prune: {verb}, sessionid={ref.id}" for ref in idle))
-    terminal.out(f"[prune: {len(idle)} sessions {verb}, artifacts retained]")
+    terminal.out(
+        f"[prune: {len(idle)} sessions and {len(records)} unnamed batch records {verb}, artifacts retained]"
+    )
     terminal.report(problems)
 
 
@@ -172,7 +181,7 @@ _MEMBERS: dict[str, Command | Group] = {
         _delete,
     ),
     "prune": Command(
-        "Delete sessions that have long been idle. Artifacts stay.",
+        "Delete long idle sessions and old unnamed batch records. Artifacts stay.",
         "batchcode session prune --older-than=30d --dry-run",
         _declare_prune,
         _prune,

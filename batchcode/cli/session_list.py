@@ -9,6 +9,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
 from batchcode.failure import Diagnostic
+from batchcode.store.batches import find_batch
 from batchcode.store.index import SessionRef
 from batchcode.store.lifecycle import opened_store
 from batchcode.store.survey import Overview, active_ids, overview
@@ -21,6 +22,7 @@ def _declare(parser: Parser) -> None:
     parser.switch("--tree", "Show which session was forked from which.")
     parser.switch("--json", "Print a JSON array with all that --long shows.")
     parser.switch("--all", "Include the unnamed sessions of --rows and --each.")
+    parser.flag("--batch", "Only this batch's sessions, unnamed ones too.", metavar="BATCH")
 
 
 def _lineage(sessions: list[Overview]) -> Iterator[Overview]:
@@ -66,6 +68,11 @@ def _list(arguments: Namespace) -> None:
         names = sorted(
             ids if arguments.all or not store.index.unlisted else ids.keys() - store.index.unlisted
         )
+        if arguments.batch is not None:
+            from batchcode.runner.archive import session_ids
+
+            members = session_ids(find_batch(store.home, arguments.batch))
+            names = sorted(name for name, key in ids.items() if key in members)
         if arguments.long or arguments.tree or arguments.json:
             refs = (SessionRef(name, ids[name]) for name in names)
             lines = _detailed([overview(store, ref, ref.id in active, problems) for ref in refs], arguments)

@@ -6,8 +6,9 @@ from argparse import SUPPRESS, Namespace
 
 from batchcode import codec
 from batchcode.cli import terminal
-from batchcode.cli.launch import add_run_flags, launch, session_change
+from batchcode.cli.launch import launch
 from batchcode.cli.parser import Command, Group, Parser
+from batchcode.cli.run_flags import add_run_flags, session_change
 from batchcode.failure import Failure
 from batchcode.runner.intake import MAX_INPUT_BYTES, MAX_TASK_BYTES, Intake, text_of, too_large
 from batchcode.runner.task import Task
@@ -34,6 +35,7 @@ def _declare(parser: Parser) -> None:
         default=[],
         metavar="FILE",
     )
+    parser.switch("--resume", "Go on with SESSION's interrupted or failed run.")
     add_run_flags(parser)
 
 
@@ -41,7 +43,7 @@ def _tasks(arguments: Namespace, intake: Intake) -> list[Task]:
     single = arguments.content is not None, arguments.content_stdin
     many = bool(arguments.task), arguments.tasks_stdin
     if sum((*single, *many)) > 1 or (
-        any(many) and (arguments.session is not None or arguments.name is not None)
+        any(many) and (arguments.session is not None or arguments.name is not None or arguments.resume)
     ):
         hint = "Use one of --content, --content-stdin, --task and --tasks-stdin. In JSON, each task has its own name."
         raise Failure("INPUT_CONFLICT", "The call mixes forms of input.", hint)
@@ -63,7 +65,16 @@ def _tasks(arguments: Namespace, intake: Intake) -> list[Task]:
         if len(data) > MAX_TASK_BYTES:
             raise too_large("Standard input", "16 MiB")
         content = text_of(data, "Standard input")
-    return [intake.task({"content": content, "session": arguments.session, "name": arguments.name})]
+    return [
+        intake.task(
+            {
+                "content": content,
+                "session": arguments.session,
+                "name": arguments.name,
+                "resume": arguments.resume,
+            }
+        )
+    ]
 
 
 def _task(arguments: Namespace) -> int:

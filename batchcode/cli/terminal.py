@@ -97,3 +97,28 @@ def table(rows: Iterable[Iterable[object]]) -> list[str]:
     cells = [[flat("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+class Panel:
+    """A few lines on stderr that are redrawn in place. None may be wider than the terminal."""
+
+    def __init__(self) -> None:
+        self._height = 0
+
+    @staticmethod
+    def is_usable() -> bool:
+        return os.isatty(2) and os.environ.get("TERM") != "dumb"
+
+    @staticmethod
+    def columns() -> int:
+        return os.get_terminal_size(2).columns or 80
+
+    def draw(self, lines: list[str]) -> None:
+        up = f"\x1b[{self._height}A" if self._height else ""
+        text = "".join(f"{line}\x1b[K\n" for line in lines)
+        write_raw(2, codec.utf8(f"\r{up}{text}\x1b[J"))
+        self._height = len(lines)
+
+    def erase(self) -> None:
+        if self._height:
+            self.draw([])

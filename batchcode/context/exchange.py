@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode.context.compile import Message
@@ -41,13 +42,28 @@ class Usage(NamedTuple):
     input_tokens: int = 0  # the cached ones included
     cached_tokens: int = 0
     output_tokens: int = 0
+    cost: float | None = None  # unknown unless every token had a price
 
     @property
     def total(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def plus(self, other: Usage) -> Usage:
-        return Usage(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+        costs = [part.cost for part in (self, other) if part.total or part.cost is not None]
+        cost = round(sum(filter(None, costs)), 12) if costs and None not in costs else None
+        return Usage(self[0] + other[0], self[1] + other[1], self[2] + other[2], cost)
+
+    def priced(self, prices: tuple[float, float, float] | None) -> Usage:
+        """`prices` are per million tokens: input, cached input and output."""
+        if prices is None:
+            return self
+        cached = min(self.cached_tokens, self.input_tokens)
+        cost = (self.input_tokens - cached) * prices[0] + cached * prices[1] + self.output_tokens * prices[2]
+        return self._replace(cost=round(cost / 1e6, 12))
+
+
+def total_of(usages: Iterable[Usage]) -> Usage:
+    return functools.reduce(Usage.plus, usages, Usage())
 
 
 class Reply(NamedTuple):

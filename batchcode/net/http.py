@@ -164,6 +164,9 @@ class Client:
                     self._handler.idle.setdefault(request.route, []).append(request.connection)
                 else:
                     request.hang_up()
+                if request.watch.expired:  # after a change of network, every idle connection is as dead
+                    for stale in self._handler.idle.pop(request.route, ()):
+                        stale.close()
 
     def _begin(self, request: _Request) -> http.client.HTTPResponse:
         try:

@@ -22,9 +22,12 @@ class Watchdog:
         self.reason: Failure | None = None  # set once the batch is cancelled
         self._watches: set[Watch] = set()
         self._closed = threading.Event()
+        self._thread: threading.Thread | None = None
 
     def start(self) -> None:
-        threading.Thread(target=self._patrol, daemon=True).start()
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._patrol, daemon=True)
+            self._thread.start()
 
     def close(self) -> None:
         self._closed.set()

@@ -111,7 +111,9 @@ class ChatAssembler(Assembler):
         details = as_object(usage.get("prompt_tokens_details"))
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
         counts = map(as_count, (usage.get("prompt_tokens"), cached, usage.get("completion_tokens")))
-        self._usage = Usage(*map(max, counts, self._usage))  # they are running totals
+        self._usage = Usage(
+            *(max(pair) for pair in zip(counts, self._usage[:3], strict=True))
+        )  # they are running totals
 
     def _take_delta(self, delta: dict[str, Any]) -> None:
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):

@@ -107,6 +107,7 @@ class Attempt:
         self._adapter, self._body = adapter, body
         self._reader = ReplyReader(adapter.assembler())
         self.answered = False  # the server sent an HTTP response
+        self.began = False  # the model sent data, so the attempt is paid for
 
     def so_far(self) -> Reply:
         return self._reader.assembler.reply()
@@ -136,6 +137,7 @@ class Attempt:
             if not block:
                 break
             if reader.feed(block):
+                self.began = True
                 response.progress()
                 on_data()
         response.drain()

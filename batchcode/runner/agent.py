@@ -30,6 +30,12 @@ class Agent:
                 return
             self._ask_model()
 
+    def give_up_unknown_calls(self) -> None:
+        """After a kill, a call that may have had its effect is not made again."""
+        for call in list(self._log.transcript.unanswered.values()):
+            if not self._toolbox.is_repeatable(call):
+                self._log.add([self._log.note_unknown(call)])
+
     def _is_done(self) -> bool:
         if self._log.audit.submitted and self._effective.settings.stop_on_submit:
             return True
@@ -59,6 +65,7 @@ class Agent:
                 raise Failure("TOOL_LIMIT", cause, "Raise --max-tool-calls.")
             self._tool_calls += 1
             log.audit.tool_calls += 1
+        log.doing = f"running {call.name[:40]}"
         content, refusal = self._toolbox.run(call)
         if refusal:
             text = f"{call.name[:80]}: {refusal.code}: {refusal.message[:300]} {refusal.advice}".rstrip()

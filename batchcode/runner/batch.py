@@ -2,36 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from batchcode import codec, files
-from batchcode.failure import Diagnostic, Failure, interrupted
+from batchcode.context.exchange import total_of
+from batchcode.failure import Diagnostic, Failure, as_failure, interrupted
 from batchcode.home import Home
-from batchcode.runner.admission import Admission, jobs_of
+from batchcode.runner import record
+from batchcode.runner.admission import Admission
+from batchcode.runner.budget import Budget
+from batchcode.runner.commit import BatchContext
 from batchcode.runner.graph import Graph
 from batchcode.runner.job import Job
-from batchcode.runner.result import Outcome
+from batchcode.runner.matching import jobs_of, mismatch, recognise
+from batchcode.runner.monitor import Monitor
+from batchcode.runner.progress import Listener
+from batchcode.runner.record import Entry, Header, Record
+from batchcode.runner.result import Outcome, Result
 from batchcode.runner.scheduler import Scheduler
 from batchcode.runner.services import Services
-from batchcode.runner.task import Task
+from batchcode.runner.task import PARTIAL, Task
 from batchcode.settings.merge import Resolver
 from batchcode.settings.table import Settings
-from batchcode.store.batches import BatchFolder, batch_id_for
+from batchcode.store.batches import PLAN, STATUS, BatchFolder, batch_id_for
 from batchcode.store.claims import Claim
-from batchcode.store.sessions import Store
+from batchcode.store.sessions import Rehearsal, Store
 
 
 class Options(NamedTuple):
     parallel: int | None = None
+    name: str | None = None
+    batch_id: str | None = None  # to resume a batch that has no name
+    budget_tokens: int | None = None  # a budget that is not given stays as it is recorded
+    budget_cost: float | None = None
+    fail_fast: bool = False
+    redo_changed: bool = False
+    limit: int | None = None
+    reduce: Task | None = None
+    notes: Mapping[str, Any] = {}
+
+
+class _Stage(NamedTuple):
+    jobs: list[Job]
+    admission: Admission
+    header: Header
+    entries: list[Entry]  # the whole plan
+    others: list[Result]  # of recorded tasks that this call has not admitted, or not yet
 
 
 class Batch:
-    def __init__(self, home: Home, options: Options) -> None:
+    """`admit` and `run` may alternate: each pair is a stage."""
+
+    def __init__(self, home: Home, options: Options, listener: Listener | None = None) -> None:
         self.home, self.options = home, options
-        self.record = BatchFolder(home, batch_id_for(None))
-        self._services, self._resolver = Services(home), Resolver(home)
-        self._jobs: list[Job] = []
+        self.folder = BatchFolder(home, options.batch_id or batch_id_for(options.name))
+        self.resolver = Resolver(home)
+        self.jobs: list[Job] = []
+        self._services = Services(home)
+        self._monitor = Monitor(self.folder, self._services, listener or Listener())
+        self._stages = 0
+        self._stage: _Stage | None = None
+        self._identical: dict[str, int] = {}
         self._warnings: list[Diagnostic] = []
         self._lock: int | None = None
         self._claim: Claim | None = None
@@ -41,50 +74,174 @@ class Batch:
 
     def __exit__(self, *_: object) -> None:
         self._services.close()
-        try:
+        with suppress(OSError):  # what an ended batch leaves holds nobody up
             if self._claim and not self._claim.seeded():
                 self._claim.remove()
-        except OSError:
-            pass  # the claim of an ended batch holds nobody up
-        finally:
-            files.unlock(self._lock)
+            if self._claim:
+                files.remove(self.folder.path(STATUS))
+        files.unlock(self._lock)
 
-    def admit(self, tasks: Sequence[Task]) -> None:
-        """Raises, with nothing written, if the tasks cannot run together."""
+    @property
+    def is_interrupted(self) -> bool:
+        return self._services.watchdog.reason is not None
+
+    def hand_over(self) -> None:
+        """After a fork: the other process goes on with the batch, and this one cleans nothing up."""
+        self._claim = None
+
+    def rehearse(self, tasks: Sequence[Task]) -> list[Job]:
+        """Admission with nothing written."""
+        return self._plan(Rehearsal(self.home), tasks, None).jobs
+
+    def admit(self, tasks: Sequence[Task], refusal: Failure | None = None) -> list[Job]:
+        """Raises, with nothing written, if the tasks cannot run together. A `refusal` fails them all."""
         with Store.open(self.home) as store:
             store.snapshots = self._services.snapshots
             store.sweep_claims()
-            graph = Graph(tasks, lambda ref: found.id if (found := store.index.find(ref)) else None)
-            jobs = jobs_of(tasks, graph, self._resolver, {})
-            admission = Admission(store, self._resolver, graph, self.record.id)
-            for position in graph.order:
-                admission.admit(jobs[position])
-            self._lock = self.record.acquire()
-            claim = Claim(self.home, self.record.id)
-            plan = self.record.plan_content({"created_at": codec.timestamp()}, map(Job.plan_entry, jobs))
+            stage = self._plan(store, tasks, refusal)
+            if self._lock is None:
+                self._lock = self.folder.acquire()
+            claim = Claim(self.home, self.folder.id)
+            plan = self.folder.content(PLAN, record.plan_lines(stage.header, stage.entries))
+            contents = [plan, *stage.admission.contents(claim.content(stage.admission.claimed))]
             parents = [self.home.path("state"), self.home.path("state", "batches")]
-            contents = [plan, *admission.contents(claim.content(admission.claimed))]
             try:
                 files.replace_all(contents, parents)
             except KeyboardInterrupt:  # some of it may be written, so the tasks must be reported
                 self._services.watchdog.cancel(interrupted())
                 files.replace_all(contents, parents)
-            self._jobs, self._claim = jobs, claim
+        self._stage, self._claim, self._stages = stage, claim, self._stages + 1
+        self.jobs += stage.jobs
+        return stage.jobs
 
-    def run(self) -> Outcome:
-        assert self._claim, "admit comes first"
-        self._services.watchdog.start()
-        scheduler = Scheduler(self._jobs, self._services, self.record, self._claim)
-        scheduler.run(self._parallel())
-        results = [job.result for job in self._jobs if job.result]
-        return Outcome(
-            self.record.id, results, tuple(scheduler.warnings), bool(self._services.watchdog.reason)
+    def _plan(self, store: Store, tasks: Sequence[Task], refusal: Failure | None) -> _Stage:
+        label = self.options.name or self.folder.id
+        if self._lock is None and self.folder.is_live():
+            raise self.folder.busy(label)
+        known = record.load(self.folder)
+        graph = Graph(tasks, lambda ref: found.id if (found := store.index.find(ref)) else None)
+        jobs = self._jobs_of(tasks, graph, known, refusal)
+        current = {job.key for job in (*self.jobs, *jobs)}
+        unmatched = [entry for entry in known.entries if entry.key not in current]
+        gone = [entry for entry in unmatched if entry.stage == self._stages and not entry.task.role]
+        if gone and not self.options.redo_changed:
+            raise mismatch(
+                label, gone, jobs, [entry for entry in known.entries if entry.stage == self._stages]
+            )
+        admission = Admission(store, self.resolver, graph, self.folder.id)
+        superseded = [job.entry(0, 0) for job in self.jobs if job.task.role == PARTIAL]
+        admission.vacate([*unmatched, *superseded], {job.task.name for job in jobs if not job.recorded})
+        for position in graph.order:
+            admission.admit(jobs[position])
+        header = self._header(known, gone)
+        _require_prices(header, jobs)
+        replaced = {entry.key for entry in gone} | {job.key for job in jobs}
+        entries = [entry for entry in known.entries if entry.key not in replaced]
+        others = [
+            known.results[entry.key]
+            for entry in entries
+            if entry.key in known.results and entry.key not in current
+        ]
+        entries += (job.entry(header.attempt, self._stages) for job in jobs)
+        return _Stage(jobs, admission, header, sorted(entries, key=lambda entry: entry.stage), others)
+
+    def _jobs_of(
+        self, tasks: Sequence[Task], graph: Graph, known: Record, refusal: Failure | None
+    ) -> list[Job]:
+        jobs, limit = jobs_of(tasks, graph, self.resolver, self._identical), self.options.limit
+        shown = sum(job.task.role != PARTIAL for job in self.jobs)
+        for job in jobs:
+            job.index, job.failure = job.index + (0 if job.task.origin else shown), refusal
+        recognise(jobs, known)
+        for job in (jobs[position] for position in graph.order):
+            beyond = limit is not None and not job.task.role and shown + job.position >= limit
+            waits = any(needed.held for needed in job.needs) or (
+                job.task.role and any(other.held for other in self.jobs)
+            )
+            if not job.result and (beyond or waits):
+                job.held, job.result = True, job.blank_result()._replace(status="pending")
+        return jobs
+
+    def _header(self, known: Record, gone: Sequence[Entry]) -> Header:
+        old, options = known.header, self.options
+        return Header(
+            options.name or old.name,
+            old.created_at or codec.timestamp(),
+            old.attempt + (self._stages == 0),
+            options.parallel,
+            options.budget_tokens or old.budget_tokens,
+            old.budget_cost if options.budget_cost is None else options.budget_cost,
+            options.fail_fast,
+            options.reduce,
+            options.notes,
+            total_of((old.retired, *map(known.spent_on, gone))),
         )
 
-    def _parallel(self) -> int:
-        if self.options.parallel:
-            return self.options.parallel
+    def run(self) -> list[Result]:
+        """Runs what was admitted last."""
+        assert self._stage and self._claim, "admit comes first"
+        jobs, header, services = self._stage.jobs, self._stage.header, self._services
+        services.watchdog.start()
+        services.budget = Budget(header.budget_tokens, header.budget_cost)
+        spent = (job.result.usage if job.result else job.spent for job in self.jobs)
+        for usage in (header.retired, *(result.usage for result in self._stage.others), *spent):
+            services.budget.add(usage)
+        self._monitor.expect(jobs)
+        context = BatchContext(self.folder, header.attempt, self._claim, services, header.fail_fast)
+        scheduler = Scheduler(jobs, context, self._monitor)
+        scheduler.run(self._parallel(jobs))
+        self._warnings += scheduler.warnings
+        return [job.result for job in jobs if job.result]
+
+    def _parallel(self, jobs: Sequence[Job]) -> int:
+        if self.options.parallel or not jobs:
+            return self.options.parallel or 1
         try:
-            return Settings(self._resolver.profile_of(self._jobs[0].task.change.values)[1].values).parallel
+            return Settings(self.resolver.profile_of(jobs[0].task.change.values)[1].values).parallel
         except (Failure, OSError):
             return Settings.parallel.default
+
+    def supersede(self) -> None:
+        """Makes the last stage a mere step towards a later one, which may take its names."""
+        assert self._stage
+        for job in self._stage.jobs:
+            job.task = job.task._replace(role=PARTIAL)
+
+    def complete(self) -> Outcome:
+        """Runs what was admitted last, then the reduce if there is one, and concludes."""
+        self.run()
+        if self.options.reduce:
+            from batchcode.runner.reduce import run_reduce
+
+            try:
+                run_reduce(self, self.options.reduce)
+            except KeyboardInterrupt:
+                self._services.watchdog.cancel(interrupted())
+            except (Failure, OSError) as error:  # the answers so far are still the caller's
+                self._services.watchdog.cancel(as_failure(error))
+                self._warnings.append(as_failure(error).within("The reduce").diagnostic())
+        return self.conclude()
+
+    def conclude(self) -> Outcome:
+        assert self._stage, "admit comes first"
+        header, ended = self._stage.header, [(job.task, job.result) for job in self.jobs if job.result]
+        shown = [(task, result) for task, result in ended if task.role != PARTIAL]
+        hidden = (*self._stage.others, *(result for task, result in ended if task.role == PARTIAL))
+        whole = all(result.status == "completed" for _, result in shown)
+        state = "interrupted" if self.is_interrupted else "completed" if whole else "incomplete"
+        with suppress(OSError):  # without this line a reader goes by the results
+            self.folder.append_results([{"attempt": header.attempt, "state": state}])
+        overhead = total_of((header.retired, *(result.usage for result in hidden)))
+        results, tasks = [result for _, result in shown], [task for task, _ in shown]
+        return Outcome(
+            self.folder.id, header.name, state, results, tasks, overhead, tuple(self._warnings), header.notes
+        )
+
+
+def _require_prices(header: Header, jobs: Sequence[Job]) -> None:
+    unpriced = (job.effective.settings for job in jobs if job.effective and not job.effective.prices)
+    if header.budget_cost is not None and (settings := next(unpriced, None)):
+        hint = f"Run `batchcode gconf set {settings.modelconf} --price-input=X --price-output=Y`, or use --budget-tokens."
+        raise Failure(
+            "MISSING_PRICES", f"--budget-cost needs prices, and {settings.modelconf} has none.", hint
+        )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from batchcode.context.exchange import Reply, Request
-from batchcode.failure import Failure
+from batchcode import codec
+from batchcode.context.exchange import Reply, Request, Usage
+from batchcode.failure import Failure, warning
 from batchcode.net.fault import Fault, Remedy
 from batchcode.net.leash import Latch, Leash
 from batchcode.net.retry import Policy, persist
 from batchcode.providers.model import Attempt, adapter_for
 from batchcode.runner.log import RunLog
+from batchcode.runner.progress import RATE_LIMITED
 from batchcode.runner.services import Services
 from batchcode.settings.merge import Effective
 
@@ -31,7 +33,10 @@ class Caller:
             self._log.note(self._adapter.omitted)
         self._calls += 1
         self._log.audit.model_calls += 1
-        policy = Policy(self._effective.settings.http_retries, self._share_of_minute(len(body) // 4))
+        policy = Policy(
+            self._effective.settings.http_retries, self._share_of_minute(len(body) // 4), self._note_wait
+        )
+        self._log.doing = "waiting for its turn"
         warmed = self._await_cache(request) if self._calls == 1 else Latch()
         try:
             return persist(lambda: self._attempt(body, warmed), self._gate, self._leash, policy)
@@ -57,25 +62,55 @@ class Caller:
         )
         return 60 * max(requests and 1 / requests, allowed and tokens / allowed)
 
+    def _note_wait(self, fault: Fault) -> None:
+        limited = fault.remedy is Remedy.SLOW_DOWN
+        self._services.rate_waits += limited
+        self._log.doing = RATE_LIMITED if limited else f"waiting to retry after {fault.code}"
+
     def _attempt(self, body: bytes, warmed: Latch) -> Reply:
-        attempt, start = Attempt(self._adapter, body), self._log.elapsed
+        budget, log = self._services.budget, self._log
+        log.doing = "waiting for budget"
+        reservation = budget.reserve(self._effective, len(body), self._leash) if budget.is_set else None
+        log.doing = "asking the model"
+
+        def on_data() -> None:
+            if not (warmed.is_open and self._gate.has_answered):
+                self._gate.has_answered = True
+                warmed.open()
+
+        attempt, start = Attempt(self._adapter, body), log.elapsed
         try:
-            reply = attempt.run(self._services.network.client, self._leash, warmed.open)
+            reply = attempt.run(self._services.network.client, self._leash, on_data)
+            self.remains = Reply()
+            self._account(reply, len(body))
+            log.mark("model", start)
+            return reply
         except Failure as failure:
             self.remains = attempt.so_far()._replace(cut=failure.code)
-            self._log.audit.spend(self.remains.usage)
-            self._log.mark("retry", start, str(failure.where.get("http_status", failure.code)))
+            if attempt.began:
+                self._account(self.remains, len(body))
+            log.mark("retry", start, str(failure.where.get("http_status", failure.code)))
             raise
         finally:
             self._gate.has_answered |= attempt.answered
-        self.remains = Reply()
-        self._log.audit.spend(reply.usage)
-        self._log.mark("model", start)
-        if self._effective.settings.tokens_per_minute:
-            self._gate.charge(
-                self._share_of_minute(reply.usage.total) - self._share_of_minute(len(body) // 4)
+            if reservation:
+                budget.release(reservation)
+
+    def _account(self, reply: Reply, size: int) -> None:
+        effective, budget, usage = self._effective, self._services.budget, reply.usage
+        if budget.is_set and not usage.total:  # or a server that reports nothing would be free
+            output = len(codec.encode([block.value for block in reply.blocks])) // 4
+            usage = Usage(budget.estimate(effective, size).least.input_tokens, 0, output)
+            self._log.note(
+                warning("USAGE_ESTIMATED", "A reply came without usage, so the budget counts an estimate.")
             )
-        return reply
+        if budget.is_set and not reply.cut:
+            budget.learn(effective, size, usage)
+        if effective.settings.tokens_per_minute:
+            self._gate.charge(self._share_of_minute(usage.total) - self._share_of_minute(size // 4))
+        usage = usage.priced(effective.prices)
+        self._log.audit.spend(usage)
+        budget.add(usage)
 
     def _check_quotas(self, request: Request) -> None:
         settings = self._effective.settings

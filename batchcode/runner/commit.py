@@ -11,11 +11,12 @@ from typing import NamedTuple
 from batchcode import files
 from batchcode.failure import Failure, as_failure
 from batchcode.runner.job import Job
+from batchcode.runner.record import result_line
 from batchcode.runner.result import Result
 from batchcode.runner.run import Run
 from batchcode.runner.services import Services
 from batchcode.store.batches import BatchFolder
-from batchcode.store.claims import first_conf
+from batchcode.store.claims import Claim, first_conf
 from batchcode.store.folder import Content, Folder
 from batchcode.store.journal import save_failed
 
@@ -26,6 +27,14 @@ _UNSTARTED_FOLDERS = 256  # further sessions that never ran stay seeds until som
 _FOLDS_AFTER_CANCEL = 128  # further journals are synced as they are, to end within a second
 
 
+class BatchContext(NamedTuple):
+    folder: BatchFolder
+    attempt: int
+    claim: Claim
+    services: Services
+    fail_fast: bool
+
+
 class Ended(NamedTuple):
     job: Job
     result: Result
@@ -34,10 +43,9 @@ class Ended(NamedTuple):
 
 
 class Committer:
-    def __init__(
-        self, record: BatchFolder, services: Services, on_durable: Callable[[list[Ended]], None]
-    ) -> None:
-        self._record, self._services, self._on_durable = record, services, on_durable
+    def __init__(self, context: BatchContext, on_durable: Callable[[list[Ended]], None]) -> None:
+        self._record, self._attempt, self._services = context.folder, context.attempt, context.services
+        self._on_durable = on_durable
         self._queue: queue.SimpleQueue[Ended | None] = queue.SimpleQueue()
         self._room = threading.Semaphore(_BACKLOG)
         self._due = threading.Event()
@@ -120,7 +128,7 @@ class Committer:
 
     def _record_results(self, group: list[Ended]) -> list[Ended]:
         try:
-            lines = ({"key": ended.job.key, **ended.result.to_json()} for ended in group)
+            lines = (result_line(ended.job.key, self._attempt, ended.result) for ended in group)
             files.sync([self._record.append_results(lines), self._record.path()])
         except Exception as error:
             return [self._unsaved(ended, error)._replace(written=ended.written) for ended in group]

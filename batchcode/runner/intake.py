@@ -8,7 +8,7 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.failure import Failure, did_you_mean
-from batchcode.runner.task import Action, Prompt, Rerun, Task
+from batchcode.runner.task import Action, Prompt, Rerun, Resume, Task
 from batchcode.settings.profiles import Change, checked_change, refuse_batch_only
 from batchcode.settings.rules import is_text
 from batchcode.settings.table import Settings
@@ -17,7 +17,7 @@ from batchcode.store.index import check_name, check_ref
 MAX_TASKS = 100_000
 MAX_TASK_BYTES = 16 << 20
 MAX_INPUT_BYTES = 1 << 30
-TASK_KEYS = ("content", "name", "session", "fork_from", "rerun", "attach", "needs", "unset")
+TASK_KEYS = ("content", "name", "session", "fork_from", "rerun", "attach", "needs", "unset", "resume")
 
 
 def too_large(what: str, limit: str) -> Failure:
@@ -110,6 +110,14 @@ class Intake:
                 hint = "Give it a session, and no content or attachment."
                 raise Failure("RERUN_SELECTOR", "A rerun repeats an input that a session has.", hint)
             return rerun_of(record["rerun"])
+        if record.get("resume"):
+            if content is not None or paths or record.get("session") is None:
+                raise Failure(
+                    "INPUT_CONFLICT",
+                    "A resume goes on with a session's last run.",
+                    "Give it a session and no content.",
+                )
+            return Resume()
         if not isinstance(content, str) or not content.strip():
             raise Failure("MISSING_CONTENT", "There is no content.", "Give the task's text: --content='…'.")
         prompt = Prompt(codec.well_formed(content), tuple(map(self._attachment, paths)))

@@ -20,6 +20,7 @@ class RunLog:
         self.base, self.transcript, self.journal, self.audit = base, transcript, journal, journal.audit
         self.started, self._clock = time.time(), time.monotonic()
         self.spans: list[Span] = []
+        self.doing = "starting"  # for the progress display
         self._numbering = Numbering(base.history)
         self._opening: list[Turn] = []
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.context.compile import Transcript
-from batchcode.context.edits import cut_for_rerun, edit_evt
+from batchcode.context.edits import Target, cut_for_rerun, edit_evt
 from batchcode.context.history import History
 from batchcode.failure import warning
 from batchcode.runner.job import Job
+from batchcode.runner.result import Result
 from batchcode.runner.task import Action, Rerun
 from batchcode.store.folder import Stored
 
@@ -36,13 +37,23 @@ def check_history(action: Action, stored: Stored) -> Opening:
     return Opening(history, transcript)
 
 
+def opening_of(job: Job, stored: Stored) -> Opening:
+    if job.pickup is None:
+        return check_history(job.task.action, stored)
+    history = stored.history
+    if job.pickup.restart:
+        history = cut_for_rerun(history, Target(msg_id=job.pickup.audit.input_msg_id))
+    return Opening(history, Transcript(history))
+
+
+def quoted(result: Result, about: str = "") -> str:
+    """One task's answer, for another task to read."""
+    artifacts = "".join(f"\n<artifact>{path}</artifact>" for path in result.artifacts)
+    label = f"input={codec.compact(about)}" if about else f"task={codec.compact(result.name)}"
+    return f"<result {label}>\n{result.answer_text}{artifacts}\n</result>\n\n"
+
+
 def briefing(job: Job) -> str:
     """The answers of the tasks that this one needs, apart from those in its own session."""
-    parts = []
-    for result in (needed.result for needed in job.needs):
-        if result and job.session and result.sessionid != job.session.id:
-            artifacts = "".join(f"\n<artifact>{path}</artifact>" for path in result.artifacts)
-            parts.append(
-                f"<result task={codec.compact(result.name)}>\n{result.answer_text}{artifacts}\n</result>\n\n"
-            )
-    return "".join(parts)
+    results = (needed.result for needed in job.needs)
+    return "".join(quoted(result) for result in results if result and result.sessionid != job.session_id)

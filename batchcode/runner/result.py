@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.context.exchange import Usage
+from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Diagnostic, Failure, exit_status_of
+from batchcode.runner.task import Task
 from batchcode.store.audit import status_of
 
 
@@ -28,7 +30,7 @@ class Result(NamedTuple):
     position: int  # in submission order, from 0
     name: str
     sessionid: str | None
-    status: str = "completed"  # or failed, interrupted, skipped, pending
+    status: str = "completed"  # or failed, interrupted, skipped; pending or running until then
     answer: Any = None  # any JSON value
     submitted: bool = False
     error: Diagnostic | None = None
@@ -49,6 +51,10 @@ class Result(NamedTuple):
     @property
     def exit_status(self) -> int:
         return exit_status_of(self.error.code) if self.error else 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in ("pending", "running")
 
     @property
     def has_answer(self) -> bool:
@@ -119,20 +125,40 @@ class Outcome(NamedTuple):
     """A whole batch's."""
 
     batch_id: str
+    batch_name: str | None
+    state: str  # running, completed, incomplete or interrupted
     results: Sequence[Result]
+    tasks: Sequence[Task]  # one for each result
+    overhead: Usage = Usage()  # spent on tasks that were replaced, and on a reduce's partial steps
     warnings: tuple[Diagnostic, ...] = ()
-    interrupted: bool = False
+    notes: Mapping[str, Any] = {}
+
+    @property
+    def label(self) -> str:
+        return self.batch_name or self.batch_id
 
     @property
     def usage(self) -> Usage:
-        return Usage(*map(sum, zip(Usage(), *(result.usage for result in self.results), strict=True)))
+        return total_of((self.overhead, *(result.usage for result in self.results)))
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(result.status for result in self.results))
 
     @property
     def exit_status(self) -> int:
         statuses = {result.exit_status for result in self.results if result.status != "pending"}
-        return 4 if self.interrupted else 1 if len(statuses) > 1 else max(statuses, default=0)
+        by_state = {"running": 3, "interrupted": 4}.get(self.state)
+        return by_state or (1 if len(statuses) > 1 else max(statuses, default=0))
 
-    def public(self) -> dict[str, Any]:
+    def public(self, with_tasks: bool = True) -> dict[str, Any]:
         """The document of `--json`."""
-        tasks = [result.public() for result in self.results]
-        return {"tasks": tasks, "usage": self.usage._asdict(), "exit": self.exit_status}
+        return {
+            "tasks": [result.public() for result in self.results] if with_tasks else [],
+            "usage": self.usage._asdict(),
+            "exit": self.exit_status,
+            "batch": self.batch_id,
+            "batch_name": self.batch_name,
+            "state": self.state,
+            "counts": self.counts,
+        }

@@ -12,7 +12,8 @@ from batchcode.runner.agent import Agent
 from batchcode.runner.caller import Caller
 from batchcode.runner.job import Job
 from batchcode.runner.log import RunLog
-from batchcode.runner.opening import briefing, check_history
+from batchcode.runner.opening import briefing, opening_of
+from batchcode.runner.pickup import next_audit
 from batchcode.runner.result import Result
 from batchcode.runner.services import Services
 from batchcode.runner.summary import summarise
@@ -67,20 +68,23 @@ class Run:
         start = stored
         if job.source_id:
             start = stored._replace(history=Folder(self.folder.home, job.source_id).stored().history)
-        history, transcript = check_history(job.task.action, start)
+        history, transcript = opening_of(job, start)
         if job.conf is not None:
             files.replace_all([self.folder.conf_content(job.conf)])
         if history is not stored.history:
             stored = self._save(Stored(stored.info, history))
-        audit = Audit(job.run_id, self.folder.id)
+        audit = next_audit(job.pickup) if job.pickup else Audit(job.run_id, self.folder.id)
+        audit.usage = {}
+        audit.spend(job.spent)
         audit.answer, audit.granularity = settings.answer, settings.granularity
         log = RunLog(stored, transcript, Journal(audit, codec.timestamp(), self._effective.record))
         for diagnostic in (*self._effective.warnings, *transcript.warnings):
             log.note(diagnostic)
-        if isinstance(job.task.action, Prompt):
+        if isinstance(job.task.action, Prompt) and not job.pickup:
             now = log.journal.started if job.needs else self._services.now
             log.put_input(briefing(job) + job.task.action.text, now)
-        log.take_last_as_input()
+        if not job.pickup or job.pickup.restart:
+            log.take_last_as_input()
         log.open(self.folder)
         return log
 
@@ -99,6 +103,8 @@ class Run:
 
         home, effective = self._services.home, self._effective
         given = tuple(path for needed in self.job.needs if needed.result for path in needed.result.artifacts)
+        if (origin := self.job.task.origin) and origin.readable:
+            given += (origin.readable,)
         agent = None
         try:
             reach = reach_of(home, effective.settings).for_session(home.workspace(self.folder.id), given)
@@ -106,6 +112,8 @@ class Run:
             agent = Agent(
                 log, Caller(effective, self._services, leash, log), Toolbox(chosen_tools(effective), bench)
             )
+            if self.job.pickup and self.job.pickup.audit.error != "TOOL_LIMIT":  # then its calls never began
+                agent.give_up_unknown_calls()
             agent.run()
         except Exception as error:
             if agent:

@@ -7,16 +7,15 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 
-from batchcode.failure import Diagnostic, Failure, interrupted, warning
+from batchcode.failure import Diagnostic, Failure, as_failure, interrupted, warning
 from batchcode.runner.capacity import allowed_width, calm_switching
-from batchcode.runner.commit import Committer, Ended
+from batchcode.runner.commit import BatchContext, Committer, Ended
 from batchcode.runner.job import Job
+from batchcode.runner.monitor import Monitor
 from batchcode.runner.run import Run
-from batchcode.runner.services import Services
-from batchcode.store.batches import BatchFolder
-from batchcode.store.claims import Claim
 
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 0.5  # for cancelled runs to record their ends
@@ -27,17 +26,22 @@ def _sessions_of(job: Job) -> list[str]:
     return [key for key in (job.session and job.session.id, job.source_id) if key]
 
 
+def _unstarted(job: Job, failure: Failure, status: str = "") -> Ended:
+    return Ended(job, job.blank_result().failed(failure, status))
+
+
 class Scheduler:
-    def __init__(self, jobs: Sequence[Job], services: Services, record: BatchFolder, claim: Claim) -> None:
-        self._services, self._claim = services, claim
+    def __init__(self, jobs: Sequence[Job], context: BatchContext, monitor: Monitor) -> None:
+        self._services, self._claim, self._fail_fast = context.services, context.claim, context.fail_fast
+        self._monitor = monitor
         self._jobs = [job for job in jobs if job.result is None]
-        self._committer = Committer(record, services, self._on_durable)
+        self._committer = Committer(context, self._on_durable)
         self._ready: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._running: dict[Job, Run] = {}  # from a run's start until it is durable
         self._busy: set[Job] = set()  # from a worker's taking a job until it hands it over
         self._taken: set[Job] = set()
-        self._left = len(self._jobs)
-        self._finished = threading.Event()
+        self._unannounced = set(self._jobs)
+        self._durable: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
         self._users = Counter(key for job in self._jobs for key in _sessions_of(job))
         self._unwritten = {job.session.id for job in self._jobs if job.session and job.seed}
         self._unmet = {
@@ -59,11 +63,23 @@ class Scheduler:
             self._committer.thread.start()
             try:
                 self._start(width)
-                while not self._finished.wait(_TICK_SECONDS) and not self._services.watchdog.reason:
-                    pass
+                while self._unannounced and not self._services.watchdog.reason:
+                    with suppress(queue.Empty):
+                        self._announce(self._durable.get(timeout=_TICK_SECONDS))
+                    self._monitor.tick(self._running)
             except KeyboardInterrupt:
                 self._services.watchdog.cancel(interrupted())
-            self._stop()
+            except BaseException as error:  # such as a listener's: what has run is still saved
+                self._services.watchdog.cancel(as_failure(error))
+                raise
+            finally:
+                self._stop()
+        self._announce([job for job in self._jobs if job in self._unannounced])
+
+    def _announce(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self._unannounced.discard(job)
+            self._monitor.finished(job)
 
     def _start(self, width: int) -> None:
         for job in self._jobs:
@@ -88,24 +104,26 @@ class Scheduler:
                 return
             self._taken.add(job)
             ended = self._carry_out(job)
+            if self._fail_fast and ended.result.error and not self._services.halted:
+                cause = f"It was not started, as {job.name} failed and --fail-fast is set."
+                self._services.halted = Failure("FAIL_FAST", cause, "Mend that, then resume the batch.")
             self._committer.put(
                 ended, urgent=job in self._dependants or (len(self._busy) == 1 and self._ready.empty())
             )
             self._busy.discard(job)
 
     def _carry_out(self, job: Job) -> Ended:
-        blank = job.blank_result()
+        if job.adopted:
+            return Ended(job, job.adopted)
         for needed in job.needs:
             if needed.result and needed.result.status != "completed":
                 cause = f"It needs {needed.result.name}, which did not complete."
-                return Ended(
-                    job, blank.failed(Failure("DEPENDENCY_FAILED", cause, "Mend that first."), "skipped")
-                )
+                return _unstarted(job, Failure("DEPENDENCY_FAILED", cause, "Mend that first."), "skipped")
         if job.failure:
-            return Ended(job, blank.failed(job.failure))
+            return _unstarted(job, job.failure, "skipped" if job.failure.code == "DEPENDENCY_FAILED" else "")
         assert job.effective
         if reason := self._services.reason_not_to_start(job.effective):
-            return Ended(job, blank.failed(reason, "skipped"))
+            return _unstarted(job, reason, "" if reason is self._services.budget.exceeded else "skipped")
         run = self._running[job] = Run(job, self._services)
         return Ended(job, run.execute(), run)
 
@@ -128,9 +146,7 @@ class Scheduler:
             self._claim.release(done_with)
         except (OSError, Failure):
             pass  # then they stay BUSY until the batch ends
-        self._left -= len(group)
-        if not self._left:
-            self._finished.set()
+        self._durable.put([ended.job for ended in group])
 
     def _stop(self) -> None:
         for _ in range(self._workers + 1):
@@ -143,13 +159,12 @@ class Scheduler:
                 time.sleep(0.005)
             unstarted = (job for job in self._jobs if job not in self._taken)
             for job in islice(unstarted, _RECORDED_UNSTARTED):
-                self._committer.put(
-                    Ended(job, job.blank_result().failed(job.failure or reason)), urgent=False
-                )
+                ended = Ended(job, job.adopted) if job.adopted else _unstarted(job, job.failure or reason)
+                self._committer.put(ended, urgent=False)
         self._committer.close()
         self._committer.thread.join()
         for job in self._jobs:
             if job.result is None:
                 run = self._running.get(job)
                 result = run.result_so_far() if run else job.blank_result()
-                job.result = result.failed(job.failure or reason or interrupted())
+                job.result = job.adopted or result.failed(job.failure or reason or interrupted())

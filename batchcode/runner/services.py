@@ -7,6 +7,7 @@ from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.net.endpoints import Network
 from batchcode.net.leash import Latch, Watchdog
+from batchcode.runner.budget import Budget
 from batchcode.settings.merge import Effective
 from batchcode.store.claims import Snapshots
 
@@ -17,6 +18,9 @@ class Services:
         self.network = Network()
         self.watchdog = Watchdog()
         self.snapshots = Snapshots(home)
+        self.budget = Budget()
+        self.rate_waits = 0
+        self.halted: Failure | None = None  # no further task starts
         self.now = codec.timestamp()  # on every input, so that sibling tasks share a cacheable prefix
         self._stopped: dict[tuple[str, str, str], Failure] = {}
         self._prefixes: dict[int, Latch] = {}
@@ -25,7 +29,7 @@ class Services:
         self._stopped.setdefault(effective.endpoint, failure)
 
     def reason_not_to_start(self, effective: Effective) -> Failure | None:
-        return self._stopped.get(effective.endpoint)
+        return self.halted or self._stopped.get(effective.endpoint) or self.budget.exceeded
 
     def claim_prefix(self, effective: Effective, start: str) -> tuple[Latch, bool]:
         """The latch that opens once the provider has seen this start, and whether the caller is to send it."""

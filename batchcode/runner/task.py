@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from batchcode import codec
@@ -34,8 +35,31 @@ class Resume(NamedTuple):
     """Go on with the session's last run."""
 
 
-Action = Prompt | Rerun | Resume
-_ACTIONS: dict[str, Any] = {"Prompt": Prompt, "Rerun": Rerun, "Resume": Resume}
+class Erased(NamedTuple):
+    """Stands in a batch's record for a task whose text is not kept there."""
+
+    key: str
+
+
+Action = Prompt | Rerun | Resume | Erased
+_ACTIONS: dict[str, Any] = {"Prompt": Prompt, "Rerun": Rerun, "Resume": Resume, "Erased": Erased}
+
+
+class Origin(NamedTuple):
+    """Where in the caller's input a task came from. It is no part of what the task asks."""
+
+    position: int  # in the whole input, also when this call has only a shard of it
+    row: Mapping[str, Any] | None = None
+    readable: str | None = None  # the file or folder that it was made for
+
+
+PARTIAL, REDUCE = "partial", "reduce"  # the roles of tasks that the runner derives from others' answers
+
+
+@functools.lru_cache(maxsize=64)
+def fingerprint(text: str) -> str:
+    """Cached, as thousands of tasks may share one attachment or schema."""
+    return codec.digest(codec.utf8(text))[:32]
 
 
 class Task(NamedTuple):
@@ -45,30 +69,58 @@ class Task(NamedTuple):
     fork_from: str | None = None
     change: Change = Change()
     needs: tuple[str, ...] = ()  # the labels of tasks that must complete first
+    answer_schema: str | None = None  # as JSON text
+    origin: Origin | None = None
+    role: str = ""
 
     @property
     def label(self) -> str | None:
         return self.name or self.session
 
-    def asked(self) -> dict[str, Any]:
-        """What the task asks, settings apart, as JSON."""
-        fields = {key: value for key, value in self._asdict().items() if value and key != "change"}
-        return {**fields, "action": {"kind": type(self.action).__name__, **self.action._asdict()}}
+    @property
+    def is_listed(self) -> bool:
+        """Whether `session list` shows the session that it makes."""
+        return bool(self.name) or not (self.role or (self.origin and self.origin.row is not None))
+
+    def asked(self, refer: Callable[[str], str] = fingerprint) -> dict[str, Any]:
+        """What the task asks, as JSON. `refer` gives what stands for a long text that tasks may share."""
+        action = {"kind": type(self.action).__name__, **self.action._asdict()}
+        if isinstance(self.action, Prompt):
+            action["attachments"] = [refer(text) for text in self.action.attachments]
+        fields = {
+            "session": self.session,
+            "name": self.name,
+            "fork_from": self.fork_from,
+            "needs": self.needs,
+        }
+        fields["answer_schema"] = self.answer_schema and refer(self.answer_schema)
+        return {"action": action, **{key: value for key, value in fields.items() if value}}
 
     def key(self, model: str, needed_keys: list[str]) -> str:
         """The same for the same question to the same model, wherever it stands in a batch."""
-        return codec.digest(codec.encode([self.asked(), model, needed_keys]))[:24]
+        subject = self.origin and self.origin.readable and self.origin.row
+        return codec.digest(codec.encode([self.asked(), model, needed_keys, subject or None]))[:24]
 
-    def to_json(self) -> dict[str, Any]:
+    def erased(self, key: str) -> Task:
+        origin = self.origin and Origin(self.origin.position, None if self.origin.row is None else {})
+        return self._replace(action=Erased(key), change=Change(), origin=origin)
+
+    def to_json(self, refer: Callable[[str], str]) -> dict[str, Any]:
         """Without secrets."""
-        return {**self.asked(), "change": [Settings.without_secrets(self.change.values), self.change.unset]}
+        change = (Settings.without_secrets(self.change.values), self.change.unset)
+        rest = {"change": change if any(change) else None, "origin": self.origin, "role": self.role}
+        return self.asked(refer) | {key: value for key, value in rest.items() if value}
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Task:
-        action, (values, unset) = _with_tuples(record["action"]), record["change"]
-        typed = {"action": _ACTIONS[action.pop("kind")](**action), "change": Change(values, tuple(unset))}
-        return cls(**_with_tuples(record) | typed)
-
-
-def _with_tuples(record: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
+    def from_json(cls, record: Mapping[str, Any], shared: Mapping[str, str]) -> Task:
+        action, (values, unset) = dict(record["action"]), record.get("change", ({}, ()))
+        if "attachments" in action:
+            action["attachments"] = tuple(shared[key] for key in action["attachments"])
+        typed = {
+            "action": _ACTIONS[action.pop("kind")](**action),
+            "change": Change(values, tuple(unset)),
+            "needs": tuple(record.get("needs", ())),
+            "answer_schema": shared[record["answer_schema"]] if "answer_schema" in record else None,
+            "origin": Origin(*record["origin"]) if "origin" in record else None,
+        }
+        return cls(**{**record, **typed})

@@ -48,6 +48,17 @@ class Effective(NamedTuple):
         return tuple(filter(None, (self.key, *(word for word in words if len(word) >= 8))))
 
     @property
+    def prices(self) -> tuple[float, float, float] | None:
+        fresh, cached, output = (
+            self.settings.price_input,
+            self.settings.price_cached,
+            self.settings.price_output,
+        )
+        return (
+            None if fresh is None or output is None else (fresh, fresh if cached is None else cached, output)
+        )
+
+    @property
     def protocol(self) -> str:
         chosen = self.settings.protocol
         return protocol_at(self.settings.url) or "chat" if chosen == "auto" else chosen

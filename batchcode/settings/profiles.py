@@ -69,7 +69,12 @@ def without_retired(values: Mapping[str, Any], origin: str) -> tuple[dict[str, A
     kept = {name: value for name, value in values.items() if name != RETIRED}
     if len(kept) == len(values):
         return kept, ()
-    text = f"{RETIRED} in {origin} is ignored. Remove it with --unset={RETIRED} or by running install.sh."
+    command = (
+        origin.replace("profile", "gconf set", 1)
+        if origin.startswith("profile")
+        else "session set conf SESSION"
+    )
+    text = f"{RETIRED} in {origin} is ignored. Run `batchcode {command} --unset={RETIRED}`, or install.sh."
     return kept, (warning("RETIRED_SETTING", text),)
 
 
@@ -95,8 +100,9 @@ class Profiles(NamedTuple):
         """The file's fields, unchecked."""
         path = self.path(name)
         data = files.read(path)
-        if data is None and (self.kind, name) == (SEARCH, KEYLESS):
-            data = shipped_files()[f"websearch/{KEYLESS}.txt"]  # homes of v0.3 have no such file
+        if data is None and (name == KEYLESS or not os.path.exists(os.path.dirname(path))):
+            # Homes of v0.3 lack the keyless profile, and a dry run does not furnish a new home.
+            data = shipped_files().get(f"{self.kind.folder}/{name}.txt")
         if data is None:
             hint = f"{did_you_mean(name, self.names())}`batchcode gconf add {name}` makes it."
             raise Failure("INVALID_JSON", f"There is no profile {name}: {path} is missing.", hint)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.failure import Failure
 
 
 def _json_or_text(text: str) -> object:
@@ -67,13 +66,25 @@ def _are_headers(value: object) -> bool:
 
 
 def _without_login(url: str) -> str:
-    if re.match(r"[^/]*//[^/?#]*@", url):
-        raise Failure("INVALID_ENDPOINT", "The url holds a user name.", "Remove it; a key goes in api_key.")
-    return url
+    """The pre-check refuses such a URL; until then its password must not be stored or shown."""
+    return re.sub(r"^([^/]*//)[^/?#]*@", r"\1hidden@", url)
 
 
 def is_profile_name(value: object) -> bool:
     return isinstance(value, str) and ".." not in value and bool(re.fullmatch(r"[\w-][\w.-]{0,100}", value))
+
+
+def tokens_in(value: object) -> int | None:
+    """The count in 32000, "32000", "32k" or "32.5k"; None for anything else."""
+    found = re.fullmatch(r"([0-9]{1,16}(?:\.[0-9]{1,9})?)(k?)", str(value).strip().lower())
+    if not found or (isinstance(value, float) and not value.is_integer()):
+        return None
+    count = int(float(found[1]) * (1000 if found[2] else 1) + 0.5)
+    return count if 0 < count < 2**53 else None
+
+
+def _is_limit(value: object) -> bool:
+    return value is None or str(value).strip().lower() in ("reset", "null") or tokens_in(value) is not None
 
 
 def one_of(*choices: str) -> Rule:
@@ -100,6 +111,7 @@ def json_object(without: tuple[str, ...]) -> Rule:
 TEXT = Rule("text", is_text, str)
 URL = Rule("URL", is_text, str, _without_login)
 HEADERS = Rule("JSON object of header names and values", _are_headers)
+TOKENS = Rule("32000, 32k, 32.5k or reset", _is_limit, str, tokens_in)
 ANY_TEXT = Rule("text, may be empty", lambda value: isinstance(value, str), str)
 BOOLEAN = Rule("true, false", lambda value: isinstance(value, bool), choices=("true", "false"))
 PATHS = Rule("JSON array of paths", lambda value: isinstance(value, list) and all(map(is_text, value)))

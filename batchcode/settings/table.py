@@ -12,12 +12,14 @@ from batchcode.settings.rules import (
     PATHS,
     PROFILE,
     TEXT,
+    TOKENS,
     URL,
     VARIABLE,
     integer,
     json_object,
     number,
     one_of,
+    tokens_in,
 )
 
 RETIRED = "summary_chars"
@@ -72,7 +74,20 @@ class Settings(Table):
     max_model_calls = Field(0, integer(0), "Model calls in a run; 0 is no limit.")
     max_tool_calls = Field(0, integer(0), "Tool calls in a run, submissions apart; 0 is no limit.")
     max_context_chars = Field(0, integer(0), "Characters of messages in a request; 0 is no limit.")
+    context_window = Field(0, integer(0), "The model's size in tokens; 0 is unknown.", sparse=True)
+    context_limit: Field[int | None] = Field(
+        None, TOKENS, "This session's own budget of tokens in a request.", sparse=True
+    )
     max_output_tokens = Field(0, integer(0), "Tokens in one reply; 0 leaves it to the provider.")
+    price_input: Field[float | None] = Field(
+        None, number(0).or_null(), "Per million input tokens.", sparse=True
+    )
+    price_cached: Field[float | None] = Field(
+        None, number(0).or_null(), "Per million cached ones; unset: as input.", sparse=True
+    )
+    price_output: Field[float | None] = Field(
+        None, number(0).or_null(), "Per million output tokens.", sparse=True
+    )
     max_read_bytes = Field(65536, integer(1), "One page of read_file.")
     max_tool_result_chars = Field(24000, integer(1), "One tool result.")
     max_write_bytes = Field(262144, integer(1), "One file that a tool writes.")
@@ -91,6 +106,11 @@ class Settings(Table):
     websearch: Field[str | None] = Field(
         None, PROFILE.or_null(), "The search profile; none or null turns search off.", sparse=True
     )
+
+    @property
+    def context_budget(self) -> int:
+        """The tokens that one request may hold; 0 if that is not known."""
+        return min(filter(None, (self.context_window, tokens_in(self.context_limit))), default=0)
 
 
 class SearchSettings(Table):

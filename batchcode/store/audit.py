@@ -36,7 +36,8 @@ class Audit:
     # Written only when they are set.
     error: str | None = None
     attempt = 1  # a resume continues a run under its ID
-    answer_schema: Mapping[str, Any] | None = None
+    answer_schema: str | None = None  # as JSON text
+    reminders = 0
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Audit:
@@ -55,7 +56,8 @@ class Audit:
     @property
     def tokens(self) -> Usage:
         keys = ("prompt_tokens", "prompt_cache_hit_tokens", "completion_tokens")
-        return Usage(*(self.usage.get(key, 0) for key in keys))
+        fresh, cached, output = (self.usage.get(key, 0) for key in keys)
+        return Usage(fresh, cached, output, self.usage.get("cost"))
 
     def spend(self, usage: Usage) -> None:
         total = self.tokens.plus(usage)
@@ -64,6 +66,7 @@ class Audit:
             "completion_tokens": total.output_tokens,
             "total_tokens": total.total,
             **({"prompt_cache_hit_tokens": total.cached_tokens} if total.cached_tokens else {}),
+            **({} if total.cost is None else {"cost": total.cost}),
         }
 
     def note(self, diagnostic: Diagnostic) -> None:

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from batchcode import codec, files
-from batchcode.failure import Failure
+from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
+from batchcode.store.index import check_name
 
-FORMAT = 1
+PLAN, RESULTS, STATUS, CANCEL = "plan.jsonl", "results.jsonl", "status.json", "cancel"
+_ID = r"b_[0-9a-f]{16}"
 Line = dict[str, Any]
 
 
 def batch_id_for(name: str | None) -> str:
     """A name determines its ID, so no index of names is needed."""
     return "b_" + (codec.digest(codec.utf8(name))[:16] if name else os.urandom(8).hex())
+
+
+def check_batch_name(name: str) -> str:
+    try:
+        if name != "last" and len(name) <= 100 and not re.fullmatch(_ID, name):
+            return check_name(name)
+    except Failure:
+        pass
+    hint = "Use 1 to 100 characters with no slash, outer space or leading '-', and neither `last` nor an ID."
+    raise Failure("INVALID_NAME", f"{codec.shorten(ascii(name), 120)} cannot name a batch.", hint)
 
 
 class BatchFolder(NamedTuple):
@@ -26,12 +39,22 @@ class BatchFolder(NamedTuple):
     def path(self, name: str = "") -> str:
         return f"{self.home.root}/state/batches/{self.id}/{name}"
 
+    def exists(self) -> bool:
+        return os.path.lexists(self.path(PLAN))
+
     def is_live(self) -> bool:
         return files.is_locked(self.path("lock"))
 
     def acquire(self) -> int | None:
         """Call under the index lock, once is_live() has said no: then only a passing probe can be in the way."""
-        return files.lock(self.path("lock"))
+        for stale in (CANCEL, STATUS, *(() if self.exists() else (RESULTS,))):
+            files.remove(self.path(stale))
+        descriptor = files.lock(self.path("lock"))
+        os.utime(self.path("lock"))
+        return descriptor
+
+    def last_start(self) -> float:
+        return files.modified(self.path("lock")) or files.modified(self.path(PLAN))
 
     def read(self, name: str) -> list[Line]:
         lines = []
@@ -42,17 +65,63 @@ class BatchFolder(NamedTuple):
                 raise self.damaged(f"line {number} of {name}") from None
         return lines
 
+    def name(self) -> str | None:
+        """Reads the plan's first line only."""
+        with open(self.path(PLAN), "rb") as plan:
+            try:
+                return str(codec.parse_tolerantly(plan.readline())["name"] or "") or None
+            except (ValueError, TypeError, KeyError):
+                return None
+
     def damaged(self, part: str) -> Failure:
         hint = f"Its sessions are unharmed. `batchcode batch del {self.id}` removes the record."
         return Failure("BATCH_CORRUPT", f"The batch record {self.path()} is damaged at {part}.", hint)
 
-    def plan_content(self, header: Mapping[str, object], entries: Iterable[Line]) -> tuple[str, bytes]:
-        lines = (codec.encode_line({"format": FORMAT, **header}), *map(codec.encode_line, entries))
-        return self.path("plan.jsonl"), b"".join(lines)
+    def busy(self, label: str) -> Failure:
+        hint = f"`batchcode batch wait {label}` waits for it; `batch cancel` stops it."
+        return Failure("BUSY", f"The batch {label} is running.", hint)
+
+    def content(self, name: str, lines: Iterable[Line]) -> tuple[str, bytes]:
+        return self.path(name), b"".join(map(codec.encode_line, lines))
 
     def append_results(self, results: Iterable[Line]) -> str:
         """Returns the file's path, for the caller to sync with the rest of its group."""
-        path = self.path("results.jsonl")
+        path, data = self.content(RESULTS, results)
         with files.locked(self.home.lock("batches")):
-            files.append_lines(path, b"".join(map(codec.encode_line, results)))
+            files.append_lines(path, data)
         return path
+
+    def remove(self) -> None:
+        """Call under the index lock."""
+        files.remove(self.path(PLAN))  # from here on it does not exist, whatever is left
+        files.remove_tree(self.path().rstrip("/"))
+
+
+def all_batches(home: Home) -> list[BatchFolder]:
+    """Oldest first."""
+    names = files.list_folder(home.path("state", "batches"))
+    folders = (BatchFolder(home, name) for name in names if re.fullmatch(_ID, name))
+    return sorted(filter(BatchFolder.exists, folders), key=BatchFolder.last_start)
+
+
+def find_batch(home: Home, ref: str) -> BatchFolder:
+    """By name, by ID, or `last`."""
+    folder = BatchFolder(home, ref if re.fullmatch(_ID, ref) else batch_id_for(ref))
+    if folder.exists():
+        return folder
+    batches = all_batches(home)
+    if ref == "last" and batches:
+        return batches[-1]
+    near = did_you_mean(ref, filter(None, map(BatchFolder.name, batches[-2000:])))
+    hint = f"{near}`batchcode batch list` shows them." if batches else f"The home {home.root} has no batches."
+    raise Failure("NOT_FOUND", f"There is no batch {codec.shorten(ref, 128)}.", hint)
+
+
+def unnamed_before(home: Home, cutoff: float) -> list[BatchFolder]:
+    return [
+        batch
+        for batch in all_batches(home)
+        if max(batch.last_start(), files.modified(batch.path(RESULTS))) <= cutoff
+        and not batch.name()
+        and not batch.is_live()
+    ]

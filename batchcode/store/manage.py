@@ -56,10 +56,6 @@ def clear_history(store: Store, ref: SessionRef) -> None:
         folder.save_history(folder.info(), History())  # this is the way out of a damaged ctx.json
 
 
-def erase(store: Store, ref: SessionRef) -> None:
-    store.delete([ref])
-
-
 def edit(store: Store, ref: SessionRef, change: Callable[[History], Edit]) -> tuple[History, Edit]:
     """Returns the history as it was, and the edit."""
     session = store.take(ref)

@@ -60,6 +60,10 @@ class Session:
             return self.stored().info
         return self.seed.info(self.ref.id) if self.seed else self.folder.info()
 
+    def audit(self, run_id: str) -> Audit | None:
+        record = read_journal(self.folder)
+        return record.audit if record and record.audit.run_id == run_id else Audit.load(self.folder, run_id)
+
     def ctx_bytes(self) -> bytes:
         """The file as it is, sound or not."""
         if self.seed or os.path.lexists(self.folder.journal):
@@ -176,3 +180,10 @@ class Store:
             )
             if not claim.is_live and not any(waiting):
                 claim.remove()
+
+
+class Rehearsal(Store):
+    """For a dry run: it takes no lock and recovers nothing."""
+
+    def take(self, ref: SessionRef, own_batch: str = "") -> Session:
+        return self.unused(ref, own_batch)
