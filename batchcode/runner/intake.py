@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from batchcode import codec
@@ -58,9 +58,10 @@ def rerun_of(selector: object) -> Rerun:
 class Intake:
     """Holds what the tasks of one call share, and keeps the call within the limits."""
 
-    def __init__(self, change: Change, attach: Iterable[str] = ()) -> None:
+    def __init__(self, change: Change) -> None:
         refuse_batch_only(change.values)
-        self.change, self._attach = change, tuple(attach)
+        self.change = change
+        self.attach: tuple[str, ...] = ()  # for every task
         self._attachments: dict[str, str] = {}
         self._bytes = 0
 
@@ -104,7 +105,7 @@ class Intake:
         )
 
     def _action(self, record: Mapping[str, Any]) -> Action:
-        content, paths = record.get("content"), (*self._attach, *_texts(record, "attach"))
+        content, paths = record.get("content"), (*self.attach, *_texts(record, "attach"))
         if record.get("rerun") is not None:
             if content is not None or paths or record.get("session") is None:
                 hint = "Give it a session, and no content or attachment."

@@ -1,0 +1,1 @@
+"""Makes tasks from rows, globs and templates; writes result tables and reports."""
