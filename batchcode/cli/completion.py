@@ -2,7 +2,7 @@
 
 With P for a command's path, such as /session/fork, the table's keys are P (its commands), P:- (its flags),
 P:--flag (that flag's values) and P:0, P:1… (its positionals). An entry that starts with @ is looked up when
-Tab is pressed. Only names of sessions, profiles and pages start Python, and no shell ever evaluates one.
+Tab is pressed. Only names of sessions, batches, profiles and pages start Python, and no shell evaluates one.
 """
 
 from __future__ import annotations
@@ -22,10 +22,17 @@ _BY_NAME = {
     "profile": "@profiles",  # of the kind that --search chooses
     "modelconf": "@models",
     "websearch": "@searches",
+    "batch": "@batchnames",
     "topic": "@topics",
     "workdir": "@files",
 }
-_BY_METAVAR = {"SESSION": "@sessions", "FILE": "@files", "PATH": "@files", "DIR": "@files"}
+_BY_METAVAR = {
+    "BATCH": "@batches",
+    "SESSION": "@sessions",
+    "FILE": "@files",
+    "PATH": "@files",
+    "DIR": "@files",
+}
 
 # Sets $spec to what may stand for the word $cur, and $lead to its `--flag=`, given the words before it.
 _WALK = r"""
@@ -221,6 +228,11 @@ def _names(kind: str) -> list[str]:
 
         index = Index(locate(), codec.parse(files.read(index_path(locate())) or b""))
         return [name for name in index.names if name not in index.unlisted]
+    if kind in ("batches", "batchnames"):
+        from batchcode.store.batches import all_batches
+
+        names = [name for batch in all_batches(locate()) if (name := batch.name())]
+        return ["last", *names] if kind == "batches" else names
     from batchcode.settings.profiles import MODEL, SEARCH, Profiles
 
     return Profiles(locate(), SEARCH if kind == "searches" else MODEL).names()
@@ -229,7 +241,8 @@ def _names(kind: str) -> list[str]:
 def _declare(parser: Parser) -> None:
     shells = ("bash", "zsh", "fish")
     parser.add_argument("shell", nargs="?", choices=shells, metavar="|".join(shells), help="Your shell.")
-    parser.flag("--names", SUPPRESS, choices=("sessions", "models", "searches", "topics"))  # for the scripts
+    kinds = ("sessions", "batches", "batchnames", "models", "searches", "topics")
+    parser.flag("--names", SUPPRESS, choices=kinds)  # for the scripts
     parser.flag("--prefix", SUPPRESS, default="")
 
 
@@ -249,5 +262,7 @@ def _completion(arguments: Namespace) -> None:
 _EXAMPLE = """eval "$(batchcode completion bash)"   # in ~/.bashrc
 eval "$(batchcode completion zsh)"    # in ~/.zshrc, after compinit
 batchcode completion fish > ~/.config/fish/completions/batchcode.fish"""
-_SUMMARY = "Print a script that completes commands, flags, their values, and session and profile names."
+_SUMMARY = (
+    "Print a script that completes commands, flags, their values, and session, batch and profile names."
+)
 COMMANDS = {"completion": Command(_SUMMARY, _EXAMPLE, _declare, _completion)}

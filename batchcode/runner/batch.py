@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
 
-from batchcode import codec, files
+from batchcode import files
 from batchcode.context.exchange import total_of
 from batchcode.failure import Diagnostic, Failure, as_failure, interrupted
 from batchcode.home import Home
 from batchcode.runner import record
-from batchcode.runner.admission import Admission
 from batchcode.runner.budget import Budget
 from batchcode.runner.commit import BatchContext
-from batchcode.runner.graph import Graph
 from batchcode.runner.job import Job
-from batchcode.runner.matching import jobs_of, mismatch, recognise
 from batchcode.runner.monitor import Monitor
 from batchcode.runner.progress import Listener
-from batchcode.runner.record import Entry, Header, Record
 from batchcode.runner.result import Outcome, Result
 from batchcode.runner.scheduler import Scheduler
 from batchcode.runner.services import Services
+from batchcode.runner.stage import Options, Planner, Stage
 from batchcode.runner.task import PARTIAL, Task
 from batchcode.settings.merge import Resolver
 from batchcode.settings.table import Settings
@@ -30,26 +26,7 @@ from batchcode.store.batches import PLAN, STATUS, BatchFolder, batch_id_for
 from batchcode.store.claims import Claim
 from batchcode.store.sessions import Rehearsal, Store
 
-
-class Options(NamedTuple):
-    parallel: int | None = None
-    name: str | None = None
-    batch_id: str | None = None  # to resume a batch that has no name
-    budget_tokens: int | None = None  # a budget that is not given stays as it is recorded
-    budget_cost: float | None = None
-    fail_fast: bool = False
-    redo_changed: bool = False
-    limit: int | None = None
-    reduce: Task | None = None
-    notes: Mapping[str, Any] = {}
-
-
-class _Stage(NamedTuple):
-    jobs: list[Job]
-    admission: Admission
-    header: Header
-    entries: list[Entry]  # the whole plan
-    others: list[Result]  # of recorded tasks that this call has not admitted, or not yet
+__all__ = ["Batch", "Options"]
 
 
 class Batch:
@@ -63,8 +40,7 @@ class Batch:
         self._services = Services(home)
         self._monitor = Monitor(self.folder, self._services, listener or Listener())
         self._stages = 0
-        self._stage: _Stage | None = None
-        self._identical: dict[str, int] = {}
+        self._stage: Stage | None = None
         self._warnings: list[Diagnostic] = []
         self._lock: int | None = None
         self._claim: Claim | None = None
@@ -114,68 +90,11 @@ class Batch:
         self.jobs += stage.jobs
         return stage.jobs
 
-    def _plan(self, store: Store, tasks: Sequence[Task], refusal: Failure | None) -> _Stage:
-        label = self.options.name or self.folder.id
+    def _plan(self, store: Store, tasks: Sequence[Task], refusal: Failure | None) -> Stage:
         if self._lock is None and self.folder.is_live():
-            raise self.folder.busy(label)
-        known = record.load(self.folder)
-        graph = Graph(tasks, lambda ref: found.id if (found := store.index.find(ref)) else None)
-        jobs = self._jobs_of(tasks, graph, known, refusal)
-        current = {job.key for job in (*self.jobs, *jobs)}
-        unmatched = [entry for entry in known.entries if entry.key not in current]
-        gone = [entry for entry in unmatched if entry.stage == self._stages and not entry.task.role]
-        if gone and not self.options.redo_changed:
-            raise mismatch(
-                label, gone, jobs, [entry for entry in known.entries if entry.stage == self._stages]
-            )
-        admission = Admission(store, self.resolver, graph, self.folder.id)
-        superseded = [job.entry(0, 0) for job in self.jobs if job.task.role == PARTIAL]
-        admission.vacate([*unmatched, *superseded], {job.task.name for job in jobs if not job.recorded})
-        for position in graph.order:
-            admission.admit(jobs[position])
-        header = self._header(known, gone)
-        _require_prices(header, jobs)
-        replaced = {entry.key for entry in gone} | {job.key for job in jobs}
-        entries = [entry for entry in known.entries if entry.key not in replaced]
-        others = [
-            known.results[entry.key]
-            for entry in entries
-            if entry.key in known.results and entry.key not in current
-        ]
-        entries += (job.entry(header.attempt, self._stages) for job in jobs)
-        return _Stage(jobs, admission, header, sorted(entries, key=lambda entry: entry.stage), others)
-
-    def _jobs_of(
-        self, tasks: Sequence[Task], graph: Graph, known: Record, refusal: Failure | None
-    ) -> list[Job]:
-        jobs, limit = jobs_of(tasks, graph, self.resolver, self._identical), self.options.limit
-        shown = sum(job.task.role != PARTIAL for job in self.jobs)
-        for job in jobs:
-            job.index, job.failure = job.index + (0 if job.task.origin else shown), refusal
-        recognise(jobs, known)
-        for job in (jobs[position] for position in graph.order):
-            beyond = limit is not None and not job.task.role and shown + job.position >= limit
-            waits = any(needed.held for needed in job.needs) or (
-                job.task.role and any(other.held for other in self.jobs)
-            )
-            if not job.result and (beyond or waits):
-                job.held, job.result = True, job.blank_result()._replace(status="pending")
-        return jobs
-
-    def _header(self, known: Record, gone: Sequence[Entry]) -> Header:
-        old, options = known.header, self.options
-        return Header(
-            options.name or old.name,
-            old.created_at or codec.timestamp(),
-            old.attempt + (self._stages == 0),
-            options.parallel,
-            options.budget_tokens or old.budget_tokens,
-            old.budget_cost if options.budget_cost is None else options.budget_cost,
-            options.fail_fast,
-            options.reduce,
-            options.notes,
-            total_of((old.retired, *map(known.spent_on, gone))),
-        )
+            raise self.folder.busy(self.options.name or self.folder.id)
+        planner = Planner(self.folder, self.options, self.resolver, self.jobs, self._stages)
+        return planner.plan(store, tasks, refusal)
 
     def run(self) -> list[Result]:
         """Runs what was admitted last."""
@@ -235,13 +154,4 @@ class Batch:
         results, tasks = [result for _, result in shown], [task for task, _ in shown]
         return Outcome(
             self.folder.id, header.name, state, results, tasks, overhead, tuple(self._warnings), header.notes
-        )
-
-
-def _require_prices(header: Header, jobs: Sequence[Job]) -> None:
-    unpriced = (job.effective.settings for job in jobs if job.effective and not job.effective.prices)
-    if header.budget_cost is not None and (settings := next(unpriced, None)):
-        hint = f"Run `batchcode gconf set {settings.modelconf} --price-input=X --price-output=Y`, or use --budget-tokens."
-        raise Failure(
-            "MISSING_PRICES", f"--budget-cost needs prices, and {settings.modelconf} has none.", hint
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from batchcode import codec
@@ -24,19 +25,21 @@ def _model_asked(task: Task, resolver: Resolver) -> str:
         return ""  # the pre-check reports it
 
 
-def jobs_of(tasks: Sequence[Task], graph: Graph, resolver: Resolver, taken: dict[str, int]) -> list[Job]:
-    """`taken` counts the batch's identical tasks so far, each of which runs."""
+def jobs_of(tasks: Sequence[Task], graph: Graph, resolver: Resolver, earlier: Sequence[Job]) -> list[Job]:
+    """Identical tasks are numbered, through the `earlier` stages too, so that each of them runs."""
     jobs: dict[int, Job] = {}
-    erased = {task.action.key for task in tasks if isinstance(task.action, Erased)}
+    taken = {job.key for job in earlier}
+    taken |= {task.action.key for task in tasks if isinstance(task.action, Erased)}
+    counts: Counter[str] = Counter()
     for position in graph.order:
         task, needs = tasks[position], tuple(jobs[needed] for needed in graph.needs[position])
         if isinstance(task.action, Erased):
             key = task.action.key
         else:
             stem = task.key(_model_asked(task, resolver), [job.key for job in needs])
-            taken[stem] = taken.get(stem, 0) + 1
-            while (key := f"{stem}-{taken[stem]}") in erased:
-                taken[stem] += 1
+            counts[stem] += 1
+            while (key := f"{stem}-{counts[stem]}") in taken:
+                counts[stem] += 1
         jobs[position] = Job(position, task, key, needs)
     return [jobs[position] for position in range(len(tasks))]
 
@@ -57,10 +60,8 @@ def recognise(jobs: Sequence[Job], record: Record) -> None:
 def _difference(old: Task, new: Task) -> str:
     before, after = old.asked(), new.asked()
     before, after = before | before.pop("action"), after | after.pop("action")
-    return (
-        " and ".join(key for key in {**before, **after} if before.get(key) != after.get(key))
-        or "model or needs"
-    )
+    changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+    return " and ".join(changed) or ("model or needed task" if new.needs else "model")
 
 
 def mismatch(label: str, gone: Sequence[Entry], jobs: Sequence[Job], stage: Sequence[Entry]) -> Failure:
@@ -75,7 +76,7 @@ def mismatch(label: str, gone: Sequence[Entry], jobs: Sequence[Job], stage: Sequ
             if job.task.label == entry.task.label and (job.task.label or job.position == position)
         ]
         text = f" ({codec.compact(codec.one_line(action.content, 40))})" if isinstance(action, Prompt) else ""
-        fate = f"has another {_difference(entry.task, alike[0].task)}" if alike else "is gone"
+        fate = f"differs in its {_difference(entry.task, alike[0].task)}" if alike else "is gone"
         examples.append(f"{entry.task.label or f'task {position + 1}'}{text} {fate}")
     cause = f"{len(gone)} of the {len(stage)} tasks recorded for the batch {label} changed or went: {'; '.join(examples)}."
     return Failure(
