@@ -1,0 +1,182 @@
+"""A batch as one self-contained page: this module makes the data, and report.html draws it."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.runner.result import Outcome, Result
+from batchcode.runner.task import Erased, Prompt, Task
+from batchcode.store.batches import RESULTS, BatchFolder
+
+_TEMPLATE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "report.html")
+_IDLE_SECONDS = 2.0  # a longer gap is folded out of the time axis
+_INPUT_CHARS = 2000  # thousands of tasks may repeat one long prompt; answers are never cut
+_MOST_COLUMNS = 40  # of inputs, and of answers; a task's own view has the rest
+
+
+class Run(NamedTuple):
+    """When a task ran, in Unix time. Each repeat or resume of a batch is a new attempt."""
+
+    attempt: int
+    start: float
+    end: float
+
+
+class Fold(NamedTuple):
+    at: float  # on the axis
+    seconds: float  # left out there
+
+
+class Axis:
+    """Seconds since the first start, without the long gaps between the `busy` stretches."""
+
+    def __init__(self, busy: Iterable[tuple[float, float]]) -> None:
+        self.folds: list[Fold] = []
+        self._starts: list[float] = []
+        self._shifts: list[float] = []
+        reached = shift = 0.0
+        for start, end in sorted(busy):
+            gap = start - reached
+            if not self._starts or gap > _IDLE_SECONDS:
+                if self._starts:
+                    self.folds.append(Fold(round(reached - shift, 3), round(gap, 3)))
+                shift += gap
+                self._starts.append(start)
+                self._shifts.append(shift)
+            reached = max(reached, end)
+        self.length = round(reached - shift, 3)
+
+    def at(self, moment: float) -> float:
+        return round(moment - self._shifts[bisect_right(self._starts, moment) - 1], 3)
+
+
+def runs_of(folder: BatchFolder) -> list[Run]:
+    """Every recorded run, also those whose result a later attempt has replaced."""
+    return [
+        Run(line["attempt"], line["started"], line["started"] + line.get("elapsed", 0))
+        for line in folder.read(RESULTS)
+        if line.get("started")
+    ]
+
+
+def page(outcome: Outcome, runs: Sequence[Run]) -> bytes:
+    with open(_TEMPLATE, encoding="utf-8") as file:
+        template = file.read()
+    policy = (
+        f"default-src 'none'; script-src {_hash_of('script', template)}; "
+        f"style-src {_hash_of('style', template)}; base-uri 'none'; form-action 'none'"
+    )
+    # Without a `<`, no text can end its element or open a comment.
+    data = codec.compact(_document(outcome, runs)).replace("<", "\\u003c")
+    return codec.utf8(template.replace("@POLICY@", policy).replace("@DATA@", data))
+
+
+def _hash_of(tag: str, template: str) -> str:
+    source = template.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _attempts(runs: Iterable[Run]) -> dict[int, Run]:
+    """Each attempt from its first start to its last end."""
+    whole: dict[int, Run] = {}
+    for run in runs:
+        known = whole.get(run.attempt, run)
+        whole[run.attempt] = Run(run.attempt, min(known.start, run.start), max(known.end, run.end))
+    return whole
+
+
+def _document(outcome: Outcome, runs: Sequence[Run]) -> dict[str, Any]:
+    attempts, timed = _attempts(runs), [result for result in outcome.results if result.started]
+    queued_at = {result.started: result.started for result in timed}
+    queued_at |= {run.start: attempts[run.attempt].start for run in runs if run.start in queued_at}
+    busy = [(result.started, result.started + _duration(result)) for result in timed]
+    axis = Axis([*busy, *((moment, moment) for moment in set(queued_at.values()))])
+    tasks = [_task(result, task) for result, task in zip(outcome.results, outcome.tasks, strict=True)]
+    for shown, result in zip(tasks, outcome.results, strict=True):
+        if result.started:
+            since = queued_at[result.started]
+            shown["queuedAt"], shown["startedAt"] = axis.at(since), axis.at(result.started)
+            shown["queued"] = round(result.started - since, 3)
+    codes = Counter(code for task in tasks for code in {problem[:2] for problem in task["problems"]})
+    return {
+        "label": outcome.label,
+        "id": outcome.batch_id,
+        "state": outcome.state,
+        "written": codec.timestamp(),
+        "began": min((attempt.start for attempt in attempts.values()), default=None),
+        "attempts": len(attempts),
+        "seconds": round(sum(attempt.end - attempt.start for attempt in attempts.values()), 3),
+        "counts": outcome.counts,
+        "usage": outcome.usage._asdict(),
+        "problems": [(*code, count) for code, count in sorted(codes.items(), key=_errors_first)],
+        "length": axis.length,
+        "folds": axis.folds,
+        "inputColumns": _columns(task["row"] for task in tasks),
+        "answerColumns": _columns(task["properties"] for task in tasks),
+        "tasks": tasks,
+    }
+
+
+def _errors_first(item: tuple[tuple[str, str], int]) -> tuple[bool, int, str]:
+    (level, code), count = item
+    return level != "critical", -count, code
+
+
+def _duration(result: Result) -> float:
+    return max([result.elapsed, *(span.end for span in result.spans)])
+
+
+def _task(result: Result, task: Task) -> dict[str, Any]:
+    """Values become text here, as JavaScript would round large numbers and reorder numeric keys."""
+    row: Mapping[str, Any] = (task.origin and task.origin.row) or {}
+    properties = result.answer if isinstance(result.answer, dict) else {}
+    problems = filter(None, (result.error, *result.warnings))
+    return {
+        "index": result.position,
+        "name": result.name,
+        "session": result.sessionid,
+        "status": result.status,
+        "prompt": _cut(_prompt_of(task)),
+        "row": [(key, _cut(_text(value))) for key, value in row.items()],
+        "answer": result.answer_text if result.has_answer and not properties else None,
+        "properties": [(key, _text(value)) for key, value in properties.items()],
+        "problems": [(problem.level, problem.code, problem.text) for problem in problems],
+        "artifacts": result.artifacts,
+        "tokens": result.usage.total,
+        "cost": result.usage.cost,
+        "seconds": _duration(result),
+        "spans": result.spans,
+        # A "retry" span is a request that failed; nothing followed the last span, so it was not retried.
+        "retries": sum(span.kind == "retry" for span in result.spans[:-1]),
+    }
+
+
+def _prompt_of(task: Task) -> str:
+    if isinstance(task.action, Prompt):
+        return task.action.content
+    if isinstance(task.action, Erased):
+        return "(deleted with its session)"
+    return getattr(task.action, "content", None) or f"({type(task.action).__name__.lower()})"
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else codec.compact(value)
+
+
+def _cut(text: str) -> str:
+    rest = len(text) - _INPUT_CHARS
+    return text if rest <= 0 else f"{text[:_INPUT_CHARS]}… [{rest:,} more characters]"
+
+
+def _columns(records: Iterable[Sequence[tuple[str, str]]]) -> list[str]:
+    """The most used keys, in the order in which they first appear."""
+    uses = Counter(key for record in records for key, _ in record)
+    kept = dict(uses.most_common(_MOST_COLUMNS))
+    return [key for key in uses if key in kept]
