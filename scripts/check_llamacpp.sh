@@ -12,7 +12,16 @@ scratch=$(mktemp -d)
 trap 'local_model_stop; rm -rf "$scratch"' EXIT
 trap 'exit 130' INT
 
-local_model_start 4096 1
+# From the Anthropic and Responses routes, a template gets content as a list of parts; tools.jinja wants text.
+cat - "$LOCAL_MODEL_DIR/tools.jinja" >"$scratch/template.jinja" <<'JINJA'
+{%- set flat = namespace(messages=[]) -%}
+{%- for each in messages -%}
+    {%- set text = each.content if each.content is string else (each.content or []) | map(attribute='text') | join -%}
+    {%- set flat.messages = flat.messages + [{'role': each.role, 'content': text, 'tool_calls': each.tool_calls or []}] -%}
+{%- endfor -%}
+{%- set messages = flat.messages -%}
+JINJA
+BATCHCODE_LOCAL_MODEL=smollm2 local_model_start 4096 1 --chat-template-file "$scratch/template.jinja"
 "$LOCAL_MODEL_SERVER" --version 2>&1 | grep -i '^version' || true
 cd "$root"
 export BATCHCODE_HOME=$scratch/home
@@ -33,7 +42,8 @@ with open(path, encoding="utf-8") as file:
     (task,) = json.load(file)["tasks"]
 with open(f"{os.environ['BATCHCODE_HOME']}/session/{task['sessionid']}/ctx.json", encoding="utf-8") as file:
     kinds = [event["kind"] for event in json.load(file)["events"]]
-replied = "tool" in kinds and {"assistant_content", "tool_call"} & set(kinds[kinds.index("tool") :])
+since_input = kinds[len(kinds) - kinds[::-1].index("user_content") :]
+replied = "tool" in since_input and {"assistant_content", "tool_call"} & set(since_input[since_input.index("tool") :])
 # Two model calls make a loop; a small model may well want a third.
 code, usage = (task["error"] or {}).get("code"), task["usage"]
 passed = replied and code in (None, "ROUND_LIMIT") and usage["input_tokens"] and usage["output_tokens"]
