@@ -266,6 +266,9 @@ class Replay(ProtocolCase):
                 turn.text for turn in self.last(f"{name} again").conversation.turns if turn.role == "tool"
             ]
             self.assertIn("outcome unknown", results[1])
+        *_, results, text = self.provider.requests_for("anthropic again")[0].json["messages"]
+        self.assertEqual([block["type"] for block in results["content"]], ["tool_result"])
+        self.assertEqual((text["role"], text["content"][0]["type"]), ("user", "text"))
 
 
 class Options(ProtocolCase):

@@ -108,6 +108,8 @@ class Anthropic(Adapter):
 
     def _add(self, role: str, block: dict[str, Any]) -> None:
         opening = f'{"]}," if self._role else ""}{{"role":"{role}","content":['
+        # Text after results opens a new message: within one, llama.cpp would move it ahead of them.
+        role = "tool" if block.get("type") == "tool_result" else role
         part = (b"," if role == self._role else opening.encode()) + codec.encode(block)
         self._parts.append(part)
         self._prefix.update(part)
