@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from batchcode import codec
 from batchcode.cli import terminal
+from batchcode.cli.batch_merge import MERGE
+from batchcode.cli.batch_report import REPORT
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.results import counts_line, print_counts, print_outcome
 from batchcode.cli.run_flags import View, add_run_flags, add_view_flags, amount, session_change, view_of
@@ -64,7 +67,19 @@ def _declare_show(parser: Parser) -> None:
 def _show(arguments: Namespace) -> int:
     with opened_home() as home:
         outcome = archive.outcome_of(find_batch(home, arguments.ref))
-    return print_outcome(outcome, view_of(arguments))
+    return _print(outcome, view_of(arguments, _inputs(outcome.notes)))
+
+
+def _inputs(notes: Mapping[str, Any]) -> Sequence[str]:
+    return notes["layout"][-1] if "layout" in notes else ()
+
+
+def _print(outcome: Outcome, view: View) -> int:
+    if view.out:
+        from batchcode.bulk.table import write_outcome
+
+        write_outcome(outcome, view.out)
+    return print_outcome(outcome, view)
 
 
 def _declare_wait(parser: Parser) -> None:
@@ -74,13 +89,17 @@ def _declare_wait(parser: Parser) -> None:
 
 
 def _wait(arguments: Namespace) -> int:
-    view = view_of(arguments)
     with opened_home() as home:
         folder = find_batch(home, arguments.ref)
+        notes = record.load(folder).header.notes
+        view = view_of(arguments, _inputs(notes))
         _follow(folder, arguments.timeout, log=False)
         outcome = archive.outcome_of(folder)
-    only_counts = outcome.state == "running" and not arguments.partial
-    return print_counts(outcome, view) if only_counts else print_outcome(outcome, view)
+    if outcome.state == "running" and not arguments.partial:
+        return print_counts(outcome, view)
+    if not view.out and notes.get("out") and record.load(folder).state:  # its runner has written the table
+        return print_outcome(outcome, view._replace(out=notes["out"]))
+    return _print(outcome, view._replace(out=view.out or notes.get("out")))
 
 
 def _follow(folder: BatchFolder, seconds: float | None, log: bool) -> None:
@@ -127,13 +146,15 @@ def _resume(arguments: Namespace) -> int:
         folder = find_batch(home, arguments.ref)
         known = record.load(folder)
     header, given, change = known.header, options_of(arguments), session_change(arguments)
+    arguments.out = arguments.out or header.notes.get("out")
+    view = view_of(arguments, _inputs(header.notes))
     options = given._replace(
         parallel=given.parallel or header.parallel,
         name=header.name,
         batch_id=folder.id,
         fail_fast=given.fail_fast or header.fail_fast,
         reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),
-        notes=header.notes,
+        notes={**header.notes, "out": view.out},
     )
 
     def work(batch: Batch, admitted: Callable[[], None]) -> Outcome:
@@ -145,7 +166,7 @@ def _resume(arguments: Namespace) -> int:
                 admitted()
         return batch.complete()
 
-    return conduct(work, options, view_of(arguments), arguments.detach)
+    return conduct(work, options, view, arguments.detach)
 
 
 def _cancel(arguments: Namespace) -> None:
@@ -193,6 +214,8 @@ _MEMBERS: dict[str, Command | Group] = {
     "cancel": Command(
         "Stop a running batch; it can be resumed.", "batchcode batch cancel last", Parser.batch, _cancel
     ),
+    "report": REPORT,
+    "merge": MERGE,
     "del": Command(
         "Delete a batch's record.", "batchcode batch del last --sessions", _declare_delete, _delete
     ),

@@ -17,7 +17,7 @@ from batchcode.failure import Failure, warning
 from batchcode.store import manage
 from batchcode.store.lifecycle import opened_store
 
-_RUN_FLAGS = ("json", "jsonl", "usage", "batch", "detach", "budget_tokens", "budget_cost")
+_RUN_FLAGS = ("json", "jsonl", "usage", "batch", "detach", "budget_tokens", "budget_cost", "out")
 
 
 def _apply(arguments: Namespace, verb: str, change: Callable[[History], Edit]) -> None:

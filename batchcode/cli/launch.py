@@ -10,6 +10,7 @@ from batchcode.cli import terminal
 from batchcode.cli.results import print_outcome
 from batchcode.cli.run_flags import View, view_of
 from batchcode.cli.setting_flags import change_of
+from batchcode.failure import Failure, as_failure
 from batchcode.runner.batch import Batch, Options
 from batchcode.runner.progress import Listener, Progress
 from batchcode.runner.result import Outcome, Result
@@ -49,13 +50,15 @@ def options_of(arguments: Namespace) -> Options:
     )
 
 
-def launch(tasks: Sequence[Task], arguments: Namespace, options: Options | None = None) -> int:
+def launch(
+    tasks: Sequence[Task], arguments: Namespace, options: Options | None = None, view: View | None = None
+) -> int:
     def work(batch: Batch, admitted: Callable[[], None]) -> Outcome:
         batch.admit(tasks)
         admitted()
         return batch.complete()
 
-    return conduct(work, options or options_of(arguments), view_of(arguments), arguments.detach)
+    return conduct(work, options or options_of(arguments), view or view_of(arguments), arguments.detach)
 
 
 def conduct(work: Work, options: Options, view: View, detach: bool) -> int:
@@ -72,4 +75,23 @@ def conduct(work: Work, options: Options, view: View, detach: bool) -> int:
             outcome = work(batch, admitted)
         finally:
             console.panel.erase()
+        outcome, view = with_table(
+            outcome._replace(warnings=view.warnings + outcome.warnings), view
+        )  # still under the batch's lock, so that `batch wait` finds it
     return print_outcome(outcome, view, streamed=True)
+
+
+def with_table(outcome: Outcome, view: View) -> tuple[Outcome, View]:
+    """Writes --out. If that fails, the answers are printed instead."""
+    if view.out:
+        from batchcode.bulk.table import write_outcome
+
+        try:
+            write_outcome(outcome, view.out)
+        except OSError as error:
+            again = f"`batchcode batch show {outcome.batch_id} --out=FILE` writes it again."
+            failure = Failure("SAVE_FAILED", f"The table was not written: {as_failure(error).cause}", again)
+            return outcome._replace(warnings=(*outcome.warnings, failure.diagnostic())), view._replace(
+                out=None
+            )
+    return outcome, view

@@ -11,6 +11,8 @@ from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, warning
 from batchcode.runner.result import Outcome, Result
 
+_EXAMPLES, _EXAMPLE_CHARS = 3, 400
+
 
 def usage_text(usage: Usage) -> str:
     cost = "null" if usage.cost is None else f"{usage.cost:.8f}".rstrip("0").rstrip(".")
@@ -95,8 +97,10 @@ def _summary(outcome: Outcome, view: View, counted: bool) -> Iterator[str]:
     yield headline(outcome)
     if counted:
         yield counts_line(outcome)
-    if view.usage:
+    if view.usage or view.out or outcome.projected:
         yield f"[usage {usage_text(outcome.usage)}]"
+    if outcome.projected:
+        yield f"[projected for all tasks: {usage_text(outcome.projected)}]"
 
 
 def print_counts(outcome: Outcome, view: View) -> int:
@@ -108,8 +112,55 @@ def print_counts(outcome: Outcome, view: View) -> int:
     return outcome.exit_status
 
 
+def _grouped(outcome: Outcome) -> dict[tuple[str, str], list[Diagnostic]]:
+    groups: dict[tuple[str, str], list[Diagnostic]] = {}
+    for problem in (problem for result in outcome.results for problem in problems_of(result)):
+        groups.setdefault((problem.level, problem.code), []).append(problem)
+    return dict(sorted(groups.items()))
+
+
+def _examples(problems: list[Diagnostic]) -> list[Diagnostic]:
+    distinct = list({problem.text: problem for problem in reversed(problems)}.values())[::-1]
+    count = ("count", len(problems))
+    return [
+        problem._replace(text=codec.shorten(problem.text, _EXAMPLE_CHARS), where=(count, *problem.where))
+        for problem in distinct[:_EXAMPLES]
+    ]
+
+
+def _print_digest(outcome: Outcome, view: View) -> int:
+    """Its size does not grow with the batch."""
+    groups = _grouped(outcome)
+    reduced = [result for task, result in zip(outcome.tasks, outcome.results, strict=True) if task.role]
+    if view.json:
+        problems = [
+            {
+                "level": level,
+                "code": code,
+                "count": len(group),
+                "examples": [each.to_json() for each in _examples(group)],
+            }
+            for (level, code), group in groups.items()
+        ]
+        extra = {"tasks": [result.public() for result in reduced], "out": view.out, "problems": problems}
+        terminal.out(codec.compact(outcome.public(with_tasks=False) | extra))
+    elif not view.jsonl:
+        table = f"[out {terminal.flat(view.out or '')}, rows={len(outcome.results) - len(reduced)}]"
+        blocks = (line for result in reduced if result.has_ended for line in _block(result, view))
+        terminal.out(*_summary(outcome, view, counted=True), table, *blocks)
+    last = [*outcome.warnings, *how_to_go_on(outcome)]
+    counts, *_ = terminal.diagnostic_lines(
+        [*(problem for group in groups.values() for problem in group), *last]
+    )
+    shown = (*(problem for group in groups.values() for problem in _examples(group)), *last)
+    terminal.err(counts, *map(terminal.diagnostic_line, shown))
+    return outcome.exit_status
+
+
 def print_outcome(outcome: Outcome, view: View, streamed: bool = False) -> int:
     """`streamed`: with --jsonl, the lines have been printed already."""
+    if view.out and not (view.jsonl and not streamed):
+        return _print_digest(outcome, view)
     if view.json:
         terminal.out(codec.compact(outcome.public()))
     elif not view.jsonl:

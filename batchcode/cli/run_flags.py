@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchcode.cli.parser import Parser
 from batchcode.cli.setting_flags import add_settings, change_of
-from batchcode.failure import Failure
+from batchcode.failure import Diagnostic, Failure
 from batchcode.settings.profiles import Change
 
 
@@ -17,6 +18,8 @@ class View(NamedTuple):
     json: bool = False
     jsonl: bool = False
     usage: bool = False
+    out: str | None = None  # the table's absolute path; then the streams hold only a summary
+    warnings: tuple[Diagnostic, ...] = ()  # about the input, to go with the batch's own
 
 
 def count(text: str) -> int:
@@ -38,6 +41,9 @@ def add_view_flags(parser: Parser) -> None:
     parser.switch("--json", "Print one JSON document.")
     parser.switch("--jsonl", "Print each task's JSON object on a line, as it finishes.")
     parser.switch("--usage", "Add tokens and cost to the plain output.")
+    parser.flag(
+        "--out", "Write a table (.csv, .tsv, .jsonl, .json) and print only a summary.", metavar="FILE"
+    )
 
 
 def add_run_flags(parser: Parser, named: bool = True) -> None:
@@ -54,10 +60,15 @@ def add_run_flags(parser: Parser, named: bool = True) -> None:
     add_settings(parser, ("parallel", "modelconf", "workdir", "answer", "granularity"))
 
 
-def view_of(arguments: Namespace) -> View:
+def view_of(arguments: Namespace, inputs: Sequence[str] = ()) -> View:
     if arguments.json and arguments.jsonl:
         raise Failure("INPUT_CONFLICT", "--json cannot go with --jsonl.", "Choose one.")
-    return View(arguments.json, arguments.jsonl, arguments.usage)
+    view = View(arguments.json, arguments.jsonl, arguments.usage)
+    if arguments.out is None:
+        return view
+    from batchcode.bulk.table import checked_target
+
+    return view._replace(out=checked_target(arguments.out, inputs))
 
 
 def session_change(arguments: Namespace) -> Change:

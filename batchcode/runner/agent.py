@@ -6,12 +6,16 @@ from contextlib import suppress
 
 from batchcode.context.compile import Call
 from batchcode.context.exchange import Request
+from batchcode.context.history import USER, Block
 from batchcode.failure import Failure, warning
 from batchcode.runner.caller import Caller
 from batchcode.runner.log import RunLog
-from batchcode.runner.prompt import system_prompt
+from batchcode.runner.prompt import REMINDER, system_prompt
 from batchcode.tools import submit
 from batchcode.tools.toolbox import Toolbox
+
+_REMINDERS = 2
+_REJECTIONS = 8  # wrong submissions, or a model that cannot do it would be paid until the timeout
 
 
 class Agent:
@@ -20,6 +24,7 @@ class Agent:
         self._effective, self._leash = toolbox.bench.effective, toolbox.bench.leash
         self._system = system_prompt(self._effective)
         self._tool_calls = 0
+        self._rejections: list[str] = []
 
     def run(self) -> None:
         """Goes on from wherever the log stands, until the model is done or a Failure is raised."""
@@ -28,6 +33,7 @@ class Agent:
                 self._use_tool(call)
             if self._is_done():
                 return
+            self._insist_on_valid_answer()
             self._ask_model()
 
     def give_up_unknown_calls(self) -> None:
@@ -37,9 +43,27 @@ class Agent:
                 self._log.add([self._log.note_unknown(call)])
 
     def _is_done(self) -> bool:
-        if self._log.audit.submitted and self._effective.settings.stop_on_submit:
+        audit, stop = self._log.audit, self._effective.settings.stop_on_submit
+        if audit.submitted and (bool(audit.answer_schema) if stop is None else stop):
             return True
+        return self._has_stopped() and (audit.submitted or not audit.answer_schema)
+
+    def _has_stopped(self) -> bool:
         return self._log.last.role == "assistant" and not self._log.last.native.get("paused")
+
+    def _insist_on_valid_answer(self) -> None:
+        audit = self._log.audit
+        if not audit.answer_schema or audit.submitted:
+            return
+        if len(self._rejections) >= _REJECTIONS or (self._has_stopped() and audit.reminders >= _REMINDERS):
+            last = f" The last one was refused: {self._rejections[-1]}" if self._rejections else ""
+            hint = "Simplify the schema, explain it in the task, or try another model."
+            raise Failure(
+                "ANSWER_INVALID", f"The model submitted no answer that fits the schema.{last}", hint
+            )
+        if self._has_stopped():
+            audit.reminders += 1
+            self._log.add([Block(USER, REMINDER)], native={"reminder": True})
 
     def _ask_model(self) -> None:
         request = Request(self._system, self._toolbox.specs, self._log.transcript.messages)
@@ -70,6 +94,8 @@ class Agent:
         if refusal:
             text = f"{call.name[:80]}: {refusal.code}: {refusal.message[:300]} {refusal.advice}".rstrip()
             log.note(warning("TOOL_FAILED", text, evt_id=call.event.id))
+            if call.name == submit.NAME:
+                self._rejections.append(refusal.message[:300].removesuffix(" Submit it again, corrected."))
         elif call.name == submit.NAME:
             log.audit.submitted, log.audit.answer_evt = True, call.event.id
             log.audit.submits += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,18 @@ from batchcode.store.index import check_name, check_ref
 MAX_TASKS = 100_000
 MAX_TASK_BYTES = 16 << 20
 MAX_INPUT_BYTES = 1 << 30
-TASK_KEYS = ("content", "name", "session", "fork_from", "rerun", "attach", "needs", "unset", "resume")
+TASK_KEYS = (
+    "content",
+    "name",
+    "session",
+    "fork_from",
+    "rerun",
+    "attach",
+    "needs",
+    "unset",
+    "resume",
+    "answer_schema",
+)
 
 
 def too_large(what: str, limit: str) -> Failure:
@@ -55,6 +67,14 @@ def rerun_of(selector: object) -> Rerun:
     return Rerun(**selector)
 
 
+def checked_schema(document: object) -> str:
+    from batchcode.tools.schema import schema_of
+
+    text = sys.intern(codec.well_formed(codec.compact(document)))  # tasks mostly share one
+    schema_of(text)
+    return text
+
+
 class Intake:
     """Holds what the tasks of one call share, and keeps the call within the limits."""
 
@@ -62,6 +82,7 @@ class Intake:
         refuse_batch_only(change.values)
         self.change = change
         self.attach: tuple[str, ...] = ()  # for every task
+        self.answer_schema: str | None = None  # for every task that has none of its own
         self._attachments: dict[str, str] = {}
         self._bytes = 0
 
@@ -102,6 +123,9 @@ class Intake:
             None if source is None else check_ref(source),
             self.change.then(own) if own.values or own.unset else self.change,
             tuple(dict.fromkeys(_texts(record, "needs"))),
+            self.answer_schema
+            if record.get("answer_schema") is None
+            else checked_schema(record["answer_schema"]),
         )
 
     def _action(self, record: Mapping[str, Any]) -> Action:

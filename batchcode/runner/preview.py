@@ -1,17 +1,27 @@
-"""The request that a session's next model call would carry."""
+"""What would be sent, with nothing sent or written."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.context.compile import Transcript, unknown_outcome
-from batchcode.context.exchange import Request
+from batchcode.context.exchange import Request, Usage, total_of
 from batchcode.context.history import USER, Block, History, Numbering
-from batchcode.failure import Diagnostic
+from batchcode.context.tokens import estimate
+from batchcode.failure import Diagnostic, Failure
 from batchcode.providers.model import adapter_for
+from batchcode.runner.batch import Batch
+from batchcode.runner.job import Job
+from batchcode.runner.opening import check_history
 from batchcode.runner.prompt import system_prompt
+from batchcode.runner.task import Action, Prompt, Task
 from batchcode.settings.merge import Effective
+from batchcode.settings.table import Settings
+from batchcode.store.index import SessionRef
+from batchcode.store.sessions import Rehearsal
 from batchcode.tools.toolbox import chosen_tools
 
 
@@ -31,3 +41,43 @@ def preview(effective: Effective, history: History, content: str | None) -> Prev
     adapter, specs = adapter_for(effective), tuple(tool.spec for tool in chosen_tools(effective))
     body = adapter.body(Request(system_prompt(effective), specs, transcript.messages))
     return Preview(body, [*effective.warnings, *transcript.warnings, *filter(None, [adapter.omitted])])
+
+
+class Forecast(NamedTuple):
+    jobs: list[Job]
+    usage: Usage  # of each waiting task's first request, with no output
+
+
+def forecast(batch: Batch, tasks: Sequence[Task]) -> Forecast:
+    """A dry run. What a real one would refuse is raised, or left on its job."""
+    jobs, store, usages = batch.rehearse(tasks), Rehearsal(batch.home), []
+
+    @functools.cache
+    def fixed_tokens(settings: Settings, schema: str | None) -> int:
+        effective = batch.resolver.describe(settings)
+        specs = [tool.spec for tool in chosen_tools(effective, schema)]
+        return estimate(system_prompt(effective) + codec.compact(specs))
+
+    @functools.cache
+    def history_tokens(ref: SessionRef, action: Action) -> int:
+        messages = check_history(action, store.unused(ref).stored()).transcript.messages
+        return sum(
+            estimate(message.text or "") + (message.chars - len(message.text or "")) // 4
+            for message in messages
+        )
+
+    for job in jobs:
+        if job.effective and not (job.failure or job.adopted):
+            action, source = job.task.action, store.index.find(job.task.session or job.task.fork_from or "")
+            tokens = fixed_tokens(job.effective.settings, job.task.answer_schema)
+            tokens += estimate(action.text) if isinstance(action, Prompt) else 0
+            try:
+                tokens += (
+                    history_tokens(source, Prompt("") if isinstance(action, Prompt) else action)
+                    if source
+                    else 0
+                )
+            except Failure as failure:
+                job.failure = failure
+            usages.append(Usage(tokens).priced(job.effective.prices))
+    return Forecast(jobs, total_of(usages))

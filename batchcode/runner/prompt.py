@@ -15,6 +15,9 @@ _PROTOCOL = (
     "wrapper tags or call markers; markup or code that the task asks for is part of the answer. "
     "After submitting, end with a few words."
 )
+REMINDER = (
+    "No valid answer has been submitted yet. Call submit_answer now, with a value that fits its schema."
+)
 _NO_SEARCH = "web_search is temporarily unavailable."
 
 

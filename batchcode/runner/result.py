@@ -142,12 +142,24 @@ class Outcome(NamedTuple):
         return total_of((self.overhead, *(result.usage for result in self.results)))
 
     @property
+    def projected(self) -> Usage | None:
+        """What the whole batch would use, going by its completed tasks, if --limit left some pending."""
+        asked = [result for task, result in zip(self.tasks, self.results, strict=True) if not task.role]
+        done = [result.usage for result in asked if result.status == "completed"]
+        if not done or self.state == "running" or "pending" not in self.counts:
+            return None
+        sample, scale = total_of(done), len(asked) / len(done)
+        fresh, cached, output = (round(count * scale) for count in sample[:3])
+        return Usage(fresh, cached, output, sample.cost and round(sample.cost * scale, 12))
+
+    @property
     def counts(self) -> dict[str, int]:
         return dict(Counter(result.status for result in self.results))
 
     @property
     def exit_status(self) -> int:
         statuses = {result.exit_status for result in self.results if result.status != "pending"}
+        statuses.update(exit_status_of(note.code) for note in self.warnings if note.level == "critical")
         by_state = {"running": 3, "interrupted": 4}.get(self.state)
         return by_state or (1 if len(statuses) > 1 else max(statuses, default=0))
 
@@ -161,4 +173,5 @@ class Outcome(NamedTuple):
             "batch_name": self.batch_name,
             "state": self.state,
             "counts": self.counts,
+            **({"projected": projected._asdict()} if (projected := self.projected) else {}),
         }

@@ -77,6 +77,8 @@ class Run:
         audit.usage = {}
         audit.spend(job.spent)
         audit.answer, audit.granularity = settings.answer, settings.granularity
+        if job.task.answer_schema:
+            audit.answer_schema = job.task.answer_schema
         log = RunLog(stored, transcript, Journal(audit, codec.timestamp(), self._effective.record))
         for diagnostic in (*self._effective.warnings, *transcript.warnings):
             log.note(diagnostic)
@@ -110,7 +112,9 @@ class Run:
             reach = reach_of(home, effective.settings).for_session(home.workspace(self.folder.id), given)
             bench = Bench(effective, reach, self._services.network, leash, on_artifact)
             agent = Agent(
-                log, Caller(effective, self._services, leash, log), Toolbox(chosen_tools(effective), bench)
+                log,
+                Caller(effective, self._services, leash, log),
+                Toolbox(chosen_tools(effective, log.audit.answer_schema), bench),
             )
             if self.job.pickup and self.job.pickup.audit.error != "TOOL_LIMIT":  # then its calls never began
                 agent.give_up_unknown_calls()
@@ -123,7 +127,7 @@ class Run:
 
     def _conclude(self, log: RunLog, failure: Failure | None) -> None:
         audit = log.audit
-        if not audit.submitted:
+        if not audit.submitted and not audit.answer_schema:
             said = (
                 event.id
                 for message in reversed(log.transcript.messages)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from batchcode import codec
+from batchcode.context.exchange import ToolSpec
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import TEXT, Arguments, Bench, Tool, spec
 
@@ -27,3 +30,22 @@ def _submit(_: Bench, arguments: Arguments) -> dict[str, Any]:
 
 
 SUBMIT_ANSWER = Tool(spec(NAME, DESCRIPTION, {"answer": TEXT}), _submit, repeatable=True, checks_itself=True)
+
+
+@functools.lru_cache(maxsize=64)
+def typed(schema_text: str) -> Tool:
+    """submit_answer with this JSON Schema as the type of its answer."""
+    from batchcode.tools.schema import schema_of
+
+    schema = schema_of(schema_text)
+
+    def run(_: Bench, arguments: Arguments) -> dict[str, Any]:
+        if list(arguments) != ["answer"]:
+            raise Refusal(
+                "INVALID_SUBMISSION", 'Give exactly one field, with the whole value in it: {"answer":…}.'
+            )
+        if problem := schema.problem(answer := arguments["answer"]):
+            raise Refusal("INVALID_SUBMISSION", f"{problem.rstrip('.')}. Submit it again, corrected.")
+        return receipt(len(answer if isinstance(answer, str) else codec.compact(answer)))
+
+    return SUBMIT_ANSWER._replace(spec=ToolSpec(NAME, DESCRIPTION, schema.as_parameters()), run=run)

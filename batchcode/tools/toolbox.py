@@ -23,8 +23,13 @@ class Feedback(NamedTuple):
     refusal: Refusal | None = None
 
 
-def chosen_tools(effective: Effective) -> list[Tool]:
-    tools = [READ_FILE, LIST_DIRECTORY, WRITE_FILE, submit.SUBMIT_ANSWER]
+def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list[Tool]:
+    tools = [
+        READ_FILE,
+        LIST_DIRECTORY,
+        WRITE_FILE,
+        submit.typed(answer_schema) if answer_schema else submit.SUBMIT_ANSWER,
+    ]
     if effective.search:
         from batchcode.tools.web import FETCH_URL, WEB_SEARCH
 

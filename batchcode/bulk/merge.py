@@ -1,0 +1,72 @@
+"""Puts the tables of a batch's shards back together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.bulk.decoding import decode
+from batchcode.bulk.table import SHARD_KEY, Table
+from batchcode.failure import Failure
+
+
+class Merged(NamedTuple):
+    table: Table
+    total: int
+    unfinished: int  # rows that are there, but whose task did not complete
+    gaps: list[range]
+
+
+class _Place(NamedTuple):
+    position: int
+    total: int
+    completed: bool
+    delimiter: str
+
+
+def _rows(path: str) -> Iterator[tuple[_Place, dict[str, Any]]]:
+    with open(path, "rb") as file:
+        text = decode(file.read(), path)
+    if text.lstrip().startswith("["):
+        rows = codec.parse_input(text, path)
+    else:
+        lines = enumerate(text.split("\n"), 1)
+        rows = [codec.parse_input(line, path, number) for number, line in lines if line.strip()]
+    for number, row in enumerate(rows, 1):
+        try:
+            note = row.pop(SHARD_KEY)
+            place = _Place(note["index"], note["total"], bool(note["completed"]), note["delimiter"])
+            if place.position not in range(place.total) or len(place.delimiter) != 1:
+                raise TypeError
+        except (KeyError, TypeError, AttributeError):
+            hint = "Merge the files that `batchcode task --shard=K/N --out=PART.jsonl` wrote."
+            raise Failure(
+                "INVALID_TASKS", f"Row {number} of {path} is not from a shard's table.", hint
+            ) from None
+        yield place, row
+
+
+def merge(paths: Sequence[str]) -> Merged:
+    """Of two rows for one task, a completed one wins, and otherwise the later."""
+    found: dict[int, tuple[_Place, dict[str, Any]]] = {}
+    total, delimiter = None, ","
+    for path in paths:
+        for place, row in _rows(path):
+            if total not in (None, place.total):
+                cause = f"{path} is from an input of {place.total} tasks, and an earlier part from one of {total}."
+                raise Failure("INPUT_CONFLICT", cause, "Run every shard on the same input.")
+            total, delimiter = place.total, place.delimiter
+            if place.completed or place.position not in found or not found[place.position][0].completed:
+                found[place.position] = place, row
+    if total is None:
+        raise Failure("INVALID_TASKS", "The parts hold no rows.", "Give the tables of all shards.")
+    rows = [found[position][1] for position in sorted(found)]
+    table = Table(list(dict.fromkeys(key for row in rows for key in row)), rows, delimiter)
+    gaps = [
+        range(after + 1, before)
+        for after, before in pairwise((-1, *sorted(found), total))
+        if before > after + 1
+    ]
+    return Merged(table, total, sum(not place.completed for place, _ in found.values()), gaps)

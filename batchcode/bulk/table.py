@@ -1,0 +1,169 @@
+"""A batch's results as a table: a row a task, in input order."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from batchcode import codec, files
+from batchcode.failure import Failure
+from batchcode.runner.result import Outcome, Result
+from batchcode.runner.task import Prompt, Task
+
+ENDINGS = (".csv", ".tsv", ".jsonl", ".json")
+SHARD_KEY = "_shard"  # in a shard's JSON rows: what `batch merge` needs
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_NUMBER = re.compile(r"\s*[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?\s*")
+
+
+class Layout(NamedTuple):
+    """What a table needs to know of the input. It is kept in the batch's record."""
+
+    columns: Sequence[str] = ()
+    delimiter: str = ","
+    total: int | None = None  # of all shards' tasks
+    inputs: Sequence[str] = ()  # absolute
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[Mapping[str, Any]]
+    delimiter: str = ","
+
+
+def layout_of(outcome: Outcome) -> Layout:
+    return Layout(*outcome.notes.get("layout", ()))
+
+
+def could_be_replaced(paths: Iterable[str]) -> list[str]:
+    """Of the inputs, those that an --out could name."""
+    real = (os.path.realpath(os.path.expanduser(path)) for path in paths)
+    return [path for path in dict.fromkeys(real) if path.lower().endswith(ENDINGS)]
+
+
+def checked_target(path: str, inputs: Iterable[str]) -> str:
+    """Called before anything is paid for. Returns the absolute path."""
+    target = os.path.realpath(os.path.expanduser(path))
+    if not target.lower().endswith(ENDINGS):
+        raise Failure(
+            "INVALID_ARGUMENT", f"--out={path} names no known format.", f"End it in {', '.join(ENDINGS)}."
+        )
+    if any(target == other or _is_same_file(target, other) for other in inputs):
+        raise Failure("INPUT_CONFLICT", f"--out={path} is one of the inputs.", "Choose another file.")
+    folder = os.path.dirname(target)
+    if os.path.isdir(target) or not os.path.isdir(folder):
+        raise Failure(
+            "LOCAL_OPERATION_FAILED", f"{target} is a folder, or its folder is missing.", "Correct --out."
+        )
+    if not os.access(folder, os.W_OK):
+        raise Failure("LOCAL_OPERATION_FAILED", f"The folder {folder} is not writable.", "Correct --out.")
+    return target
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    try:
+        return os.path.samefile(first, second)
+    except OSError:
+        return False
+
+
+def _input_of(task: Task, result: Result) -> Mapping[str, Any]:
+    if task.origin and task.origin.row is not None:
+        return task.origin.row
+    return {"name": result.name, "content": task.action.content if isinstance(task.action, Prompt) else None}
+
+
+def _properties(task: Task) -> list[str]:
+    if task.answer_schema is None:
+        return []
+    from batchcode.tools.schema import schema_of
+
+    return schema_of(task.answer_schema).properties()
+
+
+def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str, str]:
+    """The input's columns keep their names; ours give way."""
+    names = {}
+    for name in wanted:
+        free = name
+        while free.strip().casefold() in taken:
+            free = prefix + free
+        names[name] = free
+        taken.add(free.strip().casefold())
+    return names
+
+
+def table_of(outcome: Outcome, for_merge: bool = False) -> Table:
+    layout = layout_of(outcome)
+    asked = [
+        (task, result) for task, result in zip(outcome.tasks, outcome.results, strict=True) if not task.role
+    ]
+    inputs = [_input_of(task, result) for task, result in asked]
+    declared = {
+        schema: _properties(task) for schema, task in {task.answer_schema: task for task, _ in asked}.items()
+    }
+    spread = [
+        result.answer if declared[task.answer_schema] and isinstance(result.answer, dict) else None
+        for task, result in asked
+    ]
+    whole = [
+        None if parts is not None else result.answer for (_, result), parts in zip(asked, spread, strict=True)
+    ]
+    has_whole = not all(declared.values()) or any(answer is not None for answer in whole)
+
+    columns = list(dict.fromkeys((*layout.columns, *(key for row in inputs for key in row))))
+    taken = {SHARD_KEY, *(column.strip().casefold() for column in columns)}
+    own = _free_names(("status", "error", *["answer"][:has_whole]), "task_", taken)
+    keys = (key for group in (*declared.values(), *filter(None, spread)) for key in group)
+    properties = _free_names(dict.fromkeys(keys), "answer_", taken)
+    rows = []
+    for (_, result), given, parts, answer in zip(asked, inputs, spread, whole, strict=True):
+        error = result.error and f"{result.error.code}: {result.error.text}"
+        values = {"status": result.status, "error": error, "answer": answer}
+        row = {**given, **{name: values[key] for key, name in own.items()}}
+        row.update({name: (parts or {}).get(key) for key, name in properties.items()})
+        if for_merge and layout.total is not None:
+            place = {"index": result.position, "total": layout.total}
+            row[SHARD_KEY] = {
+                **place,
+                "completed": result.status == "completed",
+                "delimiter": layout.delimiter,
+            }
+        rows.append(row)
+    return Table([*columns, *own.values(), *properties.values()], rows, layout.delimiter)
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else codec.compact(value)
+    text = value.replace("\0", "\ufffd")
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def _delimited(table: Table, delimiter: str) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter)
+    writer.writerow(map(_cell, table.columns))
+    writer.writerows([_cell(row.get(column)) for column in table.columns] for row in table.rows)
+    return text.getvalue()
+
+
+def write(table: Table, path: str) -> None:
+    ending = path.lower().rpartition(".")[2]
+    if ending == "csv":  # Excel needs the BOM to take it for UTF-8, and splits no .csv at tabs
+        text = "\ufeff" + _delimited(table, "," if table.delimiter == "\t" else table.delimiter)
+    elif ending == "tsv":
+        text = _delimited(table, "\t")
+    elif ending == "jsonl":
+        text = "".join(codec.compact(row) + "\n" for row in table.rows)
+    else:
+        text = "[\n" + ",\n".join(map(codec.compact, table.rows)) + "\n]\n"
+    files.publish(path, codec.utf8(text))
+
+
+def write_outcome(outcome: Outcome, path: str) -> None:
+    write(table_of(outcome, for_merge=path.lower().endswith((".jsonl", ".json"))), path)
