@@ -48,7 +48,7 @@ class Schema:
         for node in self._outline.nodes:
             shapes[id(node)] = self._shape(node, shapes)
         names, kinds = _known(self._outline.root, shapes)
-        return names if kinds is None or kinds - {"null"} == {"object"} else []
+        return names if kinds and kinds - {"null"} == {"object"} else []
 
     def _shape(self, node: dict[str, Any], shapes: dict[int, _Shape]) -> _Shape:
         parts = [_known(part, shapes) for part in node.get("allOf", [])]
