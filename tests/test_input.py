@@ -70,7 +70,7 @@ class BadInput(CliTestCase):
             b'[{"content":"a","name":7}]',
             b'[{"content":"a","attach":[7]}]',
             b'[{"content":"a","session":"x","fork_from":"y"}]',
-            b'[{"content":"\xff"}]',
+            b'[{"content":"\x81"}]',
         ):
             with self.subTest(text):
                 result = self.batchcode("task", "--tasks-stdin", "--json", stdin=text)

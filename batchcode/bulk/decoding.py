@@ -17,7 +17,7 @@ _MARKS = (  # UTF-32 first, as its mark begins with that of UTF-16
 # Windows-1252 gives almost any bytes a meaning. Western text holds none of these, so they would be misread:
 _NOT_WESTERN = (
     rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}|\xf0\x9f"  # UTF-8's accents, punctuation and emoji
-    rb"|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}|[\xc0-\xff]{5}"  # words in another script
+    rb"|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}|[\xc0-\xff]{5}|(?:[\x82\x83][@-\xfc]){3}"  # words in another script
     rb"|[\x01-\x08\x0e-\x19\x81\x8d\x8f\x90\x9d]"
 )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from batchcode import codec
@@ -34,6 +34,12 @@ TASK_KEYS = (
 
 def too_large(what: str, limit: str) -> Failure:
     return Failure("INPUT_TOO_LARGE", f"{what} is over the limit of {limit}.", "Split it up.")
+
+
+def check_count(count: int) -> None:
+    if count > MAX_TASKS:
+        cause = f"A call with {count} tasks is over the limit of {MAX_TASKS:,} tasks."
+        raise Failure("INPUT_TOO_LARGE", cause, "Split it up with --shard=K/N.")
 
 
 def text_of(data: bytes, origin: str) -> str:
@@ -83,24 +89,23 @@ class Intake:
         self.change = change
         self.attach: tuple[str, ...] = ()  # for every task
         self.answer_schema: str | None = None  # for every task that has none of its own
+        self.decode: Callable[[bytes, str], str] = text_of  # for attachments
         self._attachments: dict[str, str] = {}
         self._bytes = 0
 
-    def tasks(self, records: object) -> list[Task]:
-        if not isinstance(records, list) or not records:
-            hint = 'Give a JSON array such as [{"content":"…"}].'
-            raise Failure("INVALID_TASKS", "There is no list of tasks, or it is empty.", hint)
-        if len(records) > MAX_TASKS:
-            raise too_large(f"A call with {len(records)} tasks", f"{MAX_TASKS:,} tasks")
-        tasks = []
-        for number, record in enumerate(records, 1):
-            try:
-                tasks.append(self.task(record))
-            except Failure as failure:
-                raise failure.within(f"Task {number}") from None
-        return tasks
+    @property
+    def attached(self) -> list[str]:
+        """The paths of the attachments that were read."""
+        return list(self._attachments)
 
-    def task(self, record: object) -> Task:
+    def task(self, record: object, place: str = "") -> Task:
+        """`place` says in an error which task, line or row it is about."""
+        try:
+            return self._task(record)
+        except Failure as failure:
+            raise (failure.within(place) if place else failure) from None
+
+    def _task(self, record: object) -> Task:
         if not isinstance(record, dict):
             raise Failure("INVALID_TASK", "It is not a JSON object.", 'Write it as {"content":"…"}.')
         values = {key: value for key, value in record.items() if key not in TASK_KEYS}
@@ -160,11 +165,11 @@ class Intake:
                 with open(os.path.expanduser(path), "rb") as file:
                     data = file.read(MAX_TASK_BYTES + 1)
             except OSError as error:
-                cause = f"The attachment {path} cannot be read: {error.strerror}."
+                cause = f"The attachment {codec.shorten(path, 500)} cannot be read: {error.strerror}."
                 raise Failure("LOCAL_OPERATION_FAILED", cause, "Check its path.") from None
             if len(data) > MAX_TASK_BYTES:
                 raise too_large(f"The attachment {path}", "16 MiB")
-            text = text_of(data, f"The attachment {path}")
+            text = self.decode(data, f"The attachment {path}")
             self._attachments[path] = codec.well_formed(
                 f"<file path={codec.compact(path)}>\n{text}\n</file>\n\n"
             )

@@ -1,0 +1,91 @@
+"""Files of the caller, and the JSON values in them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.failure import Failure
+
+_scan = json.JSONDecoder().raw_decode
+
+
+class Document(NamedTuple):
+    text: str
+    origin: str  # what messages call it
+    extension: str = ""
+
+
+class Item(NamedTuple):
+    value: Any
+    place: str  # for messages
+
+
+def read_file(path: str, limit: int) -> bytes:
+    """Up to one byte more than the limit."""
+    blocks, size = [], 0
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            while size <= limit and (block := file.read(1 << 20)):
+                blocks.append(block)
+                size += len(block)
+    except OSError as error:
+        cause = f"The file {path} cannot be read: {error.strerror}."
+        raise Failure("LOCAL_OPERATION_FAILED", cause, "Check its path.") from None
+    return b"".join(blocks)
+
+
+def is_sequence(document: Document) -> bool:
+    """Whether it is objects one after another, as in JSON Lines and the output of jq, and not one array."""
+    return bool(re.match(r"\s*\{", document.text))
+
+
+def pieces(document: Document) -> Iterator[tuple[str, int]]:
+    """The source of each value of a sequence, and the line on which it starts."""
+    text, line, start, end = document.text, 1, 0, 0
+    next_value = re.compile(r"[^\s\ufeff]").search  # files joined by cat keep their byte-order marks
+    while found := next_value(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            end = _scan(text, start)[1]
+        except (ValueError, RecursionError):
+            # The strict parser will say why. A line that is cut short must not be blamed on the next one.
+            end = text.find("\n{", start)
+            end = len(text) if end < 0 else end
+        yield text[start:end].rstrip(), line
+
+
+def _line(source: str, origin: str, line: int) -> Item:
+    place = f"{origin}, line {line}"
+    return Item(codec.parse_input(source, f"{place},", line), place)
+
+
+def json_items(document: Document, noun: str) -> list[Item]:
+    """The members of a JSON array, or the values of JSON Lines. Anything else that is JSON has none."""
+    origin = document.origin
+    if is_sequence(document):
+        return [_line(source, origin, line) for source, line in pieces(document)]
+    values = codec.parse_input(document.text, origin)
+    if not isinstance(values, list):
+        return []
+    return [Item(value, f"{noun} {number}") for number, value in enumerate(values, 1)]
+
+
+def _with_plain_keys(item: Item) -> Item:
+    """`Fork From` is `fork_from`, as a list exported from a spreadsheet may spell it."""
+    if not isinstance(item.value, dict) or all(key.islower() and " " not in key for key in item.value):
+        return item
+    record = {"_".join(key.lower().split()): value for key, value in item.value.items()}
+    if len(record) < len(item.value):
+        cause = f"{item.place}: two of its keys differ only in case or spaces."
+        raise Failure("INVALID_TASK", cause, "Remove one of them.")
+    return item._replace(value=record)
+
+
+def task_items(document: Document) -> list[Item]:
+    return [_with_plain_keys(item) for item in json_items(document, "Task")]

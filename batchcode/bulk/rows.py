@@ -1,0 +1,24 @@
+"""Rows, whichever source they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from batchcode.failure import Diagnostic
+
+
+class Row(NamedTuple):
+    values: Mapping[str, Any]  # by column
+    place: str  # for messages
+    spelled: Mapping[str, Any] | None = None  # the same with JSON's numbers as text, so that 1.50 stays 1.50
+    readable: str | None = None
+    match: str | None = None  # as the glob spelled it
+
+
+class Table(NamedTuple):
+    origin: str
+    columns: tuple[str, ...]
+    rows: list[Row]
+    delimiter: str = ","
+    warnings: tuple[Diagnostic, ...] = ()

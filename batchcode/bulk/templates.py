@@ -1,0 +1,74 @@
+"""Text with {column} placeholders, and how a placeholder finds its column."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+from batchcode import codec
+from batchcode.failure import Failure, did_you_mean
+
+INDEX = "index"
+_TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]")
+_BRACES = "Write {{ and }} for literal braces."
+
+
+def folded(name: str) -> str:
+    """The same for `Ticket Text`, `ticket_text` and `TICKET-TEXT `."""
+    letters = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_\-\u200b-\u200f\ufeff]+", "", letters) or name.strip()
+
+
+def listing(columns: Sequence[str]) -> str:
+    shown = ", ".join(codec.compact(codec.shorten(column, 60)) for column in columns[:60])
+    return shown + (f" and {len(columns) - 60} more" if len(columns) > 60 else "")
+
+
+def column_for(name: str, columns: Iterable[str]) -> str | None:
+    """The column spelled exactly so, else the only one that is spelled alike."""
+    wanted = folded(name)
+    alike = [column for column in columns if folded(column) == wanted]
+    if name in alike:
+        return name
+    if len(alike) > 1:
+        cause = f"{{{name}}} could be any of the columns {listing(alike)}."
+        raise Failure("INVALID_TEMPLATE", cause, "Spell it exactly as one of them.")
+    return alike[0] if alike else None
+
+
+class Template:
+    def __init__(self, text: str, flag: str) -> None:
+        self._flag = flag
+        self._literals = [""]  # one ahead of each placeholder, and one at the end
+        self.names: list[str] = []
+        end = 0
+        for token in _TOKEN.finditer(text):
+            self._literals[-1] += text[end : token.start()]
+            end = token.end()
+            if token[0] in ("{{", "}}"):
+                self._literals[-1] += token[0][0]
+            elif name := token[0][1:-1].strip() and token[0][1:-1]:
+                self.names.append(name)
+                self._literals.append("")
+            else:
+                line = text.count("\n", 0, token.start()) + 1
+                near = codec.one_line(text[max(0, token.start() - 20) : end + 20], 60)
+                cause = f"{flag}, line {line}: the {token[0][:1]} in `{near}` is not part of a placeholder."
+                raise Failure("INVALID_TEMPLATE", cause, _BRACES)
+        self._literals[-1] += text[end:]
+
+    def check(self, columns: Sequence[str], origin: str) -> None:
+        known = {INDEX, *map(folded, columns)}
+        for name in self.names:
+            if folded(name) not in known:
+                cause = f"{self._flag} has the unknown placeholder {{{codec.one_line(name, 60)}}}."
+                hint = f"{did_you_mean(name[:200], columns[:2000])}The columns of {origin} are {listing(columns)}"
+                raise Failure("INVALID_TEMPLATE", cause, f"{hint}; there is also {{{INDEX}}}. {_BRACES}")
+
+    def render(self, values: Mapping[str, str]) -> str:
+        """`values` is by placeholder. They are joined, never scanned, so braces in them stay as they are."""
+        parts = [self._literals[0]]
+        for name, literal in zip(self.names, self._literals[1:], strict=True):
+            parts += values[name], literal
+        return "".join(parts)
