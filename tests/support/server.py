@@ -102,6 +102,13 @@ class LoopbackServer:
     def wait_for_requests(self, count):
         self.wait_until(lambda: len(self.requests) >= count, f"{count} requests")
 
+    def wait_until_idle(self):
+        """For the last requests of a client that has died. Our own connection is accepted after all of its."""
+        with socket.create_connection(("127.0.0.1", self.port), PATIENCE) as marker:
+            marker.shutdown(socket.SHUT_WR)
+            marker.recv(1)
+        self.wait_until(lambda: not self._sockets, "every connection to close")
+
     def drop_connections(self):
         """Close every connection, as a server does with idle ones."""
         with self.changed:
@@ -138,6 +145,7 @@ class LoopbackServer:
         with self.changed:
             self._sockets.discard(connection)
             connection.close()
+            self.changed.notify_all()
 
     def _respond(self, request):
         try:

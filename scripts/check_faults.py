@@ -1,0 +1,116 @@
+#!/usr/bin/env python3
+"""The long versions of tests/test_faults.py, against a loopback provider. Exits 1 if anything is wrong.
+
+    python3 scripts/check_faults.py [sweep] [storm] [full] [interrupt] [--only=PREFIX]
+
+sweep      fails each call that changes the disk (once, then for good) and kills at each, for every storing command
+storm      kills a 200-task batch 50 times
+full       runs a batch on small tmpfs mounts; needs the right to mount
+interrupt  times SIGINT on a 20,000-task batch at --parallel=300
+"""
+
+import argparse
+import contextlib
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support import echo
+from support.faults import SCENARIOS
+from support.injector import MODES
+from support.ordeals import OrdealCase
+
+PARALLEL = 8
+
+
+@contextlib.contextmanager
+def fresh_case():
+    case = OrdealCase()
+    case.setUp()
+    try:
+        yield case
+    finally:
+        clean = case.doCleanups()
+    case.assertTrue(clean, "a key was stored, or the provider refused a request")
+
+
+def sweep(arguments):
+    total, failed = 0, 0
+    for name in (name for name in SCENARIOS if name.startswith(tuple(arguments.only or [""]))):
+        with fresh_case() as case:
+            trials, problems = case.sweep(name, MODES)
+        print(f"{name}: {trials} trials, {len(problems)} wrong", *problems[:3], sep="\n  ", flush=True)
+        total, failed = total + trials, failed + len(problems)
+    print(f"sweep: {total} trials, {failed} wrong")
+    return total and not failed
+
+
+def storm(arguments):
+    with fresh_case() as case:
+        kills, repeated, worst = case.storm(200, 50, PARALLEL, arguments.seed)
+    print(f"storm: 200 answers after {kills} kills; {repeated} requests repeated, at most {worst} a kill")
+    return True
+
+
+def full(_):
+    for limit in ("size=64k", "size=160k", "size=300k", "size=600k", "size=1000k", "nr_inodes=400"):
+        with fresh_case() as case:
+            home = case.home.path
+            if subprocess.run(["mount", "-t", "tmpfs", "-o", limit, "tmpfs", home]).returncode:
+                print("full: not checked, as no tmpfs can be mounted")
+                return False
+            try:
+                shutil.copytree(case.blank, home, dirs_exist_ok=True)
+                first = case.start_batch(100, PARALLEL).finish()
+                grow = ["mount", "-o", "remount,size=64m,nr_inodes=99999", home]
+                repeated = case.assert_survives_full_disk(
+                    first, lambda grow=grow: subprocess.run(grow, check=True), 100, PARALLEL
+                )
+            finally:
+                subprocess.run(["umount", home], check=True)
+        tasks = first.json["tasks"]
+        done, held = sum(not task["error"] for task in tasks), sum(bool(task["answer"]) for task in tasks)
+        codes = ",".join(sorted(set(first.codes("critical"))))
+        print(f"full, {limit}: {codes}; {done} completed, {held} answers printed, {repeated} requests repeated")
+    return True
+
+
+def interrupt(_):
+    def slow(request):
+        time.sleep(0.5)
+        return echo(request)
+
+    times = []
+    for requests in (300, 1500, 4000):
+        with fresh_case() as case:
+            case.provider.default = slow
+            running = case.start_batch(20_000, 300)
+            case.provider.wait_for_requests(requests)
+            start = time.monotonic()
+            finished = running.signal(signal.SIGINT)
+            times.append(time.monotonic() - start)
+            case.assertEqual((finished.returncode, len(finished.tasks)), (4, 20_000))
+        print(f"interrupt after {requests} requests: {times[-1]:.2f} s", flush=True)
+    return max(times) <= 1
+
+
+def main():
+    checks = {check.__name__: check for check in (sweep, storm, full, interrupt)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help="All of them by default.")
+    parser.add_argument("--only", action="append", help="Sweep the scenarios whose names start with this.")
+    parser.add_argument("--seed", type=int, default=1, help="For the storm.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.checks) - set(checks):
+        parser.error(f"there is no check {min(unknown)}")
+    passed = [checks[name](arguments) for name in arguments.checks or checks]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
