@@ -16,6 +16,7 @@ from batchcode.runner.commit import BatchContext, Committer, Ended
 from batchcode.runner.job import Job
 from batchcode.runner.monitor import Monitor
 from batchcode.runner.run import Run
+from batchcode.store.audit import status_of
 
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 0.5  # for cancelled runs to record their ends
@@ -163,8 +164,12 @@ class Scheduler:
                 self._committer.put(ended, urgent=False)
         self._committer.close()
         self._committer.thread.join()
+        reason = reason or interrupted()
+        status, error = status_of(reason), reason.diagnostic()  # shared, as there may be 100,000
         for job in self._jobs:
             if job.result is None:
                 run = self._running.get(job)
                 result = run.result_so_far() if run else job.blank_result()
-                job.result = job.adopted or result.failed(job.failure or reason or interrupted())
+                job.result = job.adopted or (
+                    result.failed(job.failure) if job.failure else result._replace(status=status, error=error)
+                )

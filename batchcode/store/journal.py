@@ -52,8 +52,15 @@ class Journal(RunRecord):
 
     def open(self, folder: Folder, turns: Sequence[Turn]) -> None:
         self._written: dict[str, Any] = {key: [] for key in GROWING}
-        self._descriptor = files.open_private(folder.journal, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-        self.append(turns, started=self.started, effective=self.effective)
+        try:
+            self._descriptor = files.open_private(folder.journal, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            self.append(turns, started=self.started, effective=self.effective)
+        except OSError as error:
+            raise save_failed(error) from None
+        except Failure:
+            files.unlock(self._descriptor)  # on a full disk, every queued task comes this way
+            self._descriptor = None
+            raise
 
     def append(self, turns: Sequence[Turn], **fields: object) -> None:
         self.turns += turns
