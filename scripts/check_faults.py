@@ -76,7 +76,9 @@ def full(_):
         tasks = first.json["tasks"]
         done, held = sum(not task["error"] for task in tasks), sum(bool(task["answer"]) for task in tasks)
         codes = ",".join(sorted(set(first.codes("critical"))))
-        print(f"full, {limit}: {codes}; {done} completed, {held} answers printed, {repeated} requests repeated")
+        print(
+            f"full, {limit}: {codes}; {done} completed, {held} answers printed, {repeated} requests repeated"
+        )
     return True
 
 

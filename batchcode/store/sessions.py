@@ -17,6 +17,7 @@ from batchcode.context import history as ctx
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.store.audit import Audit
+from batchcode.store.batches import BatchFolder
 from batchcode.store.claims import Claim, Seed, Snapshots, all_claims, first_conf
 from batchcode.store.folder import Folder, Info, Stored
 from batchcode.store.index import Index, SessionRef, new_id
@@ -169,6 +170,14 @@ class Store:
                 self.home, {"op": "delete", "index": self.index.document(), "id": ids[0], "also": ids[1:]}
             )
         self.sweep_claims()
+        self._sweep_remains()
+
+    def _sweep_remains(self) -> None:
+        """A record that a kill left without its plan, while it was made or removed, may still hold text."""
+        for name in files.list_folder(self.home.path("state", "batches")):
+            batch = BatchFolder(self.home, name)
+            if name.startswith("b_") and not batch.exists() and not batch.is_live():
+                batch.remove()
 
     def sweep_claims(self) -> None:
         """Removes the claims of ended batches once no session depends on their seeds."""

@@ -33,7 +33,8 @@ class Scenario(NamedTuple):
 
 
 TWO_TURNS = ("task --name=old --content=first --temperature=0.5", "task old --content=second")
-SIX = named_batch(*"abcdef")
+PAIR = named_batch(*"ab")
+SIX = named_batch(*"abcdef")  # enough files in one group for syncfs
 SPARE = "gconf add spare --url=http://127.0.0.1:9/v1/chat/completions --model=spare --api-key=none"
 CHAIN = """task --batch=job --task='{"name":"t0","content":"a"}' --task='{"session":"old","content":"b"}'"""
 SCENARIOS = {
@@ -48,12 +49,10 @@ SCENARIOS = {
     ),
     "batch named": Scenario(SIX, ()),
     "batch mixed": Scenario(CHAIN),
-    "batch repeated": Scenario(f"{SIX} --budget-tokens=999999", (f"{SIX} --budget-tokens=1",)),
-    "batch resume": Scenario(
-        "batch resume job --budget-tokens=999999", (f"{named_batch(*'ab')} --budget-tokens=1",)
-    ),
-    "batch redo": Scenario(f"{named_batch(*'ax')} --redo-changed", (named_batch(*"ab"),)),
-    "batch del": Scenario("batch del job", (named_batch(*"ab"),)),
+    "batch repeated": Scenario(f"{PAIR} --budget-tokens=999999", (f"{PAIR} --budget-tokens=1",)),
+    "batch resume": Scenario("batch resume job --budget-tokens=999999", (f"{PAIR} --budget-tokens=1",)),
+    "batch redo": Scenario(f"{named_batch(*'ax')} --redo-changed", (PAIR,)),
+    "batch del": Scenario("batch del job", (PAIR,)),
     "batch del sessions": Scenario("batch del job --sessions", (named_batch("a", "zebra"),), erases="zebra"),
     "session add first": Scenario("session add new", ()),
     "session add": Scenario("session add new --temperature=0.2"),
@@ -140,7 +139,9 @@ class FaultCase(CliTestCase):
                 conf, ctx = session.conf, session.ctx
             else:
                 conf, ctx = (self.cli_ok(f"session get {part} {key}").json for part in ("conf", "ctx"))
-                conf = {field: shown["value"] for field, shown in conf.items() if shown["source"] == "session"}
+                conf = {
+                    field: shown["value"] for field, shown in conf.items() if shown["source"] == "session"
+                }
             state[key if key in old_ids else name] = Seen(name, conf, list(map(gist, ctx["events"])))
         for path in (*self.home.path.glob("model/*.txt"), self.home.path / "startup/selection.json"):
             state[path.name] = path.read_text()

@@ -59,7 +59,9 @@ class OrdealCase(FaultCase):
             else:
                 least = len(provider.requests) + 1
                 provider.wait_until(
-                    lambda least=least, mark=mark: len(provider.requests) >= least and len(self.paid()) >= mark,
+                    lambda least=least, mark=mark: (
+                        len(provider.requests) >= least and len(self.paid()) >= mark
+                    ),
                     "the moment of a kill",
                 )
                 time.sleep(chance.choice((0, chance.uniform(0, 0.01), chance.uniform(0.09, 0.13))))
@@ -89,7 +91,9 @@ class OrdealCase(FaultCase):
         asked = len(self.provider.requests)
         self.assert_whole(self.start_batch(count, parallel).finish(), count)
         again = {"t" + each.conversation.prompt[1:] for each in self.provider.requests[asked:]}
-        self.assertEqual([name for name in again if full.tasks.get(name, {}).get("status") == "completed"], [])
+        self.assertEqual(
+            [name for name in again if full.tasks.get(name, {}).get("status") == "completed"], []
+        )
         repeated = len(self.provider.requests) - 2 * count
         self.assertLessEqual(repeated, parallel)
         return repeated
