@@ -12,16 +12,7 @@ scratch=$(mktemp -d)
 trap 'local_model_stop; rm -rf "$scratch"' EXIT
 trap 'exit 130' INT
 
-# From the Anthropic and Responses routes, a template gets content as a list of parts; tools.jinja wants text.
-cat - "$LOCAL_MODEL_DIR/tools.jinja" >"$scratch/template.jinja" <<'JINJA'
-{%- set flat = namespace(messages=[]) -%}
-{%- for each in messages -%}
-    {%- set text = each.content if each.content is string else (each.content or []) | map(attribute='text') | join -%}
-    {%- set flat.messages = flat.messages + [{'role': each.role, 'content': text, 'tool_calls': each.tool_calls or []}] -%}
-{%- endfor -%}
-{%- set messages = flat.messages -%}
-JINJA
-BATCHCODE_LOCAL_MODEL=smollm2 local_model_start 4096 1 --chat-template-file "$scratch/template.jinja"
+BATCHCODE_LOCAL_MODEL=smollm2 local_model_start 4096 1
 "$LOCAL_MODEL_SERVER" --version 2>&1 | grep -i '^version' || true
 cd "$root"
 export BATCHCODE_HOME=$scratch/home

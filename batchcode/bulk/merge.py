@@ -11,6 +11,9 @@ from batchcode.bulk.decoding import decode
 from batchcode.bulk.table import SHARD_KEY, Table
 from batchcode.failure import Failure
 
+_HINT = "Merge the files that `batchcode task --shard=K/N --out=PART.jsonl` wrote."
+_AGAIN = " `batchcode batch show BATCH --out=PART.jsonl` writes one for a shard that has run."
+
 
 class Merged(NamedTuple):
     table: Table
@@ -29,6 +32,8 @@ class _Place(NamedTuple):
 def _rows(path: str) -> Iterator[tuple[_Place, dict[str, Any]]]:
     with open(path, "rb") as file:
         text = decode(file.read(), path)
+    if text.lstrip()[:1] not in ("", "[", "{"):
+        raise Failure("INVALID_TASKS", f"{path} is not JSON.", _HINT + _AGAIN)
     if text.lstrip().startswith("["):
         rows = codec.parse_input(text, path)
     else:
@@ -41,9 +46,8 @@ def _rows(path: str) -> Iterator[tuple[_Place, dict[str, Any]]]:
             if place.position not in range(place.total) or len(place.delimiter) != 1:
                 raise TypeError
         except (KeyError, TypeError, AttributeError):
-            hint = "Merge the files that `batchcode task --shard=K/N --out=PART.jsonl` wrote."
             raise Failure(
-                "INVALID_TASKS", f"Row {number} of {path} is not from a shard's table.", hint
+                "INVALID_TASKS", f"Row {number} of {path} is not from a shard's table.", _HINT
             ) from None
         yield place, row
 

@@ -4,71 +4,24 @@ from __future__ import annotations
 
 import csv
 import io
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec, files
-from batchcode.failure import Failure
+from batchcode.bulk.target import layout_of
 from batchcode.runner.result import Outcome, Result
 from batchcode.runner.task import Prompt, Task
 
-ENDINGS = (".csv", ".tsv", ".jsonl", ".json")
 SHARD_KEY = "_shard"  # in a shard's JSON rows: what `batch merge` needs
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?\s*")
-
-
-class Layout(NamedTuple):
-    """What a table needs to know of the input. It is kept in the batch's record."""
-
-    columns: Sequence[str] = ()
-    delimiter: str = ","
-    total: int | None = None  # of all shards' tasks
-    inputs: Sequence[str] = ()  # absolute
 
 
 class Table(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Mapping[str, Any]]
     delimiter: str = ","
-
-
-def layout_of(outcome: Outcome) -> Layout:
-    return Layout(*outcome.notes.get("layout", ()))
-
-
-def could_be_replaced(paths: Iterable[str]) -> list[str]:
-    """Of the inputs, those that an --out could name."""
-    real = (os.path.realpath(os.path.expanduser(path)) for path in paths)
-    return [path for path in dict.fromkeys(real) if path.lower().endswith(ENDINGS)]
-
-
-def checked_target(path: str, inputs: Iterable[str]) -> str:
-    """Called before anything is paid for. Returns the absolute path."""
-    target = os.path.realpath(os.path.expanduser(path))
-    if not target.lower().endswith(ENDINGS):
-        raise Failure(
-            "INVALID_ARGUMENT", f"--out={path} names no known format.", f"End it in {', '.join(ENDINGS)}."
-        )
-    if any(target == other or _is_same_file(target, other) for other in inputs):
-        raise Failure("INPUT_CONFLICT", f"--out={path} is one of the inputs.", "Choose another file.")
-    folder = os.path.dirname(target)
-    if os.path.isdir(target) or not os.path.isdir(folder):
-        raise Failure(
-            "LOCAL_OPERATION_FAILED", f"{target} is a folder, or its folder is missing.", "Correct --out."
-        )
-    if not os.access(folder, os.W_OK):
-        raise Failure("LOCAL_OPERATION_FAILED", f"The folder {folder} is not writable.", "Correct --out.")
-    return target
-
-
-def _is_same_file(first: str, second: str) -> bool:
-    try:
-        return os.path.samefile(first, second)
-    except OSError:
-        return False
 
 
 def _input_of(task: Task, result: Result) -> Mapping[str, Any]:
@@ -98,7 +51,7 @@ def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str
 
 
 def table_of(outcome: Outcome, for_merge: bool = False) -> Table:
-    layout = layout_of(outcome)
+    layout = layout_of(outcome.notes)
     asked = [
         (task, result) for task, result in zip(outcome.tasks, outcome.results, strict=True) if not task.role
     ]

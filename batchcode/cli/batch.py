@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from batchcode import codec
+from batchcode.bulk.target import layout_of
 from batchcode.cli import terminal
 from batchcode.cli.batch_merge import MERGE
 from batchcode.cli.batch_report import REPORT
@@ -67,11 +67,7 @@ def _declare_show(parser: Parser) -> None:
 def _show(arguments: Namespace) -> int:
     with opened_home() as home:
         outcome = archive.outcome_of(find_batch(home, arguments.ref))
-    return _print(outcome, view_of(arguments, _inputs(outcome.notes)))
-
-
-def _inputs(notes: Mapping[str, Any]) -> Sequence[str]:
-    return notes["layout"][-1] if "layout" in notes else ()
+    return _print(outcome, view_of(arguments, layout_of(outcome.notes).inputs))
 
 
 def _print(outcome: Outcome, view: View) -> int:
@@ -92,11 +88,11 @@ def _wait(arguments: Namespace) -> int:
     with opened_home() as home:
         folder = find_batch(home, arguments.ref)
         notes = record.load(folder).header.notes
-        view = view_of(arguments, _inputs(notes))
+        view = view_of(arguments, layout_of(notes).inputs)
         _follow(folder, arguments.timeout, log=False)
         outcome = archive.outcome_of(folder)
-    if outcome.state == "running" and not arguments.partial:
-        return print_counts(outcome, view)
+    if outcome.state == "running":  # its own table is left to its runner, which may be writing it now
+        return _print(outcome, view) if arguments.partial else print_counts(outcome, view)
     if not view.out and notes.get("out") and record.load(folder).state:  # its runner has written the table
         return print_outcome(outcome, view._replace(out=notes["out"]))
     return _print(outcome, view._replace(out=view.out or notes.get("out")))
@@ -147,7 +143,7 @@ def _resume(arguments: Namespace) -> int:
         known = record.load(folder)
     header, given, change = known.header, options_of(arguments), session_change(arguments)
     arguments.out = arguments.out or header.notes.get("out")
-    view = view_of(arguments, _inputs(header.notes))
+    view = view_of(arguments, layout_of(header.notes).inputs)
     options = given._replace(
         parallel=given.parallel or header.parallel,
         name=header.name,

@@ -17,13 +17,14 @@ def _declare(parser: Parser) -> None:
 def _merge(arguments: Namespace) -> None:
     from batchcode.bulk import table
     from batchcode.bulk.merge import merge
+    from batchcode.bulk.target import checked_target, could_be_replaced
 
-    target = table.checked_target(arguments.out, table.could_be_replaced(arguments.parts))
+    target = checked_target(arguments.out, could_be_replaced(arguments.parts))
     merged = merge(arguments.parts)
     table.write(merged.table, target)
     missing = sum(map(len, merged.gaps))
     terminal.out(
-        f"[out {target}, rows={len(merged.table.rows)}, missing={missing}, unfinished={merged.unfinished}]"
+        f"[out {terminal.flat(target)}, rows={len(merged.table.rows)}, missing={missing}, unfinished={merged.unfinished}]"
     )
     if merged.gaps:
         spans = [f"{gap[0]}" if len(gap) == 1 else f"{gap[0]}-{gap[-1]}" for gap in merged.gaps[:20]]

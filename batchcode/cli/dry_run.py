@@ -54,9 +54,10 @@ def print_dry_run(tasks: Sequence[Task], options: Options, view: View) -> int:
     else:
         others = "".join(f", {key}={count}" for key, count in list(counts.items())[1:] if count)
         cost = usage_text(usage).rpartition(", ")[2]
+        apart = "output and the reduce" if options.reduce else "output"
         terminal.out(
             f"[dry-run: {len(jobs)} tasks{others}; nothing was written]",
-            f"[estimate for the first request of each, output apart: input_tokens={usage.input_tokens}, {cost}]",
+            f"[estimate for the first request of each, {apart} apart: input_tokens={usage.input_tokens}, {cost}]",
             *(f"\n{each['name'] or each['index']}/prompt: {each['prompt']}" for each in prompts),
         )
     distinct = {

@@ -159,7 +159,9 @@ def _print_digest(outcome: Outcome, view: View) -> int:
 
 def print_outcome(outcome: Outcome, view: View, streamed: bool = False) -> int:
     """`streamed`: with --jsonl, the lines have been printed already."""
-    if view.out and not (view.jsonl and not streamed):
+    if view.jsonl and not streamed:
+        terminal.out(*(codec.compact(result.public()) for result in outcome.results))
+    if view.out:
         return _print_digest(outcome, view)
     if view.json:
         terminal.out(codec.compact(outcome.public()))
@@ -167,7 +169,5 @@ def print_outcome(outcome: Outcome, view: View, streamed: bool = False) -> int:
         ended = [result for result in outcome.results if result.has_ended]
         blocks = (line for result in ended for line in _block(result, view))
         terminal.out(*_summary(outcome, view, counted=len(ended) < len(outcome.results)), *blocks)
-    elif not streamed:
-        terminal.out(*(codec.compact(result.public()) for result in outcome.results))
     terminal.err(*stderr_lines(outcome))
     return outcome.exit_status

@@ -66,7 +66,7 @@ def view_of(arguments: Namespace, inputs: Sequence[str] = ()) -> View:
     view = View(arguments.json, arguments.jsonl, arguments.usage)
     if arguments.out is None:
         return view
-    from batchcode.bulk.table import checked_target
+    from batchcode.bulk.target import checked_target
 
     return view._replace(out=checked_target(arguments.out, inputs))
 

@@ -50,7 +50,7 @@ def _task(arguments: Namespace) -> int:
         intake.answer_schema = _schema(arguments.answer_schema)
     given, notes, inputs = read_input(arguments, intake), {}, []
     if arguments.out or given.columns or given.paths or given.total is not None or arguments.answer_schema:
-        from batchcode.bulk.table import Layout, could_be_replaced
+        from batchcode.bulk.target import Layout, could_be_replaced
 
         inputs = could_be_replaced((*given.paths, *filter(None, [arguments.answer_schema])))
         notes["layout"] = Layout(given.columns, given.delimiter, given.total, inputs)

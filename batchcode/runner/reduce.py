@@ -35,7 +35,9 @@ def _room(batch: Batch, task: Task, prompt: str) -> int:
 def _piece(job: Job) -> str:
     assert job.result
     row, action = job.task.origin and job.task.origin.row, job.task.action
-    about = codec.compact(row) if row else action.content if isinstance(action, Prompt) else ""
+    about = action.content if isinstance(action, Prompt) else ""
+    if row:  # a long cell must not push out the one that says which row this is
+        about = ", ".join(f"{key}={codec.shorten(str(value), 80)}" for key, value in row.items())
     return quoted(job.result, codec.one_line(about, 200) if not job.task.name else "")
 
 
@@ -88,6 +90,8 @@ def run_reduce(batch: Batch, template: Task) -> None:
             trouble = f"A partial reduce failed with {error.code}: {error.text}"
         else:
             pieces = [f"<notes>\n{note.answer_text}\n</notes>\n\n" for note in notes]
+            if sum(map(estimate, pieces)) >= sum(map(estimate, groups)):
+                trouble = "The model's notes are no shorter than the answers, so they would never fit."
     if not batch.is_interrupted:
         cause = trouble or f"The answers still do not fit after {_ROUNDS} rounds."
         batch.admit([final], Failure("DEPENDENCY_FAILED", cause, "Mend that, then resume the batch."))

@@ -1,0 +1,57 @@
+"""Where a table may be written: checked before anything is paid for, and never over an input."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from batchcode.failure import Failure
+
+ENDINGS = (".csv", ".tsv", ".jsonl", ".json")
+_STDIN = 0
+
+
+class Layout(NamedTuple):
+    """What a table needs to know of the input. It is kept in the batch's notes."""
+
+    columns: Sequence[str] = ()
+    delimiter: str = ","
+    total: int | None = None  # of all shards' tasks
+    inputs: Sequence[str] = ()  # absolute
+
+
+def layout_of(notes: Mapping[str, Any]) -> Layout:
+    return Layout(*notes.get("layout", ()))
+
+
+def could_be_replaced(paths: Iterable[str]) -> list[str]:
+    """Of the inputs, those that an --out could name."""
+    real = (os.path.realpath(os.path.expanduser(path)) for path in paths)
+    return [path for path in dict.fromkeys(real) if path.lower().endswith(ENDINGS)]
+
+
+def checked_target(path: str, inputs: Iterable[str]) -> str:
+    """Returns the absolute path."""
+    target = os.path.realpath(os.path.expanduser(path))
+    if not target.lower().endswith(ENDINGS):
+        raise Failure(
+            "INVALID_ARGUMENT", f"--out={path} names no known format.", f"End it in {', '.join(ENDINGS)}."
+        )
+    if any(target == other or _is_same_file(target, other) for other in (*inputs, _STDIN)):
+        raise Failure("INPUT_CONFLICT", f"--out={path} is one of the inputs.", "Choose another file.")
+    folder = os.path.dirname(target)
+    if not os.path.isdir(folder):
+        raise Failure("LOCAL_OPERATION_FAILED", f"There is no folder {folder}.", "Make it, or correct --out.")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise Failure("LOCAL_OPERATION_FAILED", f"{target} is not a regular file.", "Correct --out.")
+    if not os.access(folder, os.W_OK):
+        raise Failure("LOCAL_OPERATION_FAILED", f"The folder {folder} is not writable.", "Correct --out.")
+    return target
+
+
+def _is_same_file(path: str, other: str | int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.stat(other))
+    except OSError:
+        return False
