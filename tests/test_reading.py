@@ -55,7 +55,7 @@ class Decoding(Case):
             "a\nb".encode("utf-16")[:-1],
         ):
             self.assert_refused("UNSUPPORTED_FILE: f, line 2", decode, data, "f")
-        self.assert_refused("not text.*CSV", decode, b"PK\x03\x04\x14\x00\xff", "f")
+        self.assert_refused("not text: line 1.*CSV", decode, b"PK\x03\x04\x14\x00\xff", "f")
 
 
 class Delimited(Case):
@@ -112,6 +112,13 @@ class Delimited(Case):
         told = [(each.code, each.text.partition(":")[0]) for each in table.warnings]
         self.assertEqual(told, [("LINES_SKIPPED", "f, line 1"), ("SHORT_ROWS", "f, line 4")])
 
+    def test_units_and_totals_are_run_with_a_warning(self):
+        table, made = read("id,text\n,(EUR)\nTotal recall,1\nTotal:,1\n")
+
+        self.assertEqual(len(made), 3)
+        self.assertRegex(table.warnings[0].text, "lines 2, 4: .*units or a total")
+        self.assertEqual(read(CLEAN + "Total recall,1")[0].warnings, ())
+
     def test_what_is_ambiguous_is_refused_with_its_line_and_cause(self):
         for text, pattern in (
             (CLEAN + "9,1,5\n", "line 5: the row has 3 values.*has 2"),
@@ -129,6 +136,7 @@ class Delimited(Case):
     def test_a_value_is_not_taken_for_the_header(self):
         self.assert_refused('columns of f are "id", "label"', read, "id,label\n1,bug\n2,idea\n", "{bug}")
         self.assert_refused('columns of f are "id", "text"', read, "Title\n" + CLEAN, "{txt}")
+        self.assert_refused('columns of f are "text";', read, "text\nHi, Ann\nNo, thanks\n", "{txt}")
 
 
 class JsonRows(Case):

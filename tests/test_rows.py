@@ -25,7 +25,7 @@ class Rows(CliTestCase):
         text = 'Tickets;;\r\n\r\nID;Ticket Text;File\r\n007;"Café\r\n{id}";a\r\n8;1,5;a\r\n'
         self.write("cwd/t.csv", text.encode("cp1252"))
         self.write("cwd/a.txt", "é\r\n".encode("utf-16"))
-        self.write("cwd/prompt.txt", "№{index}\r\n{ticket_text}".encode("utf-16"))
+        self.write("cwd/prompt.txt", "№{index}\r\n{ticket_text}\r\n".encode("utf-16"))
 
         result = self.ok(
             "task",

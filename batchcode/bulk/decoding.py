@@ -24,10 +24,10 @@ _NOT_WESTERN = (
 
 def decode(data: bytes, origin: str) -> str:
     """Without a byte-order mark, and with \\n for every line end. `origin` names the file in an error."""
-    text = _characters(data, origin).lstrip("\ufeff")
+    text = _with_plain_line_ends(_characters(data, origin).lstrip("\ufeff"))
     if "\0" in text:
-        raise _not_text(origin)
-    return _with_plain_line_ends(text)
+        raise _not_text(origin, text.count("\n", 0, text.index("\0")) + 1)
+    return text
 
 
 def _with_plain_line_ends(text: str) -> str:
@@ -53,7 +53,7 @@ def _characters(data: bytes, origin: str) -> str:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         if not declared and b"\0" in data:
-            raise _not_text(origin) from None
+            raise _not_text(origin, data.count(b"\n", 0, data.index(0)) + 1) from None
         if not declared and not re.search(_NOT_WESTERN, data):
             return data.decode("cp1252")
         line = _with_plain_line_ends(data[: error.start].decode(encoding)).count("\n") + 1
@@ -63,6 +63,6 @@ def _characters(data: bytes, origin: str) -> str:
         raise Failure("UNSUPPORTED_FILE", cause, "Save the whole file as UTF-8.") from None
 
 
-def _not_text(origin: str) -> Failure:
+def _not_text(origin: str, line: int) -> Failure:
     hint = "Convert it to text first; save a workbook as CSV."
-    return Failure("UNSUPPORTED_FILE", f"{origin} is not text.", hint)
+    return Failure("UNSUPPORTED_FILE", f"{origin} is not text: line {line} has a NUL byte.", hint)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Sequence, Set
 from contextlib import suppress
 
@@ -12,6 +13,9 @@ from batchcode.bulk.reading import Document
 from batchcode.bulk.rows import Row, Table
 from batchcode.bulk.templates import folded
 from batchcode.failure import Diagnostic, Failure, warning
+
+_UNIT = r"\W*|\(.{1,12}\)|\[.{1,12}\]"
+_TOTAL = r"(?i)((grand |sub)?totals?|sum|summe|gesamt|```):?(\n|$)"
 
 
 def _invalid(document: Document, line: int, cause: str, next_step: str) -> Failure:
@@ -69,6 +73,13 @@ def _check_width(document: Document, record: Record, head: Record, needed: int) 
         raise _invalid(document, record.line, cause, hint)
 
 
+def _odd_lines(body: Sequence[Record]) -> list[int]:
+    """Units under the header, and totals at the end. They may be data, so they are told and not dropped."""
+    units = [record for record in body[:1] if all(re.fullmatch(_UNIT, cell.strip()) for cell in record.cells)]
+    totals = [record for record in body[1:][-1:] if re.match(_TOTAL, "\n".join(record.cells).strip())]
+    return [record.line for record in (*units, *totals)]
+
+
 def read_delimited(document: Document, wanted: Set[str]) -> Table:
     """`wanted` has the folded names of the columns that the templates use."""
     header = find_header(document, wanted)
@@ -95,6 +106,9 @@ def read_delimited(document: Document, wanted: Set[str]) -> Table:
         *_notice("LINES_SKIPPED", document, header.titles, f"skipped, as the header is on line {head.line}."),
         *_notice("LINES_SKIPPED", document, repeats, "skipped as a repeat of the header."),
         *_notice("SHORT_ROWS", document, short, "fewer values than columns; the last are taken as empty."),
+        *_notice(
+            "ODD_ROWS", document, _odd_lines(body), "taken as a row, though it may be units or a total."
+        ),
     )
     delimiter = header.dialect.delimiter
     if delimiter == UNDIVIDED:

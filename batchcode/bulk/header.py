@@ -95,7 +95,8 @@ def _by_shape(sample: list[Record]) -> int:
         at for at, each in enumerate(sample) if len(each.cells) >= width and each.filled >= min(2, most)
     )
     at = next(enough, 0) if width > 1 else 0
-    return at if _is_title(sample[:at], sample[at]) else 0
+    is_prose = all(cell.startswith(" ") for cell in sample[at].cells[1:])  # a single column's value
+    return at if _is_title(sample[:at], sample[at]) and not is_prose else 0
 
 
 def _guess(text: str, delimiter: str, first_line: int, wanted: Set[str]) -> _Guess | None:

@@ -121,7 +121,9 @@ def _match_row(match: str) -> Row:
     folder, name = os.path.split(match.rstrip("/") or "/")
     path = os.path.normpath(os.path.join(os.path.realpath(folder), name))
     if path != codec.well_formed(path):
-        raise Failure("UNSUPPORTED_FILE", f"The path {path!a} is not UTF-8.", "Rename the file.")
+        raise Failure(
+            "UNSUPPORTED_FILE", f"The path {path!a} is not UTF-8.", "Rename it, or use a UTF-8 locale."
+        )
     name = os.path.basename(path)
     stem = name if os.path.isdir(path) else os.path.splitext(name)[0]
     values = {"path": path, "name": name, "stem": stem}

@@ -103,7 +103,8 @@ def _content(arguments: Namespace) -> str | None:
     if arguments.content_stdin:
         return _document(_STDIN, "--content-stdin", MAX_TASK_BYTES).text
     if arguments.content_file is not None:
-        return _document(arguments.content_file, "--content-file", MAX_TASK_BYTES).text
+        # An editor that adds a final newline must not make every task of a batch a new one.
+        return _document(arguments.content_file, "--content-file", MAX_TASK_BYTES).text.rstrip()
     content: str | None = arguments.content
     return content
 
