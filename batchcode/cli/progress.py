@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import unicodedata
+from bisect import bisect_left
+from itertools import accumulate
 
 from batchcode.cli import terminal
 from batchcode.runner.progress import Progress
@@ -10,13 +12,9 @@ from batchcode.runner.progress import Progress
 
 def _duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}h{minutes % 60:02}m"
-        if minutes >= 60
-        else f"{minutes}m{rest:02}s"
-        if minutes
-        else f"{rest}s"
-    )
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
 
 
 def _tokens(count: int) -> str:
@@ -24,12 +22,9 @@ def _tokens(count: int) -> str:
 
 
 def _fitted(text: str, columns: int) -> str:
-    used = 0
-    for position, char in enumerate(text):
-        used += 2 if unicodedata.east_asian_width(char) in "WF" else 1
-        if used >= columns - 1 and position < len(text) - 1:
-            return text[:position] + "…"
-    return text
+    """Short of the last column, where terminals differ over wrapping."""
+    ends = list(accumulate(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text))
+    return text if max(ends, default=0) < columns else text[: bisect_left(ends, columns - 1)] + "…"
 
 
 def _wrapped(facts: list[str], columns: int) -> list[str]:

@@ -30,6 +30,13 @@ def _change_of(job: Job) -> Change:
     return job.task.change
 
 
+def _require_answers(job: Job) -> None:
+    for result in (needed.result for needed in job.needs if not (job.pickup or job.adopted)):
+        if result and result.status == "completed" and not result.has_answer:
+            cause = f"It needs the answer of {result.name}, which was deleted with its session."
+            raise Failure("DEPENDENCY_FAILED", cause, "Repeat the first command.")
+
+
 class _Bound:
     """A session while the tasks that use it are being admitted."""
 
@@ -68,6 +75,7 @@ class Admission:
             bound = self._bind(job)
             if job.recorded or isinstance(job.task.action, Resume):
                 self._pick_up(job, bound)
+            _require_answers(job)
             self._follow_source(job)
             self._configure(job, bound)
             job.effective = self._resolver.check(bound.conf)

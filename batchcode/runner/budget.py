@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
+from bisect import insort
 from typing import NamedTuple
+from weakref import WeakSet
 
 from batchcode.context.exchange import Usage
 from batchcode.failure import Failure
@@ -13,6 +14,9 @@ from batchcode.settings.merge import Effective
 
 _TOKENS_PER_BYTE = 0.25
 _FIRST_OUTPUT = 16384  # expected of a reply with no cap, until the model has sent one
+# A run begins only while this many times what is reserved would fit, and older runs go first.
+# Otherwise a wide batch spends its budget on first steps and finishes nothing.
+_ROOM_TO_BEGIN = 3
 
 
 class Reservation(NamedTuple):
@@ -28,8 +32,8 @@ class _Habit(NamedTuple):
 
 
 class _Waiter:
-    def __init__(self, effective: Effective, size: int) -> None:
-        self.effective, self.size = effective, size
+    def __init__(self, effective: Effective, size: int, leash: Leash) -> None:
+        self.effective, self.size, self.leash = effective, size, leash
         self.woken = threading.Event()
         self.granted: Reservation | None = None
 
@@ -46,7 +50,8 @@ class Budget:
         self._spent_cost = 0.0  # what is known of it, even if some tokens had no price
         self._lock = threading.Lock()
         self._in_flight, self._held_tokens, self._held_cost = 0, 0, 0.0
-        self._queue: deque[_Waiter] = deque()
+        self._queue: list[_Waiter] = []
+        self._begun: WeakSet[Leash] = WeakSet()  # a run is known by its leash
         self._habits: dict[str, _Habit] = {}
 
     def add(self, usage: Usage) -> None:
@@ -69,9 +74,9 @@ class Budget:
         self._habits[effective.settings.model] = seen
 
     def reserve(self, effective: Effective, size: int, leash: Leash) -> Reservation:
-        waiter = _Waiter(effective, size)
+        waiter = _Waiter(effective, size, leash)
         with self._lock:
-            self._queue.append(waiter)
+            insort(self._queue, waiter, key=lambda each: each.leash.deadline)
             self._grant()
         try:
             leash.wait(waiter.woken)
@@ -98,23 +103,26 @@ class Budget:
         self._held_tokens += sign * usage.total
         self._held_cost = self._held_cost + sign * (usage.cost or 0) if self._in_flight else 0.0
 
-    def _fits(self, usage: Usage) -> bool:
-        tokens = self.spent.total + self._held_tokens + usage.total
-        cost = self._spent_cost + self._held_cost + (usage.cost or 0)
+    def _fits(self, usage: Usage, times: int) -> bool:
+        tokens = self.spent.total + times * (self._held_tokens + usage.total)
+        cost = self._spent_cost + times * (self._held_cost + (usage.cost or 0))
         return (self.tokens is None or tokens <= self.tokens) and (self.cost is None or cost <= self.cost)
 
     def _grant(self) -> None:
         while self._queue:
             waiter = self._queue[0]
             wanted = self.estimate(waiter.effective, waiter.size)
-            if not self.exceeded and self._fits(wanted.most if self._in_flight else wanted.least):
+            times = 1 if waiter.leash in self._begun else _ROOM_TO_BEGIN
+            fits = self._fits(wanted.most, times) if self._in_flight else self._fits(wanted.least, 1)
+            if fits and not self.exceeded:
+                self._begun.add(waiter.leash)
                 self._hold(wanted.most, 1)
                 waiter.granted = wanted
             elif self._in_flight and not self.exceeded:
                 return
             else:
                 self.exceeded = self.exceeded or self._refusal(wanted.least)
-            self._queue.popleft().woken.set()
+            self._queue.pop(0).woken.set()
 
     def _refusal(self, wanted: Usage) -> Failure:
         if self.tokens is not None and self.spent.total + wanted.total > self.tokens:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from batchcode import codec
 from batchcode.failure import Failure
@@ -25,11 +25,10 @@ def _model_asked(task: Task, resolver: Resolver) -> str:
         return ""  # the pre-check reports it
 
 
-def jobs_of(tasks: Sequence[Task], graph: Graph, resolver: Resolver, earlier: Sequence[Job]) -> list[Job]:
-    """Identical tasks are numbered, through the `earlier` stages too, so that each of them runs."""
+def jobs_of(tasks: Sequence[Task], graph: Graph, resolver: Resolver, reserved: Iterable[str]) -> list[Job]:
+    """Identical tasks are numbered, so that each of them runs. None gets a `reserved` key."""
     jobs: dict[int, Job] = {}
-    taken = {job.key for job in earlier}
-    taken |= {task.action.key for task in tasks if isinstance(task.action, Erased)}
+    taken = {*reserved, *(task.action.key for task in tasks if isinstance(task.action, Erased))}
     counts: Counter[str] = Counter()
     for position in graph.order:
         task, needs = tasks[position], tuple(jobs[needed] for needed in graph.needs[position])

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterable, Iterator
 
-from batchcode.context.history import USER, History
+from batchcode.context.compile import message_of
+from batchcode.context.history import USER, History, Turn
 from batchcode.failure import Failure
 from batchcode.runner.job import Job, Pickup
 from batchcode.runner.summary import summarise
 from batchcode.runner.task import Resume
 from batchcode.store.audit import Audit
 from batchcode.store.sessions import Session
+from batchcode.tools import submit
 
 _MODEL_FAILED = ("EMPTY_ANSWER", "MODEL_INCOMPLETE", "ANSWER_INVALID")
 
@@ -24,7 +28,8 @@ def pick_up(job: Job, session: Session) -> None:
     info, history = session.stored()
     audit = audit or session.audit(info.extra.get("run_id") or "")
     if asked and (audit is None or not _stands_in(history, audit)):
-        audit = _from_last_input(job, history)
+        # A fork that never started has only its source's runs.
+        audit = _from_last_input(job, History() if session.seed and not audit else history)
     assert audit
     if audit.answer_evt not in history.events:
         audit.submitted, audit.answer_evt = False, None
@@ -57,7 +62,20 @@ def _from_last_input(job: Job, history: History) -> Audit:
     later = [turn.events[0].id for turn in turns[[turn.msg for turn in turns].index(msg) + 1 :]]
     audit.evt_start, audit.evt_end = msg.evt_ids[0], turns[-1].events[-1].id
     audit.new_evt_start = min(later, default=history.evt_high + 1)
+    submissions = list(_submissions(turns[len(turns) - len(later) :]))
+    if submissions:
+        audit.submitted, audit.submits, audit.answer_evt = True, len(submissions), submissions[-1]
     return audit
+
+
+def _submissions(turns: Iterable[Turn]) -> Iterator[int]:
+    """The evt IDs of the submissions that got a receipt."""
+    offered: dict[str, int] = {}
+    for message in map(message_of, turns):
+        if message.role == "assistant":
+            offered = {call.id: call.event.id for call in message.calls if call.name == submit.NAME}
+        elif message.call_id in offered and re.match(r'{\s*"submitted":\s*true', message.text or ""):
+            yield offered[message.call_id]
 
 
 def next_audit(pickup: Pickup) -> Audit:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.context.exchange import total_of
+from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Failure
 from batchcode.runner import record
 from batchcode.runner.admission import Admission
@@ -18,7 +18,7 @@ from batchcode.runner.result import Result
 from batchcode.runner.task import PARTIAL, Task
 from batchcode.settings.merge import Resolver
 from batchcode.store.batches import BatchFolder
-from batchcode.store.sessions import Store
+from batchcode.store.sessions import Session, Store
 
 
 class Options(NamedTuple):
@@ -64,7 +64,7 @@ class Planner(NamedTuple):
         admission.vacate([*unmatched, *superseded], {job.task.name for job in jobs if not job.recorded})
         for position in graph.order:
             admission.admit(jobs[position])
-        header = self._header(known, gone)
+        header = self._header(known, total_of(_spent_on(entry, known, store) for entry in gone))
         _require_prices(header, jobs)
         replaced = {entry.key for entry in gone} | {job.key for job in jobs}
         entries = [entry for entry in known.entries if entry.key not in replaced]
@@ -79,7 +79,10 @@ class Planner(NamedTuple):
     def _jobs_of(
         self, tasks: Sequence[Task], graph: Graph, known: Record, refusal: Failure | None
     ) -> list[Job]:
-        jobs, limit = jobs_of(tasks, graph, self.resolver, self.earlier), self.options.limit
+        # A task that comes back must not inherit the result of the one that --redo-changed replaced.
+        retired = known.results.keys() - {entry.key for entry in known.entries}
+        jobs = jobs_of(tasks, graph, self.resolver, (*retired, *(job.key for job in self.earlier)))
+        limit = self.options.limit
         shown = sum(job.task.role != PARTIAL for job in self.earlier)
         any_held = any(job.held for job in self.earlier)
         for job in jobs:
@@ -92,7 +95,7 @@ class Planner(NamedTuple):
                 job.held, job.result = True, job.blank_result()._replace(status="pending")
         return jobs
 
-    def _header(self, known: Record, gone: Sequence[Entry]) -> Header:
+    def _header(self, known: Record, retired: Usage) -> Header:
         old, options = known.header, self.options
         return Header(
             options.name or old.name,
@@ -104,8 +107,18 @@ class Planner(NamedTuple):
             options.fail_fast,
             options.reduce,
             options.notes,
-            total_of((old.retired, *map(known.spent_on, gone))),
+            old.retired.plus(retired),
         )
+
+
+def _spent_on(entry: Entry, known: Record, store: Store) -> Usage:
+    """After a kill, only the run's session knows of its last steps."""
+    recorded, ref = known.spent_on(entry), store.index.find(entry.sessionid or "")
+    try:
+        audit = Session(store, ref).audit(entry.run_id) if ref else None
+    except (Failure, OSError):
+        audit = None  # damage to a session that the batch is done with stops nothing
+    return audit.tokens if audit and audit.tokens.total > recorded.total else recorded
 
 
 def _require_prices(header: Header, jobs: Sequence[Job]) -> None:

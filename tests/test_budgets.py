@@ -1,0 +1,100 @@
+"""Usage, cost, budgets and --fail-fast. Unless scripted, a reply uses 10 tokens in, 4 of them cached, and 3 out."""
+
+from support import CliTestCase, Usage, echo, http_error, submit
+
+PRICES = {"price_input": 2, "price_cached": 0.5, "price_output": 10}
+
+
+def numbered(count):
+    return [{"name": f"t{number}", "content": f"t{number}"} for number in range(count)]
+
+
+def tokens(result):
+    return result.json["usage"]["input_tokens"] + result.json["usage"]["output_tokens"]
+
+
+class Cost(CliTestCase):
+    def test_cost_comes_from_prices_and_is_null_without_them(self):
+        self.add_profile("priced", **PRICES)
+        tasks = [{"name": "priced", "content": "a", "modelconf": "priced"}, {"name": "free", "content": "b"}]
+
+        mixed = self.batch(tasks)
+        plain = self.ok("task", "--name=s", "--content=a", "--modelconf=priced", "--usage").stdout
+
+        self.assertAlmostEqual(
+            mixed.tasks["priced"]["usage"]["cost"], 2 * (6 * 2 + 4 * 0.5 + 3 * 10) / 1e6, 12
+        )
+        self.assertEqual((mixed.tasks["free"]["usage"]["cost"], mixed.json["usage"]["cost"]), (None, None))
+        figures = "input_tokens=20, cached_tokens=8, output_tokens=6, cost=0.000088"
+        self.assertIn(f"[usage {figures}]\n", plain)
+        self.assertIn(f"s/usage: {figures}\n", plain)
+        self.assert_refused("MISSING_PRICES", "task", "--content=a", "--budget-cost=1")
+
+
+class Budgets(CliTestCase):
+    def setUp(self):
+        super().setUp()
+        self.provider.default = lambda request: echo(request)._replace(
+            usage=Usage(len(request.body) // 4, 0, 500)
+        )
+
+    def test_a_wide_batch_stops_at_its_budget_and_a_larger_one_resumes_it(self):
+        self.home.update_profile("mock", max_output_tokens=500)
+        first = self.batch(numbered(60), "--batch=b", "--parallel=60", "--budget-tokens=30000")
+        asked = len(self.provider.requests)
+
+        self.assertEqual((first.returncode, set(first.codes("critical"))), (1, {"BUDGET_EXCEEDED"}))
+        self.assertTrue(29000 < tokens(first) <= 30000 + 500, tokens(first))
+        self.assertGreaterEqual(first.json["counts"].get("completed", 0), asked // 4, "spent on first steps")
+
+        again = self.batch(numbered(60), "--batch=b")
+        self.assertEqual((len(self.provider.requests), tokens(again)), (asked, tokens(first)))
+
+        self.ok("batch", "resume", "b", "--budget-tokens=1000000")
+        self.assertEqual(len(self.provider.requests), 120)
+
+    def test_a_cost_budget_reserves_the_output_cap_and_so_limits_what_is_in_flight(self):
+        self.home.update_profile("mock", price_input=0, price_output=1000, max_output_tokens=500)
+        gate, reply = self.provider.gate(opens_at=3), self.provider.default
+        self.provider.default = gate.hold(reply)
+
+        result = self.batch(numbered(20), "--parallel=20", "--budget-cost=4.7", "--stop-on-submit")
+
+        self.assertEqual(self.provider.most_in_flight, 3)
+        self.assertEqual(result.json["usage"]["cost"], 5.0, "one reply goes beyond the limit")
+        self.assertIn("--budget-cost", result.diagnostic("BUDGET_EXCEEDED"))
+
+    def test_a_server_that_reports_no_usage_is_not_free(self):
+        self.provider.default = submit("x", usage=None)
+
+        result = self.batch(numbered(20), "--budget-tokens=3000", "--stop-on-submit")
+
+        self.assertIn("USAGE_ESTIMATED", result.codes("warning"))
+        self.assertTrue(0 < len(self.provider.requests) < 20)
+
+    def test_what_a_killed_run_had_spent_counts_even_if_its_task_is_replaced(self):
+        gate = self.provider.gate()
+        self.provider.script(submit("x", usage=Usage(5000, 0, 0)), gate.hold(echo))
+        running = self.start("task", "--batch=b", "--content=old")
+        gate.wait_for()
+        running.kill()
+
+        result = self.batchcode(
+            "task", "--batch=b", "--content=new", "--redo-changed", "--budget-tokens=5100", "--json"
+        )
+
+        self.assert_failed(result, "BUDGET_EXCEEDED", 1)
+        self.assertEqual(tokens(result), 5000)
+
+
+class FailFast(CliTestCase):
+    def test_no_task_starts_after_a_failure_and_a_resume_runs_them(self):
+        self.provider.script_for("t1", http_error(400))
+
+        result = self.batch(numbered(4), "--parallel=1", "--fail-fast")
+
+        self.assert_outcomes(
+            result, {"t0": None, "t1": "API_HTTP_ERROR", "t2": "FAIL_FAST", "t3": "FAIL_FAST"}
+        )
+        self.assertEqual((len(self.provider.requests), result.returncode), (3, 1))
+        self.assertEqual(self.ok("batch", "resume", "last", "--json").json["counts"], {"completed": 4})
