@@ -145,6 +145,20 @@ def _prune(arguments: Namespace) -> None:
     terminal.report(problems)
 
 
+def _compact(arguments: Namespace) -> int:
+    from batchcode.cli.results import problems_of
+    from batchcode.runner.batch import Batch, Options
+    from batchcode.runner.task import Chore, Task
+
+    with opened_home() as home, Batch(home, Options()) as batch:
+        batch.admit([Task(Chore("compact"), check_ref(arguments.session))])
+        (result,) = batch.complete().results
+    if not result.error:
+        terminal.out(f"{result.name}/compact: {result.answer}, sessionid={result.sessionid}")
+    terminal.report(problem for problem in problems_of(result) if problem.code != "SEARCH_UNAVAILABLE")
+    return result.exit_status
+
+
 def _reindex(_: Namespace) -> None:
     with opened_home() as home:
         index, copy = manage.reindex(home)
@@ -174,6 +188,12 @@ _MEMBERS: dict[str, Command | Group] = {
     ),
     "evt": edits.EVT,
     "msg": edits.MSG,
+    "compact": Command(
+        "Summarise a session's history now; ctx.json keeps it all.",
+        "batchcode session compact pilot",
+        Parser.session,
+        _compact,
+    ),
     "del": Command(
         "Clear a session's history or settings, or delete it. Artifacts stay.",
         "batchcode session del all branch",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 from batchcode import codec, files
 from batchcode.cli import terminal
@@ -15,6 +17,9 @@ from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import without_retired
 from batchcode.settings.table import Settings
 from batchcode.store.lifecycle import opened_store
+
+if TYPE_CHECKING:
+    from batchcode.runner.window import Explanation
 
 _DISPLAY_CHARS = 24000
 _BOUNDS = {"id": "Only this {}.", "start": "From this {} ID on.", "end": "Up to this {} ID."}
@@ -103,6 +108,25 @@ def _ctx(arguments: Namespace) -> None:
 def _declare_request(parser: Parser) -> None:
     parser.session()
     parser.flag("--content", "Add this text as the next input.", metavar="TEXT")
+    parser.switch("--explain", "Show the budget by part and what is hidden, instead of the body.")
+
+
+def _spans(ids: list[int]) -> str:
+    runs = (
+        [number for _, number in run] for _, run in groupby(enumerate(ids), lambda pair: pair[1] - pair[0])
+    )
+    return codec.shorten(", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs), 300)
+
+
+def _explained(about: Explanation) -> list[str]:
+    share = (
+        f" of a budget of {about.budget} ({about.tokens / about.budget:.0%})"
+        if about.budget
+        else ", no budget"
+    )
+    hidden = [f"hidden, {how}: {len(ids)} evts ({_spans(ids)})" for how, ids in about.hidden.items() if ids]
+    parts = terminal.table((f"  {name}", tokens) for name, tokens in about.parts.items())
+    return [f"about {about.tokens} tokens{share}", *parts, *(hidden or ["hidden: nothing"])]
 
 
 def _request(arguments: Namespace) -> None:
@@ -110,10 +134,10 @@ def _request(arguments: Namespace) -> None:
 
     with opened_store() as store:
         session = store.look(store.index.require(arguments.session))
-        conf, history = session.conf(), session.stored().history
+        conf, stored = session.conf(), session.stored()
     resolver = Resolver(store.home)
-    shown = preview(resolver.describe(resolver.merge(conf)), history, arguments.content)
-    terminal.out(shown.body.decode())
+    shown = preview(resolver.describe(resolver.merge(conf)), store.home, stored, arguments.content)
+    terminal.out(*_explained(shown.explanation) if arguments.explain else [shown.body.decode()])
     terminal.report(shown.warnings)
 
 

@@ -59,6 +59,11 @@ class Message(NamedTuple):
             len(self.text or "") + len(self.reasoning or "") + sum(len(call.arguments) for call in self.calls)
         )
 
+    @property
+    def is_request(self) -> bool:
+        """The caller's own words, as opposed to what we add in the user's role."""
+        return self.role == "user" and not (self.native.get("reminder") or self.native.get("background"))
+
     def has(self, kind: str) -> bool:
         return any(event.kind == kind for event in self.events)
 
@@ -145,8 +150,8 @@ class Transcript:
         self.messages: list[Message] = []
         self.unanswered: dict[str, Call] = {}
         self.warnings: list[Diagnostic] = []
-        for turn in history.turns():
-            self.add(turn)
+        for msg in history.msgs[history.context_start :]:
+            self.add(history.turn(msg))
 
     def add(self, turn: Turn) -> None:
         if not turn.events:

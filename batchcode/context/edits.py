@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchcode.context.compile import role_of
-from batchcode.context.history import CALL, RESULT, USER, Event, History, Msg
+from batchcode.context.history import CALL, CLEARED, RESULT, USER, Event, History, Msg
 from batchcode.failure import Failure
 
 
@@ -49,7 +49,17 @@ def cut_for_rerun(history: History, target: Target) -> History:
         raise Failure(
             "EMPTY_USER", f"msg {target.msg_id} is empty.", "Add text with `batchcode session evt add`."
         )
-    return with_msgs(history, history.msgs[: position + 1])
+    msg = history.msgs[position]
+    extra = {key: value for key, value in msg.extra.items() if key != CLEARED}
+    return with_msgs(history, (*history.msgs[:position], msg._replace(extra=extra)))
+
+
+def cleared(history: History) -> History:
+    """The same events, with the context starting after them."""
+    if not history.msgs:
+        return history
+    last = history.msgs[-1]
+    return history._replace(msgs=(*history.msgs[:-1], last._replace(extra={**last.extra, CLEARED: True})))
 
 
 class Edit(NamedTuple):
@@ -95,6 +105,7 @@ def _require_no_open_call(history: History, position: int) -> None:
         answered = [value.get("tool_call_id") for kind, value in values if kind == RESULT]
         waiting = [call_id for call_id in waiting if call_id not in answered]
         waiting += (value.get("id") for kind, value in values if kind == CALL)
+        waiting = [] if msg.extra.get(CLEARED) else waiting
     if waiting:
         hint = "Insert after the last of its results, or rerun an earlier input."
         raise Failure("TOOL_SEQUENCE", "That place is between a tool call and its result.", hint)

@@ -16,6 +16,7 @@ USER, TEXT, REASONING, CALL, RESULT = (
     "tool",
 )
 ROLES = {USER: "user", TEXT: "assistant", REASONING: "assistant", CALL: "assistant", RESULT: "tool"}
+CLEARED = "cleared"
 FORMAT = "chat_completions"
 NOTHING: Mapping[str, Any] = {}
 
@@ -93,6 +94,11 @@ class History(NamedTuple):
     evt_high: int = 0  # the highest IDs ever given out, so that none is used twice
     msg_high: int = 0
     extra: Mapping[str, Any] = NOTHING
+
+    @property
+    def context_start(self) -> int:
+        """The position after the last msg that is marked `cleared`: the model sees nothing before it."""
+        return next((at for at in range(len(self.msgs), 0, -1) if self.msgs[at - 1].extra.get(CLEARED)), 0)
 
     def turn(self, msg: Msg) -> Turn:
         return Turn(msg, tuple(self.events[number] for number in msg.evt_ids))

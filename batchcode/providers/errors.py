@@ -24,6 +24,13 @@ _TOO_LONG = (
     r"|input token exceed the limit|input token count .{0,20}exceeds|reduce the length of the messages"
     r"|exceeds the available context size|exceed_context_size_error"
 )
+_SIZES = {
+    "window": r"context length (?:is|of) #|> # maximum|# maximum context length|context size \(#|n_ctx\W+#"
+    r"|tokens allowed \(#|context window of #|limit of # tokens",
+    "counted": r"# (?:in the messages|of text input|input tokens)|resulted in # tokens|too long: # tokens|token count \(#"
+    r"|request \(# tokens|n_prompt_tokens\W+#|contains # tokens",
+    "reply": r"# in the (?:completion|output)",
+}
 _THROTTLED = r"rate.?limit|overloaded|slow_down|too many requests|in_flight_budget_exhausted"
 _NEXT_STEPS = {
     Remedy.RETRY: "Try again later, or raise --http-retries.",
@@ -57,6 +64,15 @@ def _sort(status: int, said: str) -> tuple[Remedy, str]:
     return Remedy.RETRY if status == 200 else remedy_for(status), ""
 
 
+def _sizes(said: str) -> dict[str, int]:
+    """What an overflow's message tells: the `window` that is left for input, and the tokens `counted` in it."""
+    said = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", said).replace("\\u003e", ">")
+    found = {name: re.search(pattern.replace("#", "([0-9]{1,9})"), said) for name, pattern in _SIZES.items()}
+    window, counted, reply = (int(match[match.lastindex or 0]) if match else 0 for match in found.values())
+    sizes = {"window": window - reply if reply < window else window, "counted": counted}
+    return {name: size for name, size in sizes.items() if size > 1}
+
+
 def http_fault(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
     text = body.decode(errors="replace")
     try:
@@ -72,6 +88,8 @@ def http_fault(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
     cause = f"The provider answered {status}: {message or text or '(no message)'}"
     fault = Fault("API_HTTP_ERROR", cause, next_step or _NEXT_STEPS[remedy], remedy, retry_after(headers))
     fault.where["http_status"] = status
+    if remedy is Remedy.SHORTEN:
+        fault.where.update(_sizes(text[:8000].lower()))
     return fault
 
 
@@ -81,7 +99,10 @@ def reported_fault(event: Mapping[str, Any]) -> Fault:
     status = as_count(as_object(event.get("error")).get("code"))
     remedy, next_step = _sort(status if status in (401, 402, 429) else 200, said[:8000].lower())
     cause = f"The provider reported an error in its reply: {_message_of(event) or said}"
-    return Fault("API_PROTOCOL_ERROR", cause, next_step or _NEXT_STEPS[remedy], remedy)
+    fault = Fault("API_PROTOCOL_ERROR", cause, next_step or _NEXT_STEPS[remedy], remedy)
+    if remedy is Remedy.SHORTEN:
+        fault.where.update(_sizes(said[:8000].lower()))
+    return fault
 
 
 def malformed(what: str) -> Fault:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 
 from batchcode.context.compile import Call
-from batchcode.context.exchange import Request
 from batchcode.context.history import USER, Block
 from batchcode.failure import Failure, warning
 from batchcode.runner.caller import Caller
 from batchcode.runner.log import RunLog
-from batchcode.runner.prompt import REMINDER, system_prompt
+from batchcode.runner.prompt import REMINDER
+from batchcode.runner.view import View
 from batchcode.tools import submit
 from batchcode.tools.toolbox import Toolbox
 
@@ -19,10 +19,9 @@ _REJECTIONS = 8  # wrong submissions, or a model that cannot do it would be paid
 
 
 class Agent:
-    def __init__(self, log: RunLog, caller: Caller, toolbox: Toolbox) -> None:
-        self._log, self._caller, self._toolbox = log, caller, toolbox
+    def __init__(self, log: RunLog, caller: Caller, toolbox: Toolbox, view: View) -> None:
+        self._log, self._caller, self._toolbox, self._view = log, caller, toolbox, view
         self._effective, self._leash = toolbox.bench.effective, toolbox.bench.leash
-        self._system = system_prompt(self._effective)
         self._tool_calls = 0
         self._rejections: list[str] = []
 
@@ -66,9 +65,8 @@ class Agent:
             self._log.add([Block(USER, REMINDER)], native={"reminder": True})
 
     def _ask_model(self) -> None:
-        request = Request(self._system, self._toolbox.specs, self._log.transcript.messages)
         try:
-            reply = self._caller.ask(request)
+            reply = self._view.ask()
         except Failure:
             if self._caller.remains.cut:
                 self._log.add_reply(self._caller.remains)

@@ -43,6 +43,7 @@ class Caller:
         except Fault as fault:
             if fault.remedy is Remedy.STOP_ENDPOINT:
                 self._services.stop_endpoint(self._effective, fault)
+            self._calls -= fault.remedy is Remedy.SHORTEN  # it is made again, smaller
             raise
         finally:
             warmed.open()

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.context.compile import Transcript
-from batchcode.context.edits import Target, cut_for_rerun, edit_evt
+from batchcode.context.edits import Target, cleared, cut_for_rerun, edit_evt
 from batchcode.context.history import History
 from batchcode.failure import warning
 from batchcode.runner.job import Job
 from batchcode.runner.result import Result
-from batchcode.runner.task import Action, Rerun
+from batchcode.runner.task import Action, Chore, Rerun
 from batchcode.store.folder import Stored
 
 
@@ -23,6 +23,8 @@ class Opening(NamedTuple):
 def check_history(action: Action, stored: Stored) -> Opening:
     """Raises what would stop the action, and writes nothing."""
     history = stored.history
+    if isinstance(action, Chore) and action.job == "clear":
+        history = cleared(history)
     if not isinstance(action, Rerun):
         return Opening(history, Transcript(history))
     if action.evt_id is not None and action.content is not None:

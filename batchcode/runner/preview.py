@@ -9,17 +9,21 @@ from typing import NamedTuple
 from batchcode import codec
 from batchcode.context.compile import Transcript, unknown_outcome
 from batchcode.context.exchange import Request, Usage, total_of
-from batchcode.context.history import USER, Block, History, Numbering
+from batchcode.context.history import USER, Block, Numbering
 from batchcode.context.tokens import estimate
-from batchcode.failure import Diagnostic, Failure
+from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.home import Home
 from batchcode.providers.model import adapter_for
 from batchcode.runner.batch import Batch
 from batchcode.runner.job import Job
 from batchcode.runner.opening import check_history
 from batchcode.runner.prompt import system_prompt
 from batchcode.runner.task import Action, Prompt, Task
+from batchcode.runner.view import saved_view, window_for
+from batchcode.runner.window import Explanation
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
+from batchcode.store.folder import Stored
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Rehearsal
 from batchcode.tools.toolbox import chosen_tools
@@ -28,19 +32,31 @@ from batchcode.tools.toolbox import chosen_tools
 class Preview(NamedTuple):
     body: bytes
     warnings: list[Diagnostic]
+    explanation: Explanation
 
 
-def preview(effective: Effective, history: History, content: str | None) -> Preview:
-    transcript, numbering = Transcript(history), Numbering(history)
+def preview(effective: Effective, home: Home, stored: Stored, content: str | None) -> Preview:
+    transcript, numbering = Transcript(stored.history), Numbering(stored.history)
     blocks = [
         *map(unknown_outcome, transcript.unanswered.values()),
         *([Block(USER, content)] if content else []),
     ]
     for block in blocks:
         transcript.add(numbering.turn([block], codec.timestamp()))
-    adapter, specs = adapter_for(effective), tuple(tool.spec for tool in chosen_tools(effective))
-    body = adapter.body(Request(system_prompt(effective), specs, transcript.messages))
-    return Preview(body, [*effective.warnings, *transcript.warnings, *filter(None, [adapter.omitted])])
+    notes, messages = [*effective.warnings, *transcript.warnings], transcript.messages
+
+    def no_summary(*_: object) -> str:
+        notes.append(
+            warning("SUMMARY_DUE", "A run would first ask for a summary; an extract stands in for it here.")
+        )
+        return ""
+
+    specs = tuple(tool.spec for tool in chosen_tools(effective))
+    window = window_for(effective.settings, saved_view(home, stored.info), messages)
+    request = window.fit(Request(system_prompt(effective), specs, messages), no_summary)
+    adapter = adapter_for(effective)
+    body = adapter.body(request)
+    return Preview(body, [*notes, *filter(None, [adapter.omitted])], window.explain(request))
 
 
 class Forecast(NamedTuple):

@@ -17,7 +17,8 @@ from batchcode.runner.pickup import next_audit
 from batchcode.runner.result import Result
 from batchcode.runner.services import Services
 from batchcode.runner.summary import summarise
-from batchcode.runner.task import Prompt
+from batchcode.runner.task import Chore, Prompt
+from batchcode.runner.view import View
 from batchcode.store.audit import Audit
 from batchcode.store.claims import first_conf
 from batchcode.store.folder import Content, Folder, Stored
@@ -25,6 +26,8 @@ from batchcode.store.journal import Journal
 from batchcode.tools.reach import reach_of
 from batchcode.tools.tool import Bench
 from batchcode.tools.toolbox import Toolbox, chosen_tools
+
+_REPORTS = {"setup": "ready", "clear": "cleared"}
 
 
 class Run:
@@ -85,7 +88,7 @@ class Run:
         if isinstance(job.task.action, Prompt) and not job.pickup:
             now = log.journal.started if job.needs else self._services.now
             log.put_input(briefing(job) + job.task.action.text, now)
-        if not job.pickup or job.pickup.restart:
+        if not isinstance(job.task.action, Chore) and (not job.pickup or job.pickup.restart):
             log.take_last_as_input()
         log.open(self.folder)
         return log
@@ -111,11 +114,13 @@ class Run:
         try:
             reach = reach_of(home, effective.settings).for_session(home.workspace(self.folder.id), given)
             bench = Bench(effective, reach, self._services.network, leash, on_artifact)
-            agent = Agent(
-                log,
-                Caller(effective, self._services, leash, log),
-                Toolbox(chosen_tools(effective, log.audit.answer_schema), bench),
-            )
+            caller = Caller(effective, self._services, leash, log)
+            toolbox = Toolbox(chosen_tools(effective, log.audit.answer_schema), bench)
+            view = View(log, caller, toolbox, self._services)
+            if isinstance(chore := self.job.task.action, Chore):
+                log.audit.report = view.compact() if chore.job == "compact" else _REPORTS[chore.job]
+                return None
+            agent = Agent(log, caller, toolbox, view)
             if self.job.pickup and self.job.pickup.audit.error != "TOOL_LIMIT":  # then its calls never began
                 agent.give_up_unknown_calls()
             agent.run()
@@ -127,7 +132,7 @@ class Run:
 
     def _conclude(self, log: RunLog, failure: Failure | None) -> None:
         audit = log.audit
-        if not audit.submitted and not audit.answer_schema:
+        if not (audit.submitted or audit.answer_schema) and audit.input_msg_id:
             said = (
                 event.id
                 for message in reversed(log.transcript.messages)
@@ -138,7 +143,7 @@ class Run:
         if audit.fallback_evt:
             span = f"evt_start={audit.evt_start}, evt_end={audit.evt_end}"
             log.note(warning("NO_SUBMISSION", f"Returned last complete content; {span}"))
-        elif not audit.submitted and not failure:
+        elif not (audit.submitted or audit.report or failure):
             refusal = log.last.native.get("refusal")
             cause = (
                 f"The model refused: {refusal}"

@@ -19,6 +19,7 @@ class Services:
         self.watchdog = Watchdog()
         self.snapshots = Snapshots(home)
         self.budget = Budget()
+        self.windows: dict[tuple[str, str, str], int] = {}  # the sizes that endpoints have named in refusals
         self.rate_waits = 0
         self.halted: Failure | None = None  # no further task starts
         self.now = codec.timestamp()  # on every input, so that sibling tasks share a cacheable prefix

@@ -40,6 +40,8 @@ def summarise(blank: Result, audit: Audit, history: History) -> Result:
 
 
 def _answer(audit: Audit, history: History) -> Any:
+    if audit.report:
+        return audit.report
     if audit.answer_evt and audit.answer_evt in history.events:
         return arguments_of(Call.of(history.events[audit.answer_evt]))["answer"]
     holder = next((msg for msg in history.msgs[::-1] if audit.fallback_evt in msg.evt_ids), None)

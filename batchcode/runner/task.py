@@ -35,14 +35,20 @@ class Resume(NamedTuple):
     """Go on with the session's last run."""
 
 
+class Chore(NamedTuple):
+    """Acts on a session without asking its agent anything."""
+
+    job: str  # setup (only saves its settings), clear or compact
+
+
 class Erased(NamedTuple):
     """Stands in a batch's record for a task whose text is not kept there."""
 
     key: str
 
 
-Action = Prompt | Rerun | Resume | Erased
-_ACTIONS: dict[str, Any] = {"Prompt": Prompt, "Rerun": Rerun, "Resume": Resume, "Erased": Erased}
+Action = Prompt | Rerun | Resume | Chore | Erased
+_ACTIONS: dict[str, Any] = {kind.__name__: kind for kind in (Prompt, Rerun, Resume, Chore, Erased)}
 
 
 class Origin(NamedTuple):

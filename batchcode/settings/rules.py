@@ -117,4 +117,5 @@ BOOLEAN = Rule("true, false", lambda value: isinstance(value, bool), choices=("t
 PATHS = Rule("JSON array of paths", lambda value: isinstance(value, list) and all(map(is_text, value)))
 FOLDER = Rule("folder", is_text, str, lambda path: os.path.abspath(os.path.expanduser(path)))
 PROFILE = Rule("profile name", is_profile_name, str, lambda name: name.removesuffix(".txt"))
+SCOPE = Rule("name of letters, digits, _, - and dots", is_profile_name, str)
 VARIABLE = Rule("name of an environment variable", _is_variable, str)

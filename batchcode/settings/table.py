@@ -11,6 +11,7 @@ from batchcode.settings.rules import (
     HEADERS,
     PATHS,
     PROFILE,
+    SCOPE,
     TEXT,
     TOKENS,
     URL,
@@ -93,6 +94,18 @@ class Settings(Table):
     max_write_bytes = Field(262144, integer(1), "One file that a tool writes.")
     max_http_response_bytes = Field(16777216, integer(1), "One HTTP response.")
     max_directory_entries = Field(200, integer(1), "One page of list_directory.")
+    system_prompt: Field[str | None] = Field(
+        None, ANY_TEXT.or_null(), "Replaces who the agent is told it is, never how to submit.", sparse=True
+    )
+    memory: Field[str | None] = Field(
+        None, SCOPE.or_null(), "Leave notes in this scope, and get relevant ones from it.", sparse=True
+    )
+    embedding_modelconf: Field[str | None] = Field(
+        None,
+        PROFILE.or_null(),
+        "A profile with an embeddings endpoint, to rank notes by meaning.",
+        sparse=True,
+    )
     workdir: Field[str | None] = Field(
         None, FOLDER.or_null(), "A readable folder where the tools' relative paths start.", sparse=True
     )
@@ -110,7 +123,11 @@ class Settings(Table):
     @property
     def context_budget(self) -> int:
         """The tokens that one request may hold; 0 if that is not known."""
-        return min(filter(None, (self.context_window, tokens_in(self.context_limit))), default=0)
+        return min(filter(None, (self.context_window, self.limit_tokens)), default=0)
+
+    @property
+    def limit_tokens(self) -> int:
+        return tokens_in(self.context_limit) or 0
 
 
 class SearchSettings(Table):

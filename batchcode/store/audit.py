@@ -38,6 +38,7 @@ class Audit:
     attempt = 1  # a resume continues a run under its ID
     answer_schema: str | None = None  # as JSON text
     reminders = 0
+    report: str | None = None  # of a chore, which has no answer
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Audit:

@@ -48,6 +48,7 @@ class Folder:
         self.home, self.id = home, session_id
         self.path = f"{home.root}/session/{session_id}"
         self.journal = f"{self.path}/journal.jsonl"
+        self.compaction = f"{self.path}/compaction.json"
         self.transaction = f"{self.path}/.transaction.json"
         self.write_lock = home.lock(session_id)
         self.run_lock = f"{home.root}/running/{session_id}.lock"

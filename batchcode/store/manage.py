@@ -50,6 +50,7 @@ def _save_conf(folder: Folder, conf: dict[str, object]) -> None:
 
 def clear_history(store: Store, ref: SessionRef) -> None:
     folder = _writable(store, ref).folder
+    files.remove(folder.compaction)  # its summary quotes the history
     try:
         folder.save_history(folder.info(), folder.stored().history.emptied())
     except Failure:

@@ -68,6 +68,11 @@ class Toolbox:
         self._tools = {tool.spec.name: tool for tool in tools}
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
+    def add(self, tool: Tool) -> None:
+        if tool.spec.name not in self._tools:
+            self._tools[tool.spec.name] = tool
+            self.specs += (tool.spec,)
+
     def is_repeatable(self, call: Call) -> bool:
         return call.name in self._tools and self._tools[call.name].repeatable
 

@@ -1,0 +1,195 @@
+"""Fits a history to a budget of tokens. It is only a view: the history keeps every event.
+
+Between two moves of the marks, the view only grows at its end, so a provider's cache keeps hitting. A mark
+therefore moves only when that frees much, or when there is no choice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from batchcode.context.compile import Message
+from batchcode.context.history import USER, Event
+from batchcode.context.shrink import clipped, extract, shrunk, size_of
+from batchcode.context.tokens import estimate
+from batchcode.failure import Failure
+
+STUB_FROM, TRIM_FROM, SUMMARISE_FROM = 0.6, 0.8, 0.95  # of the budget
+# Of the room, which is what the system prompt, the tools and the request leave of the budget.
+_WORTHWHILE, _RECENT, _SUMMARY, _NEWEST = 0.15, 0.25, 0.2, 0.55
+_TRIMMED_TOKENS = 60
+_SUMMARY_TOKENS = 4000
+_LEAST_ROOM = 150
+_SUMMARY_HEAD = (
+    "[Summary of the conversation up to evt {}, including any work on the request. recall has the details.]\n"
+)
+
+
+class Marks(NamedTuple):
+    """Positions in a list of messages."""
+
+    stubbed: int = 0  # tool results before it are stubs
+    trimmed: int = 0  # before it, reasoning is left out and long texts are cut
+    spared: int = -1  # the request that trimming passed over
+    summarised: int = 0  # messages before it are replaced by the summary
+    pinned: int = -1  # the request that is shown although the summary covers it
+    summary: str = ""
+    caps: Mapping[int, int] = {}  # tokens, for messages that were too large even while they were the newest
+
+    def shown(self, position: int, message: Message) -> Message:
+        if position in (self.spared, self.pinned):
+            return message
+        if position < self.stubbed and message.role == "tool":
+            return shrunk(message, 0)
+        if position < self.trimmed:
+            return shrunk(message, min(_TRIMMED_TOKENS, self.caps.get(position, _TRIMMED_TOKENS)))
+        return shrunk(message, self.caps[position]) if position in self.caps else message
+
+    def view(self, messages: Sequence[Message]) -> list[Message]:
+        rest = [
+            self.shown(position, messages[position]) for position in range(self.summarised, len(messages))
+        ]
+        pinned = [messages[self.pinned]] if 0 <= self.pinned < self.summarised else []
+        return [*self.summary_message(messages), *pinned, *rest]
+
+    def summary_message(self, messages: Sequence[Message]) -> list[Message]:
+        if not self.summary:
+            return []
+        text = _SUMMARY_HEAD.format(messages[self.summarised - 1].events[-1].id) + self.summary
+        return [Message("user", text, events=(Event(0, "", USER, text),))]
+
+    def hidden(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """Those that the view leaves out or shortens."""
+        for position, message in enumerate(messages):
+            if (position < self.summarised and position != self.pinned) or self.shown(
+                position, message
+            ) is not message:
+                yield message
+
+
+class Frame(NamedTuple):
+    messages: Sequence[Message]
+    request: int  # the position of the message that is kept word for word; -1 if there is none
+    fixed: int  # the tokens of the system prompt and the tools
+    budget: int
+
+
+# Given the material and the most tokens to use. It returns nothing if it cannot.
+Summariser = Callable[[str, int], str]
+
+
+class Compaction:
+    def __init__(self, frame: Frame, marks: Marks, summariser: Summariser) -> None:
+        self._frame, self._messages, self.marks, self._summariser = frame, frame.messages, marks, summariser
+        self._base = frame.fixed + (size_of(frame.messages[frame.request]) if frame.request >= 0 else 0)
+        self._room = frame.budget - self._base
+        # A call and its results are one group, and no mark falls inside a group.
+        self._groups = [position for position, message in enumerate(frame.messages) if message.role != "tool"]
+
+    def size(self, marks: Marks | None = None) -> int:
+        return self._frame.fixed + sum(map(size_of, (marks or self.marks).view(self._messages)))
+
+    def _level(self, share: float) -> float:
+        """A large request would otherwise keep the view above every level, and the marks moving at each step."""
+        return max(share * self._frame.budget, self._base + 0.9 * share * self._room)
+
+    def fit(self) -> Marks:
+        """Raises CONTEXT_OVERFLOW if no view is within the budget."""
+        if self._room < 0:
+            raise self._overflow()
+        recent = self._recent()
+        stubbed = self.marks._replace(stubbed=max(recent, self.marks.stubbed))
+        trimmed = (
+            stubbed._replace(trimmed=recent, spared=self._frame.request)
+            if recent > stubbed.trimmed
+            else stubbed
+        )
+        for share, marks in ((STUB_FROM, stubbed), (TRIM_FROM, trimmed)):
+            if (size := self.size()) >= self._level(share) and size - self.size(
+                marks
+            ) >= _WORTHWHILE * self._room:
+                self.marks = marks
+        if self.size() >= self._level(SUMMARISE_FROM):
+            self.marks = trimmed
+            self._cap_newest(
+                max(_NEWEST * self._room, self._level(TRIM_FROM) - self.size() + self._newest_size())
+            )
+            if self.size() > self._level(TRIM_FROM):
+                self.summarise(self._recent())
+        if self.size() > self._frame.budget:
+            raise self._overflow()
+        return self.marks
+
+    def _size_at(self, position: int) -> int:
+        is_request = position == self._frame.request
+        return 0 if is_request else size_of(self.marks.shown(position, self._messages[position]))
+
+    def _newest_size(self) -> int:
+        return sum(
+            map(self._size_at, range(max(self._groups[-1], self.marks.summarised), len(self._messages)))
+        )
+
+    def _recent(self) -> int:
+        """Where the groups begin that are kept as they are: the newest, and as many more as are cheap."""
+        start, size = len(self._messages), 0
+        for group in reversed(self._groups):
+            size += sum(map(self._size_at, range(group, start)))
+            if group < self.marks.summarised or (size > _RECENT * self._room and start < len(self._messages)):
+                break
+            start = group
+        return start
+
+    def _cap_newest(self, tokens: float) -> None:
+        positions = [at for at in range(self._groups[-1], len(self._messages)) if at != self._frame.request]
+        cap = int(tokens)
+        while (size := self._newest_size()) > tokens and cap > 0:
+            large = {at: cap for at in positions if size_of(self._messages[at]) > cap}
+            self.marks = self.marks._replace(caps={**self.marks.caps, **large})
+            size = self._newest_size()
+            cap = min(cap * 9 // 10, int(cap * tokens / size))
+
+    def summarise(self, end: int) -> None:
+        """Covers the messages before `end`, and the rest too if they could not be shown anyway."""
+        marks, messages, request = self.marks, self._messages, self._frame.request
+        kept = sum(map(self._size_at, range(end, len(messages))))
+        if kept > (1 - _SUMMARY) * self._room and self._room >= _LEAST_ROOM:
+            end, kept = len(messages), 0
+        earlier = [marks.pinned] if 0 <= marks.pinned < marks.summarised else []
+        covered = [messages[at] for at in (*earlier, *range(marks.summarised, end)) if at != request]
+        if not covered and not marks.summary:
+            return
+        framing = size_of(Message("user", _SUMMARY_HEAD)) + 4
+        tokens = min(_SUMMARY_TOKENS, int(_SUMMARY * self._room), self._room - kept) - framing
+        summary = ""
+        if tokens >= _TRIMMED_TOKENS:
+            summary = self._summariser(
+                self._material(covered, self._frame.budget * 6 // 10, True), tokens
+            ).strip()
+        summary = summary or self._material(covered, tokens, False)
+        caps = {position: cap for position, cap in marks.caps.items() if position >= end}
+        summary = clipped(summary, tokens, "…") if tokens > 4 else ""
+        self.marks = marks._replace(
+            summarised=end, pinned=request if request < end else -1, summary=summary, caps=caps
+        )
+
+    def _material(self, covered: Sequence[Message], tokens: int, for_model: bool) -> str:
+        request = self._messages[self._frame.request].text if for_model and self._frame.request >= 0 else ""
+        parts = {
+            "The current request": clipped(request or "", tokens // 6, "…"),
+            "Earlier": clipped(self.marks.summary, tokens * 2 // 5, "…"),
+        }
+        head = "".join(
+            f"{title}:\n{text.removeprefix('Earlier:').strip()}\n\n" for title, text in parts.items() if text
+        )
+        return head + extract(covered, tokens - estimate(head))
+
+    def _overflow(self) -> Failure:
+        budget, fixed = self._frame.budget, self._frame.fixed
+        sizes = f"it has about {self._base - fixed} tokens, the system prompt and tools {fixed}; the budget is {budget}"
+        what = "The request cannot fit" if self._room < 0 else "The request leaves no room to work in"
+        return Failure(
+            "CONTEXT_OVERFLOW",
+            f"{what}: {sizes}.",
+            "Shorten it, raise --context-limit, or use a larger model.",
+        )

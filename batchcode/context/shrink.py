@@ -1,0 +1,97 @@
+"""Smaller forms of a message. Each names the evt that `recall` finds the rest in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from batchcode import codec
+from batchcode.context.compile import Call, Message, call_block
+from batchcode.context.history import CALL, REASONING, TEXT, Event
+from batchcode.context.tokens import estimate, fitting_start
+
+_MESSAGE_TOKENS, _CALL_TOKENS = 8, 18  # of the framing around them
+_LINE_TOKENS = 24  # the least that says anything in an extract
+
+
+def size_of(message: Message) -> int:
+    calls = sum(_CALL_TOKENS + estimate(call.name + call.id + call.arguments) for call in message.calls)
+    return (
+        _MESSAGE_TOKENS + estimate((message.text or "") + (message.reasoning or "") + message.call_id) + calls
+    )
+
+
+def clipped(text: str, tokens: int, note: str) -> str:
+    """The text's start and end around the note, if that is shorter."""
+    if estimate(text) <= max(tokens, estimate(note) + 2):
+        return text
+    room = tokens - estimate(note) - 2
+    if room < 4:
+        return note
+    return f"{fitting_start(text, room * 2 // 3)}\n{note}\n{fitting_start(text[: -room * 4 : -1], room // 3)[::-1]}"
+
+
+def _note(event: Event, text: str) -> str:
+    return f"[hidden: evt {event.id}, {len(text)} chars; use recall]"
+
+
+def _smaller_call(call: Call, tokens: int) -> Call:
+    """Its arguments stay a JSON object, which providers insist on."""
+    note = _note(call.event, call.arguments)
+    if estimate(call.arguments) <= max(tokens, estimate(note) + 4):
+        return call
+    try:
+        fields = codec.parse(call.arguments).items()
+        share = tokens // len(fields) - 4
+        arguments = codec.compact(
+            {key: clipped(value, share, note) if isinstance(value, str) else value for key, value in fields}
+        )
+    except (ValueError, AttributeError, ZeroDivisionError):
+        arguments = call.arguments
+    if estimate(arguments) > max(tokens * 5 // 4, estimate(note) + 20):
+        arguments = codec.compact({"hidden": note})
+    return Call.of(call.event._replace(value=call_block(call.id, call.name, arguments).value))
+
+
+def shrunk(message: Message, tokens: int) -> Message:
+    """Without reasoning, and with its text and each call's arguments cut to about this size."""
+    first = next((event for event in message.events if event.kind == TEXT), message.events[0])
+    text = message.text and clipped(message.text, tokens, _note(first, message.text))
+    if message.role != "assistant":
+        return message if text is message.text else message._replace(text=text)
+    calls = tuple(_smaller_call(call, tokens) for call in message.calls)
+    if text is message.text and calls == message.calls and not message.reasoning:
+        return message
+    events = (*([first._replace(value=text)] if first.kind == TEXT else []), *(call.event for call in calls))
+    return message._replace(text=text, reasoning=None, calls=calls, events=events)
+
+
+def readable(event: Event) -> str:
+    """An event's content as plain text."""
+    if not isinstance(event.value, dict):
+        return event.value if isinstance(event.value, str) else ""
+    if event.kind == CALL:
+        call = Call.of(event)
+        return f"{call.name} {call.arguments}"
+    return str(event.value.get("content"))
+
+
+def extract(messages: Sequence[Message], tokens: int) -> str:
+    """A line an event, within the size: short ones whole, long ones cut alike, and the oldest left out last."""
+    lines = [
+        f"[evt {event.id} {message.role}] {text}"
+        for message in messages
+        for event in message.events
+        if event.kind != REASONING and (text := readable(event))
+    ]
+    sizes = [estimate(line) + 1 for line in lines]
+    least = [min(size, _LINE_TOKENS) for size in sizes]
+    start, total = 0, sum(least)
+    while total > tokens and start < len(lines):
+        total, start = total - least[start], start + 1
+    lines, room, cap = lines[start:], tokens, tokens
+    for done, size in enumerate(sorted(sizes[start:])):
+        cap = room // (len(lines) - done)
+        if size > cap:
+            break
+        room -= size
+    return "\n".join(clipped(line, cap - 1, "…") for line in lines)

@@ -1,0 +1,154 @@
+"""One run's budget of tokens and its compacted view. Loaded only once there is a budget or a saved view."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from batchcode import codec
+from batchcode.context.compaction import STUB_FROM, SUMMARISE_FROM, Compaction, Frame, Marks, Summariser
+from batchcode.context.compile import Message
+from batchcode.context.exchange import Request
+from batchcode.context.shrink import readable, size_of
+from batchcode.context.tokens import estimate
+from batchcode.failure import Failure
+from batchcode.settings.table import Settings
+from batchcode.store.compaction import Saved
+from batchcode.tools import recall
+
+_PLAUSIBLE = (0.5, 4.0)  # a ratio beyond these is a server that counts wrongly, or silently truncates
+_RECHECK = 0.02  # of the budget: the growth after which marks that stayed put are tried again
+
+
+class Explanation(NamedTuple):
+    budget: int
+    tokens: int
+    parts: dict[str, int]
+    hidden: dict[str, list[int]]
+
+
+class Window:
+    def __init__(self, settings: Settings, saved: Saved, request: int, known_window: int = 0) -> None:
+        self._settings, self._request = settings, request
+        same_model = saved.model == settings.model
+        self.ratio = saved.ratio if same_model else 1.0
+        self.learnt = known_window or (saved.window if same_model and not settings.context_window else 0)
+        outgrown = saved.budget and not 0 < self.budget <= saved.budget * 1.25
+        self.marks, self._made_for = (Marks(), 0) if outgrown else (saved.marks, saved.budget)
+        self.hides = self.marks != Marks()
+        self._messages: Sequence[Message] = ()
+        self._view: list[Message] = []
+        self._seen = self._size = self._fixed = self._checked = 0
+
+    @property
+    def budget(self) -> int:
+        """In the provider's tokens; 0 if there is none. A model's window must also hold the reply."""
+        window, limit = self._settings.context_window, self._settings.limit_tokens
+        window = min(filter(None, (window, self.learnt)), default=0)
+        reply = min(self._settings.max_output_tokens or min(window // 10, 8192), window // 2)
+        return min(filter(None, (window - reply, limit)), default=0)
+
+    @property
+    def tokens(self) -> int:
+        """Of the last request."""
+        return round((self._fixed + self._size) * self.ratio)
+
+    def saved(self) -> Saved:
+        return Saved(self.marks, self._made_for, self._settings.model, self.learnt, round(self.ratio, 3))
+
+    def fit(self, whole: Request, summariser: Summariser) -> Request:
+        """`whole` has no recall tool, and only ever grows at its end."""
+        self.follow(whole)
+        budget, size = self.budget, self.tokens
+        due = size >= SUMMARISE_FROM * budget or size >= max(
+            STUB_FROM * budget, self._checked + _RECHECK * budget
+        )
+        if budget and due and (size > budget or len(whole.messages) > 1):
+            compaction = self._compaction(whole, budget, summariser)
+            try:
+                self._move(compaction.fit(), budget, whole)
+            except Failure as failure:
+                if failure.code != "CONTEXT_OVERFLOW" or size > budget:  # it may fit without the recall tool
+                    raise
+            self._checked = self.tokens
+        return Request(whole.system, (*whole.tools, recall.SPEC) if self.hides else whole.tools, self._view)
+
+    def summarise_all(self, whole: Request, summariser: Summariser) -> None:
+        self.follow(whole)
+        compaction = self._compaction(whole, self.budget or max(2 * self.tokens, 8000), summariser)
+        compaction.summarise(len(whole.messages))
+        self._move(compaction.marks, 0, whole)
+
+    def _compaction(self, whole: Request, budget: int, summariser: Summariser) -> Compaction:
+        fixed = _fixed_tokens(whole._replace(tools=(*whole.tools, recall.SPEC)))
+        return Compaction(
+            Frame(whole.messages, self._request, fixed, int(budget / self.ratio)), self.marks, summariser
+        )
+
+    def follow(self, whole: Request) -> None:
+        if self._seen:
+            fresh = list(whole.messages[self._seen :])
+        else:
+            fresh, self._view, self._size = self.marks.view(whole.messages), [], 0
+            self._fixed = _fixed_tokens(
+                whole._replace(tools=(*whole.tools, recall.SPEC)) if self.hides else whole
+            )
+        self._view += fresh
+        self._size += sum(map(size_of, fresh))
+        self._messages, self._seen = whole.messages, len(whole.messages)
+
+    def _move(self, marks: Marks, budget: int, whole: Request) -> None:
+        if marks != self.marks and any(marks.hidden(whole.messages)):
+            self.marks, self._made_for, self.hides, self._seen = marks, budget, True, 0
+            self.follow(whole)
+
+    def correct(self, reported: int) -> None:
+        """With the provider's count of the last request."""
+        ratio = reported / (self._fixed + self._size)
+        self.ratio = ratio if _PLAUSIBLE[0] <= ratio <= _PLAUSIBLE[1] else 1.0
+
+    def overflowed(self, whole: Request, window: int | None, counted: int | None) -> None:
+        """The provider refused the last request. Whatever it said, the next one is smaller."""
+        self.follow(whole)
+        if counted:
+            self.ratio = counted / (self._fixed + self._size)
+        self.learnt = window or max(2, self.tokens * 3 // 4)
+        if self.tokens <= self.budget:
+            self.ratio *= 1.15 * self.budget / self.tokens
+
+    def explain(self, request: Request) -> Explanation:
+        """The request that `fit` gave last, by part, and the evt IDs that it hides."""
+        marks, messages = self.marks, self._messages
+        summary = sum(map(size_of, marks.summary_message(messages)))
+        asked = size_of(messages[self._request]) if self._request >= 0 else 0
+        system = estimate(request.system)
+        parts = {"system": system, "tools": self._fixed - system, "summary": summary, "request": asked}
+        parts["history"] = self._size - summary - asked
+        covered = {message.events[0].id for message in messages[: marks.summarised]}
+        hidden: dict[str, list[int]] = {"summarised": [], "shortened": []}
+        for message in marks.hidden(messages):
+            hidden["summarised" if message.events[0].id in covered else "shortened"] += (
+                event.id for event in message.events
+            )
+        tokens = {name: round(size * self.ratio) for name, size in parts.items()}
+        return Explanation(self.budget, self.tokens, tokens, hidden)
+
+    def texts(self, only_hidden: bool) -> dict[int, str]:
+        """For recall, which does not find its own calls and results by words."""
+        messages = list(self.marks.hidden(self._messages)) if only_hidden else self._messages
+        calls = (call for message in self._messages for call in message.calls if only_hidden)
+        own = {call.event.id: call.id for call in calls if call.name == recall.SPEC.name}
+        return {
+            event.id: readable(event)
+            for message in messages
+            for event in message.events
+            if event.id not in own
+            and not (
+                message.call_id in own.values()
+                and (message.text or "").startswith(('{"matches"', '{"evt_id"'))
+            )
+        }
+
+
+def _fixed_tokens(request: Request) -> int:
+    return estimate(request.system) + sum(estimate(codec.compact(spec)) + 20 for spec in request.tools) + 20

@@ -1,0 +1,72 @@
+"""compaction.json: where a session's view of its history stands. It can always be made again."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from batchcode import codec, files
+from batchcode.context.compaction import Marks
+from batchcode.context.compile import Message
+from batchcode.failure import Failure
+from batchcode.store.folder import Folder
+
+
+class Saved(NamedTuple):
+    marks: Marks = Marks()
+    budget: int = 0  # that the marks were made for; 0 if someone asked for them
+    model: str = ""
+    window: int = 0  # what the provider's refusals say of that model
+    ratio: float = 1.0  # its reported tokens to our estimate
+
+
+def _ends(marks: Marks) -> dict[str, int]:
+    capped = max(marks.caps, default=-1) + 1
+    return {
+        "stubbed": marks.stubbed,
+        "trimmed": marks.trimmed,
+        "summarised": marks.summarised,
+        "caps": capped,
+    }
+
+
+def _hashes(marks: Marks, messages: Sequence[Message]) -> dict[str, str]:
+    """Each mark's, of all that comes before it."""
+    state, done, hashes = hashlib.sha256(), 0, {}
+    for name, end in sorted(_ends(marks).items(), key=lambda item: item[1]):
+        for message in messages[done:end]:
+            state.update(codec.encode([message.msg_id, message.text, [call[:3] for call in message.calls]]))
+        done, hashes[name] = end, state.hexdigest()[:32] if end <= len(messages) else ""
+    return hashes
+
+
+def save(folder: Folder, saved: Saved, messages: Sequence[Message]) -> None:
+    record = {**saved._asdict(), "marks": saved.marks._asdict(), "hashes": _hashes(saved.marks, messages)}
+    files.replace(folder.compaction, codec.encode_line(record))
+
+
+def load(folder: Folder, messages: Sequence[Message], request: int) -> Saved:
+    """Without the marks whose messages have changed, or that would hide the request."""
+    try:
+        record = codec.parse_stored(files.read(folder.compaction) or b"")
+        hashes, fields = record.pop("hashes"), record.pop("marks")
+        marks = Marks(**fields)._replace(caps={int(key): int(cap) for key, cap in fields["caps"].items()})
+        saved = Saved(marks, **record)
+        stale = {name for name, found in _hashes(marks, messages).items() if found != hashes[name]}
+        if not (
+            isinstance(marks.summary, str) and saved.ratio > 0 and saved.window >= 0 and saved.budget >= 0
+        ):
+            return Saved()
+    except (ValueError, TypeError, LookupError, AttributeError, Failure):
+        return Saved()
+    blank: dict[str, Any] = {}
+    if "summarised" in stale or marks.pinned != request < marks.summarised:
+        blank |= {"summarised": 0, "pinned": -1, "summary": ""}
+    if "trimmed" in stale or (marks.spared != request < marks.trimmed and request != marks.pinned):
+        blank |= {"trimmed": 0, "spared": -1}
+    if "stubbed" in stale:
+        blank["stubbed"] = 0
+    if "caps" in stale or request in marks.caps:
+        blank["caps"] = {}
+    return saved._replace(marks=marks._replace(**blank))
