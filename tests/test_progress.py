@@ -15,7 +15,7 @@ from batchcode.cli.progress import lines_of
 from batchcode.context.exchange import Usage
 from batchcode.runner.progress import RATE_LIMITED, Activity, Progress
 
-OLDEST = (Activity("報告" * 30, 75, "running read_file"), Activity("a\x1b[2J\nb", 3, RATE_LIMITED))
+OLDEST = (Activity("報告" * 30 + "-17", 75, "running read_file"), Activity("a\x1b[2J\nb", 3, RATE_LIMITED))
 BUSY = Progress(0, 90, 200, 50, 2, 8, Usage(1_200_000, 0, 34_000, 1.5), 3725, 7, 1, OLDEST)
 
 
@@ -31,7 +31,7 @@ class Lines(unittest.TestCase):
             "7 rate-limit",
         )
         for columns in (80, 40):
-            for fact in (*facts, "1m15s running read_file"):
+            for fact in (*facts, "-17 1m15s running read_file"):
                 self.assertIn(fact, "\n".join(lines_of(BUSY, columns)))
 
     def test_no_line_reaches_the_last_column_or_holds_a_control_character(self):

@@ -144,6 +144,15 @@ class Repeats(CliTestCase):
 
 
 class Kills(CliTestCase):
+    def wait_for_new_steps(self, more, of):
+        def steps():
+            return len(
+                {(each.conversation.prompt, each.conversation.step) for each in self.provider.requests}
+            )
+
+        goal = min(of, steps() + more)
+        self.provider.wait_until(lambda: steps() >= goal, f"{goal} steps")
+
     def test_a_batch_killed_again_and_again_ends_whole_and_repeats_only_what_was_in_flight(self):
         count, parallel, kills, dice = 30, 4, 5, random.Random(6)
         names = [f"t{number}" for number in range(count)]
@@ -153,7 +162,7 @@ class Kills(CliTestCase):
                 running = self.start(
                     "task", "--tasks-stdin", "--batch=b", f"--parallel={parallel}", stdin=stdin
                 )
-            self.provider.wait_for_requests(min(2 * count, len(self.provider.requests) + dice.randint(1, 8)))
+            self.wait_for_new_steps(dice.randint(1, 6), of=2 * count)
             running.kill()
 
         result = self.ok("batch", "resume", "b", "--json")

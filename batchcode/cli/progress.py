@@ -27,6 +27,11 @@ def _fitted(text: str, columns: int) -> str:
     return text if max(ends, default=0) < columns else text[: bisect_left(ends, columns - 1)] + "…"
 
 
+def _ending(name: str, columns: int) -> str:
+    """The names in a batch tend to differ at their ends."""
+    return _fitted(name[::-1], columns)[::-1]
+
+
 def _wrapped(facts: list[str], columns: int) -> list[str]:
     lines = [facts[0]]
     for fact in facts[1:]:
@@ -55,7 +60,7 @@ def lines_of(progress: Progress, columns: int) -> list[str]:
         ),
     ]
     oldest = (
-        f"  {_fitted(terminal.flat(name), columns // 3 + 2)} {_duration(seconds)} {terminal.flat(doing)}"
+        f"  {_ending(terminal.flat(name), columns // 3)} {_duration(seconds)} {terminal.flat(doing)}"
         for name, seconds, doing in progress.oldest
     )
     lines = ("█" * filled + "░" * (width - filled) + tail, *_wrapped(facts, columns), *oldest)
