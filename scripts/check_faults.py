@@ -11,6 +11,7 @@ interrupt  times SIGINT on a 20,000-task batch at --parallel=300
 
 import argparse
 import contextlib
+import os
 import shutil
 import signal
 import subprocess
@@ -82,6 +83,14 @@ def full(_):
     return True
 
 
+def reaped_cpu():
+    return sum(os.times()[2:4])
+
+
+def live_cpu(pid):
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def interrupt(_):
     def slow(request):
         time.sleep(0.5)
@@ -93,11 +102,12 @@ def interrupt(_):
             case.provider.default = slow
             running = case.start_batch(20_000, 300)
             case.provider.wait_for_requests(requests)
-            start = time.monotonic()
+            start, used = time.monotonic(), reaped_cpu() + live_cpu(running.process.pid)
             finished = running.signal(signal.SIGINT)
             times.append(time.monotonic() - start)
             case.assertEqual((finished.returncode, len(finished.tasks)), (4, 20_000))
-        print(f"interrupt after {requests} requests: {times[-1]:.2f} s", flush=True)
+            cpu = reaped_cpu() - used  # on a busy machine this says more than the time
+        print(f"interrupt after {requests} requests: {times[-1]:.2f} s, {cpu:.2f} s of CPU", flush=True)
     return max(times) <= 1
 
 
