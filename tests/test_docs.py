@@ -12,7 +12,7 @@ import unittest
 from pathlib import Path
 from urllib.parse import unquote
 
-from support import REPO, CliTestCase, LoopbackServer, http_error
+from support import REPO, CliTestCase, LoopbackServer, echo, http_error, submit
 
 sys.path.insert(0, str(REPO))
 from batchcode.cli import main
@@ -102,6 +102,23 @@ def every_node(path, node):
         yield from every_node([*path, name], member)
 
 
+def value_of(schema):
+    """One that fits, for schemas as plain as those of examples."""
+    if "enum" in schema:
+        return schema["enum"][0]
+    if schema["type"] == "object":
+        return {name: value_of(part) for name, part in schema.get("properties", {}).items()}
+    if schema["type"] == "array":
+        return [value_of(schema["items"])] * schema.get("minItems", 1)
+    return {"string": "text", "boolean": True, "null": None}.get(schema["type"], schema.get("minimum", 1))
+
+
+def model(request):
+    schema = request.conversation.tools.get("submit_answer", {}).get("properties", {}).get("answer", {})
+    is_text = schema.get("type", "string") == "string" and "enum" not in schema
+    return echo(request) if is_text or request.conversation.submitted else submit(value_of(schema))
+
+
 class RefusingProxy(LoopbackServer):
     def choose(self, request):
         return http_error(403, "Examples stay on loopback.")
@@ -115,6 +132,7 @@ class AnyKey:
 class RunningExamples(CliTestCase):
     def setUp(self):
         super().setUp()
+        self.provider.default = model
         self.provider.keys = self.tavily.keys = AnyKey()  # examples set keys of their own
         keyless = {**self.home.profile("tavily", "websearch"), "api_key": "", "auth": "none"}
         self.home.write_profile("tavily-keyless", keyless, "websearch")

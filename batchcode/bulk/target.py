@@ -38,7 +38,7 @@ def checked_target(path: str, inputs: Iterable[str]) -> str:
         raise Failure(
             "INVALID_ARGUMENT", f"--out={path} names no known format.", f"End it in {', '.join(ENDINGS)}."
         )
-    if any(target == other or _is_same_file(target, other) for other in (*inputs, _STDIN)):
+    if _is_same_file(target, _STDIN) or any(target == each or _is_same_file(target, each) for each in inputs):
         raise Failure("INPUT_CONFLICT", f"--out={path} is one of the inputs.", "Choose another file.")
     folder = os.path.dirname(target)
     if not os.path.isdir(folder):

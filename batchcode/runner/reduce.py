@@ -61,12 +61,21 @@ def _overflowed(results: Sequence[Result]) -> bool:
     )
 
 
+def _named(batch: Batch, task: Task) -> Task:
+    """The answers are paid for by now, so a session that has the name already must not stop their reduce."""
+    stem = f"{(batch.options.name or batch.folder.id)[:110]}-reduce"
+    task, number = task._replace(name=stem, role=REDUCE), 1
+    while (failure := batch.rehearse([task])[0].failure) and failure.code == "TARGET_EXISTS":
+        number += 1
+        task = task._replace(name=f"{stem}-{number}")
+    return task
+
+
 def run_reduce(batch: Batch, template: Task) -> None:
     assert isinstance(template.action, Prompt)
     request, jobs = template.action.content, list(batch.jobs)
     pieces = [_piece(job) for job in jobs if job.result and job.result.status == "completed"]
-    count = f"{len(pieces)} of {len(jobs)} tasks completed; {len(jobs) - len(pieces)} answers are missing."
-    final = template._replace(name=f"{batch.options.name or batch.folder.id}-reduce", role=REDUCE)
+    count = f"{len(pieces)} of {len(jobs)} tasks completed; answers missing: {len(jobs) - len(pieces)}."
     room = _room(batch, template, request)
     trouble = None if pieces else "No task completed."
     for _ in range(_ROUNDS):
@@ -74,7 +83,8 @@ def run_reduce(batch: Batch, template: Task) -> None:
             break
         groups = _groups(pieces, room)
         if len(groups) == 1 or any(job.held for job in jobs):
-            batch.admit([final._replace(action=Prompt(f"{groups[0]}{count}\n\n{request}"))])
+            final = template._replace(action=Prompt(f"{groups[0]}{count}\n\n{request}"))
+            batch.admit([_named(batch, final)])
             if not _overflowed(batch.run()) or room <= _LEAST_ROOM:
                 return
             batch.supersede()
@@ -94,5 +104,8 @@ def run_reduce(batch: Batch, template: Task) -> None:
                 trouble = "The model's notes are no shorter than the answers, so they would never fit."
     if not batch.is_interrupted:
         cause = trouble or f"The answers still do not fit after {_ROUNDS} rounds."
-        batch.admit([final], Failure("DEPENDENCY_FAILED", cause, "Mend that, then resume the batch."))
+        batch.admit(
+            [_named(batch, template)],
+            Failure("DEPENDENCY_FAILED", cause, "Mend that, then resume the batch."),
+        )
         batch.run()
