@@ -70,11 +70,11 @@ class Reduce(CliTestCase):
         prompt = request.conversation.prompt
         if len(prompt) > self.window:
             return http_error(
-                400, "This model's maximum context length is 900 tokens.", code="context_length_exceeded"
+                400, "This model's maximum context length is 1600 tokens.", code="context_length_exceeded"
             )
         if prompt.startswith("row "):
             return submit(f"<{prompt[4:]}>" + "." * self.padding)
-        return submit("".join(sorted(re.findall(r"<\d\d>", prompt))))
+        return submit("".join(sorted(re.findall(r"<\d\d>", prompt))) or "No marks.")
 
     def command(self, count, *flags):
         self.write("cwd/in.csv", "n\n" + "".join(f"{n:02}\n" for n in range(count)))
