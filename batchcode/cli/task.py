@@ -14,6 +14,7 @@ from batchcode.runner.intake import MAX_TASK_BYTES, Intake, checked_schema, too_
 
 _EXAMPLE = """batchcode task --name=pilot --workdir=. --content='Summarise README.md'
 batchcode task pilot --content='What is missing from it?'
+batchcode task --rows=tickets.csv --content='Classify: {text}' --out=labelled.csv --batch=tickets
 batchcode task --json --tasks-stdin <<'JSON'
 [{"name":"pros","fork_from":"pilot","content":"Argue for it"},
  {"name":"cons","fork_from":"pilot","content":"Argue against it"}]
