@@ -1,3 +1,22 @@
-"""Run many LLM agents in parallel, each in a durable session, and get back just their answers."""
+"""Run many LLM agents in parallel, each in a durable session, and get back just their answers.
+
+for result in batchcode.run(["Name a prime", "Name a planet"], parallel=2):
+    print(result.answer)
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from batchcode.scripting.api import Failure, Problem, Result, Usage, run
 
 __version__ = "0.4.0"
+__all__ = ["Failure", "Problem", "Result", "Usage", "run"]
+
+
+def __getattr__(name: str) -> object:
+    """Every command imports this module, so the API is loaded only when it is used."""
+    if name not in __all__:
+        raise AttributeError(f"module 'batchcode' has no attribute {name!r}")
+    from batchcode.scripting import api
+
+    return getattr(api, name)

@@ -18,6 +18,7 @@ from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner import archive, record
 from batchcode.runner.progress import published
 from batchcode.runner.result import Outcome
+from batchcode.settings.profiles import Change
 from batchcode.store.batches import BatchFolder, all_batches, find_batch
 from batchcode.store.lifecycle import opened_home, opened_store
 
@@ -152,6 +153,19 @@ def _resume(arguments: Namespace) -> int:
         reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),
         notes={**header.notes, "out": view.out},
     )
+
+    if recorded := header.notes.get("script"):
+        from batchcode.cli.script import run_script
+        from batchcode.scripting.script import script_at
+
+        path, args, workdir, values, unset = recorded
+        return run_script(
+            script_at(path, args, workdir),
+            Change(values, tuple(unset)).then(change),
+            options,
+            view,
+            arguments.detach,
+        )
 
     def work(batch: Batch, admitted: Callable[[], None]) -> Outcome:
         for number, stage in enumerate(archive.stages_of(known) or [[]]):

@@ -19,6 +19,7 @@ from batchcode.failure import as_failure
 COMMANDS = {
     "task": ("task", "Run agents in parallel and print their answers."),
     "session": ("session", "List, read, fork, edit and delete sessions."),
+    "script": ("script", "Run a batch script in Python, Lua or TypeScript."),
     "batch": ("batch", "Follow, resume and clean up batches."),
     "gconf": ("gconf", "Manage model and search profiles."),
     "self-check": ("self_check", "Check the installation and the home, offline."),

@@ -25,6 +25,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, command: Command) -> None:
         super().__init__(prog, formatter_class=_Formatter, allow_abbrev=False, usage=argparse.SUPPRESS)
         self.command = command
+        self.passes_on = False  # the words after -- are another program's
         command.declare(self)
 
     def flag(self, name: str, help: str, **options: Any) -> None:
@@ -68,6 +69,8 @@ class Parser(argparse.ArgumentParser):
         )
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        end = words.index("--") if self.passes_on and "--" in words else len(words)
+        words, passed_on = words[:end], list(words[end + 1 :])
         self._refuse_unknown_flags(words)
         if sum(word.partition("=")[0] == "--content" for word in words) > 1:
             raise Failure("INPUT_CONFLICT", "--content is given twice.", "For several tasks, repeat --task.")
@@ -76,6 +79,7 @@ class Parser(argparse.ArgumentParser):
             arguments, rest = self.parse_known_intermixed_args(words)
         if rest:
             self.error(f"{len(rest)} unexpected word(s) in the command; quote text that has spaces")
+        arguments.passed_on = passed_on
         return arguments
 
     def _refuse_unknown_flags(self, words: Sequence[str]) -> None:

@@ -152,7 +152,8 @@ def _compact(arguments: Namespace) -> int:
 
     with opened_home() as home, Batch(home, Options()) as batch:
         batch.admit([Task(Chore("compact"), check_ref(arguments.session))])
-        (result,) = batch.complete().results
+        (result,) = batch.run()
+        batch.conclude()
     if not result.error:
         terminal.out(f"{result.name}/compact: {result.answer}, sessionid={result.sessionid}")
     terminal.report(problem for problem in problems_of(result) if problem.code != "SEARCH_UNAVAILABLE")

@@ -59,6 +59,9 @@ class Admission:
         self._snapshots: list[Content] = []
         self._confs: list[Content] = []
         self._index_changed = False
+        self.replaced: list[
+            SessionRef
+        ] = []  # to delete once the rest is written, so that a kill loses nothing
         self.claimed: dict[str, Seed | None] = {}
 
     def admit(self, job: Job) -> None:
@@ -89,11 +92,13 @@ class Admission:
         for entry in entries:
             ref = index.find(entry.sessionid or "")
             if ref and entry.created and ref.name in wanted:
-                free = (
-                    name for number in count(1) if (name := f"{ref.name[:120]}~{number}") not in index.names
-                )
-                index.rename(self._store.unused(ref, self._batch_id).ref, next(free))
-                self._index_changed = True
+                self._move_aside(ref)
+
+    def _move_aside(self, ref: SessionRef) -> SessionRef:
+        index = self._store.index
+        free = (name for number in count(1) if (name := f"{ref.name[:120]}~{number}") not in index.names)
+        self._index_changed = True
+        return index.rename(self._store.unused(ref, self._batch_id).ref, next(free))
 
     def contents(self, claim: Content) -> list[Content]:
         """In an order that leaves a sound home after a kill at any point."""
@@ -110,6 +115,8 @@ class Admission:
         is_own = job.recorded and job.session and job.recorded.sessionid == job.session.id
         names = [session.name for session in (job.session, bound and bound.ref) if session]
         if task.name and task.name not in names and not (is_own and job.created):
+            if task.replaces and (old := index.find(task.name)):
+                self.replaced.append(self._move_aside(old))
             index.require_free(task.name)
         if bound is None:
             bound = self._bound[identity] = self._existing(job.session) if job.session else self._new(job)

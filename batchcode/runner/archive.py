@@ -37,8 +37,12 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
             overhead.append(known.spent_on(entry))
             continue
         index = entry.task.origin.position if entry.task.origin else len(results)
-        tasks.append(entry.task)
-        results.append(_result_of(entry, known, live, store)._replace(position=index))
+        result = _result_of(entry, known, live, store)._replace(position=index)
+        if entry.task.shows(result.status):
+            tasks.append(entry.task)
+            results.append(result)
+        else:
+            overhead.append(result.usage)
     state = "running" if live else known.state or "interrupted"
     more_to_come = header.reduce or header.notes.get("script")
     if not (live or known.state or more_to_come) and all(result.status == "completed" for result in results):

@@ -40,6 +40,7 @@ class Batch:
         self._services = Services(home)
         self._monitor = Monitor(self.folder, self._services, listener or Listener())
         self._stages = 0
+        self._abandoned = False
         self._stage: Stage | None = None
         self._warnings: list[Diagnostic] = []
         self._lock: int | None = None
@@ -60,6 +61,24 @@ class Batch:
     @property
     def is_interrupted(self) -> bool:
         return self._services.watchdog.reason is not None
+
+    @property
+    def was_signalled(self) -> bool:
+        reason = self._services.watchdog.reason
+        return reason is not None and reason.cause == interrupted().cause
+
+    @property
+    def halt(self) -> Failure | None:
+        """Why no further task would start: the budget, or --fail-fast."""
+        return self._services.halted or self._services.budget.exceeded
+
+    def abandon(self, failure: Failure) -> None:
+        """The stages that were to follow cannot; the answers so far are still the caller's."""
+        self._abandoned = True
+        if failure.code == "INTERRUPTED":
+            self._services.watchdog.cancel(failure)
+        else:
+            self._warnings.append(failure.diagnostic())
 
     def hand_over(self) -> None:
         """After a fork: the other process goes on with the batch, and this one cleans nothing up."""
@@ -86,6 +105,9 @@ class Batch:
             except KeyboardInterrupt:  # some of it may be written, so the tasks must be reported
                 self._services.watchdog.cancel(interrupted())
                 files.replace_all(contents, parents)
+        if stage.admission.replaced:
+            with Store.open(self.home) as store:
+                store.delete(stage.admission.replaced)
         self._stage, self._claim, self._stages = stage, claim, self._stages + 1
         self.jobs += stage.jobs
         return stage.jobs
@@ -134,19 +156,16 @@ class Batch:
 
             try:
                 run_reduce(self, self.options.reduce)
-            except KeyboardInterrupt:
-                self._services.watchdog.cancel(interrupted())
-            except (Failure, OSError) as error:  # the answers so far are still the caller's
-                self._services.watchdog.cancel(as_failure(error))
-                self._warnings.append(as_failure(error).within("The reduce").diagnostic())
+            except (Failure, OSError, KeyboardInterrupt) as error:
+                self.abandon(as_failure(error).within("The reduce"))
         return self.conclude()
 
     def conclude(self) -> Outcome:
         assert self._stage, "admit comes first"
         header, ended = self._stage.header, [(job.task, job.result) for job in self.jobs if job.result]
-        shown = [(task, result) for task, result in ended if task.role != PARTIAL]
-        hidden = (*self._stage.others, *(result for task, result in ended if task.role == PARTIAL))
-        whole = all(result.status == "completed" for _, result in shown)
+        shown = [(task, result) for task, result in ended if task.shows(result.status)]
+        hidden = (*self._stage.others, *(result for task, result in ended if not task.shows(result.status)))
+        whole = all(result.status == "completed" for _, result in shown) and not self._abandoned
         state = "interrupted" if self.is_interrupted else "completed" if whole else "incomplete"
         with suppress(OSError):  # without this line a reader goes by the results
             self.folder.append_results([{"attempt": header.attempt, "state": state}])

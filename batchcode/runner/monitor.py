@@ -11,7 +11,6 @@ from batchcode.runner.job import Job
 from batchcode.runner.progress import RATE_LIMITED, Activity, Listener, Progress, publish
 from batchcode.runner.run import Run
 from batchcode.runner.services import Services
-from batchcode.runner.task import PARTIAL
 from batchcode.store.batches import CANCEL, BatchFolder
 
 _REPORT_SECONDS = 0.25
@@ -36,7 +35,7 @@ class Monitor:
         if not job.held:
             self._done += 1
             self._failed += job.result.status != "completed"
-        if job.task.role != PARTIAL:
+        if job.task.shows(job.result.status):
             self._listener.finished(job.result)
 
     def tick(self, runs: dict[Job, Run]) -> None:

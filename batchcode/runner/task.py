@@ -78,6 +78,7 @@ class Task(NamedTuple):
     answer_schema: str | None = None  # as JSON text
     origin: Origin | None = None
     role: str = ""
+    replaces: bool = False  # a session that has its `name` already is deleted
 
     @property
     def label(self) -> str | None:
@@ -87,6 +88,12 @@ class Task(NamedTuple):
     def is_listed(self) -> bool:
         """Whether `session list` shows the session that it makes."""
         return bool(self.name) or not (self.role or (self.origin and self.origin.row is not None))
+
+    def shows(self, status: str) -> bool:
+        """Whether the caller gets its result: a step of the runner's own matters only if it went wrong."""
+        return self.role != PARTIAL and (
+            not isinstance(self.action, Chore) or status in ("failed", "interrupted")
+        )
 
     def asked(self, refer: Callable[[str], str] = fingerprint) -> dict[str, Any]:
         """What the task asks, as JSON. `refer` gives what stands for a long text that tasks may share."""
@@ -114,7 +121,12 @@ class Task(NamedTuple):
     def to_json(self, refer: Callable[[str], str]) -> dict[str, Any]:
         """Without secrets."""
         change = (Settings.without_secrets(self.change.values), self.change.unset)
-        rest = {"change": change if any(change) else None, "origin": self.origin, "role": self.role}
+        rest = {
+            "change": change if any(change) else None,
+            "origin": self.origin,
+            "role": self.role,
+            "replaces": self.replaces,
+        }
         return self.asked(refer) | {key: value for key, value in rest.items() if value}
 
     @classmethod

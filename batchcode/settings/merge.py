@@ -154,6 +154,9 @@ class Resolver:
     def _check(self, conf: Mapping[str, object]) -> Effective:
         settings = self.merge(conf)
         name, profile = self.profile_of(conf)
+        if settings.disabled:
+            hint = f"Choose another with --modelconf, or run `batchcode gconf set {name} --disabled=false`."
+            raise Failure("PROFILE_DISABLED", f"The profile {name} is disabled.", hint)
         effective = self.describe(settings)
         if not effective.key and settings.auth != "none":
             hint = _how_to_set_key(settings, name) + " A server that has no key needs --auth=none."

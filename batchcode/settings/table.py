@@ -44,6 +44,7 @@ class Settings(Table):
     protocol = Field(
         "auto", one_of("auto", "chat", "anthropic", "responses"), "auto goes by the URL's path.", sparse=True
     )
+    disabled = Field(False, BOOLEAN, "Tasks and scripts may not use this profile.", sparse=True)
     provider = Field("auto", one_of("auto", *PRESETS), "Whose quirks apply; auto goes by the URL's host.")
     thinking: Field[str | None] = Field(
         "enabled",

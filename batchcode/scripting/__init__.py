@@ -1,0 +1,1 @@
+"""Other ways in: batch scripts, the Python API and evals."""

@@ -1,0 +1,112 @@
+"""Runs a Lua or Node script in its own interpreter, whose shim forwards each call over a pair of pipes."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from typing import IO, Any
+
+from batchcode import codec
+from batchcode.failure import Failure
+from batchcode.scripting.request import camel
+from batchcode.scripting.script_api import Script, ScriptApi
+
+_SHIMS = os.path.dirname(__file__) + "/shims"
+_LUAS = ("lua", "lua5.5", "lua5.4", "lua5.3", "lua54", "lua53")
+_ARITY = {"open_tab": 1, "tab_exists": 1, "resolve_model": 1, "render": 2}
+_ARITY |= dict.fromkeys(("args", "current_workdir", "script_dir", "list_tabs", "list_models"), 0)
+
+
+def _interpreter(names: tuple[str, ...], least: tuple[int, int], advice: str) -> tuple[str, tuple[int, ...]]:
+    cause = f"There is no {names[0]} on PATH."
+    for path in filter(None, map(shutil.which, names)):
+        said = subprocess.run([path, "-v"], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        found = re.search(rb"([0-9]+)\.([0-9]+)", said.stdout + said.stderr)
+        version = tuple(map(int, found.groups())) if found else (0, 0)
+        if version >= least:
+            return path, version
+        cause = f"{path} is version {version[0]}.{version[1]}, which is too old for this script."
+    raise Failure(
+        "INTERPRETER_MISSING", cause, f"Install {names[0]} {least[0]}.{least[1]} or newer: {advice}."
+    )
+
+
+def _command(script: Script) -> list[str]:
+    if not script.is_node:
+        return [_interpreter(_LUAS, (5, 3), "`apt install lua5.4`")[0], f"{_SHIMS}/shim.lua"]
+    typed = script.path.lower().endswith("ts")
+    advice = "`conda install -c conda-forge nodejs`, or from nodejs.org"
+    node, version = _interpreter(("node", "nodejs"), (22, 6) if typed else (18, 19), advice)
+    return [
+        node,
+        "--no-warnings",
+        *["--experimental-strip-types"][: typed and version < (23, 6)],
+        f"{_SHIMS}/shim.mjs",
+    ]
+
+
+def _lua(value: object) -> str:
+    """Lua has no JSON reader, so it gets a literal of its own."""
+    if isinstance(value, str):
+        data = value.encode(errors="surrogateescape")
+        return (
+            '"'
+            + "".join(
+                chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03}" for byte in data
+            )
+            + '"'
+        )
+    if isinstance(value, dict):
+        return "{" + ",".join(f"[{_lua(key)}]={_lua(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "{" + ",".join(map(_lua, value)) + "}"
+    return "nil" if value is None else codec.compact(value)
+
+
+def _camel_keys(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_camel_keys(item) for item in value]
+    return {camel(key): item for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _serve(script: Script, api: ScriptApi, calls: IO[bytes], replies: IO[bytes]) -> bool:
+    """Returns whether the script came to its end."""
+    refusals: dict[str, Failure] = {}
+    for line in calls:
+        name, place, *arguments = codec.parse_tolerantly(line)
+        if name == "done":
+            return True
+        if name == "failed":
+            known = (failure for text, failure in refusals.items() if text in str(arguments[0]))
+            raise next(known, None) or script.failure(codec.one_line(str(arguments[0]), 1000), place)
+        try:
+            reply = {"value": getattr(api, name)(*(*arguments, None, None)[: _ARITY[name]])}
+        except Failure as failure:
+            reply = {"error": failure.cause}
+            refusals = {failure.cause: script.failure(f"Error: {failure.cause}", place, failure.next_step)}
+        reply = {key: _camel_keys(value) for key, value in reply.items()} if script.is_node else reply
+        replies.write(codec.encode_line(reply) if script.is_node else f"{_lua(reply)}\n".encode())
+        replies.flush()
+    return False
+
+
+def run_foreign(script: Script, api: ScriptApi) -> None:
+    command = _command(script)
+    (calls_in, calls_out), (replies_in, replies_out) = os.pipe(), os.pipe()
+    with open(calls_in, "rb") as calls, open(replies_out, "wb", buffering=0) as replies:
+        try:
+            arguments = [*command, script.path, str(calls_out), str(replies_in)]
+            child = subprocess.Popen(arguments, stdout=2, pass_fds=(calls_out, replies_in))
+        finally:
+            os.close(calls_out)
+            os.close(replies_in)
+        try:
+            finished = _serve(script, api, calls, replies)
+            status = child.wait()
+        finally:
+            child.kill()
+            child.wait()
+    if status or not finished:
+        raise script.failure(f"It ended early, with exit status {status}; nothing was run.")

@@ -1,0 +1,92 @@
+"""The object that a script calls. Python's `main(batch)` gets it; the Lua and Node shims forward to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.bulk.templates import Template
+from batchcode.failure import Failure, did_you_mean
+from batchcode.scripting.api import Result
+from batchcode.scripting.request import request_of, wrong
+from batchcode.scripting.tabs import Tabs
+
+NODE_ENDINGS = (".js", ".mjs", ".ts", ".mts")
+
+
+class Script(NamedTuple):
+    path: str  # absolute, like the workdir
+    args: list[str]
+    workdir: str
+
+    @property
+    def is_node(self) -> bool:
+        return self.path.lower().endswith(NODE_ENDINGS)
+
+    def failure(self, cause: str, place: str = "", next_step: str = "") -> Failure:
+        """`place` is a file and line; the file may be a module that the script loaded."""
+        where = place if place.startswith(self.path) else f"{self.path} ({place})" if place else self.path
+        return Failure("SCRIPT_ERROR", f"Batch script error in {where}: {cause}", next_step)
+
+
+class ScriptApi:
+    def __init__(self, script: Script, tabs: Tabs, run: Callable[[], list[Result]]) -> None:
+        self._script, self._tabs, self._run = script, tabs, run
+
+    def open_tab(self, options: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
+        """Makes or reuses the session `name`, and queues its `prompt` or `prompts`."""
+        if not isinstance(options or {}, Mapping):
+            raise wrong("A tab's options are not given by name.", "Give at least its name.")
+        given = {**(options or {}), **fields}
+        try:
+            self._tabs.add(request_of(given, camel_case=self._script.is_node))
+        except Failure as failure:
+            raise (
+                failure.within(f"tab {given['name']}") if isinstance(given.get("name"), str) else failure
+            ) from None
+
+    def run(self) -> list[Result]:
+        """Runs what is collected so far, and returns a result for each of those prompts."""
+        return self._run()
+
+    def args(self) -> list[str]:
+        return list(self._script.args)
+
+    def current_workdir(self) -> str:
+        return self._script.workdir
+
+    def script_dir(self) -> str:
+        return os.path.dirname(self._script.path)
+
+    def tab_exists(self, name: str) -> bool:
+        if not isinstance(name, str):
+            raise wrong("A tab's name is not a string.")
+        return self._tabs.exists(name)
+
+    def list_tabs(self) -> list[dict[str, Any]]:
+        return self._tabs.listed()
+
+    def list_models(self) -> list[dict[str, Any]]:
+        return [model.public() for model in self._tabs.catalog.models]
+
+    def resolve_model(self, query: str) -> str:
+        """A model's ID, as `provider/modelId`."""
+        return self._tabs.catalog.resolve(query).id
+
+    def render(self, template: str, variables: Mapping[str, Any] | None = None, /, **more: Any) -> str:
+        """Fills in each {name}; {{ and }} are literal braces."""
+        if not isinstance(template, str) or not isinstance(variables or {}, Mapping):
+            raise wrong("render takes a string and its variables by name.")
+        parsed, values = Template(template, "The template"), {**(variables or {}), **more}
+        for name in parsed.names:
+            if values.get(name) is None:
+                raise wrong(
+                    f"The template's variable {name} has no value.", did_you_mean(name, map(str, values))
+                )
+        texts = {
+            name: codec.compact(value) if isinstance(value, (bool, dict, list)) else str(value)
+            for name, value in values.items()
+        }
+        return parsed.render(texts)
