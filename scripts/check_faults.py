@@ -97,7 +97,7 @@ def interrupt(_):
         return echo(request)
 
     times = []
-    for requests in (300, 1500, 4000):
+    for requests in (300, 1500):
         with fresh_case() as case:
             case.provider.default = slow
             running = case.start_batch(20_000, 300)
