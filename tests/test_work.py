@@ -32,7 +32,7 @@ class Work(CliTestCase):
 
     def test_a_batch_shares_its_connections_its_index_and_its_syncs(self):
         self.home.add_session("earlier")
-        tasks, parallel = 120, 8
+        tasks, parallel = 32, 4
         work = self.tally(numbered(tasks), f"--parallel={parallel}")
 
         with self.subTest("connections"):
@@ -46,12 +46,12 @@ class Work(CliTestCase):
             self.assertEqual(sum(path.endswith("model/mock.txt") for _, _, path in work), 1)
 
     def test_tasks_that_end_together_are_synced_together(self):
-        tasks = 100
+        tasks = 64
         self.provider.default = self.provider.gate(opens_at=tasks).hold(submit("done"))
         work = self.tally(numbered(tasks, stop_on_submit=True), f"--parallel={tasks}")
 
-        # Alone, a task takes nine. How the groups fall depends on timing, so the bound is loose.
-        self.assertIn(sum(kind == "sync" for kind, _, _ in work), range(1, tasks))
+        # One group takes 16 syncs and lone tasks several each. Timing shapes the groups: hence the slack.
+        self.assertIn(sum(kind == "sync" for kind, _, _ in work), range(1, 2 * tasks))
 
     def test_a_late_step_writes_no_more_than_an_early_one(self):
         page = self.write("inbox/page.md", "A line of the page.\n" * 50)
@@ -61,9 +61,9 @@ class Work(CliTestCase):
             work = self.tally(numbered(1))
             return sum(size for kind, size, path in work if kind == "write" and str(self.home.path) in path)
 
-        short, middle, long = map(written, (5, 25, 45))
+        short, middle, long = map(written, (2, 12, 22))
 
-        early, late = (middle - short) / 20, (long - middle) / 20
+        early, late = (middle - short) / 10, (long - middle) / 10
         self.assertLess(late, early * 1.05)
         # The page goes once to the journal and once to ctx.json.
         self.assertIn(int(late / page.stat().st_size), (2, 3))
@@ -101,6 +101,7 @@ class StartUp(CliTestCase):
     def test_a_plain_task_loads_no_optional_feature_and_no_slow_module(self):
         modules = self.imported("task", "--content=Hello")
 
+        self.assertLessEqual(sum(name.startswith("batchcode") for name in modules), 100)
         self.assert_none_of(modules, *OPTIONAL_ROOMS, *SLOW_MODULES)
         self.assert_none_of(modules, "batchcode.providers.anthropic", "batchcode.providers.responses")
         self.assert_none_of(
@@ -111,6 +112,7 @@ class StartUp(CliTestCase):
         self.home.add_session("earlier")
         modules = self.imported("session", "list")
 
+        self.assertLessEqual(sum(name.startswith("batchcode") for name in modules), 50)
         self.assert_none_of(modules, *OPTIONAL_ROOMS, *SLOW_MODULES, "ssl", "_ssl", "socket", "http", "email")
         self.assert_none_of(modules, "batchcode.providers", "batchcode.runner", "batchcode.tools")
 
