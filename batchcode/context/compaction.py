@@ -72,7 +72,8 @@ class Frame(NamedTuple):
     messages: Sequence[Message]
     request: int  # the position of the message that is kept word for word; -1 if there is none
     fixed: int  # the tokens of the system prompt and the tools
-    budget: int
+    budget: int  # in the provider's tokens, unlike the other sizes here
+    ratio: float = 1.0  # of its tokens to our estimate
 
 
 # Given the material and the most tokens to use. It returns nothing if it cannot.
@@ -83,7 +84,8 @@ class Compaction:
     def __init__(self, frame: Frame, marks: Marks, summariser: Summariser) -> None:
         self._frame, self._messages, self.marks, self._summariser = frame, frame.messages, marks, summariser
         self._base = frame.fixed + (size_of(frame.messages[frame.request]) if frame.request >= 0 else 0)
-        self._room = frame.budget - self._base
+        self._budget = int(frame.budget / frame.ratio)
+        self._room = self._budget - self._base
         # A call and its results are one group, and no mark falls inside a group.
         self._groups = [position for position, message in enumerate(frame.messages) if message.role != "tool"]
 
@@ -92,7 +94,7 @@ class Compaction:
 
     def _level(self, share: float) -> float:
         """A large request would otherwise keep the view above every level, and the marks moving at each step."""
-        return max(share * self._frame.budget, self._base + 0.9 * share * self._room)
+        return max(share * self._budget, self._base + 0.9 * share * self._room)
 
     def fit(self) -> Marks:
         """Raises CONTEXT_OVERFLOW if no view is within the budget."""
@@ -105,20 +107,22 @@ class Compaction:
             if recent > stubbed.trimmed
             else stubbed
         )
+        size = self.size()
         for share, marks in ((STUB_FROM, stubbed), (TRIM_FROM, trimmed)):
-            if (size := self.size()) >= self._level(share) and size - self.size(
-                marks
-            ) >= _WORTHWHILE * self._room:
-                self.marks = marks
-        if self.size() >= self._level(SUMMARISE_FROM):
+            if (
+                size >= self._level(share)
+                and (smaller := self.size(marks)) <= size - _WORTHWHILE * self._room
+            ):
+                self.marks, size = marks, smaller
+        if size >= self._level(SUMMARISE_FROM):
             self.marks = trimmed
             self._cap_newest(
                 max(_NEWEST * self._room, self._level(TRIM_FROM) - self.size() + self._newest_size())
             )
             if self.size() > self._level(TRIM_FROM):
-                self.summarise(self._recent())
-        if self.size() > self._frame.budget:
-            raise self._overflow()
+                self._summarise(self._recent())
+            if self.size() > self._budget:
+                raise self._overflow()
         return self.marks
 
     def _size_at(self, position: int) -> int:
@@ -149,7 +153,15 @@ class Compaction:
             size = self._newest_size()
             cap = min(cap * 9 // 10, int(cap * tokens / size))
 
-    def summarise(self, end: int) -> None:
+    def summarise_all(self) -> Marks:
+        """The newest group stays, or a finished request would look unanswered."""
+        if self._room < _LEAST_ROOM:
+            raise self._overflow()
+        if self._groups and self._groups[-1] > self.marks.summarised:
+            self._summarise(self._groups[-1])
+        return self.marks
+
+    def _summarise(self, end: int) -> None:
         """Covers the messages before `end`, and the rest too if they could not be shown anyway."""
         marks, messages, request = self.marks, self._messages, self._frame.request
         kept = sum(map(self._size_at, range(end, len(messages))))
@@ -163,20 +175,20 @@ class Compaction:
         tokens = min(_SUMMARY_TOKENS, int(_SUMMARY * self._room), self._room - kept) - framing
         summary = ""
         if tokens >= _TRIMMED_TOKENS:
-            summary = self._summariser(
-                self._material(covered, self._frame.budget * 6 // 10, True), tokens
-            ).strip()
-        summary = summary or self._material(covered, tokens, False)
+            # A request beyond the boundary is outside its hash, so the summary must not depend on it.
+            asked = messages[request].text if 0 <= request < end else ""
+            material = self._material(covered, self._budget * 6 // 10, asked or "")
+            summary = self._summariser(material, tokens).strip()
+        summary = summary or self._material(covered, tokens, "")
         caps = {position: cap for position, cap in marks.caps.items() if position >= end}
         summary = clipped(summary, tokens, "…") if tokens > 4 else ""
         self.marks = marks._replace(
             summarised=end, pinned=request if request < end else -1, summary=summary, caps=caps
         )
 
-    def _material(self, covered: Sequence[Message], tokens: int, for_model: bool) -> str:
-        request = self._messages[self._frame.request].text if for_model and self._frame.request >= 0 else ""
+    def _material(self, covered: Sequence[Message], tokens: int, request: str) -> str:
         parts = {
-            "The current request": clipped(request or "", tokens // 6, "…"),
+            "The current request": clipped(request, tokens // 6, "…"),
             "Earlier": clipped(self.marks.summary, tokens * 2 // 5, "…"),
         }
         head = "".join(
@@ -185,8 +197,9 @@ class Compaction:
         return head + extract(covered, tokens - estimate(head))
 
     def _overflow(self) -> Failure:
-        budget, fixed = self._frame.budget, self._frame.fixed
-        sizes = f"it has about {self._base - fixed} tokens, the system prompt and tools {fixed}; the budget is {budget}"
+        _, _, fixed, budget, ratio = self._frame
+        asked, fixed = round((self._base - fixed) * ratio), round(fixed * ratio)
+        sizes = f"it has about {asked} tokens, the system prompt and tools {fixed}; the budget is {budget}"
         what = "The request cannot fit" if self._room < 0 else "The request leaves no room to work in"
         return Failure(
             "CONTEXT_OVERFLOW",

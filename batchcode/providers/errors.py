@@ -22,14 +22,14 @@ _UNKNOWN_MODEL = (
 _TOO_LONG = (
     r"maximum context length|context_length_exceeded|exceeds the context window|prompt is too long"
     r"|input token exceed the limit|input token count .{0,20}exceeds|reduce the length of the messages"
-    r"|exceeds the available context size|exceed_context_size_error"
+    r"|exceeds the available context size|exceed_context_size_error|max_tokens\W+exceed context limit"
 )
 _SIZES = {
     "window": r"context length (?:is|of) #|> # maximum|# maximum context length|context size \(#|n_ctx\W+#"
-    r"|tokens allowed \(#|context window of #|limit of # tokens",
+    r"|tokens allowed \(#|context window of #|limit of # tokens|context limit: [0-9]+ \+ [0-9]+ > #",
     "counted": r"# (?:in the messages|of text input|input tokens)|resulted in # tokens|too long: # tokens|token count \(#"
-    r"|request \(# tokens|n_prompt_tokens\W+#|contains # tokens",
-    "reply": r"# in the (?:completion|output)",
+    r"|request \(# tokens|n_prompt_tokens\W+#|contains # tokens|context limit: #",
+    "reply": r"# in the (?:completion|output)|# output tokens|is too large: #|context limit: [0-9]+ \+ #",
 }
 _THROTTLED = r"rate.?limit|overloaded|slow_down|too many requests|in_flight_budget_exhausted"
 _NEXT_STEPS = {
@@ -49,7 +49,7 @@ def _message_of(document: Any) -> str:
 
 
 def _sort(status: int, said: str) -> tuple[Remedy, str]:
-    if status != 429 and re.search(_TOO_LONG, said):
+    if status != 429 and re.search(_TOO_LONG, said) and not re.search(_THROTTLED, said):
         return Remedy.SHORTEN, ""
     if re.search(_OUT_OF_MONEY, said) or (status == 402 and "in_flight_budget_exhausted" not in said):
         return Remedy.STOP_ENDPOINT, "Add credit to the account, or raise its spending limit."
@@ -65,11 +65,10 @@ def _sort(status: int, said: str) -> tuple[Remedy, str]:
 
 
 def _sizes(said: str) -> dict[str, int]:
-    """What an overflow's message tells: the `window` that is left for input, and the tokens `counted` in it."""
+    """What an overflow's message tells: the `window`, the tokens `counted` as input, and those for the `reply`."""
     said = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", said).replace("\\u003e", ">")
     found = {name: re.search(pattern.replace("#", "([0-9]{1,9})"), said) for name, pattern in _SIZES.items()}
-    window, counted, reply = (int(match[match.lastindex or 0]) if match else 0 for match in found.values())
-    sizes = {"window": window - reply if reply < window else window, "counted": counted}
+    sizes = {name: int(match[match.lastindex or 0]) for name, match in found.items() if match}
     return {name: size for name, size in sizes.items() if size > 1}
 
 

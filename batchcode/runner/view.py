@@ -45,6 +45,12 @@ def window_for(
     return Window(settings, load(source, messages, request) if source else Saved(), request, known)
 
 
+def _overflow(cause: str, refusal: Fault) -> Failure:
+    lower = ", lower --max-output-tokens" if "reply" in refusal.where else ""
+    hint = f"Shorten the request{lower}, or use a model with a larger context."
+    return Failure("CONTEXT_OVERFLOW", f"{cause} {refusal.cause}", hint)
+
+
 class View:
     """Until there is a budget, a saved view or an overflow, it is the whole history and costs nothing."""
 
@@ -70,6 +76,7 @@ class View:
 
     def ask(self) -> Reply:
         self._caller.remains = Reply()
+        refusal = None
         for _ in range(_OVERFLOWS):
             try:
                 reply = self._caller.ask(self._request())
@@ -78,19 +85,22 @@ class View:
                     raise
                 refusal = fault
                 self._learn(fault)
+            except Failure as failure:
+                if refusal and failure.code == "CONTEXT_OVERFLOW":
+                    raise _overflow(failure.cause, refusal) from None
+                raise
             else:
-                if self._window and reply.usage.input_tokens:
+                if self._window:
                     self._window.correct(reply.usage.input_tokens)
                 return reply
-        raise Failure("CONTEXT_OVERFLOW", f"Compacting did not help. {refusal.cause}", refusal.next_step)
+        assert refusal
+        raise _overflow("Compacting did not help.", refusal)
 
     def _learn(self, fault: Fault) -> None:
-        window, counted = (fault.where.get(key) for key in ("window", "counted"))
-        self._open().overflowed(
-            self._whole, *(count if isinstance(count, int) else None for count in (window, counted))
-        )
-        if isinstance(window, int):
-            self._services.windows[self._effective.endpoint] = window
+        sizes = (fault.where.get(key) for key in ("window", "counted", "reply"))
+        window = self._open()
+        if window.overflowed(self._whole, *(size if isinstance(size, int) else 0 for size in sizes)):
+            self._services.windows[self._effective.endpoint] = window.learnt
 
     def _request(self) -> Request:
         if (window := self._window) is None:
@@ -106,7 +116,7 @@ class View:
         return request
 
     def compact(self) -> str:
-        """Summarises all but the last request, now. Returns what that gained."""
+        """Summarises all but the last request and reply, now. Returns what that gained."""
         window = self._open()
         window.follow(self._whole)
         before, marks = window.tokens, window.marks

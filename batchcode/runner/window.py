@@ -16,7 +16,7 @@ from batchcode.settings.table import Settings
 from batchcode.store.compaction import Saved
 from batchcode.tools import recall
 
-_PLAUSIBLE = (0.5, 4.0)  # a ratio beyond these is a server that counts wrongly, or silently truncates
+_PLAUSIBLE = (0.5, 4.0)  # a ratio beyond these is a server that counts wrongly
 _RECHECK = 0.02  # of the budget: the growth after which marks that stayed put are tried again
 
 
@@ -28,25 +28,30 @@ class Explanation(NamedTuple):
 
 
 class Window:
-    def __init__(self, settings: Settings, saved: Saved, request: int, known_window: int = 0) -> None:
+    def __init__(self, settings: Settings, saved: Saved, request: int, known: int = 0) -> None:
         self._settings, self._request = settings, request
         same_model = saved.model == settings.model
         self.ratio = saved.ratio if same_model else 1.0
-        self.learnt = known_window or (saved.window if same_model and not settings.context_window else 0)
+        self.learnt = known or (saved.learnt if same_model and not settings.context_window else 0)
         outgrown = saved.budget and not 0 < self.budget <= saved.budget * 1.25
         self.marks, self._made_for = (Marks(), 0) if outgrown else (saved.marks, saved.budget)
         self.hides = self.marks != Marks()
         self._messages: Sequence[Message] = ()
         self._view: list[Message] = []
         self._seen = self._size = self._fixed = self._checked = 0
+        self._accepted = self._reported = 0  # our estimate and the provider's count of the last request taken
+        self._trusts_usage = True
+        self._refused = self._guessed = False  # the last request; `learnt`, from that refusal
 
     @property
     def budget(self) -> int:
-        """In the provider's tokens; 0 if there is none. A model's window must also hold the reply."""
-        window, limit = self._settings.context_window, self._settings.limit_tokens
-        window = min(filter(None, (window, self.learnt)), default=0)
-        reply = min(self._settings.max_output_tokens or min(window // 10, 8192), window // 2)
-        return min(filter(None, (window - reply, limit)), default=0)
+        """In the provider's tokens; 0 if there is none."""
+        limits = self._input_of(self._settings.context_window), self._settings.limit_tokens, self.learnt
+        return min(filter(None, limits), default=0)
+
+    def _input_of(self, window: int) -> int:
+        """A model's window must also hold the reply."""
+        return window - min(self._settings.max_output_tokens or min(window // 10, 8192), window // 2)
 
     @property
     def tokens(self) -> int:
@@ -68,7 +73,14 @@ class Window:
             try:
                 self._move(compaction.fit(), budget, whole)
             except Failure as failure:
-                if failure.code != "CONTEXT_OVERFLOW" or size > budget:  # it may fit without the recall tool
+                if failure.code != "CONTEXT_OVERFLOW":
+                    raise
+                if (
+                    self.learnt and not self._refused
+                ):  # it may be a guess or out of date: the provider decides
+                    self.learnt = 0
+                    return self.fit(whole, summariser)
+                if size > budget:  # else it fits, without the recall tool
                     raise
             self._checked = self.tokens
         return Request(whole.system, (*whole.tools, recall.SPEC) if self.hides else whole.tools, self._view)
@@ -76,13 +88,12 @@ class Window:
     def summarise_all(self, whole: Request, summariser: Summariser) -> None:
         self.follow(whole)
         compaction = self._compaction(whole, self.budget or max(2 * self.tokens, 8000), summariser)
-        compaction.summarise(len(whole.messages))
-        self._move(compaction.marks, 0, whole)
+        self._move(compaction.summarise_all(), 0, whole)
 
     def _compaction(self, whole: Request, budget: int, summariser: Summariser) -> Compaction:
         fixed = _fixed_tokens(whole._replace(tools=(*whole.tools, recall.SPEC)))
         return Compaction(
-            Frame(whole.messages, self._request, fixed, int(budget / self.ratio)), self.marks, summariser
+            Frame(whole.messages, self._request, fixed, budget, self.ratio), self.marks, summariser
         )
 
     def follow(self, whole: Request) -> None:
@@ -104,17 +115,32 @@ class Window:
 
     def correct(self, reported: int) -> None:
         """With the provider's count of the last request."""
-        ratio = reported / (self._fixed + self._size)
-        self.ratio = ratio if _PLAUSIBLE[0] <= ratio <= _PLAUSIBLE[1] else 1.0
+        size, before = self._fixed + self._size, self.ratio
+        if reported and reported == self._reported and size > self._accepted and self._trusts_usage:
+            self._trusts_usage, self.ratio = False, 1.0  # a constant, or a server that silently truncates
+        if self._trusts_usage and _PLAUSIBLE[0] <= reported / size <= _PLAUSIBLE[1]:
+            self.ratio = reported / size
+        if self._guessed:
+            self.learnt = round(self.learnt * self.ratio / before)
+        self._accepted, self._reported, self._refused, self._guessed = size, reported, False, False
 
-    def overflowed(self, whole: Request, window: int | None, counted: int | None) -> None:
-        """The provider refused the last request. Whatever it said, the next one is smaller."""
+    def overflowed(self, whole: Request, window: int, counted: int, reply: int) -> bool:
+        """The provider refused the last request. Whatever sizes it gave, the next one is smaller.
+
+        Returns whether the new budget follows from them, and so holds for other sessions too.
+        """
         self.follow(whole)
         if counted:
             self.ratio = counted / (self._fixed + self._size)
-        self.learnt = window or max(2, self.tokens * 3 // 4)
-        if self.tokens <= self.budget:
-            self.ratio *= 1.15 * self.budget / self.tokens
+        stated = min(self._input_of(window), window - reply if reply < window else window)
+        self._refused, self._guessed = True, not 0 < stated < self.tokens
+        if not self._guessed:
+            self.learnt = stated
+            return True
+        # Only the history can give way, so a large request is not ruled out by a guess.
+        kept = self._fixed + (size_of(whole.messages[self._request]) if self._request >= 0 else 0)
+        self.learnt = max(1, int((kept + (self._fixed + self._size - kept) * 0.7) * self.ratio) - 1)
+        return False
 
     def explain(self, request: Request) -> Explanation:
         """The request that `fit` gave last, by part, and the evt IDs that it hides."""

@@ -17,7 +17,7 @@ class Saved(NamedTuple):
     marks: Marks = Marks()
     budget: int = 0  # that the marks were made for; 0 if someone asked for them
     model: str = ""
-    window: int = 0  # what the provider's refusals say of that model
+    learnt: int = 0  # the input that this model takes, going by its refusals
     ratio: float = 1.0  # its reported tokens to our estimate
 
 
@@ -54,8 +54,8 @@ def load(folder: Folder, messages: Sequence[Message], request: int) -> Saved:
         marks = Marks(**fields)._replace(caps={int(key): int(cap) for key, cap in fields["caps"].items()})
         saved = Saved(marks, **record)
         stale = {name for name, found in _hashes(marks, messages).items() if found != hashes[name]}
-        if not (
-            isinstance(marks.summary, str) and saved.ratio > 0 and saved.window >= 0 and saved.budget >= 0
+        if not all(type(mark) is int for mark in marks[:5]) or not (
+            isinstance(marks.summary, str) and saved.ratio > 0 and saved.learnt >= 0 and saved.budget >= 0
         ):
             return Saved()
     except (ValueError, TypeError, LookupError, AttributeError, Failure):
