@@ -21,6 +21,7 @@ COMMANDS = {
     "session": ("session", "List, read, fork, edit and delete sessions."),
     "script": ("script", "Run a batch script in Python, Lua or TypeScript."),
     "batch": ("batch", "Follow, resume and clean up batches."),
+    "memory": ("memory", "List, search and delete the notes that runs have left."),
     "gconf": ("gconf", "Manage model and search profiles."),
     "self-check": ("self_check", "Check the installation and the home, offline."),
     "doctor": ("doctor", "Check the network; with --probe, the model too."),

@@ -18,7 +18,7 @@ _FOLD_CHARS = 200
 
 def _declare(parser: Parser) -> None:
     parser.session()
-    parser.switch("--full", "Unfold reasoning, and long calls and results.")
+    parser.switch("--full", "Unfold reasoning, notes, and long calls and results.")
 
 
 def _text(value: object) -> str:
@@ -56,11 +56,20 @@ def _event(event: Event, full: bool) -> str:
     return _text(event.value)
 
 
+def _note(note: object, full: bool) -> str:
+    if not isinstance(note, dict) or full:
+        return f"[background] {_text(note)}"
+    return f"[background {note.get('id')}] {codec.one_line(_text(note.get('request')), 60)}"
+
+
 def _turn(turn: Turn, width: int, full: bool) -> Iterator[str]:
     msg, events = turn
     about = f"{ROLES.get(events[0].kind, 'unknown')}  {events[0].timestamp}" if events else "empty"
     yield ""
     yield f"msg {msg.id}  {about}{'' if msg.complete else '  (cut off, not sent)'}"
+    notes = msg.extra.get("memory")
+    for note in notes if isinstance(notes, list) else ():
+        yield f"  {'note':<{width + 4}} │ {_note(note, full)}"
     for event in events:
         margin = f"  evt {event.id:<{width}} │"
         for line in _event(event, full).split("\n"):

@@ -122,7 +122,7 @@ class Attempt:
                     raise http_fault(response.status, response.headers, _error_body(response))
                 return self._read(response, on_data)
         except Fault as fault:
-            fault.cause = _presentable(fault.cause, self._adapter.effective.secrets)
+            fault.cause = presentable(fault.cause, self._adapter.effective.secrets)
             raise
 
     def _read(self, response: Response, on_data: Callable[[], None]) -> Reply:
@@ -151,7 +151,7 @@ def _error_body(response: Response) -> bytes:
         return b""  # the status says enough
 
 
-def _presentable(cause: str, secrets: tuple[str, ...]) -> str:
+def presentable(cause: str, secrets: tuple[str, ...]) -> str:
     for secret in secrets:
         # A short placeholder such as "x" is hidden only where it stands alone, or no word would be left whole.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"

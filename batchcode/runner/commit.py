@@ -114,7 +114,7 @@ class Committer:
         others = [self._services.home.path("session")] if runs or contents else []
         for ended, run in runs:
             others += () if ended.written else (run.folder.journal, run.folder.path)
-            others += filter(os.path.isfile, ended.result.artifacts)
+            others += (*filter(os.path.isfile, ended.result.artifacts), *run.note_paths)
         try:
             files.replace_all(contents, also_sync=others)
             for ended, run in runs:

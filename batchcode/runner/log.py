@@ -43,11 +43,11 @@ class RunLog:
         self.note(warning("TOOL_INTERRUPTED", text, evt_id=call.event.id))
         return unknown_outcome(call)
 
-    def put_input(self, text: str, now: str) -> None:
+    def put_input(self, text: str, now: str, **extra: object) -> None:
         """Before `open`, so that the journal has the input from its first line on."""
         for call in list(self.transcript.unanswered.values()):
             self._opening.append(self._compiled([self.note_unknown(call)], now))
-        self._opening.append(self._compiled([Block(USER, text)], now))
+        self._opening.append(self._compiled([Block(USER, text)], now, **extra))
 
     def take_last_as_input(self) -> None:
         audit, ids = self.audit, [event.id for event in self.last.events]

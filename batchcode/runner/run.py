@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from batchcode import codec, files
 from batchcode.context.history import TEXT
@@ -27,6 +28,9 @@ from batchcode.tools.reach import reach_of
 from batchcode.tools.tool import Bench
 from batchcode.tools.toolbox import Toolbox, chosen_tools
 
+if TYPE_CHECKING:
+    from batchcode.runner.memory import Memory
+
 _REPORTS = {"setup": "ready", "clear": "cleared"}
 
 
@@ -36,6 +40,7 @@ class Run:
         self.job, self._services, self._effective = job, services, job.effective
         self.folder = Folder(services.home, job.session.id)
         self.log: RunLog | None = None
+        self.note_paths: tuple[str, ...] = ()  # to sync with the session's files
 
     def execute(self) -> Result:
         """Never raises: whatever goes wrong is this task's result."""
@@ -75,6 +80,10 @@ class Run:
         if job.conf is not None:
             files.replace_all([self.folder.conf_content(job.conf)])
         if history is not stored.history:
+            if stored.history.msgs and not isinstance(job.task.action, Chore):
+                from batchcode.store.manage import forget_notes
+
+                forget_notes(self.folder, (stored.history, history))
             stored = self._save(Stored(stored.info, history))
         audit = next_audit(job.pickup) if job.pickup else Audit(job.run_id, self.folder.id)
         audit.usage = {}
@@ -87,11 +96,19 @@ class Run:
             log.note(diagnostic)
         if isinstance(job.task.action, Prompt) and not job.pickup:
             now = log.journal.started if job.needs else self._services.now
-            log.put_input(briefing(job) + job.task.action.text, now)
+            notes = memory.background(log, job.task.action.content) if (memory := self._memory(log)) else {}
+            log.put_input(briefing(job) + job.task.action.text, now, **notes)
         if not isinstance(job.task.action, Chore) and (not job.pickup or job.pickup.restart):
             log.take_last_as_input()
         log.open(self.folder)
         return log
+
+    def _memory(self, log: RunLog) -> Memory | None:
+        if not self._effective.settings.memory:
+            return None
+        from batchcode.runner.memory import Memory
+
+        return Memory(self._services, self._effective.settings, log.note, log.audit.spend)
 
     def _save(self, stored: Stored) -> Stored:
         """A journal only appends, so any other change to the history is written before the run begins."""
@@ -151,6 +168,9 @@ class Run:
                 else "The model neither submitted nor said anything."
             )
             failure = Failure("EMPTY_ANSWER", cause, "Reword the task, or try another model.")
+        if not (failure or audit.report) and (memory := self._memory(log)):
+            # Before the journal says completed, or a kill between the two would lose the note for good.
+            self.note_paths = memory.leave_note(log, self.result_so_far().answer_text)
         audit.elapsed = log.elapsed
         audit.conclude(failure)
         log.journal.close()

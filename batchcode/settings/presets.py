@@ -95,7 +95,7 @@ def profile_from(name: str, given: Mapping[str, object]) -> dict[str, object]:
 
 
 def _full_url(preset: Preset, base: str, protocol: str) -> str:
-    if protocol_at(base):
+    if protocol_at(base) or base.partition("?")[0].rstrip("/").endswith("/embeddings"):
         return base
     usual = protocol_at(preset.url) or "chat"
     home = preset.url.removesuffix(PATHS[usual])

@@ -48,9 +48,20 @@ def _save_conf(folder: Folder, conf: dict[str, object]) -> None:
     files.replace_all([folder.conf_content(conf), folder.info_content(info)])
 
 
+def forget_notes(folder: Folder, change: tuple[History, History] | None = None) -> None:
+    """All of a session's, or those that a change outdates. Call it first: no note may outlive its turn."""
+    if os.path.lexists(folder.home.path("state", "memory")):
+        from batchcode.context.notes import changed_inputs
+        from batchcode.store.memory import forget
+
+        if (inputs := changed_inputs(*change) if change else None) != set():
+            forget(folder.home, [folder.id], inputs)
+
+
 def clear_history(store: Store, ref: SessionRef) -> None:
     folder = _writable(store, ref).folder
     files.remove(folder.compaction)  # its summary quotes the history
+    forget_notes(folder)
     try:
         folder.save_history(folder.info(), folder.stored().history.emptied())
     except Failure:
@@ -63,6 +74,7 @@ def edit(store: Store, ref: SessionRef, change: Callable[[History], Edit]) -> tu
     info, history = session.stored()
     edited = change(history)
     session.settle()
+    forget_notes(session.folder, (history, edited.history))
     session.folder.save_history(info, edited.history)
     return history, edited
 

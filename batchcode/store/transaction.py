@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,6 +45,10 @@ def _apply(home: Home, change: Mapping[str, Any]) -> None:
         documents = {"config.json": entry["conf"], "ctx.json": entry["ctx"], "info.json": entry["info"]}
         Folder(home, entry["id"]).write_documents(documents)
     files.replace_all([index.content()])
+    if deleted and os.path.lexists(home.path("state", "memory")):
+        from batchcode.store.memory import forget
+
+        forget(home, [folder.id for folder in deleted])
     for folder in deleted:
         files.remove_tree(folder.path)
         files.remove(folder.write_lock)

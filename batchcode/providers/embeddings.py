@@ -1,0 +1,59 @@
+"""One attempt at an OpenAI-style embeddings endpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from batchcode import codec
+from batchcode.net.fault import Fault
+from batchcode.net.http import Client, Post
+from batchcode.net.leash import Leash
+from batchcode.providers.chat import Chat
+from batchcode.providers.errors import http_fault, malformed, reported_fault
+from batchcode.providers.model import presentable
+from batchcode.providers.wire import as_count, as_list, as_object
+from batchcode.settings.merge import Effective
+
+
+class Embeddings(NamedTuple):
+    vectors: list[list[float]]  # in the order of the texts, all of one size
+    tokens: int
+
+
+def body_for(effective: Effective, texts: Sequence[str]) -> bytes:
+    return codec.encode({**effective.settings.extra_body, "model": effective.settings.model, "input": texts})
+
+
+def parse(data: bytes, count: int) -> Embeddings:
+    try:
+        document = as_object(codec.parse_tolerantly(data))
+    except ValueError:
+        raise malformed("it is not JSON") from None
+    if document.get("error"):
+        raise reported_fault(document)
+    items = sorted(
+        map(as_object, as_list(document.get("data"))), key=lambda item: as_count(item.get("index"))
+    )
+    vectors = [as_list(item.get("embedding")) for item in items]
+    if len(vectors) != count or not all(
+        vector and len(vector) == len(vectors[0]) and set(map(type, vector)) <= {int, float}
+        for vector in vectors
+    ):
+        raise malformed("it does not hold one vector of numbers for each text")
+    usage = as_object(document.get("usage"))
+    return Embeddings(vectors, as_count(usage.get("prompt_tokens") or usage.get("total_tokens")))
+
+
+def fetch(effective: Effective, body: bytes, count: int, client: Client, leash: Leash) -> Embeddings:
+    settings = effective.settings
+    limits = settings.request_timeout_seconds, settings.max_http_response_bytes
+    try:
+        with client.open(Post(settings.url, Chat(effective).headers(), body, *limits), leash) as response:
+            data = response.read_all()
+            if response.status != 200:
+                raise http_fault(response.status, response.headers, data)
+        return parse(data, count)
+    except Fault as fault:
+        fault.cause = presentable(fault.cause, effective.secrets)
+        raise
