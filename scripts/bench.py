@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import report
+from benchmark import notes, report  # noqa: F401 (notes adds its row)
 from benchmark.rig import Rig, RunFailed
 from benchmark.rows import ROWS
 

@@ -55,7 +55,7 @@ class Runs(MemoryTestCase):
 
         sent = self.provider.requests_for(LATER)[-1].body
         again, forked = "staging database again", "staging database, forked"
-        self.ok("task", "--session=second", f"--content={again}")
+        self.ok("task", "second", f"--content={again}")
         self.assertTrue(self.provider.requests[-1].body.startswith(sent[:-2]))
         self.assertEqual(self.background(again), [])  # one is its own turn, and it has had the other
         self.ask({"third": "staging database host"})
@@ -125,20 +125,16 @@ class Removal(MemoryTestCase):
         self.assertEqual(self.requests(), [])
 
     def test_notes_go_with_their_turns(self):
-        self.batch(
-            [
-                {"name": "s", "content": "one"},
-                *({"session": "s", "content": text} for text in ("two", "three", "four")),
-            ],
-            ON,
-        )
+        self.ask({"s": "one"})
+        self.ok("task", "s", "--content=two")
+        self.ok("task", "s", "--content=three")
         turns = {note["request"]: note for note in self.notes()}
         self.ok("session", "evt", "edit", "s", "--evt_id=1", "--content=uno")
-        self.assertEqual(self.requests(), ["four", "three", "two"])
+        self.assertEqual(self.requests(), ["three", "two"])
         self.provider.script(submit("anew"))
-        self.ok("session", "rerun", "s", f"--msg_id={turns['three']['msg_id']}")
+        self.ok("task", "rerun", "s", f"--msg_id={turns['two']['msg_id']}")
         answers = {note["request"]: note["answer"] for note in self.notes()}
-        self.assertEqual(answers, {"two": "echo: two", "three": "anew"})
+        self.assertEqual(answers, {"two": "anew"})
 
 
 class Commands(MemoryTestCase):

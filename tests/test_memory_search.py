@@ -121,7 +121,7 @@ class Relevance(ScopeTestCase):
         self.assertEqual([note.request for note, _ in found], ["backup server in Oslo"])
 
     def test_fusion_goes_by_rank_and_not_by_score(self):
-        self.assertEqual(fuse([900, 2, 2, 0], [0, 0.2, 0.1, 0]), [1 / 61, 1 / 62 + 1 / 61, 2 / 62, 0])
+        self.assertEqual(fuse([900, 2, 2, 1], [0, 0.2, 0.1, 0]), [1 / 61, 1 / 62 + 1 / 61, 2 / 62, 1 / 63])
 
 
 class Index(ScopeTestCase):

@@ -141,7 +141,7 @@ def fuse(*scorings: Sequence[float]) -> list[float]:
     """Reciprocal rank fusion. Equal scores share a rank, and a score of 0 or less has none."""
     fused = [0.0] * len(scorings[0])
     for scores in scorings:
-        order = sorted(scores, reverse=True)
+        order = sorted(set(scores), reverse=True)
         for at, score in enumerate(scores):
             fused[at] += 1 / (_FUSION + 1 + order.index(score)) if score > 0 else 0
     return fused
@@ -150,7 +150,7 @@ def fuse(*scorings: Sequence[float]) -> list[float]:
 def rank(
     query: Features, texts: Sequence[Features], corpus: Corpus, meanings: Sequence[float] | None = None
 ) -> list[tuple[int, float]]:
-    """The positions and scores of the relevant texts, best first; of equals, the earlier.
+    """The positions and scores of the relevant texts, best first; then by BM25, then the earlier.
 
     `meanings` is each text's `closeness`, and replaces TF-IDF.
     """
@@ -162,5 +162,6 @@ def rank(
         for at, text in enumerate(texts)
         if second[at] >= floor or _overlap(weights, text, corpus) >= _WORD_FLOOR
     ]
-    scores = fuse([bm25(query, texts[at], corpus) for at in relevant], [second[at] for at in relevant])
-    return sorted(zip(relevant, scores, strict=True), key=lambda pair: -pair[1])
+    first = {at: bm25(query, texts[at], corpus) for at in relevant}
+    scores = fuse(list(first.values()), [second[at] for at in relevant])
+    return sorted(zip(relevant, scores, strict=True), key=lambda pair: (-pair[1], -first[pair[0]]))
