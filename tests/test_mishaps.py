@@ -1,6 +1,6 @@
 """Slips and bad luck: none may leak a key, hide a cause or lose an answer."""
 
-from support import CliTestCase, call, calls, http_error
+from support import CliTestCase, call, calls, http_error, submit
 
 
 class Mishaps(CliTestCase):
@@ -34,6 +34,12 @@ class Mishaps(CliTestCase):
 
         self.assert_outcomes(result, {"a": "TOOL_LIMIT"})
         self.assertEqual(result.tasks["a"]["answer"], "42")
+
+    def test_a_model_that_only_submits_blanks_is_not_paid_for_ever(self):
+        self.provider.default = submit(" ")
+
+        self.assert_failed(self.batchcode("task", "--content=hi"), "EMPTY_ANSWER", 1)
+        self.assertEqual(len(self.provider.requests), 8)
 
     def test_input_that_would_be_dropped_or_cannot_be_stored_is_refused(self):
         self.assert_refused("INPUT_CONFLICT", "task", "--content=first", "--content=second")

@@ -119,6 +119,12 @@ def _follow(folder: BatchFolder, seconds: float | None, log: bool) -> None:
 
     try:
         archive.wait(folder, seconds, show)
+    except KeyboardInterrupt:
+        raise Failure(
+            "INTERRUPTED",
+            "The wait was interrupted; the batch goes on.",
+            "`batchcode batch cancel` stops it.",
+        ) from None
     finally:
         panel.erase()
 

@@ -11,6 +11,7 @@ from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, warning
 from batchcode.runner.result import Outcome, Result
 
+_LISTED_QUEUED = 50
 _EXAMPLES, _EXAMPLE_CHARS = 3, 400
 
 
@@ -77,7 +78,13 @@ def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
 
 
 def stderr_lines(outcome: Outcome) -> Iterator[str]:
-    problems = [problem for result in outcome.results for problem in problems_of(result)]
+    results = outcome.results
+    queued = [result for result in results if result.status == "interrupted" and not result.started]
+    if len(queued) > _LISTED_QUEUED:  # thousands of the same line would bury the rest, and delay the exit
+        results = [result for result in results if result.status != "interrupted" or result.started]
+    problems = [problem for result in results for problem in problems_of(result)]
+    if len(queued) > _LISTED_QUEUED and (error := queued[0].error):
+        problems.append(error._replace(where=(("count", len(queued)),)))
     yield from terminal.diagnostic_lines([*problems, *outcome.warnings, *how_to_go_on(outcome)])
     fine = any(result.fine for result in outcome.results)
     yield "[tool feedbacks are hidden in stderr]" if fine else "Tool call records are hidden"

@@ -59,6 +59,7 @@ class Admission:
         self._snapshots: list[Content] = []
         self._confs: list[Content] = []
         self._index_changed = False
+        self.vacated: list[Content] = []
         self.replaced: list[
             SessionRef
         ] = []  # to delete once the rest is written, so that a kill loses nothing
@@ -93,6 +94,8 @@ class Admission:
             ref = index.find(entry.sessionid or "")
             if ref and entry.created and ref.name in wanted:
                 self._move_aside(ref)
+        # Written ahead of the plan, which forgets the tasks that these sessions belong to.
+        self.vacated = [index.content()] if self._index_changed else []
 
     def _move_aside(self, ref: SessionRef) -> SessionRef:
         index = self._store.index

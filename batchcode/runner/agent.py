@@ -52,14 +52,14 @@ class Agent:
 
     def _insist_on_valid_answer(self) -> None:
         audit = self._log.audit
-        if not audit.answer_schema or audit.submitted:
+        if audit.submitted:
             return
-        if len(self._rejections) >= _REJECTIONS or (self._has_stopped() and audit.reminders >= _REMINDERS):
+        ignored = audit.answer_schema and self._has_stopped() and audit.reminders >= _REMINDERS
+        if ignored or len(self._rejections) >= _REJECTIONS:
             last = f" The last one was refused: {self._rejections[-1]}" if self._rejections else ""
-            hint = "Simplify the schema, explain it in the task, or try another model."
-            raise Failure(
-                "ANSWER_INVALID", f"The model submitted no answer that fits the schema.{last}", hint
-            )
+            hint = "Explain in the task what is wanted, simplify its schema, or try another model."
+            code = "ANSWER_INVALID" if audit.answer_schema else "EMPTY_ANSWER"
+            raise Failure(code, f"The model submitted no valid answer.{last}", hint)
         if self._has_stopped():
             audit.reminders += 1
             self._log.add([Block(USER, REMINDER)], native={"reminder": True})

@@ -98,6 +98,8 @@ class Batch:
                 self._lock = self.folder.acquire()
             claim = Claim(self.home, self.folder.id)
             plan = self.folder.content(PLAN, record.plan_lines(stage.header, stage.entries))
+            if stage.admission.vacated:
+                files.replace_all(stage.admission.vacated)
             contents = [plan, *stage.admission.contents(claim.content(stage.admission.claimed))]
             parents = [self.home.path("state"), self.home.path("state", "batches")]
             try:

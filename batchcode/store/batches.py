@@ -93,6 +93,7 @@ class BatchFolder(NamedTuple):
 
     def remove(self) -> None:
         """Call under the index lock."""
+        files.remove(self.path(RESULTS))  # first, while a repeat can still find the record
         files.remove(self.path(PLAN))  # from here on it does not exist, whatever is left
         files.remove_tree(self.path().rstrip("/"))
 
