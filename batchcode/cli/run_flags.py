@@ -57,7 +57,7 @@ def add_run_flags(parser: Parser, named: bool = True) -> None:
     )
     parser.flag("--budget-cost", "The same in money; the profile needs prices.", type=amount, metavar="X")
     parser.switch("--fail-fast", "Start no further task after the first failure.")
-    add_settings(parser, ("parallel", "modelconf", "workdir", "answer", "granularity"))
+    add_settings(parser, ("parallel", "modelconf", "workdir", "tools", "answer", "granularity"))
 
 
 def view_of(arguments: Namespace, inputs: Sequence[str] = ()) -> View:

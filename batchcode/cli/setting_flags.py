@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import functools
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -37,6 +39,7 @@ def add_settings(parser: Parser, shown: Collection[str] = (), search_too: bool =
     parser.flag(
         "--unset", "Remove a stored setting; repeatable.", action="append", default=[], metavar="NAME"
     )
+    parser.flag("--mcp-config", "Take mcp_servers from this mcpServers JSON file.", metavar="FILE")
     parser.epilog = _MORE
 
 
@@ -56,7 +59,19 @@ def given(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def change_of(arguments: argparse.Namespace, table: type[Table] = Settings) -> Change:
     values = {name: table.field(name).rule.from_flag(text) for name, text in given(arguments).items()}
+    if arguments.mcp_config is not None:
+        if "mcp_servers" in values:
+            raise Failure("INPUT_CONFLICT", "--mcp-config cannot go with --mcp-servers.", "Choose one.")
+        values["mcp_servers"] = _json_file(arguments.mcp_config)
     return checked_change(table, values, arguments.unset)
+
+
+@functools.cache  # it may be a pipe, which can be read only once
+def _json_file(path: str) -> object:
+    from batchcode.bulk.decoding import decode
+
+    with open(os.path.expanduser(path), "rb") as file:
+        return codec.parse_input(decode(file.read(16 << 20), path), path)
 
 
 def heredoc(table: type[Table]) -> Change:

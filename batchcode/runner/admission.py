@@ -8,6 +8,7 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.failure import Failure, as_failure
+from batchcode.runner.equipment import pre_check
 from batchcode.runner.graph import Graph
 from batchcode.runner.job import Job
 from batchcode.runner.opening import check_history
@@ -83,6 +84,7 @@ class Admission:
             self._follow_source(job)
             self._configure(job, bound)
             job.effective = self._resolver.check(bound.conf)
+            pre_check(self._store.home, job.effective)
             self._rename(job, bound)
         except (Failure, OSError) as error:
             job.failure = as_failure(error)

@@ -27,5 +27,6 @@ _NO_SEARCH = "web_search is temporarily unavailable."
 
 
 def system_prompt(effective: Effective) -> str:
+    lacks_search = "web_search" in effective.tools.wanted and not effective.search
     identity = _IDENTITY if effective.settings.system_prompt is None else effective.settings.system_prompt
-    return "\n\n".join(filter(None, (identity, _PROTOCOL, "" if effective.search else _NO_SEARCH)))
+    return "\n\n".join(filter(None, (identity, _PROTOCOL, _NO_SEARCH if lacks_search else "")))

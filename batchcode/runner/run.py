@@ -11,6 +11,7 @@ from batchcode.failure import Failure, as_failure, warning
 from batchcode.net.leash import Leash
 from batchcode.runner.agent import Agent
 from batchcode.runner.caller import Caller
+from batchcode.runner.equipment import Equipment
 from batchcode.runner.job import Job
 from batchcode.runner.log import RunLog
 from batchcode.runner.opening import briefing, opening_of
@@ -24,9 +25,7 @@ from batchcode.store.audit import Audit
 from batchcode.store.claims import first_conf
 from batchcode.store.folder import Content, Folder, Stored
 from batchcode.store.journal import Journal
-from batchcode.tools.reach import reach_of
-from batchcode.tools.tool import Bench
-from batchcode.tools.toolbox import Toolbox, chosen_tools
+from batchcode.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from batchcode.runner.memory import Memory
@@ -49,9 +48,11 @@ class Run:
             with ExitStack() as held:
                 for path in (self.folder.write_lock, self.folder.run_lock):
                     held.callback(files.unlock, files.lock(path))
-                log = self._begin()
-                self.log = log
-                self._conclude(log, self._converse(log, leash))
+                equipment = Equipment(self.job, self._services, leash)
+                log = self.log = self._begin()
+                failure = self._converse(log, leash, equipment.toolbox(log))
+                equipment.put_away(log)
+                self._conclude(log, failure)
         except Exception as error:
             return self.result_so_far().failed(as_failure(error))
         return self.result_so_far()
@@ -118,21 +119,10 @@ class Run:
         files.replace_all([*first_conf(self.folder, self.job.seed), *self.folder.contents(stored)])
         return stored
 
-    def _converse(self, log: RunLog, leash: Leash) -> Failure | None:
-        def on_artifact(path: str) -> None:
-            if path not in log.audit.artifacts:
-                log.audit.artifacts.append(path)
-
-        home, effective = self._services.home, self._effective
-        given = tuple(path for needed in self.job.needs if needed.result for path in needed.result.artifacts)
-        if (origin := self.job.task.origin) and origin.readable:
-            given += (origin.readable,)
+    def _converse(self, log: RunLog, leash: Leash, toolbox: Toolbox) -> Failure | None:
         agent = None
         try:
-            reach = reach_of(home, effective.settings).for_session(home.workspace(self.folder.id), given)
-            bench = Bench(effective, reach, self._services.network, leash, on_artifact)
-            caller = Caller(effective, self._services, leash, log)
-            toolbox = Toolbox(chosen_tools(effective, log.audit.answer_schema), bench)
+            caller = Caller(self._effective, self._services, leash, log)
             view = View(log, caller, toolbox, self._services)
             if isinstance(chore := self.job.task.action, Chore):
                 log.audit.report = view.compact() if chore.job == "compact" else _REPORTS[chore.job]

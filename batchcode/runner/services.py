@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+from typing import TYPE_CHECKING
+
 from batchcode import codec
 from batchcode.failure import Failure
 from batchcode.home import Home
@@ -10,6 +13,9 @@ from batchcode.net.leash import Latch, Watchdog
 from batchcode.runner.budget import Budget
 from batchcode.settings.merge import Effective
 from batchcode.store.claims import Snapshots
+
+if TYPE_CHECKING:
+    from batchcode.tools.mcp.servers import Servers
 
 
 class Services:
@@ -23,6 +29,8 @@ class Services:
         self.rate_waits = 0
         self.halted: Failure | None = None  # no further task starts
         self.now = codec.timestamp()  # on every input, so that sibling tasks share a cacheable prefix
+        self._lock = threading.Lock()
+        self._mcp_servers: Servers | None = None
         self._stopped: dict[tuple[str, str, str], Failure] = {}
         self._prefixes: dict[int, Latch] = {}
 
@@ -38,6 +46,15 @@ class Services:
         latch = self._prefixes.setdefault(hash((effective.endpoint, start)), own)
         return latch, latch is own
 
+    def mcp_servers(self) -> Servers:
+        from batchcode.tools.mcp.servers import Servers
+
+        with self._lock:
+            self._mcp_servers = self._mcp_servers or Servers(self.network)
+        return self._mcp_servers
+
     def close(self) -> None:
+        if self._mcp_servers:
+            self._mcp_servers.close()
         self.watchdog.close()
         self.network.client.close()

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from batchcode import codec
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
 from batchcode.home import Home
+from batchcode.settings.mcp_servers import servers_in
 from batchcode.settings.presets import PRESETS, Preset, protocol_at, provider_at
 from batchcode.settings.profiles import (
     SEARCH,
@@ -21,6 +22,7 @@ from batchcode.settings.profiles import (
 )
 from batchcode.settings.shipped import KEYLESS
 from batchcode.settings.table import SearchSettings, Settings
+from batchcode.settings.tool_choice import WEB, ToolChoice
 
 
 class Search(NamedTuple):
@@ -37,6 +39,7 @@ class Effective(NamedTuple):
     search: Search | None
     warnings: tuple[Diagnostic, ...]
     record: Mapping[str, object]  # masked, for info.json's last_effective
+    tools: ToolChoice
 
     @property
     def endpoint(self) -> tuple[str, str, str]:
@@ -181,16 +184,19 @@ class Resolver:
         host = endpoint_host(settings.url, settings.allow_http_endpoints)
         preset = PRESETS[provider_at(host) if settings.provider == "auto" else settings.provider]
         warnings: tuple[Diagnostic, ...] = ()
+        tools, search = ToolChoice.of(settings.tools, servers_in(settings.mcp_servers)), None
         try:
-            search = self._search(settings)
+            search = self._search(settings) if tools.wanted.intersection(WEB) else None
         except (Failure, OSError) as error:
-            search = None
             others = f"--websearch={KEYLESS} needs no key; --websearch=none turns search off."
             text = f"{as_failure(error).message} {others}"
             warnings = (warning("SEARCH_UNAVAILABLE", text),)
+        if search is None and (missing := sorted(tools.named.intersection(WEB))):
+            hint = warnings[0].text if warnings else "Choose a search profile with --websearch."
+            raise Failure("TOOL_UNAVAILABLE", f"{missing[0]} is unavailable.", hint)
         masked = settings.masked()
         record = {"values": masked, "fingerprint": "sha256:" + codec.digest(codec.encode(masked))}
-        return Effective(settings, key_of(settings), preset, search, warnings, record)
+        return Effective(settings, key_of(settings), preset, search, warnings, record, tools)
 
     def _search(self, settings: Settings) -> Search | None:
         name = settings.websearch

@@ -112,6 +112,11 @@ TEXT = Rule("text", is_text, str)
 URL = Rule("URL", is_text, str, _without_login)
 HEADERS = Rule("JSON object of header names and values", _are_headers)
 TOKENS = Rule("32000, 32k, 32.5k or reset", _is_limit, str, tokens_in)
+NAMES = Rule(
+    "names joined by commas, or a JSON array",
+    lambda value: is_text(value) or (isinstance(value, list) and bool(value) and all(map(is_text, value))),
+    lambda text: _json_or_text(text) if text.startswith("[") else text,
+)
 ANY_TEXT = Rule("text, may be empty", lambda value: isinstance(value, str), str)
 BOOLEAN = Rule("true, false", lambda value: isinstance(value, bool), choices=("true", "false"))
 PATHS = Rule("JSON array of paths", lambda value: isinstance(value, list) and all(map(is_text, value)))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from batchcode.settings.field import Field, Table
+from batchcode.settings.mcp_servers import SERVERS
 from batchcode.settings.presets import PRESETS
 from batchcode.settings.rules import (
     ANY_TEXT,
     BOOLEAN,
     FOLDER,
     HEADERS,
+    NAMES,
     PATHS,
     PROFILE,
     SCOPE,
@@ -112,6 +114,28 @@ class Settings(Table):
     )
     read_roots = Field(["../inbox", "./sub_workspace"], PATHS, "Readable; relative ones start at the home.")
     deny_read_paths: Field[list[str]] = Field([], PATHS, "Unreadable even inside a read root.")
+    write_roots: Field[list[str]] = Field(
+        [], PATHS, "Also writable, and readable; relative ones start at the home.", sparse=True
+    )
+    tools: Field[str | list[str] | None] = Field(
+        None,
+        NAMES.or_null(),
+        "a,b chooses the tools; +a adds to the default, -a removes; none leaves submit_answer.",
+        sparse=True,
+    )
+    worktree = Field(
+        False,
+        BOOLEAN,
+        "Work in a private copy of the workdir's git repository, and return a patch.",
+        sparse=True,
+    )
+    sandbox = Field(
+        "auto", one_of("auto", "bwrap", "landlock", "srt"), "What confines exec_command.", sparse=True
+    )
+    sandbox_network = Field(False, BOOLEAN, "Let exec_command use the network.", sparse=True)
+    mcp_servers: Field[dict[str, object]] = Field(
+        {}, SERVERS, "MCP servers whose tools are offered; hidden like a key.", secret=True, sparse=True
+    )
     extract_depth = Field("basic", one_of("basic", "advanced"), "How hard fetch_url works on a page.")
     fetch_timeout_seconds = Field(30, integer(1, 60), "The search service's time for one page.")
     allow_http_endpoints = Field(False, BOOLEAN, "Allow plain http beyond loopback.")

@@ -32,6 +32,7 @@ class Reach(NamedTuple):
     roots: tuple[str, ...]
     denied: tuple[str, ...]
     workspace: str = ""
+    write_roots: tuple[str, ...] = ()  # beyond the workspace; they are among `roots` too
 
     def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> Reach:
         return self._replace(workspace=workspace, roots=(*self.roots, workspace, *also_readable))
@@ -63,8 +64,9 @@ class Reach(NamedTuple):
 def reach_of(home: Home, settings: Settings) -> Reach:
     workdir = (home.resolve(settings.workdir),) if settings.workdir else ()
     private = map(home.resolve, (*_PRIVATE_IN_HOME.split(), *settings.deny_read_paths))
-    roots = (*workdir, *map(home.resolve, settings.read_roots))
-    return Reach(workdir[0] if workdir else home.root, roots, (*private, *_KERNEL))
+    writable = tuple(map(home.resolve, settings.write_roots))
+    roots = (*workdir, *map(home.resolve, settings.read_roots), *writable)
+    return Reach(workdir[0] if workdir else home.root, roots, (*private, *_KERNEL), write_roots=writable)
 
 
 def checked(path: str) -> str:

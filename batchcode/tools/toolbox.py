@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from batchcode import codec
@@ -10,11 +11,19 @@ from batchcode.context.compile import Call
 from batchcode.context.exchange import ToolSpec
 from batchcode.failure import did_you_mean
 from batchcode.settings.merge import Effective
+from batchcode.settings.tool_choice import WEB
 from batchcode.tools import submit
 from batchcode.tools.file_tools import LIST_DIRECTORY, READ_FILE, WRITE_FILE
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import Arguments, Bench, Tool
 
+_LOADED_ON_DEMAND = {
+    "web_search": "web",
+    "fetch_url": "web",
+    "search_files": "search",
+    "edit_file": "edit",
+    "exec_command": "exec",
+}
 _TYPES = {"string": str, "integer": int}
 
 
@@ -24,16 +33,13 @@ class Feedback(NamedTuple):
 
 
 def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list[Tool]:
-    tools = [
-        READ_FILE,
-        LIST_DIRECTORY,
-        WRITE_FILE,
-        submit.typed(answer_schema) if answer_schema else submit.SUBMIT_ANSWER,
-    ]
-    if effective.search:
-        from batchcode.tools.web import FETCH_URL, WEB_SEARCH
-
-        tools += [WEB_SEARCH, FETCH_URL]
+    """Our own; those of MCP servers come after them."""
+    wanted = effective.tools.wanted - (set() if effective.search else set(WEB))
+    tools = [tool for tool in (READ_FILE, LIST_DIRECTORY, WRITE_FILE) if tool.spec.name in wanted]
+    tools.append(submit.typed(answer_schema) if answer_schema else submit.SUBMIT_ANSWER)
+    for name, module in _LOADED_ON_DEMAND.items():
+        if name in wanted:
+            tools.append(getattr(import_module(f"batchcode.tools.{module}"), name.upper()))
     return tools
 
 
