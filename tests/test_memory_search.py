@@ -51,6 +51,7 @@ UNRELATED = [
     "这个是什么？",
     "请问怎么做红烧肉",
     "これは何ですか",
+    "Which nectar token do bees like?",
     "6544",
     "?!",
     "",

@@ -40,6 +40,7 @@ _K1, _B, _FUSION = 1.2, 0.75, 60
 # scope's only note are not worthless for being in all of it.
 _UNSEEN_TEXTS = 30
 _WORD_FLOOR, _GRAM_FLOOR, _MEANING_FLOOR = 0.25, 0.35, 0.3
+_LONE_WORD = 0.7  # among many texts, one word of three is often shared by chance
 
 
 class Features(NamedTuple):
@@ -124,7 +125,7 @@ def _overlap(weights: Mapping[str, float], text: Features, corpus: Corpus) -> fl
         return 0.0
     asked, found = sum(weights.values()), sum(shared)
     held = found + (len(text.words) - len(shared)) * corpus.rarity(1)
-    return found / (min(asked, math.sqrt(asked * held)) if len(shared) > 1 else asked)
+    return found / min(asked, math.sqrt(asked * held)) if len(shared) > 1 else _LONE_WORD * found / asked
 
 
 def cosine(one: Sequence[float], other: Sequence[float]) -> float:
