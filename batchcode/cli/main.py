@@ -20,6 +20,7 @@ COMMANDS = {
     "task": ("task", "Run agents in parallel and print their answers."),
     "session": ("session", "List, read, fork, edit and delete sessions."),
     "script": ("script", "Run a batch script in Python, Lua or TypeScript."),
+    "eval": ("eval", "Score profiles on a suite of cases, and catch regressions."),
     "batch": ("batch", "Follow, resume and clean up batches."),
     "memory": ("memory", "List, search and delete the notes that runs have left."),
     "gconf": ("gconf", "Manage model and search profiles."),

@@ -1,0 +1,97 @@
+"""Runs a suite's cases on each profile, as often as asked, in one batch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from batchcode import codec
+from batchcode.home import Home
+from batchcode.runner.batch import Batch
+from batchcode.runner.intake import check_count
+from batchcode.runner.result import Result
+from batchcode.runner.task import Origin, Task, fingerprint
+from batchcode.scripting.expectations import Evidence
+from batchcode.scripting.scores import Scorecard, Trial
+from batchcode.scripting.suite import Case, Suite
+from batchcode.settings.profiles import Change
+from batchcode.settings.table import Settings
+
+
+class _TrialTask(Task):
+    """Its name is ours, not the caller's, so its session stays as unlisted as any row's."""
+
+    __slots__ = ()
+
+    @property
+    def is_listed(self) -> bool:
+        return False
+
+
+class _Slot(NamedTuple):
+    case: Case
+    profile: str
+    repeat: int  # from 1
+
+    def session_name(self, batch_id: str) -> str:
+        """Lets tasks refer to each other, and a named batch tell apart two profiles of one model."""
+        settings = sorted(Settings.without_secrets(self.case.task.change.values).items())
+        mark = fingerprint(codec.compact([batch_id, self.case.label, self.profile, self.repeat, settings]))
+        words = "-".join(re.findall(r"\w+", self.case.label.partition(" #")[0]))[:24].rstrip("-")
+        return f"{words or 'case'}.{mark[:12]}"
+
+
+def profiles_of(batch: Batch, names: Sequence[str]) -> list[str]:
+    """The default profile if none is named. Raises if one cannot be read."""
+    confs = [Settings.from_caller({"modelconf": name}) for name in names] or [{}]
+    return list(dict.fromkeys(batch.resolver.profile_of(conf)[0] for conf in confs))
+
+
+def _tasks(slots: Sequence[_Slot], batch_id: str) -> list[Task]:
+    names = {(slot.case.label, slot.profile, slot.repeat): slot.session_name(batch_id) for slot in slots}
+    tasks: list[Task] = []
+    for position, (case, profile, repeat) in enumerate(slots):
+        source = case.task.fork_from
+        task = case.task._replace(
+            name=names[case.label, profile, repeat],
+            fork_from=source and names.get((source, profile, repeat), source),
+            needs=tuple(names[label, profile, repeat] for label in case.task.needs),
+            change=case.task.change.then(Change({"modelconf": profile, "granularity": "fine"})),
+            origin=Origin(position, {"case": case.label, "profile": profile, "repeat": repeat}),
+            replaces=True,  # what is left of a deleted batch that had the same name
+        )
+        tasks.append(_TrialTask(*task))
+    return tasks
+
+
+def _trial(slot: _Slot, result: Result, home: Home) -> Trial:
+    if result.error:
+        reasons = [f"{result.error.code}: {result.error.text}"]
+    else:
+        workspace = home.workspace(str(result.sessionid))
+        evidence = Evidence(result, slot.case.task.answer_schema is not None, workspace)
+        reasons = [problem for each in slot.case.expectations if (problem := each.problem(evidence))]
+    return Trial(slot.repeat, result, tuple(reasons))
+
+
+def evaluate(batch: Batch, suite: Suite, profiles: Sequence[str], repeats: int) -> Scorecard:
+    """Raises, with nothing paid or written, if any case could not start."""
+    check_count(len(suite.cases) * len(profiles) * repeats)
+    # Profiles take turns, so that a budget or a slow hour is fair to all.
+    slots = [
+        _Slot(case, profile, repeat)
+        for repeat in range(1, repeats + 1)
+        for case in suite.cases
+        for profile in profiles
+    ]
+    tasks = _tasks(slots, batch.folder.id)
+    for slot, job in zip(slots, batch.rehearse(tasks), strict=True):
+        if job.failure:
+            raise job.failure.within(slot.case.place)
+    batch.admit(tasks)
+    outcome = batch.complete()
+    trials: dict[tuple[str, str], list[Trial]] = {}
+    for slot, result in zip(slots, outcome.results, strict=True):
+        trials.setdefault((slot.case.label, slot.profile), []).append(_trial(slot, result, batch.home))
+    return Scorecard(suite, profiles, repeats, trials, outcome)
