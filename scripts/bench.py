@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import notes, report  # noqa: F401 (notes adds its row)
+from benchmark import compaction, notes, report  # noqa: F401 (importing a row adds it)
 from benchmark.rig import Rig, RunFailed
 from benchmark.rows import ROWS
 

@@ -312,6 +312,7 @@ class SavedViews(Case):
         for form, budget in (("32000", 32000), ("32k", 32000), ("32.5k", 32500), ("2k", 2000)):
             self.ok("session", "set", "conf", "s", f"--context-limit={form}")
             self.assertIn(f"of a budget of {budget} (", self.request("--explain"))
+        self.assertRegex(self.ok("task", "s", "--content=Go", "--dry-run").stdout, r"\b2,?000\b")
         self.assertEqual(self.provider.requests, [])
         self.assert_refused("INVALID_CONFIG", "session", "set", "conf", "s", "--context-limit=32q")
 

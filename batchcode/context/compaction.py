@@ -180,8 +180,9 @@ class Compaction:
             material = self._material(covered, self._budget * 6 // 10, asked or "")
             summary = self._summariser(material, tokens).strip()
         summary = summary or self._material(covered, tokens, "")
-        caps = {position: cap for position, cap in marks.caps.items() if position >= end}
         summary = clipped(summary, tokens, "…") if tokens > 4 else ""
+        end = end if summary else max(end, request)  # some providers insist that the user speaks first
+        caps = {position: cap for position, cap in marks.caps.items() if position >= end}
         self.marks = marks._replace(
             summarised=end, pinned=request if request < end else -1, summary=summary, caps=caps
         )

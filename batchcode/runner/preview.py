@@ -95,5 +95,6 @@ def forecast(batch: Batch, tasks: Sequence[Task]) -> Forecast:
                 )
             except Failure as failure:
                 job.failure = failure
+            tokens = min(tokens, job.effective.settings.context_budget or tokens)
             usages.append(Usage(tokens).priced(job.effective.prices))
     return Forecast(jobs, total_of(usages))
