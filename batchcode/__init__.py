@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from batchcode.scripting.api import Failure, Problem, Result, Usage, run
+    from batchcode.scripting.script_api import ScriptApi
 
 __version__ = "0.4.0"
-__all__ = ["Failure", "Problem", "Result", "Usage", "run"]
+__all__ = ["Failure", "Problem", "Result", "ScriptApi", "Usage", "run"]
 
 
 def __getattr__(name: str) -> object:
     """Every command imports this module, so the API is loaded only when it is used."""
     if name not in __all__:
         raise AttributeError(f"module 'batchcode' has no attribute {name!r}")
+    if name == "ScriptApi":
+        from batchcode.scripting.script_api import ScriptApi
+
+        return ScriptApi
     from batchcode.scripting import api
 
     return getattr(api, name)

@@ -12,10 +12,11 @@ from batchcode.cli import terminal
 from batchcode.cli.launch import conduct, options_of
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.run_flags import View, add_run_flags, session_change, view_of
+from batchcode.failure import Failure
 from batchcode.home import locate
 from batchcode.runner.batch import Batch, Options
 from batchcode.runner.result import Outcome
-from batchcode.scripting.script import DryRun, ScriptRun, dry_run, script_at
+from batchcode.scripting.script import STUBS, DryRun, ScriptRun, dry_run, script_at
 from batchcode.settings.profiles import Change
 
 if TYPE_CHECKING:
@@ -28,8 +29,9 @@ Words after -- are the script's. --workdir is where it and its relative paths st
 
 
 def _declare(parser: Parser) -> None:
-    parser.add_argument("path", metavar="FILE", help="A .py, .lua, .js, .mjs, .ts or .mts file.")
+    parser.add_argument("path", nargs="?", metavar="FILE", help="A .py, .lua, .js, .mjs, .ts or .mts file.")
     parser.switch("--dry-run", "Run the script and print its plan; run no task and write nothing.")
+    parser.switch("--stubs", "Print the paths of the type stubs for TypeScript and Lua editors.")
     parser.passes_on = True
     add_run_flags(parser)
 
@@ -66,6 +68,13 @@ def run_script(script: Script, change: Change, options: Options, view: View, det
 
 
 def _script(arguments: Namespace) -> int:
+    if arguments.stubs:
+        terminal.out(*STUBS)
+        return 0
+    if arguments.path is None:
+        raise Failure(
+            "INVALID_ARGUMENT", "No script is named.", "Give its FILE; see `batchcode help scripts`."
+        )
     values, unset = session_change(arguments)
     script = script_at(arguments.path, arguments.passed_on, str(values.get("workdir") or os.getcwd()))
     change = Change({name: value for name, value in values.items() if name != "workdir"}, unset)

@@ -47,13 +47,10 @@ def thinking_change(level: str, settings: Settings) -> Change:
 
 
 class Model(NamedTuple):
+    id: str  # provider/modelId, or profile/modelId if another profile answers to that
     profile: str
     provider: str
     settings: Settings
-
-    @property
-    def id(self) -> str:
-        return f"{self.provider}/{self.settings.model}"
 
     def public(self) -> dict[str, object]:
         settings = self.settings
@@ -71,25 +68,37 @@ class Catalog:
         """`default` is the profile whose provider is preferred; None is the startup one."""
         profiles = Profiles(home)
         self._default = default or profiles.default()
-        names = profiles.names() or list(
-            filter(None, [self._default])
-        )  # a dry run's new home has no files yet
+        # A dry run's new home has no files yet.
+        names = profiles.names() or list(filter(None, [self._default]))
         loaded = ((name, Settings(profiles.load(name).values)) for name in names)
-        self.models = [Model(name, provider_of(settings), settings) for name, settings in loaded]
+        unnamed = [Model("", name, provider_of(settings), settings) for name, settings in loaded]
+        # Two profiles may serve one model from different hosts, and an ID must lead back to its own.
+        by_id: dict[str, Model] = {}
+        for model in sorted(unnamed, key=self._precedence):
+            usual = f"{model.provider}/{model.settings.model}"
+            own = f"{model.profile}/{model.settings.model}" if usual in by_id else usual
+            by_id[own] = model._replace(id=own)
+        self.models = sorted(by_id.values(), key=lambda model: model.profile)
+
+    def _precedence(self, model: Model) -> tuple[bool, ...]:
+        return model.profile != model.provider, model.settings.disabled, model.profile != self._default
+
+    def id_of(self, settings: Settings) -> str:
+        """Of a session's model."""
+        used = (settings.modelconf, settings.model)
+        known = (model.id for model in self.models if (model.profile, model.settings.model) == used)
+        return next(known, f"{provider_of(settings)}/{settings.model}")
 
     def resolve(self, query: object) -> Model:
         if not isinstance(query, str) or not (wanted := query.strip()):
             raise Failure("SCRIPT_ERROR", "Model query must be a non-empty string.")
-        exact = [
-            model for model in self.models if wanted in (model.id, f"{model.profile}/{model.settings.model}")
-        ]
+        exact = [model for model in self.models if model.id == wanted]
+        exact += (model for model in self.models if f"{model.profile}/{model.settings.model}" == wanted)
+        if exact:
+            return _usable(exact[0], wanted)
         enabled = [
-            model
-            for model in exact or self.models
-            if not model.settings.disabled and (exact or model.settings.model == wanted)
+            each for each in self.models if each.settings.model == wanted and not each.settings.disabled
         ]
-        if exact and not enabled:
-            raise _disabled(wanted, exact[0])
         if not enabled:
             hint = did_you_mean(wanted, (name for model in self.models for name in (model.id, model.profile)))
             raise Failure(
@@ -104,13 +113,13 @@ class Catalog:
     def select(self, name: str) -> Model:
         """A profile's name, or what `resolve` takes."""
         model = next((model for model in self.models if model.profile == name.strip()), None)
-        if model and model.settings.disabled:
-            raise _disabled(name, model)
-        return model or self.resolve(name)
+        return _usable(model, name) if model else self.resolve(name)
 
 
-def _disabled(query: str, model: Model) -> Failure:
-    return Failure(
+def _usable(model: Model, query: str) -> Model:
+    if not model.settings.disabled:
+        return model
+    raise Failure(
         "SCRIPT_ERROR",
         f"Model is disabled: {query}.",
         f"Run `batchcode gconf set {model.profile} --disabled=false`.",

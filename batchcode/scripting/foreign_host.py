@@ -16,18 +16,19 @@ from batchcode.scripting.script_api import Script, ScriptApi
 _SHIMS = os.path.dirname(__file__) + "/shims"
 _LUAS = ("lua", "lua5.5", "lua5.4", "lua5.3", "lua54", "lua53")
 _ARITY = {"open_tab": 1, "tab_exists": 1, "resolve_model": 1, "render": 2}
-_ARITY |= dict.fromkeys(("args", "current_workdir", "script_dir", "list_tabs", "list_models"), 0)
+_ARITY |= dict.fromkeys(("args", "current_workdir", "script_dir", "list_tabs", "list_models", "run"), 0)
 
 
 def _interpreter(names: tuple[str, ...], least: tuple[int, int], advice: str) -> tuple[str, tuple[int, ...]]:
-    cause = f"There is no {names[0]} on PATH."
+    causes = []
     for path in filter(None, map(shutil.which, names)):
         said = subprocess.run([path, "-v"], stdin=subprocess.DEVNULL, capture_output=True, check=False)
         found = re.search(rb"([0-9]+)\.([0-9]+)", said.stdout + said.stderr)
         version = tuple(map(int, found.groups())) if found else (0, 0)
         if version >= least:
             return path, version
-        cause = f"{path} is version {version[0]}.{version[1]}, which is too old for this script."
+        causes.append(f"{path} is version {version[0]}.{version[1]}, which is too old for this script.")
+    cause = causes[0] if causes else f"There is no {names[0]} on PATH."
     raise Failure(
         "INTERPRETER_MISSING", cause, f"Install {names[0]} {least[0]}.{least[1]} or newer: {advice}."
     )
@@ -98,7 +99,8 @@ def run_foreign(script: Script, api: ScriptApi) -> None:
     with open(calls_in, "rb") as calls, open(replies_out, "wb", buffering=0) as replies:
         try:
             arguments = [*command, script.path, str(calls_out), str(replies_in)]
-            child = subprocess.Popen(arguments, stdout=2, pass_fds=(calls_out, replies_in))
+            environment = {**os.environ, "PWD": os.getcwd()}  # Lua has no other way to know it
+            child = subprocess.Popen(arguments, stdout=2, pass_fds=(calls_out, replies_in), env=environment)
         finally:
             os.close(calls_out)
             os.close(replies_in)

@@ -21,9 +21,11 @@ class Prints:
     def divert(self) -> None:
         self._saved = os.dup(1)
         os.dup2(2, 1)
+        self._stream, sys.stdout = sys.stdout, sys.stderr  # which is not held back until a buffer fills
 
     def restore(self) -> None:
         if self._saved is not None:
+            sys.stdout = self._stream
             sys.stdout.flush()
             os.dup2(self._saved, 1)
             os.close(self._saved)
@@ -54,12 +56,20 @@ def _place(error: BaseException, script: Script) -> str:
     return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else ""
 
 
+def _make_importable(folder: str) -> None:
+    """After the standard library, or an email.py beside the script would stand in for a module that we load."""
+    library = os.path.dirname(os.__file__)
+    standard = [at for at, entry in enumerate(sys.path) if entry == library or entry.endswith("lib-dynload")]
+    sys.path.insert(max(standard, default=len(sys.path)) + 1, folder)
+
+
 def run_python(script: Script, api: ScriptApi, prints: Prints) -> None:
     with open(script.path, "rb") as file:
         source = file.read()
     module = sys.modules["batch_script"] = types.ModuleType("batch_script")
     module.__file__ = script.path
-    sys.path.insert(0, os.path.dirname(script.path))
+    _make_importable(os.path.dirname(script.path))
+    sys.argv = [script.path, *script.args]
     caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # nothing is left beside the script
     prints.divert()
     try:
@@ -71,7 +81,7 @@ def run_python(script: Script, api: ScriptApi, prints: Prints) -> None:
 
             asyncio.run(pending)
     except Failure as failure:
-        raise script.failure(failure.cause, _place(failure, script), failure.next_step) from None
+        raise script.failure(f"Error: {failure.cause}", _place(failure, script), failure.next_step) from None
     except SystemExit as stop:
         if stop.code not in (None, 0):
             raise script.failure(f"It exited with {stop.code}.", _place(stop, script)) from None

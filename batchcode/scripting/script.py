@@ -14,7 +14,7 @@ from batchcode.runner.task import Chore, Task
 from batchcode.scripting.api import Result, public
 from batchcode.scripting.foreign_host import run_foreign
 from batchcode.scripting.python_host import Prints, run_python
-from batchcode.scripting.request import Request
+from batchcode.scripting.request import Request, wrong
 from batchcode.scripting.script_api import NODE_ENDINGS, Script, ScriptApi
 from batchcode.scripting.tabs import Snapshot, Tabs
 from batchcode.settings.profiles import Change
@@ -22,6 +22,7 @@ from batchcode.settings.table import Settings
 from batchcode.store.sessions import Rehearsal
 
 _ENDINGS = (".py", ".lua", *NODE_ENDINGS)
+STUBS = tuple(f"{os.path.dirname(__file__)}/stubs/batchcode.d.{ending}" for ending in ("ts", "lua"))
 
 
 class _Stop(BaseException):
@@ -60,15 +61,22 @@ def _evaluate(script: Script, tabs: Tabs, run: Callable[[], list[Result]]) -> No
         with prints.restored():
             return run()
 
-    api = ScriptApi(script, tabs, run_stage)
+    def refuse() -> list[Result]:
+        raise wrong("Only a Python script can call run().", "This plan runs when the script ends.")
+
     if script.path.lower().endswith(".py"):
-        run_python(script, api, prints)
+        run_python(script, ScriptApi(script, tabs, run_stage), prints)
     else:
-        run_foreign(script, api)
+        run_foreign(script, ScriptApi(script, tabs, refuse))
 
 
 def _refusals(batch: Batch, tasks: list[Task]) -> list[Failure]:
-    return [job.failure.within(f"Tab {job.task.label}") for job in batch.rehearse(tasks) if job.failure]
+    """Each cause once, with the first tab that has it."""
+    found: dict[str, Failure] = {}
+    for job in batch.rehearse(tasks):
+        if job.failure:
+            found.setdefault(job.failure.cause, job.failure.within(f"Tab {job.task.label}"))
+    return list(found.values())
 
 
 class DryRun(NamedTuple):
@@ -89,7 +97,7 @@ def dry_run(batch: Batch, script: Script, change: Change) -> DryRun:
     requests = tabs.requests
     # Keys, folders and locks can be put right before the real run; the plan itself is sound.
     notes = [warning(failure.code, failure.message) for failure in _refusals(batch, tabs.take_stage())]
-    return DryRun(requests, stopped, [*tabs.warnings, *notes])
+    return DryRun(requests, stopped, [*dict.fromkeys(tabs.warnings), *notes])
 
 
 class ScriptRun:

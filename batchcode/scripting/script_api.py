@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, overload
 
 from batchcode import codec
 from batchcode.bulk.templates import Template
@@ -32,14 +32,37 @@ class Script(NamedTuple):
 
 
 class ScriptApi:
+    """The `batch` of a Python script's `main(batch)`."""
+
     def __init__(self, script: Script, tabs: Tabs, run: Callable[[], list[Result]]) -> None:
         self._script, self._tabs, self._run = script, tabs, run
+
+    @overload
+    def open_tab(self, options: Mapping[str, Any], /) -> None: ...
+
+    @overload
+    def open_tab(
+        self,
+        /,
+        *,
+        name: str,
+        prompt: str | None = None,
+        prompts: Sequence[str] | None = None,
+        workdir: str | os.PathLike[str] | None = None,
+        model: str | None = None,
+        thinking: str | None = None,
+        context_limit: int | str | None = None,
+        system_prompt: str | None = None,
+        mode: Literal["append", "clear", "delete"] | None = None,
+    ) -> None: ...
 
     def open_tab(self, options: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
         """Makes or reuses the session `name`, and queues its `prompt` or `prompts`."""
         if not isinstance(options or {}, Mapping):
             raise wrong("A tab's options are not given by name.", "Give at least its name.")
         given = {**(options or {}), **fields}
+        if isinstance(given.get("workdir"), os.PathLike):
+            given["workdir"] = os.fspath(given["workdir"])
         try:
             self._tabs.add(request_of(given, camel_case=self._script.is_node))
         except Failure as failure:
@@ -82,9 +105,8 @@ class ScriptApi:
         parsed, values = Template(template, "The template"), {**(variables or {}), **more}
         for name in parsed.names:
             if values.get(name) is None:
-                raise wrong(
-                    f"The template's variable {name} has no value.", did_you_mean(name, map(str, values))
-                )
+                hint = f"{did_you_mean(name, map(str, values))}Write {{{{ and }}}} for literal braces."
+                raise wrong(f"The template's variable {name} has no value.", hint)
         texts = {
             name: codec.compact(value) if isinstance(value, (bool, dict, list)) else str(value)
             for name, value in values.items()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from batchcode.failure import Diagnostic, warning
 from batchcode.runner.intake import Intake, check_count
 from batchcode.runner.task import Action, Chore, Origin, Task
-from batchcode.scripting.catalog import Catalog, provider_of, thinking_change
+from batchcode.scripting.catalog import Catalog, thinking_change
 from batchcode.scripting.request import Request, limit_of, session_name, wrong
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
@@ -70,7 +70,7 @@ class Tabs:
         rows: list[dict[str, object]] = []
         for ref in filter(None, map(self.snapshot.find, sorted(index.names.keys() - index.unlisted))):
             settings = self._resolver.merge(Session(self.snapshot.store, ref).conf())
-            model = f"{provider_of(settings)}/{settings.model}"
+            model = self.catalog.id_of(settings)
             rows.append({"name": ref.name, "session_id": ref.id, "workdir": settings.workdir, "model": model})
         return rows
 
@@ -127,8 +127,12 @@ class Tabs:
     def _step(self, text: str) -> Action | Change | None:
         command, _, argument = " ".join(text[:1000].split(None, 1)).partition(" ")
         if command in _CHORES:
+            if argument:
+                self.warnings.append(warning("ARGUMENT_IGNORED", f"The text after {command} is not used."))
             return _CHORES[command]
         if command == "/model":
+            if not argument:
+                raise wrong("/model names no model.", "Write a profile or provider/modelId after it.")
             return self._model(argument)
         if command == "/context-limit":
             return _limit(limit_of(argument))

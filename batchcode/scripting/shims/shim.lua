@@ -8,8 +8,10 @@ local function json(value, depth)
   local kind = type(value)
   if kind == "string" then
     return '"' .. value:gsub('[%c"\\]', function(c) return ("\\u%04x"):format(c:byte()) end) .. '"'
-  elseif kind == "boolean" or (kind == "number" and value - value == 0) then
+  elseif kind == "boolean" or math.type(value) == "integer" then
     return tostring(value)
+  elseif kind == "number" and value - value == 0 then
+    return ("%.17g"):format(value)
   elseif kind ~= "table" or depth > 8 then
     return kind == "nil" and "null" or '{"unsupported":true}'
   end
@@ -39,8 +41,9 @@ local function place()
 end
 
 mixcode = {}
-for name in ("open_tab args current_workdir tab_exists list_tabs list_models resolve_model render"):gmatch("%S+") do
+for name in ("open_tab args current_workdir tab_exists list_tabs list_models resolve_model render run"):gmatch("%S+") do
   mixcode[name] = function(first, second)
+    if first == mixcode then error(("Call it with a dot: mixcode.%s(...)."):format(name), 0) end
     send(name, place(), first, second)
     local reply = load("return " .. replies:read("l"))()
     if reply.error then error("Error: " .. reply.error, 0) end

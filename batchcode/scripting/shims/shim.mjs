@@ -34,7 +34,7 @@ function receive() {
 }
 
 const api = {};
-for (const name of "open_tab args current_workdir script_dir tab_exists list_tabs list_models resolve_model render".split(" ")) {
+for (const name of "open_tab args current_workdir script_dir tab_exists list_tabs list_models resolve_model render run".split(" ")) {
   api[name.replace(/_(.)/, (_, letter) => letter.toUpperCase())] = (first, second) => {
     send(name, place(new Error()), first, second);
     const reply = receive();
@@ -56,12 +56,22 @@ function syntaxPlace() {
   return line ? `${script}:${line[1]}` : "";
 }
 
+function end(...message) {
+  send(...message);
+  process.stdout.write("", () => process.exit(0));
+}
+
+function fail(error) {
+  end("failed", place(error) || (error instanceof SyntaxError ? syntaxPlace() : ""), String(error));
+}
+
+process.on("uncaughtException", fail); // from a timer, or a promise that nobody awaits
 try {
   const main = (await import(url)).default;
   if (typeof main !== "function") throw new Error("Its default export is missing, or is not a function.");
   await main(api);
-  send("done", "");
+  await new Promise(setImmediate); // lets such a promise be reported before the plan counts as whole
+  end("done", "");
 } catch (error) {
-  send("failed", place(error) || (error instanceof SyntaxError ? syntaxPlace() : ""), String(error));
+  fail(error);
 }
-process.stdout.write("", () => process.exit(0));
