@@ -406,9 +406,9 @@ class Repeats(ScriptCase):
         result = self.interrupt(self.staged(), "echo: go", signal.SIGINT)
         self.assertEqual(self.answers(result, 4), ["echo: go", "INTERRUPTED"])
         self.assertNotIn("caught", result.stderr)
-        self.asked()
         result = self.script(self.staged(), "--budget-tokens=5")
-        self.assertEqual((result.returncode, self.asked()), (1, ["go"]), result)
+        self.assertEqual((self.answers(result, 1), result.codes("critical")), (["BUDGET_EXCEEDED"],) * 2)
+        self.assertNotIn("caught", result.stderr)
 
     def test_a_detached_script_goes_through_its_stages(self):
         gate = self.provider.gate()

@@ -131,7 +131,8 @@ class ScriptRun:
         if self._batch.is_interrupted:
             raise _Stop
         if halt := self._batch.halt:
-            raise _Stop(halt)
+            is_told = any(result.error and result.error.code == halt.code for result in results)
+            raise _Stop(None if is_told else halt)
         return results
 
     def _note(self, **notes: object) -> None:
