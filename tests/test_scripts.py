@@ -424,3 +424,27 @@ class Repeats(ScriptCase):
         self.assert_failed(result, "SCRIPT_ERROR", 1)
         self.assertEqual(json.loads(result.stdout.splitlines()[0])["answer"], "echo: a")
         self.assertNotIn("noise", result.stdout)
+
+    def test_a_later_stage_is_asked_again_when_the_one_before_has_changed(self):
+        path = self.python(
+            "batch.open_tab(name='t', prompt=batch.args()[0]); batch.run()",
+            "batch.open_tab(name='t', prompt='shorter')",
+        )
+        self.answers(self.script(path, "--batch=b", "--", "old"))
+        self.answers(self.script(path, "--batch=b", "--redo-changed", "--", "new"))
+        self.assertEqual(self.context_of("shorter"), ["new", "shorter"])
+
+    def test_a_failed_prompt_is_retried_though_a_later_stage_deleted_its_session(self):
+        path = self.python(
+            "batch.open_tab(name='t', prompt='a'); batch.run()",
+            "batch.open_tab(name='t', prompt='b', mode='delete')",
+        )
+        self.provider.script_for("a", http_error(400))
+        self.answers(self.script(path, "--batch=b"), 1)
+        self.assertEqual(self.answers(self.script(path, "--batch=b")), ["echo: a", "echo: b"])
+        self.assertEqual(self.home.session("t").values("user_content"), ["b"])
+
+    def test_a_detached_script_that_fails_says_so_to_whoever_waits(self):
+        path = self.python("batch.open_tab(name='t', prompt='a')", "batch.run()", "1 / 0")
+        self.script(path, "--detach", "--batch=b")
+        self.assert_failed(self.batchcode("batch", "wait", "b"), "SCRIPT_ERROR", 1)

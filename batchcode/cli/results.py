@@ -63,6 +63,7 @@ def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
     from shlex import quote
 
     counts = f"{len(unfinished)} of {len(outcome.results)} tasks have not completed"
+    counts = counts if unfinished else "The batch has not come to its end"
     if outcome.state == "running":
         return [
             warning(

@@ -47,7 +47,9 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     more_to_come = header.reduce or header.notes.get("script")
     if not (live or known.state or more_to_come) and all(result.status == "completed" for result in results):
         state = "completed"
-    return Outcome(folder.id, header.name, state, results, tasks, total_of(overhead), (), header.notes)
+    return Outcome(
+        folder.id, header.name, state, results, tasks, total_of(overhead), known.causes, header.notes
+    )
 
 
 def _result_of(entry: Entry, known: Record, live: bool, store: Store | None) -> Result:

@@ -40,7 +40,7 @@ class Batch:
         self._services = Services(home)
         self._monitor = Monitor(self.folder, self._services, listener or Listener())
         self._stages = 0
-        self._abandoned = False
+        self._abandoned: Failure | None = None
         self._stage: Stage | None = None
         self._warnings: list[Diagnostic] = []
         self._lock: int | None = None
@@ -74,7 +74,7 @@ class Batch:
 
     def abandon(self, failure: Failure) -> None:
         """The stages that were to follow cannot; the answers so far are still the caller's."""
-        self._abandoned = True
+        self._abandoned = failure
         if failure.code == "INTERRUPTED":
             self._services.watchdog.cancel(failure)
         else:
@@ -169,8 +169,11 @@ class Batch:
         hidden = (*self._stage.others, *(result for task, result in ended if not task.shows(result.status)))
         whole = all(result.status == "completed" for _, result in shown) and not self._abandoned
         state = "interrupted" if self.is_interrupted else "completed" if whole else "incomplete"
+        end: dict[str, object] = {"attempt": header.attempt, "state": state}
+        if self._abandoned and not self.is_interrupted:
+            end["cause"] = self._abandoned.diagnostic().to_json()
         with suppress(OSError):  # without this line a reader goes by the results
-            self.folder.append_results([{"attempt": header.attempt, "state": state}])
+            self.folder.append_results([end])
         overhead = total_of((header.retired, *(result.usage for result in hidden)))
         results, tasks = [result for _, result in shown], [task for task, _ in shown]
         return Outcome(

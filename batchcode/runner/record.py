@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode.context.exchange import Usage
-from batchcode.failure import Failure
+from batchcode.failure import Diagnostic, Failure
 from batchcode.runner.result import Result
 from batchcode.runner.task import Task, fingerprint
 from batchcode.store.batches import PLAN, RESULTS, BatchFolder, Line
@@ -45,6 +45,7 @@ class Record(NamedTuple):
     results: Mapping[str, Result] = {}  # the last for each key
     current: frozenset[str] = frozenset()  # the keys whose result is from the latest attempt
     state: str | None = None  # how that attempt ended, if it came to an end
+    causes: tuple[Diagnostic, ...] = ()  # why its later stages did not run
 
     def spent_on(self, entry: Entry) -> Usage:
         return self.results[entry.key].usage if entry.key in self.results else Usage()
@@ -81,10 +82,11 @@ def load(folder: BatchFolder) -> Record:
         last = {line["key"]: line for line in lines if "key" in line}
         results = {key: Result.from_json(line) for key, line in last.items()}
         current = frozenset(key for key, line in last.items() if line["attempt"] == header.attempt)
-        ends = [line["state"] for line in lines if "state" in line and line["attempt"] == header.attempt]
+        ends = [line for line in lines if "state" in line and line["attempt"] == header.attempt]
+        causes = tuple(Diagnostic.from_json(line["cause"]) for line in ends[-1:] if "cause" in line)
     except (LookupError, TypeError, ValueError, AttributeError):
         raise folder.damaged("a line that lacks its fields") from None
-    return Record(header, entries, results, current, ends[-1] if ends else None)
+    return Record(header, entries, results, current, ends[-1]["state"] if ends else None, causes)
 
 
 def _plan_of(folder: BatchFolder, plan: list[Line]) -> tuple[Header, list[Entry]]:

@@ -79,6 +79,9 @@ class Task(NamedTuple):
     origin: Origin | None = None
     role: str = ""
     replaces: bool = False  # a session that has its `name` already is deleted
+    follows: str = (
+        ""  # stands for what earlier stages did to its session, so that it is asked anew if they change
+    )
 
     @property
     def label(self) -> str | None:
@@ -105,6 +108,7 @@ class Task(NamedTuple):
             "name": self.name,
             "fork_from": self.fork_from,
             "needs": self.needs,
+            "follows": self.follows,
         }
         fields["answer_schema"] = self.answer_schema and refer(self.answer_schema)
         return {"action": action, **{key: value for key, value in fields.items() if value}}

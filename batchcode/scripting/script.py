@@ -105,6 +105,7 @@ class ScriptRun:
         self._batch, self._script, self._change, self._admitted = batch, script, change, admitted
         self._tabs = _tabs_for(batch, script, change)
         self._began = False
+        self._pasts: dict[str | None, str] = {}  # how each tab's last stage ended
 
     def outcome(self) -> Outcome:
         batch = self._batch
@@ -141,6 +142,7 @@ class ScriptRun:
 
     def _run(self, tasks: list[Task]) -> list[Result]:
         batch = self._batch
+        tasks = [task._replace(follows=self._pasts.get(task.label, "")) for task in tasks]
         if refused := _refusals(batch, tasks):
             raise refused[0]
         self._note(replaced=sorted(self._tabs.replaced))
@@ -152,4 +154,7 @@ class ScriptRun:
             # New answers may rightly lead to other prompts than those on record.
             batch.options = batch.options._replace(redo_changed=True)
         batch.run()
+        for job in jobs:
+            if job.result:
+                self._pasts[job.task.label] = f"{job.key} {job.result.sessionid} {job.result.status}"
         return [public(job.result) for job in jobs if job.result and not isinstance(job.task.action, Chore)]

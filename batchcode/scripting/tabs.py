@@ -116,7 +116,10 @@ class Tabs:
         if request.system_prompt is not None:
             values["system_prompt"] = request.system_prompt
         tab = _Tab(request.name, {}, self._change.then(Change(values)), exists=False)
-        tab.replaces = request.mode == "delete"
+        # On a repeat, the name may have passed to a session that a later stage made.
+        tab.replaces = (
+            request.mode == "delete" or self.snapshot.store.index.names.get(name) in self.snapshot.made
+        )
         if self.snapshot.find(name):
             self.replaced.add(name)
         return tab

@@ -14,7 +14,8 @@ from batchcode.store.sessions import Session, Store
 
 
 def _users(store: Store, profiles: Profiles, name: str) -> list[str]:
-    selector, models = profiles.kind.selector, Profiles(store.home)
+    models = Profiles(store.home)
+    selectors = (profiles.kind.selector, *(["embedding_modelconf"] if profiles == models else []))
     users = ["the startup selection"] if profiles.default() == name else []
     readers: dict[str, Callable[[], dict[str, Any]]] = {}
     readers.update((f"profile {model}", partial(models.read, model)) for model in models.names())
@@ -23,7 +24,7 @@ def _users(store: Store, profiles: Profiles, name: str) -> list[str]:
     )
     for user, read in readers.items():
         try:
-            if read().get(selector) in (name, f"{name}.txt"):
+            if any(read().get(selector) in (name, f"{name}.txt") for selector in selectors):
                 users.append(user)
         except Failure:
             pass  # a damaged file names nothing, and is reported where it is used
