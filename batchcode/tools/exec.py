@@ -1,0 +1,140 @@
+"""exec_command: a shell command, only ever inside an OS sandbox."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+from batchcode import codec
+from batchcode.failure import Failure
+from batchcode.net.leash import Watch
+from batchcode.settings.table import Settings
+from batchcode.tools.reach import Reach, open_folder
+from batchcode.tools.refusal import Refusal
+from batchcode.tools.sandbox import choice
+from batchcode.tools.sandbox.policy import Unenforceable, policy_of
+from batchcode.tools.sandbox.process import Outcome
+from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
+
+_DEFAULT_SECONDS = 120
+_LONGEST_COMMAND = 100_000  # Linux takes 128 KiB in one argument
+_MOST_KEPT = 1 << 20
+_MOST_ARTIFACTS = 50
+_MOST_LOOKED_AT = 5000
+_NOT_ARTIFACTS = ("__pycache__", "node_modules", "site-packages")
+_FIX = "Mend that, or take exec_command out of the tools. `batchcode doctor --sandbox` tries each backend."
+
+
+def require_sandbox(settings: Settings, reach: Reach) -> None:
+    if obstacles := _obstacles(settings.sandbox, settings.sandbox_network, reach):
+        raise Failure("SANDBOX_UNAVAILABLE", f"exec_command has no working sandbox. {obstacles}", _FIX)
+
+
+@functools.lru_cache(maxsize=256)
+def _obstacles(setting: str, network: bool, reach: Reach) -> str:
+    """Why no backend works; empty if one does."""
+    try:
+        policy = policy_of(reach, network)
+    except Unenforceable as error:
+        return str(error)
+    reasons = []
+    for backend in choice.candidates(setting):
+        if not (reason := choice.obstacle(backend, policy)):
+            return ""
+        reasons.append(f"{backend}: {reason}")
+    return " ".join(reasons)
+
+
+def _exec_command(bench: Bench, arguments: Arguments) -> dict[str, Any]:
+    command, seconds = arguments["command"], arguments.get("timeout_seconds")
+    if not command.strip() or "\0" in command or len(codec.utf8(command)) > _LONGEST_COMMAND:
+        raise Refusal(
+            "INVALID_ARGUMENT", f"command must be 1 to {_LONGEST_COMMAND} bytes of text with no NUL."
+        )
+    if seconds is not None and seconds < 1:
+        raise Refusal("INVALID_ARGUMENT", "timeout_seconds must be 1 or more.")
+    os.close(open_folder(bench.reach.workspace, create=True))
+    before = dict(_workspace_files(bench.reach))
+    try:
+        outcome = _run(bench, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))
+    except Unenforceable as error:
+        raise Refusal("SANDBOX_UNAVAILABLE", f"The command was not run. {error}", _FIX) from None
+    left = sorted(path for path, stamp in _workspace_files(bench.reach) if before.get(path) != stamp)
+    for path in left[:_MOST_ARTIFACTS]:
+        bench.on_artifact(path)
+    bench.leash.check()
+    return _feedback(outcome, bench.effective.settings.max_tool_result_chars)
+
+
+def _run(bench: Bench, command: str, seconds: float) -> Outcome:
+    settings, reasons = bench.effective.settings, {}
+    kept = min(settings.max_tool_result_chars, _MOST_KEPT)
+    policy = policy_of(bench.reach, settings.sandbox_network)
+    if not (os.path.isdir(policy.folder) and policy.grant(policy.folder)):
+        raise Unenforceable(f"Its folder, {policy.folder}, is missing or private.")
+    for backend in choice.candidates(settings.sandbox):
+        for _ in range(3):
+            try:
+                with Watch(bench.leash, seconds) as watch:
+                    return choice.run(backend, policy, command, watch, kept)
+            except Unenforceable as error:
+                reasons[backend] = f"{backend}: {error}"
+            # A file that was to be hidden may just have gone, as another agent's draft does.
+            if all(map(os.path.exists, policy.hidden)):
+                break
+            policy = policy_of(bench.reach, settings.sandbox_network)
+    raise Unenforceable(" ".join(reasons.values()))
+
+
+def _workspace_files(reach: Reach) -> Iterator[tuple[str, tuple[int, int]]]:
+    """Regular files only: whoever gets an artifact must not be led elsewhere by a link."""
+
+    def paths() -> Iterator[str]:
+        for folder, folders, names in os.walk(reach.workspace):
+            folders[:] = sorted(
+                name
+                for name in folders
+                if name[0] != "." and name not in _NOT_ARTIFACTS and f"{folder}/{name}" != reach.start
+            )
+            yield from (f"{folder}/{name}" for name in sorted(names) if name.isprintable())
+
+    for path in itertools.islice(paths(), _MOST_LOOKED_AT):
+        try:
+            status = os.lstat(path)
+        except OSError:
+            continue
+        if stat.S_ISREG(status.st_mode) and path.isprintable() and reach.allows(path):
+            yield path, (status.st_size, status.st_ctime_ns)
+
+
+def _feedback(outcome: Outcome, limit: int) -> dict[str, Any]:
+    """Cut here, as the toolbox would keep the head alone, and a failure is usually at the end."""
+    data = outcome.head + outcome.tail
+    whole = len(data) == outcome.size
+    each = (len(data) + 1) // 2 if whole else min(len(outcome.head), len(outcome.tail))
+    while True:
+        left_out = outcome.size - 2 * each
+        cut = b"%b\n[%d bytes left out]\n%b" % (data[:each], left_out, data[len(data) - each :])
+        output = (cut if left_out > 0 else data).decode(errors="replace")
+        result = {"exit_code": outcome.exit_code, "timed_out": outcome.timed_out, "output": output}
+        length = len(codec.compact(result))
+        if length <= limit or not each:
+            return result
+        each = min(each - 1, each * limit // length)
+
+
+EXEC_COMMAND = Tool(
+    spec(
+        "exec_command",
+        "Run a shell command in a sandbox; get its exit code and output. Each call starts afresh in the working"
+        " folder, and its processes end with it. Files left in $WORKSPACE go to the caller; $TMPDIR is emptied."
+        f" Most dot files and key files are hidden. The default timeout is {_DEFAULT_SECONDS} seconds.",
+        {"command": TEXT},
+        {"timeout_seconds": INTEGER},
+    ),
+    _exec_command,
+)

@@ -1,0 +1,121 @@
+"""What a command may touch, worked out from a run's reach and from what is on disk just now."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from batchcode.tools.reach import Reach, within
+
+_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /nix/store /etc/resolv.conf"
+_SYSTEM_SECRETS = """shadow shadow- gshadow gshadow- security/opasswd ssh ssl/private pki/tls/private
+    letsencrypt environment krb5.keytab apt/auth.conf apt/auth.conf.d wireguard NetworkManager"""
+_KEY_SUFFIXES = (".pem", ".key", ".model", ".search")
+# Dot names that builds and tests need or make, and that hold no secrets by custom.
+_PROJECT_FILES = """.*ignore .gitattributes .gitkeep .keep .github .gitlab-ci.yml .ci .editorconfig .mailmap
+    .*-version .nvmrc .tool-versions .babelrc* .eslintrc* .prettierrc* .mocharc* .browserslistrc .flake8
+    .pylintrc .coverage* .clang-* .rspec .rubocop* .ruff.toml .rustfmt.toml .golangci* .pre-commit-*
+    .readthedocs* .venv .tox .nox .*_cache .hypothesis .deps .libs .fingerprint .cargo-lock .rustc_info.json"""
+_IS_PROJECT_FILE = re.compile("|".join(map(fnmatch.translate, _PROJECT_FILES.split()))).match
+_PACKAGES = ("node_modules", "site-packages")  # public code, with CA bundles that end in .pem
+_MOST_ENTRIES = 500_000
+_MOST_HIDDEN = 1000
+_NARROW = "Choose a narrower workdir or roots, or put large folders in deny_read_paths."
+
+
+class Unenforceable(Exception):
+    def __init__(self, reason: str, fix: str = "") -> None:
+        super().__init__(f"{reason} {fix}".rstrip())
+
+
+class Policy(NamedTuple):
+    """Real paths. Where they nest, the deepest one decides; whatever none covers is out of reach."""
+
+    folder: str  # where the command starts
+    workspace: str
+    readable: tuple[str, ...]
+    writable: tuple[str, ...]
+    denied: tuple[str, ...]  # the home's state and deny_read_paths, whether they exist or not
+    hidden: tuple[str, ...]  # dot files, key files, sockets and pipes that were found
+    home: str  # if a root shows it, it must gain no entry: a new config.json would be obeyed
+    network: bool
+
+    def grant(self, path: str) -> str:
+        """One of "write", "read" and ""."""
+        kinds = (("", self.denied), ("", self.hidden), ("write", self.writable), ("read", self.readable))
+        around = [(top, kind) for kind, tops in kinds for top in tops if within(path, top)]
+        return max(around, key=lambda each: len(each[0]))[1] if around else ""
+
+    def holes(self) -> list[str]:
+        """What exists inside an open folder and has to be taken out of it."""
+        denied = [path for path in self.denied if os.path.exists(path) and self.grant(os.path.dirname(path))]
+        return [*denied, *self.hidden]
+
+
+def inside(path: str, folders: Iterable[str]) -> bool:
+    return any(within(path, folder) for folder in folders)
+
+
+def policy_of(reach: Reach, network: bool) -> Policy:
+    def usable(paths: Iterable[str]) -> list[str]:
+        # A root that has become a symlink since it was resolved may have been made one by a command.
+        real = (path for path in dict.fromkeys(paths) if path and os.path.realpath(path) == path)
+        return [path for path in real if os.path.exists(path) and not inside(path, reach.denied)]
+
+    roots, system = usable(reach.roots), usable(map(os.path.realpath, _SYSTEM.split()))
+    if "/" in roots:
+        raise Unenforceable("A root is the whole file system, devices included.", _NARROW)
+    roots = [root for root in roots if not root.lower().endswith(_KEY_SUFFIXES)]
+    writable = [
+        path
+        for path in usable((reach.workspace, *reach.write_roots))
+        if ".git" not in path.lower().split("/")
+    ]
+    home = next(os.path.dirname(path) for path in reach.denied if path.endswith("/session_index.json"))
+    searched = [root for root in roots if root != reach.workspace]
+    hidden = list(
+        _private(searched, {*reach.denied, *roots, f"{home}/sub_workspace"}, f"{home}/sub_workspace")
+    )
+    if len(hidden) > _MOST_HIDDEN:
+        raise Unenforceable(f"The roots hold more than {_MOST_HIDDEN} dot files and key files.", _NARROW)
+    secrets = usable(os.path.realpath(f"/etc/{name}") for name in _SYSTEM_SECRETS.split())
+    hidden += [path for path in secrets if inside(path, system) and path not in (*roots, *hidden)]
+    folder = reach.start if reach.start in reach.roots or not reach.workspace else reach.workspace
+    policy = Policy(folder, reach.workspace, (), tuple(writable), reach.denied, tuple(hidden), home, network)
+    readable = [
+        root
+        for root in dict.fromkeys((*system, *roots))
+        if policy.grant(root) != "write" or (".git" in root.lower().split("/") and root not in writable)
+    ]
+    return policy._replace(readable=tuple(readable))
+
+
+def _private(roots: list[str], skipped: set[str], workspaces: str) -> Iterator[str]:
+    """What the file tools would not show. Workspaces are left out, as agents wrote what is in them."""
+    pending, seen = [root for root in roots if root != workspaces and os.path.isdir(root)], 0
+    while pending:
+        folder = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = list(listing)
+        except PermissionError:
+            yield folder  # it could be entered, or opened up with chmod, and nobody has looked inside
+            continue
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if (seen := seen + len(entries)) > _MOST_ENTRIES:
+            raise Unenforceable(f"The roots hold more than {_MOST_ENTRIES} files to look through.", _NARROW)
+        for entry in entries:
+            if entry.path in skipped or entry.is_symlink():  # a link is as readable as its target
+                continue
+            if _is_private(entry.name) or not (entry.is_dir() or entry.is_file()):
+                yield entry.path
+            elif entry.is_dir() and entry.name not in _PACKAGES:
+                pending.append(entry.path)
+
+
+def _is_private(name: str) -> bool:
+    return name.lower().endswith(_KEY_SUFFIXES) or (name[0] == "." and not _IS_PROJECT_FILE(name))
