@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -16,12 +17,16 @@ def servers_in(value: Any) -> Mapping[str, Any]:
 
 
 def _is_server(server: Any) -> bool:
-    texts = (*server.get("args", []), *server.get("env", {}).values(), *server.get("headers", {}).values())
-    reachable = is_text(server.get("command")) != is_text(server.get("url"))
+    args, env = server.get("args", []), server.get("env", {})
+    texts = (*args, *env.values(), *server.get("headers", {}).values())
+    ways = [server[key] for key in ("command", "url") if server.get(key)]
     return (
-        reachable
-        and isinstance(server.get("args", []), list)
-        and all(isinstance(text, str) for text in texts)
+        len(ways) == 1
+        and is_text(ways[0])
+        and is_text(server.get("cwd") or ".")
+        and isinstance(args, list)
+        and all(isinstance(text, str) and is_text(f"-{text}") for text in texts)
+        and all(is_text(name) and "=" not in name for name in env)
     )
 
 
@@ -35,4 +40,20 @@ def _accepts(value: Any) -> bool:
         return False
 
 
-SERVERS = Rule("mcpServers JSON: each a command with args and env, or a url with headers", _accepts)
+def _anchored(value: Any) -> dict[str, Any]:
+    """Pins each command to the folder where it was given, so that its relative paths hold from anywhere."""
+    servers = {name: dict(server) for name, server in servers_in(value).items()}
+    for server in servers.values():
+        folder = server.get("cwd") or "."
+        if server.get("command") and not folder.startswith(("${", "~", "/")):
+            server["cwd"] = os.getcwd() if folder == "." else os.path.join(os.getcwd(), folder)
+    return (
+        {**value, "mcpServers": {**value["mcpServers"], **servers}}
+        if "mcpServers" in value
+        else value | servers
+    )
+
+
+SERVERS = Rule(
+    "mcpServers JSON: each a command with args and env, or a url with headers", _accepts, to_store=_anchored
+)

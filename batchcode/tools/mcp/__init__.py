@@ -1,0 +1,1 @@
+"""The MCP client: the tools of other programs, offered as our own."""

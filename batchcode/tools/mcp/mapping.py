@@ -1,0 +1,93 @@
+"""A server's tools and results, in the shapes that models take. No I/O."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.context.exchange import ToolSpec
+from batchcode.tools.mcp.masking import Mask
+from batchcode.tools.mcp.mirror import Paths, paths_in
+from batchcode.tools.mcp.protocol import Message, list_in, object_in
+
+_MAX_NAME = 64
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_REFUSED_AT_THE_TOP = (*_COMBINATORS, "not", "enum", "const", "$schema")
+
+
+class Remote(NamedTuple):
+    name: str  # the server's own for it
+    spec: ToolSpec
+    read_only: bool
+    mirrored: Paths
+
+
+def offered_name(server: str, tool: str) -> str:
+    """One that every provider takes. It depends on nothing else, so it stays when other tools come and go."""
+    name = f"{server}__{tool}"
+    safe = re.sub(r"^(?=[0-9-])|[^A-Za-z0-9_-]", "_", name)
+    if safe == name and len(name) <= _MAX_NAME and name.index("__") == len(server):
+        return name
+    return f"{safe[: _MAX_NAME - 9]}_{codec.digest(codec.encode([server, tool]))[:8]}"
+
+
+def remotes_of(server: str, listing: list[Any], mask: Mask, over_http: bool) -> list[Remote]:
+    """Sorted, since a server's own order may differ from run to run and a cached prompt would be lost."""
+    remotes = {}
+    for tool in map(object_in, listing):
+        name, schema = tool.get("name"), object_in(tool.get("inputSchema"))
+        mirrored = paths_in(schema) if over_http else {}
+        needs_tasks = object_in(tool.get("execution")).get("taskSupport") == "required"
+        if isinstance(name, str) and name and mirrored is not None and not needs_tasks:
+            description = mask.text(str(tool.get("description") or tool.get("title") or name))
+            spec = ToolSpec(offered_name(server, name), description, _parameters(mask.within(schema)))
+            read_only = object_in(tool.get("annotations")).get("readOnlyHint") is True
+            remotes[spec.name] = Remote(name, spec, read_only, mirrored)
+    return [remotes[name] for name in sorted(remotes)]
+
+
+def _parameters(schema: Message) -> Message:
+    """Providers want a plain object at the top. It may allow more than the server does, which checks anyway."""
+    properties = dict(object_in(schema.get("properties")))
+    for branch in (branch for key in _COMBINATORS for branch in list_in(schema.get(key))):
+        for name, field in object_in(object_in(branch).get("properties")).items():
+            known = properties.setdefault(name, field)
+            if known != field:
+                properties[name] = {"anyOf": [known, field]}
+    kept = {
+        key: value for key, value in schema.items() if key not in _REFUSED_AT_THE_TOP and value is not None
+    }
+    return {**kept, "type": "object", "properties": properties}
+
+
+def feedback_of(result: Message) -> Message:
+    blocks = list_in(result.get("content"))
+    texts = [_text_of(object_in(block)) for block in blocks]
+    text, structured = "\n".join(texts), result.get("structuredContent")
+    if structured is None:
+        return {"content": text}
+    values = [_parsed(each) for each in texts]
+    if not texts or values == [structured]:
+        return {"structured": structured}
+    wrapped = list(object_in(structured).values())
+    if wrapped in ([text], [texts], [blocks], [values], values):  # the same again, under one key
+        return {"content": text}
+    return {"content": text, "structured": structured}
+
+
+def _parsed(text: str) -> object:
+    with suppress(ValueError):
+        return codec.parse(text)
+    return text
+
+
+def _text_of(block: Message) -> str:
+    kind, body = block.get("type"), object_in(block.get("resource")) or block
+    if isinstance(text := body.get("text"), str):
+        return f"[resource {body.get('uri')}]\n{text}" if kind == "resource" else text
+    facts = [str(body[key]) for key in ("uri", "name", "mimeType", "description") if body.get(key)]
+    if isinstance(data := body.get("data", body.get("blob")), str):
+        facts.append(f"{len(data.rstrip('=')) * 3 // 4} bytes, not shown")
+    return f"[{kind}: {', '.join(facts)}]"

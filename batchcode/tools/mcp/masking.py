@@ -1,0 +1,65 @@
+"""Keeps what a server was given in confidence out of everything that it says."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+HIDDEN = "[hidden]"
+_SENSITIVE = re.compile("key|token|secret|pass|pwd|auth|credential|cookie", re.IGNORECASE)
+
+
+def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:
+    """The value, and the pieces of it that a server may quote alone."""
+    for line in (value, *value.splitlines()):
+        yield name, line.strip()
+    for password in re.findall(r"://[^/:@\s]*:([^/\s]+)@", value):
+        yield from (("password", password), ("password", unquote(password)))
+    for field, text in re.findall(r"(?:^|[?&; ])([\w-]+)=([^&;\s]+)", value) + re.findall(
+        r'"([\w-]+)"\s*:\s*"([^"]+)"', value
+    ):
+        if _SENSITIVE.search(field):
+            yield from ((field, text), (field, unquote(text)), ("", text.rpartition(" ")[2]))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """Hiding a short word or a folder would garble results that have nothing to do with it."""
+    if value.startswith("/") and os.path.exists(value):
+        return False
+    return len(value) >= (4 if _SENSITIVE.search(name) else 8)
+
+
+class Mask:
+    def __init__(self, values: Iterable[tuple[str, str]], headers: Mapping[str, str]) -> None:
+        tokens = ((name, value.rpartition(" ")[2]) for name, value in headers.items())  # without "Bearer"
+        parts = (part for pair in (*values, *headers.items(), *tokens) for part in _parts(*pair))
+        spellings = {
+            spelling
+            for name, value in parts
+            if _is_secret(name, value)
+            for spelling in (
+                value,
+                json.dumps(value)[1:-1],
+                json.dumps(value, ensure_ascii=False)[1:-1],
+                quote(os.fsencode(value), safe=""),
+            )
+        }
+        longest_first = sorted(spellings, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def text(self, text: str) -> str:
+        return self._pattern.sub(HIDDEN, text)
+
+    def within(self, value: Any) -> Any:
+        """Any JSON value, keys included."""
+        if isinstance(value, dict):
+            return {self.text(key): self.within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.within(item) for item in value]
+        if type(value) is int and self._pattern.fullmatch(str(value)):
+            return HIDDEN
+        return self.text(value) if isinstance(value, str) else value

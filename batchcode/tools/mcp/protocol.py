@@ -1,0 +1,115 @@
+"""JSON-RPC messages and the protocol's revisions, with no I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchcode import __version__, codec
+
+Message = dict[str, Any]
+
+MODERN = "2026-07-28"  # no handshake: each request says who is asking
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")  # alike as far as tools go
+IDENTITY = {"name": "batchcode", "version": __version__}
+META = "io.modelcontextprotocol/"
+
+METHOD_NOT_FOUND = -32601
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+
+class Trouble(Exception):
+    """A request got no result. Its text is a sentence about "it", the server, and may quote secrets."""
+
+    code = "MCP_ERROR"
+
+
+class Rejected(Trouble):
+    """The server said no."""
+
+    def __init__(self, text: str, error: object = None) -> None:
+        super().__init__(text)
+        self.error = object_in(error)
+
+
+class Expired(Rejected):
+    """The server has forgotten our session, so it did not act on the request."""
+
+
+class Lost(Trouble):
+    code = "MCP_CONNECTION_LOST"
+
+
+class TimedOut(Trouble):
+    code = "MCP_TIMEOUT"
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"It gave no answer for {seconds:g} seconds.")
+
+
+def object_in(value: object) -> Message:
+    return value if isinstance(value, dict) else {}
+
+
+def list_in(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def request(number: int, method: str, params: Mapping[str, Any], revision: str | None) -> Message:
+    meta: Message = {"progressToken": number} if method == "tools/call" else {}
+    if revision == MODERN:
+        meta |= {
+            f"{META}protocolVersion": MODERN,
+            f"{META}clientInfo": IDENTITY,
+            f"{META}clientCapabilities": {},
+        }
+    params = {**params, "_meta": meta} if meta else params
+    return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+
+def notification(method: str, **params: object) -> Message:
+    return {"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params}
+
+
+def messages_in(data: bytes) -> list[Message]:
+    """Nothing for noise, and several for the batches that one old revision allowed."""
+    try:
+        value = codec.parse_tolerantly(data)
+    except ValueError:
+        return []
+    return [each for each in list_in(value) or [value] if object_in(each).get("jsonrpc") == "2.0"]
+
+
+def answered(message: Message) -> int | None:
+    """The request that this is the response to."""
+    number = message.get("id")
+    return number if "method" not in message and codec.is_integer(number) else None
+
+
+def progressed(message: Message) -> int | None:
+    """The request that this reports progress of."""
+    token = object_in(message.get("params")).get("progressToken")
+    return token if message.get("method") == "notifications/progress" and codec.is_integer(token) else None
+
+
+def reply_to(message: Message) -> Message | None:
+    """What a server's own request gets. We declare no capability, so all but a ping is declined."""
+    if "method" not in message or message.get("id") is None:
+        return None
+    declined = {"error": {"code": METHOD_NOT_FOUND, "message": "This client only calls tools."}}
+    return {
+        "jsonrpc": "2.0",
+        "id": message["id"],
+        **({"result": {}} if message["method"] == "ping" else declined),
+    }
+
+
+def result_of(response: Message) -> Message:
+    if error := response.get("error"):
+        said = object_in(error)
+        raise Rejected(f"It answered with error {said.get('code')}: {said.get('message', error)}", error)
+    if not isinstance(result := response.get("result"), dict):
+        raise Trouble("It answered with neither a result nor an error.")
+    return result
