@@ -7,15 +7,12 @@ from collections.abc import Iterator
 
 from batchcode import codec
 from batchcode.cli import terminal
-from batchcode.cli.launch import options_of
+from batchcode.cli.launch import Console, options_of
 from batchcode.cli.parser import Command, Parser
-from batchcode.cli.progress import lines_of
-from batchcode.cli.run_flags import amount, count, session_change
+from batchcode.cli.run_flags import View, amount, count, session_change
 from batchcode.cli.setting_flags import add_settings
-from batchcode.failure import REFUSED, Diagnostic, as_failure, interrupted, warning
+from batchcode.failure import REFUSED, Diagnostic, interrupted, warning
 from batchcode.runner.batch import Batch
-from batchcode.runner.progress import Listener, Progress
-from batchcode.runner.result import public_problem
 from batchcode.scripting.baseline import Comparison, compare, read_baseline
 from batchcode.scripting.eval_files import Targets, checked_targets
 from batchcode.scripting.evaluation import evaluate, profiles_of
@@ -40,15 +37,6 @@ _HEADINGS = (
     "max latency",
 )
 _LISTED = 50  # failing cases, or changes of one kind, in the plain output
-
-
-class _Display(Listener):
-    def __init__(self) -> None:
-        self.panel = terminal.Panel()
-
-    def progressed(self, progress: Progress) -> None:
-        if self.panel.is_usable():
-            self.panel.draw(lines_of(progress, self.panel.columns()))
 
 
 def _declare(parser: Parser) -> None:
@@ -132,11 +120,11 @@ def _notes(card: Scorecard) -> list[Diagnostic]:
     return notes
 
 
-def _run(arguments: Namespace) -> int:
+def _eval(arguments: Namespace) -> int:
     suite, options, display = (
         read_suite(arguments.suite, session_change(arguments)),
         options_of(arguments),
-        _Display(),
+        Console(View()),
     )
     targets = checked_targets(Targets(arguments.save, arguments.junit), suite, arguments.baseline)
     with opened_home() as home, Batch(home, options, display) as batch:
@@ -159,18 +147,6 @@ def _run(arguments: Namespace) -> int:
         _print_plain(card, comparison)
     terminal.report([*_notes(card), *unwritten])
     return status
-
-
-def _eval(arguments: Namespace) -> int:
-    try:
-        return _run(arguments)
-    except (Exception, KeyboardInterrupt) as error:
-        if arguments.json and 1 not in terminal.written_to:
-            failure = as_failure(error)
-            terminal.out(
-                codec.compact({"error": public_problem(failure.diagnostic()), "exit": failure.exit_status})
-            )
-        raise
 
 
 COMMANDS = {"eval": Command(_SUMMARY, _EXAMPLE, _declare, _eval)}

@@ -22,7 +22,7 @@ from batchcode.store.lifecycle import opened_home
 Work = Callable[[Batch, Callable[[], None]], Outcome]
 
 
-class _Console(Listener):
+class Console(Listener):
     def __init__(self, view: View) -> None:
         self._view, self.panel = view, terminal.Panel()
 
@@ -62,7 +62,7 @@ def launch(
 
 
 def conduct(work: Work, options: Options, view: View, detach: bool) -> int:
-    console = _Console(view)
+    console = Console(view)
     with opened_home() as home, Batch(home, options, console) as batch:
 
         def admitted() -> None:

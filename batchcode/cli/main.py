@@ -75,7 +75,7 @@ def main(words: Sequence[str]) -> int:
         if os.environ.get("BATCHCODE_DEBUG"):
             raise
         failure = as_failure(error)
-    runs_tasks = words[0] in ("task", "batch", "script") or "--rerun" in words
+    runs_tasks = words[0] in ("task", "batch", "script", "eval") or "--rerun" in words
     if runs_tasks and "--json" in words and 1 not in terminal.written_to:
         problem = {"code": failure.code, "message": failure.message}
         try:

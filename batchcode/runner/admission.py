@@ -103,7 +103,11 @@ class Admission:
         index = self._store.index
         free = (name for number in count(1) if (name := f"{ref.name[:120]}~{number}") not in index.names)
         self._index_changed = True
-        return index.rename(self._store.unused(ref, self._batch_id).ref, next(free))
+        was_unlisted = ref.name in index.unlisted
+        moved = index.rename(self._store.unused(ref, self._batch_id).ref, next(free))
+        if was_unlisted:
+            index.unlisted.add(moved.name)
+        return moved
 
     def contents(self, claim: Content) -> list[Content]:
         """In an order that leaves a sound home after a kill at any point."""

@@ -57,5 +57,8 @@ def quoted(result: Result, about: str = "") -> str:
 
 def briefing(job: Job) -> str:
     """The answers of the tasks that this one needs, apart from those in its own session."""
-    results = (needed.result for needed in job.needs)
-    return "".join(quoted(result) for result in results if result and result.sessionid != job.session_id)
+    return "".join(
+        quoted(result._replace(name=needed.task.alias or result.name))
+        for needed in job.needs
+        if (result := needed.result) and result.sessionid != job.session_id
+    )

@@ -79,9 +79,8 @@ class Task(NamedTuple):
     origin: Origin | None = None
     role: str = ""
     replaces: bool = False  # a session that has its `name` already is deleted
-    follows: str = (
-        ""  # stands for what earlier stages did to its session, so that it is asked anew if they change
-    )
+    follows: str = ""  # stands for what earlier stages did to its session; if that changes, it is asked anew
+    alias: str | None = None  # what the caller calls it, if `name` is one that we made up
 
     @property
     def label(self) -> str | None:
@@ -90,7 +89,9 @@ class Task(NamedTuple):
     @property
     def is_listed(self) -> bool:
         """Whether `session list` shows the session that it makes."""
-        return bool(self.name) or not (self.role or (self.origin and self.origin.row is not None))
+        return bool(self.name and not self.alias) or not (
+            self.role or (self.origin and self.origin.row is not None)
+        )
 
     def shows(self, status: str) -> bool:
         """Whether the caller gets its result: a step of the runner's own matters only if it went wrong."""
@@ -129,6 +130,7 @@ class Task(NamedTuple):
             "change": change if any(change) else None,
             "origin": self.origin,
             "role": self.role,
+            "alias": self.alias,
             "replaces": self.replaces,
         }
         return self.asked(refer) | {key: value for key, value in rest.items() if value}

@@ -19,16 +19,6 @@ from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
 
 
-class _TrialTask(Task):
-    """Its name is ours, not the caller's, so its session stays as unlisted as any row's."""
-
-    __slots__ = ()
-
-    @property
-    def is_listed(self) -> bool:
-        return False
-
-
 class _Slot(NamedTuple):
     case: Case
     profile: str
@@ -59,9 +49,10 @@ def _tasks(slots: Sequence[_Slot], batch_id: str) -> list[Task]:
             needs=tuple(names[label, profile, repeat] for label in case.task.needs),
             change=case.task.change.then(Change({"modelconf": profile, "granularity": "fine"})),
             origin=Origin(position, {"case": case.label, "profile": profile, "repeat": repeat}),
+            alias=case.label,
             replaces=True,  # what is left of a deleted batch that had the same name
         )
-        tasks.append(_TrialTask(*task))
+        tasks.append(task)
     return tasks
 
 
