@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from argparse import SUPPRESS, Namespace
+from collections.abc import Mapping
 
 from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
-from batchcode.cli.setting_flags import add_settings, change_of
+from batchcode.cli.setting_flags import add_settings, change_of, given
 from batchcode.failure import Failure
+from batchcode.home import Home
 from batchcode.maintenance import dns
 from batchcode.settings.merge import Effective, Resolver
 from batchcode.store.lifecycle import opened_home
@@ -20,7 +22,13 @@ def _declare(parser: Parser) -> None:
     parser.flag("--samples", "DNS lookups of each host, 1 to 10 (3).", type=int, default=3, metavar="N")
     text = "Seconds for a lookup or a stage of connecting, 0.1 to 30 (10)."
     parser.flag("--timeout", text, type=float, default=10, metavar="S")
-    add_settings(parser, ("modelconf", "websearch"))
+    add_settings(parser, ("modelconf", "websearch", "sandbox"))
+    sandbox = parser._option_string_actions["--sandbox"]  # the setting's flag, which here needs no value
+    sandbox.nargs, sandbox.const, sandbox.help = (
+        "?",
+        "auto",
+        "Try exec_command's sandboxes, or the one named.",
+    )
     parser._option_string_actions["--unset"].help = SUPPRESS  # to be refused with the reason
 
 
@@ -58,19 +66,50 @@ def _probe(effective: Effective, arguments: Namespace) -> int:
     return 0 if report.status == "ok" else 1
 
 
+def _check_sandboxes(home: Home, conf: Mapping[str, object], arguments: Namespace) -> int:
+    from batchcode.maintenance import sandboxes
+
+    trials = sandboxes.check(home, conf)
+    chosen = next((trial.backend for trial in trials if trial.status == "ok"), None)
+    if arguments.json:
+        head = {"mode": "sandbox", "status": "ok" if chosen else "failed", "chosen": chosen}
+        terminal.out(codec.indented({**head, "backends": [trial._asdict() for trial in trials]}))
+    else:
+        terminal.out(f"[sandbox: ok, using {chosen}]" if chosen else "[sandbox: none works]")
+        for trial in trials:
+            terminal.out(
+                terminal.flat(f"sandbox/{trial.backend}: {trial.status}. {trial.detail}").rstrip(" .")
+            )
+    if not chosen:
+        failure = Failure(
+            "SANDBOX_UNAVAILABLE", "exec_command cannot be used.", "Each backend's line says why."
+        )
+        terminal.err(*terminal.diagnostic_lines([failure.diagnostic()]))
+    return 0 if chosen else 1
+
+
 def _doctor(arguments: Namespace) -> int:
     for flag, low, high in (("samples", 1, 10), ("timeout", 0.1, 30)):
         if not low <= getattr(arguments, flag) <= high:
             raise Failure("INVALID_ARGUMENT", f"--{flag} is out of range.", f"Use {low} to {high}.")
     if arguments.unset:
         raise Failure("INVALID_ARGUMENT", "doctor stores nothing to unset.", "Give the value to try instead.")
+    if arguments.probe and "sandbox" in given(arguments):
+        raise Failure("INVALID_ARGUMENT", "--probe and --sandbox are separate checks.", "Give one of them.")
     conf = change_of(arguments).apply({})
     with opened_home() as home:
+        if "sandbox" in given(arguments):
+            return _check_sandboxes(home, conf, arguments)
         if arguments.probe:
             return _probe(Resolver(home).check(conf), arguments)
         return _check_dns(dns.hosts_in_use(home, conf), arguments)
 
 
 _SUMMARY = """Time the DNS lookups of the model's and the search service's hosts; no key or request is sent.
-With --probe, test the whole way to the model instead. `batchcode help troubleshooting` explains both."""
-COMMANDS = {"doctor": Command(_SUMMARY, "batchcode doctor\nbatchcode doctor --probe", _declare, _doctor)}
+With --probe, test the whole way to the model instead. `batchcode help troubleshooting` explains both.
+With --sandbox, try the sandboxes of exec_command; see `batchcode help security`."""
+COMMANDS = {
+    "doctor": Command(
+        _SUMMARY, "batchcode doctor\nbatchcode doctor --probe\nbatchcode doctor --sandbox", _declare, _doctor
+    )
+}

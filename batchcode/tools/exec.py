@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import stat
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +25,7 @@ _MOST_KEPT = 1 << 20
 _MOST_ARTIFACTS = 50
 _MOST_LOOKED_AT = 5000
 _NOT_ARTIFACTS = ("__pycache__", "node_modules", "site-packages")
-_FIX = "Mend that, or take exec_command out of the tools. `batchcode doctor --sandbox` tries each backend."
+_FIX = "`batchcode doctor --sandbox` tries each backend; without exec_command none is needed."
 
 
 def require_sandbox(settings: Settings, reach: Reach) -> None:
@@ -37,13 +36,9 @@ def require_sandbox(settings: Settings, reach: Reach) -> None:
 @functools.lru_cache(maxsize=256)
 def _obstacles(setting: str, network: bool, reach: Reach) -> str:
     """Why no backend works; empty if one does."""
-    try:
-        policy = policy_of(reach, network)
-    except Unenforceable as error:
-        return str(error)
     reasons = []
     for backend in choice.candidates(setting):
-        if not (reason := choice.obstacle(backend, policy)):
+        if not (reason := choice.obstacle(backend, reach, network)):
             return ""
         reasons.append(f"{backend}: {reason}")
     return " ".join(reasons)
@@ -63,8 +58,8 @@ def _exec_command(bench: Bench, arguments: Arguments) -> dict[str, Any]:
         outcome = _run(bench, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))
     except Unenforceable as error:
         raise Refusal("SANDBOX_UNAVAILABLE", f"The command was not run. {error}", _FIX) from None
-    left = sorted(path for path, stamp in _workspace_files(bench.reach) if before.get(path) != stamp)
-    for path in left[:_MOST_ARTIFACTS]:
+    left = [path for path, stamp in _workspace_files(bench.reach) if before.get(path) != stamp]
+    for path in sorted(left[:_MOST_ARTIFACTS]):
         bench.on_artifact(path)
     bench.leash.check()
     return _feedback(outcome, bench.effective.settings.max_tool_result_chars)
@@ -92,23 +87,23 @@ def _run(bench: Bench, command: str, seconds: float) -> Outcome:
 
 def _workspace_files(reach: Reach) -> Iterator[tuple[str, tuple[int, int]]]:
     """Regular files only: whoever gets an artifact must not be led elsewhere by a link."""
-
-    def paths() -> Iterator[str]:
-        for folder, folders, names in os.walk(reach.workspace):
-            folders[:] = sorted(
-                name
-                for name in folders
-                if name[0] != "." and name not in _NOT_ARTIFACTS and f"{folder}/{name}" != reach.start
-            )
-            yield from (f"{folder}/{name}" for name in sorted(names) if name.isprintable())
-
-    for path in itertools.islice(paths(), _MOST_LOOKED_AT):
+    pending, room = [reach.workspace], _MOST_LOOKED_AT
+    for folder in pending:  # breadth first, so that one large folder does not crowd out the rest
         try:
-            status = os.lstat(path)
+            with os.scandir(folder) as listing:
+                entries = list(itertools.islice(listing, room))
+            room -= len(entries)
+            for entry in entries:
+                if entry.name in _NOT_ARTIFACTS or not (
+                    entry.name.isprintable() and reach.allows(entry.path)
+                ):
+                    continue
+                if entry.is_file(follow_symlinks=False):
+                    yield entry.path, (entry.stat().st_size, entry.stat().st_ctime_ns)
+                elif entry.is_dir(follow_symlinks=False) and entry.path != reach.start:
+                    pending.append(entry.path)
         except OSError:
             continue
-        if stat.S_ISREG(status.st_mode) and path.isprintable() and reach.allows(path):
-            yield path, (status.st_size, status.st_ctime_ns)
 
 
 def _feedback(outcome: Outcome, limit: int) -> dict[str, Any]:

@@ -6,10 +6,11 @@ import sys
 from importlib import import_module
 
 from batchcode.net.leash import Leash, Watch, Watchdog
+from batchcode.tools.reach import Reach
 from batchcode.tools.sandbox import process
-from batchcode.tools.sandbox.policy import Policy, Unenforceable
+from batchcode.tools.sandbox.policy import Policy, Unenforceable, policy_of
 
-BACKENDS = ("bwrap",)
+BACKENDS = ("bwrap", "landlock", "srt")
 _TRIAL_SECONDS = 30
 
 
@@ -21,11 +22,12 @@ def run(backend: str, policy: Policy, command: str, watch: Watch, kept: int) -> 
         return process.run(launch, watch, kept)
 
 
-def obstacle(backend: str, policy: Policy) -> str:
-    """Why the backend cannot enforce this policy here; empty if it can."""
+def obstacle(backend: str, reach: Reach, network: bool) -> str:
+    """Why the backend cannot confine a command to this reach; empty if it can."""
     watchdog = Watchdog()
     watchdog.start()
     try:
+        policy = policy_of(reach, network)
         with Watch(Leash(watchdog, _TRIAL_SECONDS), _TRIAL_SECONDS) as watch:
             outcome = run(backend, policy._replace(folder="/usr"), "true", watch, 300)
     except (Unenforceable, OSError) as error:

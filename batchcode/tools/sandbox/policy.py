@@ -75,10 +75,10 @@ def policy_of(reach: Reach, network: bool) -> Policy:
         if ".git" not in path.lower().split("/")
     ]
     home = next(os.path.dirname(path) for path in reach.denied if path.endswith("/session_index.json"))
-    searched = [root for root in roots if root != reach.workspace]
-    hidden = list(
-        _private(searched, {*reach.denied, *roots, f"{home}/sub_workspace"}, f"{home}/sub_workspace")
-    )
+    # Workspaces are not searched, as agents wrote what is in them.
+    unsearched = (reach.workspace, f"{home}/sub_workspace")
+    searched = [root for root in roots if root not in unsearched and os.path.isdir(root)]
+    hidden = list(_private(searched, {*reach.denied, *roots, *unsearched}, writable))
     if len(hidden) > _MOST_HIDDEN:
         raise Unenforceable(f"The roots hold more than {_MOST_HIDDEN} dot files and key files.", _NARROW)
     secrets = usable(os.path.realpath(f"/etc/{name}") for name in _SYSTEM_SECRETS.split())
@@ -93,9 +93,9 @@ def policy_of(reach: Reach, network: bool) -> Policy:
     return policy._replace(readable=tuple(readable))
 
 
-def _private(roots: list[str], skipped: set[str], workspaces: str) -> Iterator[str]:
-    """What the file tools would not show. Workspaces are left out, as agents wrote what is in them."""
-    pending, seen = [root for root in roots if root != workspaces and os.path.isdir(root)], 0
+def _private(roots: list[str], skipped: set[str], writable: list[str]) -> Iterator[str]:
+    """What the file tools would not show."""
+    pending, seen = list(roots), 0
     while pending:
         folder = pending.pop()
         try:
@@ -109,6 +109,8 @@ def _private(roots: list[str], skipped: set[str], workspaces: str) -> Iterator[s
         if (seen := seen + len(entries)) > _MOST_ENTRIES:
             raise Unenforceable(f"The roots hold more than {_MOST_ENTRIES} files to look through.", _NARROW)
         for entry in entries:
+            if entry.name == ".git" and entry.is_symlink() and inside(entry.path, writable):
+                raise Unenforceable(f"{entry.path} is a link, which a command could replace.", _NARROW)
             if entry.path in skipped or entry.is_symlink():  # a link is as readable as its target
                 continue
             if _is_private(entry.name) or not (entry.is_dir() or entry.is_file()):

@@ -1,0 +1,69 @@
+"""Landlock and a system call filter. They need no namespaces, so they work in containers and under proot.
+
+A Landlock rule opens a whole folder. To leave something out, its neighbours are opened one by one, and that
+cannot be done for writing: new files need a right on the folder itself.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from batchcode.tools.sandbox import kernel, seccomp
+from batchcode.tools.sandbox.policy import Policy, Unenforceable, inside
+from batchcode.tools.sandbox.process import Launch, environment, shell
+from batchcode.tools.sandbox.scratch import new_scratch
+from batchcode.tools.sandbox.warden import Orders
+
+_OLDEST_VERSION = 6  # before it, a command could signal any process of the user's, its warden included
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/sys/devices/system/cpu/online")
+
+
+@contextmanager
+def launch(policy: Policy, command: str) -> Iterator[Launch]:
+    program = seccomp.program(seccomp.INTERNET if policy.network else (), shares_host=True)
+    if (version := kernel.landlock_version()) < _OLDEST_VERSION:
+        has = f"Landlock version {version}" if version else "no Landlock"
+        raise Unenforceable(f"This kernel has {has}.", "Use Linux 6.12 or later with Landlock enabled.")
+    for path in (*policy.holes(), policy.home):
+        if inside(path, policy.writable):
+            fix = "Use bwrap, or --worktree, or narrower write_roots."
+            raise Unenforceable(f"It cannot protect {path} inside a writable folder.", fix)
+    with new_scratch() as scratch:
+        writable = [*policy.writable, scratch.home, scratch.temporary]
+        rules = [(path, kernel.WRITE) for path in (*writable, *_DEVICES)]
+        rules += [(path, kernel.READ) for path in (*_FACTS, *_proot_loaders())]
+        orders = Orders(shell(command), policy.folder, [*rules, *_reading(policy)], program, writable)
+        yield scratch.launch(orders, environment(policy, scratch.home, scratch.temporary))
+
+
+def _reading(policy: Policy) -> Iterator[tuple[str, int]]:
+    closed = {*policy.denied, *policy.hidden}
+    split = _folders_above(closed)
+    unlisted = _folders_above(
+        filter(os.path.isdir, policy.denied)
+    )  # the right to list reaches all the way down
+    pending = list(policy.readable)
+    while pending:
+        path = pending.pop()
+        if path not in split:
+            yield path, kernel.READ
+            continue
+        if path not in unlisted:
+            yield path, kernel.LIST
+        if not os.path.islink(path) and os.path.isdir(path):
+            pending += {f"{path}/{name}" for name in os.listdir(path)} - closed
+
+
+def _folders_above(paths: Iterable[str]) -> set[str]:
+    return {path[:end] for path in paths for end, char in enumerate(path) if char == "/"}
+
+
+def _proot_loaders() -> set[str]:
+    """Under proot every program is started through a loader, which is then among our own mappings."""
+    with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:
+        paths = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
+    named = os.environ.get("PROOT_LOADER")
+    return {path for path in paths if path == named or "/prooted-" in path or path.endswith("/proot/loader")}

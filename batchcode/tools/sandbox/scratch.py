@@ -1,0 +1,40 @@
+"""A command's own folder on the host, and the warden that is started with it."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import batchcode
+from batchcode.tools.sandbox.process import Launch
+from batchcode.tools.sandbox.warden import Orders
+
+_START = "import sys; sys.path.append(sys.argv[1]); import batchcode.tools.sandbox.warden as w; w.main(sys.argv[2])"
+
+
+class Scratch:
+    def __init__(self, folder: str) -> None:
+        self.folder, self.home, self.temporary = folder, f"{folder}/home", f"{folder}/tmp"
+        os.mkdir(self.home)
+        os.mkdir(self.temporary)
+
+    def launch(self, orders: Orders, environment: Mapping[str, str]) -> Launch:
+        with open(f"{self.folder}/orders", "wb") as file:
+            marshal.dump(tuple(orders), file)
+        library = os.path.dirname(os.path.dirname(os.path.abspath(batchcode.__file__)))
+        argv = [sys.executable, "-I", "-S", "-c", _START, library, self.folder]
+        return Launch(argv, environment, supervised=True)
+
+
+@contextmanager
+def new_scratch() -> Iterator[Scratch]:
+    folder = os.path.realpath(tempfile.mkdtemp(prefix=".batchcode-"))  # the dot hides it from other agents
+    try:
+        yield Scratch(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)  # the warden has, if it started

@@ -1,0 +1,84 @@
+"""Anthropic's sandbox runtime. It leaves reads open by default, so everything is denied and then given back."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from batchcode.tools.sandbox.policy import Policy, Unenforceable, inside
+from batchcode.tools.sandbox.process import PATH, Launch, environment, shell
+from batchcode.tools.sandbox.scratch import Scratch, new_scratch
+from batchcode.tools.sandbox.warden import Orders
+
+_INSTALL = "Run `npm install -g @anthropic-ai/sandbox-runtime`; it needs bubblewrap, socat and ripgrep."
+_ALWAYS_WRITABLE = ("/tmp/claude", "/private/tmp/claude")  # unless they are denied
+_FILTERS = {"x86_64": "x64", "aarch64": "arm64"}
+
+
+@contextmanager
+def launch(policy: Policy, command: str) -> Iterator[Launch]:
+    program = shutil.which("srt")
+    if not program:
+        raise Unenforceable("It is not installed.", _INSTALL)
+    if policy.network:
+        raise Unenforceable("It can open named domains, but not the network.", "Use bwrap or landlock.")
+    program = os.path.realpath(program)
+    package = os.path.dirname(os.path.dirname(program))
+    helper = f"{package}/vendor/seccomp/{_FILTERS.get(os.uname().machine)}/apply-seccomp"
+    if not os.path.isfile(helper):  # srt would go on without it
+        raise Unenforceable("Its filter for Unix sockets is missing.", _INSTALL)
+    with new_scratch() as scratch:
+        settings = {
+            "network": {"allowedDomains": [], "deniedDomains": []},
+            "filesystem": _filesystem(policy, scratch, helper),
+            "seccomp": {"applyPath": helper},
+        }
+        with open(f"{scratch.folder}/srt.json", "w", encoding="utf-8") as file:
+            json.dump(settings, file)
+        with open(
+            f"{scratch.folder}/run", "wb"
+        ) as script:  # a file, as srt quotes a command three times over
+            variables = environment(policy, scratch.home, scratch.temporary)
+            words = ["/usr/bin/env", "-i", *map("=".join, variables.items()), *shell(command)]
+            script.write(os.fsencode(f"cd {shlex.quote(policy.folder)} && exec {shlex.join(words)}"))
+        inner = shlex.join(("exec", "/bin/sh", f"{scratch.folder}/run"))
+        argv = [program, "--settings", f"{scratch.folder}/srt.json", "-c", inner]
+        # Not started in the command's folder, where it would leave empty files of its own.
+        orders = Orders(argv, scratch.folder, [], b"", [])
+        yield scratch.launch(orders, {"PATH": _path(), "HOME": scratch.folder, "TMPDIR": scratch.folder})
+
+
+def _path() -> str:
+    """srt looks for its shell outside the sandbox and runs it inside, so the system's comes first."""
+    return f"{PATH}:{os.environ.get('PATH', '')}".rstrip(":")
+
+
+def _filesystem(policy: Policy, scratch: Scratch, helper: str) -> dict[str, list[str]]:
+    if inside(policy.home, policy.writable):
+        raise Unenforceable("It cannot protect a home inside a writable folder.", "Use bwrap.")
+    closed, readable = policy.holes(), list(policy.readable)
+    if policy.grant(policy.home):
+        # Closed and given back entry by entry: a mask on config.json would fall off when that file is replaced.
+        entries = (f"{policy.home}/{name}" for name in os.listdir(policy.home))
+        readable = [path for path in readable if path != policy.home]
+        readable += [path for path in entries if policy.grant(path) and not os.path.islink(path)]
+        closed = [policy.home, *(path for path in closed if os.path.dirname(path) != policy.home)]
+    # A readable folder is mounted over a writable one inside it, unless that is denied and so given back later.
+    closed += [path for path in policy.writable if inside(path, readable)]
+    rules = {
+        "denyRead": ["/", "/sys", *closed],
+        "allowRead": [*readable, "/bin", "/sbin", "/lib", "/lib64", helper, f"{scratch.folder}/run"],
+        "allowWrite": [*policy.writable, scratch.home, scratch.temporary],
+        "denyWrite": [
+            *_ALWAYS_WRITABLE,
+            *(path for path in policy.readable if inside(path, policy.writable)),
+        ],
+    }
+    for path in (path for paths in rules.values() for path in paths):
+        if set(path) & set("*?[]") or not path.isprintable():
+            raise Unenforceable(f"It would misread the path {path!r}.", "Use bwrap.")
+    return rules
