@@ -23,6 +23,7 @@ COMMANDS = {
     "eval": ("eval", "Score profiles on a suite of cases, and catch regressions."),
     "batch": ("batch", "Follow, resume and clean up batches."),
     "memory": ("memory", "List, search and delete the notes that runs have left."),
+    "mcp": ("mcp", "Serve tasks to an MCP host on stdin and stdout."),
     "gconf": ("gconf", "Manage model and search profiles."),
     "self-check": ("self_check", "Check the installation and the home, offline."),
     "doctor": ("doctor", "Check the network; with --probe, the model too."),

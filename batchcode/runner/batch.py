@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
 
 from batchcode import files
 from batchcode.context.exchange import total_of
@@ -26,18 +27,35 @@ from batchcode.store.batches import PLAN, STATUS, BatchFolder, batch_id_for
 from batchcode.store.claims import Claim
 from batchcode.store.sessions import Rehearsal, Store
 
-__all__ = ["Batch", "Options"]
+if TYPE_CHECKING:
+    from batchcode.runner.commons import Commons
+
+__all__ = ["Batch", "Guard", "Options"]
+
+
+class Guard(Protocol):
+    """Refuses an admission by raising. Both checks run under the index lock, before anything is written."""
+
+    def check_stored(self, store: Store, folder: BatchFolder, tasks: Sequence[Task]) -> None:
+        """The sessions and the record that the tasks build on."""
+
+    def check_resolved(self, jobs: Sequence[Job]) -> None:
+        """The very jobs that would run."""
 
 
 class Batch:
     """`admit` and `run` may alternate: each pair is a stage."""
 
-    def __init__(self, home: Home, options: Options, listener: Listener | None = None) -> None:
+    def __init__(
+        self, home: Home, options: Options, listener: Listener | None = None, commons: Commons | None = None
+    ) -> None:
         self.home, self.options = home, options
         self.folder = BatchFolder(home, options.batch_id or batch_id_for(options.name))
         self.resolver = Resolver(home)
         self.jobs: list[Job] = []
-        self._services = Services(home)
+        self._services, self._commons = Services(home), commons
+        if commons:
+            self._services.network = commons.join()
         self._monitor = Monitor(self.folder, self._services, listener or Listener())
         self._stages = 0
         self._abandoned: Failure | None = None
@@ -51,6 +69,8 @@ class Batch:
 
     def __exit__(self, *_: object) -> None:
         self._services.close()
+        if self._commons:
+            self._commons.leave()
         with suppress(OSError):  # what an ended batch leaves holds nobody up
             if self._claim and not self._claim.seeded():
                 self._claim.remove()
@@ -80,6 +100,11 @@ class Batch:
         else:
             self._warnings.append(failure.diagnostic())
 
+    def cancel(self) -> None:
+        """From any thread, at any time. Running tasks end as interrupted; what they recorded is kept."""
+        hint = "What was recorded so far is kept."
+        self._services.watchdog.cancel(Failure("INTERRUPTED", "The batch was cancelled.", hint))
+
     def hand_over(self) -> None:
         """After a fork: the other process goes on with the batch, and this one cleans nothing up."""
         self._claim = None
@@ -88,12 +113,18 @@ class Batch:
         """Admission with nothing written."""
         return self._plan(Rehearsal(self.home), tasks, None).jobs
 
-    def admit(self, tasks: Sequence[Task], refusal: Failure | None = None) -> list[Job]:
+    def admit(
+        self, tasks: Sequence[Task], refusal: Failure | None = None, guard: Guard | None = None
+    ) -> list[Job]:
         """Raises, with nothing written, if the tasks cannot run together. A `refusal` fails them all."""
         with Store.open(self.home) as store:
             store.snapshots = self._services.snapshots
             store.sweep_claims()
+            if guard:
+                guard.check_stored(store, self.folder, tasks)
             stage = self._plan(store, tasks, refusal)
+            if guard:
+                guard.check_resolved(stage.jobs)
             if self._lock is None:
                 self._lock = self.folder.acquire()
             claim = Claim(self.home, self.folder.id)
@@ -125,10 +156,14 @@ class Batch:
         assert self._stage and self._claim, "admit comes first"
         jobs, header, services = self._stage.jobs, self._stage.header, self._services
         services.watchdog.start()
-        services.budget = Budget(header.budget_tokens, header.budget_cost)
         spent = (job.result.usage if job.result else job.spent for job in self.jobs)
-        for usage in (header.retired, *(result.usage for result in self._stage.others), *spent):
-            services.budget.add(usage)
+        earlier = (header.retired, *(result.usage for result in self._stage.others), *spent)
+        if self._commons:
+            services.budget = self._commons.share(header.budget_tokens, header.budget_cost, earlier)
+        else:
+            services.budget = Budget(header.budget_tokens, header.budget_cost)
+            for usage in earlier:
+                services.budget.add(usage)
         self._monitor.expect(jobs)
         context = BatchContext(self.folder, header.attempt, self._claim, services, header.fail_fast)
         scheduler = Scheduler(jobs, context, self._monitor)

@@ -1,0 +1,1 @@
+"""The MCP server: a way in for hosts that have no shell."""

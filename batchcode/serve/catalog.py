@@ -1,0 +1,79 @@
+"""The three tools as a host's model sees them. The same schemas check their arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from batchcode.serve.policy import FREE, QUOTAS
+
+INSTRUCTIONS = (
+    "Runs LLM agents in parallel, each in a durable session, and returns only their answers. "
+    "An agent sees nothing but its task's content, so make each task self-contained."
+)
+_TEXT = {"type": "string"}
+_TEXTS = {"type": "array", "items": _TEXT}
+_TIMEOUT = {
+    "type": "number",
+    "minimum": 0,
+    "description": "Seconds to wait. Then state is running, only counts come back, and the work goes on. "
+    "Default: until it ends.",
+}
+_TASK = {
+    "type": "object",
+    "description": f"Other keys: rerun, resume, {', '.join(FREE)}; and, only to lower them, {', '.join(QUOTAS)}.",
+    "properties": {
+        "content": {**_TEXT, "description": "The prompt."},
+        "name": {**_TEXT, "description": "Names the new session."},
+        "session": {**_TEXT, "description": "A session to continue."},
+        "fork_from": {**_TEXT, "description": "A session whose history the new one starts with."},
+        "needs": {**_TEXTS, "description": "Names of tasks in this call whose answers it gets first."},
+        "attach": {**_TEXTS, "description": "Paths of text files to put ahead of the content."},
+        "answer_schema": {"type": "object", "description": "A JSON Schema that the answer must fit."},
+        "tools": {**_TEXT, "description": "Narrows the agent's tools: a,b or -a or none."},
+    },
+}
+
+
+def _tool(description: str, properties: dict[str, Any], required: list[str], reads: bool) -> dict[str, Any]:
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return {"description": description, "inputSchema": schema, "annotations": {"readOnlyHint": reads}}
+
+
+TOOLS = {
+    "run_tasks": _tool(
+        "Run agents in parallel, one for each task, and return each one's status and answer.",
+        {
+            "tasks": {"type": "array", "minItems": 1, "items": _TASK},
+            "batch": {
+                **_TEXT,
+                "description": "A name. Repeating the call then runs only what is unfinished.",
+            },
+            "timeout": _TIMEOUT,
+        },
+        ["tasks"],
+        reads=False,
+    ),
+    "wait_batch": _tool(
+        "Wait for a batch that run_tasks left running, or read a finished one's results again.",
+        {"batch": {**_TEXT, "description": "Its ID or name."}, "timeout": _TIMEOUT},
+        ["batch"],
+        reads=True,
+    ),
+    "list_sessions": _tool(
+        "List the sessions that a task may continue or fork, by name.",
+        {
+            "limit": {"type": "integer", "minimum": 1, "maximum": 1000, "description": "Default: 100."},
+            "after": {**_TEXT, "description": "The `next` of the previous page."},
+        },
+        [],
+        reads=True,
+    ),
+}
+
+
+def argument_schema(name: str) -> dict[str, Any]:
+    """Leaves each task to the intake, which takes more forms than are advertised and explains better."""
+    schema: dict[str, Any] = TOOLS[name]["inputSchema"]
+    if name != "run_tasks":
+        return schema
+    return {**schema, "properties": {**schema["properties"], "tasks": {"type": "array", "minItems": 1}}}
