@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from batchcode.failure import Failure
+from batchcode.home import locate
 from batchcode.settings.merge import endpoint_host
 from batchcode.settings.rules import HEADERS
 from batchcode.settings.table import Settings
@@ -61,9 +62,15 @@ def launch_of(entry: Mapping[str, Any], settings: Settings) -> Launch:
         env = {name: filled(text) for name, text in entry.get("env", {}).items()}
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         argv = [os.path.expanduser(filled(entry["command"])), *map(filled, entry.get("args", ()))]
-        target = Program(argv, inherited | env, os.path.expanduser(filled(entry.get("cwd") or ".")))
+        target = Program(argv, inherited | env, _folder(filled(entry.get("cwd") or ""), argv[0]))
         mask = Mask([*used.items(), *env.items()], {})
     return Launch(target, mask, settings.max_http_response_bytes)
+
+
+def _folder(cwd: str, command: str) -> str:
+    """Only a profile written by hand can lack an absolute cwd. Its relative paths start at the home."""
+    is_relative = "/" in command and not os.path.isabs(command)
+    return locate().resolve(cwd) if cwd or is_relative else "."
 
 
 def _checked(address: Address, settings: Settings) -> Address:

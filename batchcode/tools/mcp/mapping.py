@@ -13,6 +13,7 @@ from batchcode.tools.mcp.mirror import Paths, paths_in
 from batchcode.tools.mcp.protocol import Message, list_in, object_in
 
 _MAX_NAME = 64
+_STRUCTURE = ("type", "required", "format", "$ref")
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_THE_TOP = (*_COMBINATORS, "not", "enum", "const", "$schema")
 
@@ -42,10 +43,20 @@ def remotes_of(server: str, listing: list[Any], mask: Mask, over_http: bool) -> 
         needs_tasks = object_in(tool.get("execution")).get("taskSupport") == "required"
         if isinstance(name, str) and name and mirrored is not None and not needs_tasks:
             description = mask.text(str(tool.get("description") or tool.get("title") or name))
-            spec = ToolSpec(offered_name(server, name), description, _parameters(mask.within(schema)))
+            spec = ToolSpec(offered_name(server, name), description, _parameters(_masked(schema, mask)))
             read_only = object_in(tool.get("annotations")).get("readOnlyHint") is True
             remotes[spec.name] = Remote(name, spec, read_only, mirrored)
     return [remotes[name] for name in sorted(remotes)]
+
+
+def _masked(schema: Any, mask: Mask) -> Any:
+    """Spares the structure, or a server's env value that is also a field's name would break the tool."""
+    if isinstance(schema, dict):
+        return {
+            key: part if key in _STRUCTURE and not isinstance(part, dict) else _masked(part, mask)
+            for key, part in schema.items()
+        }
+    return [_masked(part, mask) for part in schema] if isinstance(schema, list) else mask.within(schema)
 
 
 def _parameters(schema: Message) -> Message:

@@ -28,7 +28,9 @@ def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:
 
 def _is_secret(name: str, value: str) -> bool:
     """Hiding a short word or a folder would garble results that have nothing to do with it."""
-    if value.startswith("/") and os.path.exists(value):
+    if value.lower() in ("true", "false", "none", "null") or (
+        value.startswith("/") and os.path.exists(value)
+    ):
         return False
     return len(value) >= (4 if _SENSITIVE.search(name) else 8)
 

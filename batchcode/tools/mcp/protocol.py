@@ -107,6 +107,11 @@ def reply_to(message: Message) -> Message | None:
 
 
 def result_of(response: Message) -> Message:
+    level = [response]
+    for _ in range(codec.MAX_DEPTH):
+        level = [part for each in level for part in (*object_in(each).values(), *list_in(each))]
+    if level:
+        raise Trouble(f"Its answer is nested deeper than the limit of {codec.MAX_DEPTH}.")
     if error := response.get("error"):
         said = object_in(error)
         raise Rejected(f"It answered with error {said.get('code')}: {said.get('message', error)}", error)
