@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from batchcode.failure import Failure, as_failure
 from batchcode.home import Home
 from batchcode.net.leash import Leash
 from batchcode.runner.job import Job
 from batchcode.runner.log import RunLog
 from batchcode.runner.services import Services
+from batchcode.runner.task import Chore
 from batchcode.settings.merge import Effective
-from batchcode.tools.reach import reach_of
+from batchcode.tools.reach import reach_of, within
 from batchcode.tools.tool import Bench
 from batchcode.tools.toolbox import Toolbox, chosen_tools
 
 
 def pre_check(home: Home, effective: Effective) -> None:
     """What can be known at admission."""
+    reach = None
+    if effective.settings.worktree:
+        from batchcode.runner.worktree import checked_reach
+
+        reach = checked_reach(home, effective.settings)
     if "exec_command" in effective.tools.wanted:
         from batchcode.tools.exec import require_sandbox
 
-        require_sandbox(effective.settings, reach_of(home, effective.settings))
+        require_sandbox(effective.settings, reach or reach_of(home, effective.settings))
 
 
 class Equipment:
@@ -35,10 +42,18 @@ class Equipment:
         )
         if effective.settings.mcp_servers:
             self._tools += services.mcp_servers().tools(effective, leash)
+        self._checkout = None
+        if effective.settings.worktree and not isinstance(job.task.action, Chore):
+            from batchcode.runner.worktree import Checkout
+
+            self._checkout = Checkout(home, job, self._reach, leash)
+            self._reach = self._checkout.reach
 
     def toolbox(self, log: RunLog) -> Toolbox:
         def on_artifact(path: str) -> None:
-            if path not in log.audit.artifacts:
+            if self._checkout and within(path, self._reach.checkout):
+                self._checkout.note_written(path)
+            elif path not in log.audit.artifacts:
                 log.audit.artifacts.append(path)
 
         return Toolbox(
@@ -46,4 +61,15 @@ class Equipment:
         )
 
     def put_away(self, log: RunLog) -> None:
-        """After the run, however it ended."""
+        """After the run, however it ended. A run whose patch is not saved has failed, and ends here."""
+        if self._checkout is None:
+            return
+        try:
+            self._checkout.save_patch(log)
+        except Exception as error:
+            cause = f"The patch could not be saved. {as_failure(error).cause}"
+            hint = f"The changes are kept in {self._reach.checkout}. Mend the cause, then resume the session."
+            failure = Failure("SAVE_FAILED", cause, hint)
+            log.audit.conclude(failure)
+            log.journal.close()
+            raise failure from None

@@ -29,13 +29,14 @@ class ToolChoice(NamedTuple):
     def of(cls, value: str | Sequence[str] | None, servers: Collection[str]) -> ToolChoice:
         entries = entries_of(value)
         known = (*DEFAULT, *OPTIONAL, *_ALWAYS, *servers)
-        for name in (entry.lstrip("+-") for entry in entries):
+        for name in (entry[entry[0] in "+-" :] for entry in entries):
             if name not in known and not name.startswith(tuple(f"{server}__" for server in servers)):
                 hint = f"{did_you_mean(name, known)}There are: {', '.join((*DEFAULT, *OPTIONAL, *servers))}."
                 raise Failure("TOOL_UNAVAILABLE", f"There is no tool {name[:80]}.", hint)
         removed = frozenset(entry[1:] for entry in entries if entry[0] == "-")
         named = frozenset(entry.lstrip("+") for entry in entries if entry[0] != "-") - removed
-        from_scratch = any(entry[0] not in "+-" for entry in entries)
+        # A list that came out empty, such as ",", must not grant the default.
+        from_scratch = (value is not None and not entries) or any(entry[0] not in "+-" for entry in entries)
         return cls(named.union(() if from_scratch else (*DEFAULT, *servers)) - removed, named, removed)
 
     def takes(self, server: str, tool: str) -> bool:

@@ -11,6 +11,7 @@ from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.store.folder import Folder
 from batchcode.store.index import Index
+from batchcode.store.worktree import Worktree
 
 
 def _path(home: Home) -> str:
@@ -50,6 +51,7 @@ def _apply(home: Home, change: Mapping[str, Any]) -> None:
 
         forget(home, [folder.id for folder in deleted])
     for folder in deleted:
+        Worktree(home, folder.id).remove()
         files.remove_tree(folder.path)
         files.remove(folder.write_lock)
         files.remove(folder.run_lock)

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import codecs
+import fcntl
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from batchcode import codec
-from batchcode.tools.reach import open_folder, open_regular, replace_regular
+from batchcode.tools.reach import open_folder, open_listing, open_regular, replace_regular, within
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
 
 _LARGEST_PAGE = 64 << 20
+_WITHOUT_FLOCK = threading.Lock()
 
 
-def _offset(arguments: Arguments) -> int:
+def offset_of(arguments: Arguments) -> int:
     offset: int = arguments.get("offset") or 0
     if not 0 <= offset < 2**62:
         raise Refusal("INVALID_ARGUMENT", "offset must be 0 or a next_offset.")
@@ -22,7 +27,7 @@ def _offset(arguments: Arguments) -> int:
 
 
 def _read_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    settings, offset = bench.effective.settings, _offset(arguments)
+    settings, offset = bench.effective.settings, offset_of(arguments)
     size = min(settings.max_read_bytes, _LARGEST_PAGE)
     descriptor = open_regular(bench.reach.readable(arguments["path"]))
     try:
@@ -57,12 +62,8 @@ def _page(data: bytes, size: int, offset: int) -> dict[str, Any]:
 
 
 def _list_directory(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    real, offset = bench.reach.readable(arguments["path"]), _offset(arguments)
-    folder = open_folder(real)
-    try:
-        listing = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
-    finally:
-        os.close(folder)
+    real, offset = bench.reach.readable(arguments["path"]), offset_of(arguments)
+    listing = open_listing(real)
     try:
         with os.scandir(listing) as entries:
             names = sorted(entry.name for entry in entries if _is_listed(bench, real, entry))
@@ -79,18 +80,44 @@ def _is_listed(bench: Bench, folder: str, entry: os.DirEntry[str]) -> bool:
     return bench.reach.allows(path) and (not entry.is_symlink() or bench.reach.allows(os.path.realpath(path)))
 
 
-def save(bench: Bench, real: str, text: str) -> dict[str, Any]:
-    data, limit = codec.utf8(text), bench.effective.settings.max_write_bytes
-    if len(data) > limit:
-        message = f"{len(data)} bytes are more than the limit of {limit}."
+@contextmanager
+def sole_writer(bench: Bench, real: str) -> Iterator[None]:
+    """Keeps other sessions' edits out. It locks the folder, as each write puts a new file in the old one's place."""
+    with ExitStack() as held:
+        folder = open_listing(os.path.dirname(real))
+        held.callback(os.close, folder)
+        while True:
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                bench.leash.sleep(0.005)
+                continue
+            except OSError:  # NFS locks no folders
+                held.enter_context(_WITHOUT_FLOCK)
+            break
+        yield
+
+
+def check_size(bench: Bench, size: int) -> None:
+    if size > (limit := bench.effective.settings.max_write_bytes):
+        message = f"{size} bytes are more than the limit of {limit}."
         raise Refusal("WRITE_TOO_LARGE", message, "Raise --max-write-bytes.")
-    replace_regular(real, data)
+
+
+def save(bench: Bench, real: str, data: bytes) -> dict[str, Any]:
+    replace_regular(real, data, private=within(real, bench.reach.workspace))
     bench.on_artifact(real)
     return {"saved": real, "bytes": len(data)}
 
 
 def _write_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    return save(bench, bench.reach.writable(arguments["path"]), arguments["content"])
+    real, data = bench.reach.writable(arguments["path"]), codec.utf8(arguments["content"])
+    check_size(bench, len(data))
+    if within(real, bench.reach.workspace):
+        return save(bench, real, data)
+    os.close(open_folder(os.path.dirname(real), create=True, private=False))
+    with sole_writer(bench, real):
+        return save(bench, real, data)
 
 
 _PAGED = {"path": TEXT}, {"offset": INTEGER}
@@ -111,4 +138,10 @@ WRITE_FILE = Tool(
         {"path": TEXT, "content": TEXT},
     ),
     _write_file,
+)
+WRITE_FILE_IN_ROOTS = WRITE_FILE._replace(
+    spec=WRITE_FILE.spec._replace(
+        description="Save text at a path, replacing any file there. A relative path starts where read_file's does "
+        "if you may write there, and otherwise in your own workspace."
+    )
 )

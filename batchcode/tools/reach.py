@@ -6,6 +6,7 @@ import errno
 import functools
 import os
 import stat
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from batchcode.home import Home
@@ -13,16 +14,24 @@ from batchcode.settings.table import Settings
 from batchcode.tools.refusal import Refusal
 
 _PRIVATE_IN_HOME = (
-    "model websearch session sessions logs locks running src state startup "
+    "model websearch session sessions logs locks running src state startup worktrees "
     "config.json session_index.json ../config"
 )
+_SYSTEM = ("/usr", "/opt", "/etc")  # where a home might lie that every command sees
 _KERNEL = ("/proc", "/sys")  # /proc/self/environ holds keys
 _PRIVATE_SUFFIXES = (".pem", ".key", ".model", ".search")
+_ALWAYS_PRIVATE = (
+    "Hidden files, key files, the home's state and deny_read_paths are unreadable in any --workdir."
+)
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def in_git(path: str) -> bool:
+    return ".git" in path.casefold().split("/")
 
 
 class Reach(NamedTuple):
@@ -33,31 +42,108 @@ class Reach(NamedTuple):
     denied: tuple[str, ...]
     workspace: str = ""
     write_roots: tuple[str, ...] = ()  # beyond the workspace; they are among `roots` too
+    checkout: str = ""  # the session's worktree: a write root, and open even if its parent is denied
 
     def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> Reach:
         return self._replace(workspace=workspace, roots=(*self.roots, workspace, *also_readable))
 
+    def in_checkout(self, repository: str, checkout: str) -> Reach:
+        """The checkout takes the place of the workdir, and of the write roots in the repository."""
+
+        def counterpart(path: str) -> str:
+            return checkout + path[len(repository.rstrip("/")) :]
+
+        start = counterpart(self.start)
+        writable = tuple(root for root in self.write_roots if not within(root, repository))
+        roots = [root for root in self.roots[1:] if root in writable or root not in self.write_roots]
+        denied = [*self.denied, *(counterpart(path) for path in self.denied if within(path, repository))]
+        # A sandbox opens nothing below a denied folder, so this one is listed only if something shows it.
+        others = os.path.dirname(checkout)
+        if not any(within(others, root) or within(root, others) for root in (*roots, *_SYSTEM)):
+            denied.remove(others)
+        return self._replace(
+            start=start,
+            roots=tuple(dict.fromkeys((start, checkout, *roots))),
+            denied=tuple(denied),
+            write_roots=(checkout, *writable),
+            checkout=checkout,
+        )
+
+    def denials(self, real: str) -> Iterable[str]:
+        """The denied paths that count for this one."""
+        if self.checkout and within(real, self.checkout):
+            return (path for path in self.denied if within(path, self.checkout))
+        return self.denied
+
+    def denies(self, real: str) -> bool:
+        return any(within(real, folder) for folder in self.denials(real))
+
     def allows(self, real: str) -> bool:
-        if real.lower().endswith(_PRIVATE_SUFFIXES) or any(within(real, folder) for folder in self.denied):
+        if real.lower().endswith(_PRIVATE_SUFFIXES) or self.denies(real):
             return False
         return any(within(real, root) and "/." not in real[len(root.rstrip("/")) :] for root in self.roots)
 
     def readable(self, path: str) -> str:
         """The real path, if the model may read it."""
-        real = os.path.realpath(os.path.join(self.start, os.path.expanduser(checked(path))))
-        if self.allows(real):
+        real = os.path.realpath(self._from_start(path))
+        allowed = self.allows(real)
+        if not (allowed and os.path.lexists(real)) and (own := self._in_workspace(path)):
+            own = os.path.realpath(own)
+            if self.allows(own) and os.path.lexists(own):
+                return own  # where write_file put it
+        if allowed:
             return real
         if any(within(real, root) for root in self.roots):
-            advice = "Hidden files, key files, the home's state and deny_read_paths are unreadable in any --workdir."
-            raise Refusal("READ_DENIED", f"{path} is private.", advice)
+            raise Refusal("READ_DENIED", f"{path} is private.", _ALWAYS_PRIVATE)
         folders = ", ".join(root for root in self.roots if root != self.workspace)
         message = f"{path} is outside what you may read: {folders}."
         raise Refusal("READ_DENIED", message, "Pass --workdir=DIR to make a folder readable.")
 
     def writable(self, path: str) -> str:
+        """Where write_file puts it."""
+        if self.write_roots:
+            return self._changeable(path)
         if {"", ".", ".."} & set(checked(path).split("/")):
             raise Refusal("WRITE_DENIED", "Give a relative file path with no '.' or '..' in it.")
         return f"{self.workspace}/{path}"
+
+    def editable(self, path: str) -> str:
+        real = self._changeable(path)
+        seen = os.path.realpath(self._from_start(path))
+        if seen != real and not os.path.lexists(real) and self.allows(seen) and os.path.lexists(seen):
+            raise self._not_writable(path)  # "not found" would puzzle a model that has just read it
+        return real
+
+    def _changeable(self, path: str) -> str:
+        named = self._from_start(path)
+        real, places = os.path.realpath(named), (self.workspace, *self.write_roots)
+        if path.endswith("/"):
+            raise Refusal("WRITE_DENIED", f"{path} names a folder, not a file.")
+        if not any(within(real, place) for place in places):
+            leaves_by_link = any(within(os.path.normpath(named), place) for place in places)
+            if leaves_by_link or not (own := self._in_workspace(path)):
+                raise self._not_writable(path)
+            real = own
+        # In any letter case, as some filesystems ignore it.
+        folded = real.casefold()
+        is_denied = any(within(folded, folder.casefold()) for folder in self.denials(real))
+        if is_denied or in_git(real) or in_git(path) or not self.allows(real):
+            raise Refusal("WRITE_DENIED", f"{path} is private.", _ALWAYS_PRIVATE)
+        return real
+
+    def _not_writable(self, path: str) -> Refusal:
+        message = f"{path} is outside what you may write: {', '.join((*self.write_roots, self.workspace))}."
+        return Refusal("WRITE_DENIED", message, "Pass --worktree or --write-roots to open a folder.")
+
+    def _from_start(self, path: str) -> str:
+        return os.path.join(self.start, os.path.expanduser(checked(path)))
+
+    def _in_workspace(self, path: str) -> str | None:
+        """Where a plain relative path leads from the workspace."""
+        parts = [part for part in path.split("/") if part not in ("", ".")]
+        if os.path.isabs(os.path.expanduser(path)) or ".." in parts or not (parts and self.workspace):
+            return None
+        return "/".join((self.workspace, *parts))
 
 
 @functools.lru_cache(maxsize=64)
@@ -75,12 +161,12 @@ def checked(path: str) -> str:
     return path
 
 
-def open_folder(real: str, create: bool = False) -> int:
+def open_folder(real: str, create: bool = False, private: bool = True) -> int:
     """Walks down from / following no symlink, so one that is swapped in after the check leads nowhere."""
     folder = os.open("/", _PASS_THROUGH)
     try:
         for name in filter(None, real.split("/")):
-            parent, folder = folder, _step(folder, name, create)
+            parent, folder = folder, _step(folder, name, create, private)
             os.close(parent)
     except BaseException:
         os.close(folder)
@@ -88,7 +174,16 @@ def open_folder(real: str, create: bool = False) -> int:
     return folder
 
 
-def _step(folder: int, name: str, create: bool) -> int:
+def open_listing(real: str) -> int:
+    """Unlike that of `open_folder`, this descriptor can be listed and locked."""
+    folder = open_folder(real)
+    try:
+        return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+    finally:
+        os.close(folder)
+
+
+def _step(folder: int, name: str, create: bool, private: bool) -> int:
     try:
         return os.open(name, _PASS_THROUGH, dir_fd=folder)
     except FileNotFoundError:
@@ -98,10 +193,10 @@ def _step(folder: int, name: str, create: bool) -> int:
         kind_of(name, folder)
         raise
     try:
-        os.mkdir(name, 0o700, dir_fd=folder)
+        os.mkdir(name, 0o700 if private else 0o777, dir_fd=folder)
     except FileExistsError:
         pass
-    return _step(folder, name, create=False)
+    return _step(folder, name, create=False, private=private)
 
 
 def kind_of(name: str, folder: int) -> int:
@@ -135,24 +230,39 @@ def open_regular(real: str) -> int:
     return descriptor
 
 
-def replace_regular(real: str, data: bytes) -> None:
-    """Atomic, and keeps an existing file's mode."""
+def replace_regular(real: str, data: bytes, private: bool = True) -> None:
+    """Atomic, and keeps an existing file's mode. Other hard links to it keep the old bytes.
+
+    What is not `private` is a file of the user's: their umask applies, and a power cut must not empty it.
+    """
     parent, name = os.path.split(real)
-    folder, draft = open_folder(parent, create=True), f".{os.urandom(6).hex()}.draft"
+    folder, draft = open_folder(parent, True, private), f".{os.urandom(6).hex()}.draft"
     try:
         try:
-            mode = kind_of(name, folder)
+            require_regular(kind_of(name, folder))
+            old = os.lstat(name, dir_fd=folder)
         except FileNotFoundError:
-            mode = stat.S_IFREG | 0o600
-        require_regular(mode)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+            old = None
+        flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private or old else 0o666
+        with open(os.open(draft, flags, mode, dir_fd=folder), "wb") as file:
             try:
-                os.fchmod(file.fileno(), mode & 0o777)
+                if old:
+                    _inherit(file.fileno(), old)
                 file.write(data)
                 file.flush()
+                if not private:
+                    os.fsync(file.fileno())
                 os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
                 os.unlink(draft, dir_fd=folder)
                 raise
     finally:
         os.close(folder)
+
+
+def _inherit(descriptor: int, old: os.stat_result) -> None:
+    os.fchmod(descriptor, old.st_mode & 0o777)
+    try:
+        os.fchown(descriptor, old.st_uid, old.st_gid)
+    except OSError:
+        pass  # only root may give a file away

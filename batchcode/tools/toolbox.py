@@ -13,7 +13,7 @@ from batchcode.failure import did_you_mean
 from batchcode.settings.merge import Effective
 from batchcode.settings.tool_choice import WEB
 from batchcode.tools import submit
-from batchcode.tools.file_tools import LIST_DIRECTORY, READ_FILE, WRITE_FILE
+from batchcode.tools.file_tools import LIST_DIRECTORY, READ_FILE, WRITE_FILE, WRITE_FILE_IN_ROOTS
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import Arguments, Bench, Tool
 
@@ -35,7 +35,10 @@ class Feedback(NamedTuple):
 def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list[Tool]:
     """Our own; those of MCP servers come after them."""
     wanted = effective.tools.wanted - (set() if effective.search else set(WEB))
-    tools = [tool for tool in (READ_FILE, LIST_DIRECTORY, WRITE_FILE) if tool.spec.name in wanted]
+    write = (
+        WRITE_FILE_IN_ROOTS if effective.settings.write_roots or effective.settings.worktree else WRITE_FILE
+    )
+    tools = [tool for tool in (READ_FILE, LIST_DIRECTORY, write) if tool.spec.name in wanted]
     tools.append(submit.typed(answer_schema) if answer_schema else submit.SUBMIT_ANSWER)
     for name, module in _LOADED_ON_DEMAND.items():
         if name in wanted:

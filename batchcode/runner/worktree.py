@@ -1,0 +1,185 @@
+"""A session's private checkout: made at its first run, and turned into a patch after each."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from batchcode import files
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.net.leash import Leash, Watchdog
+from batchcode.runner.job import Job
+from batchcode.runner.log import RunLog
+from batchcode.settings.table import Settings
+from batchcode.store.folder import Folder
+from batchcode.store.worktree import Baseline, Worktree
+from batchcode.tools.git import PrivateRepository, UserRepository
+from batchcode.tools.reach import Reach, in_git, open_folder, open_regular, reach_of, replace_regular, within
+
+_LOOKUP_SECONDS = 30
+_PATCH_SECONDS = 300
+
+
+@contextmanager
+def _own_leash(seconds: float) -> Iterator[Leash]:
+    """For work before a task's time begins, or after it has run out."""
+    watchdog = Watchdog()
+    watchdog.start()
+    try:
+        yield Leash(watchdog, seconds)
+    finally:
+        watchdog.close()
+
+
+def _unavailable(cause: str, fix: str) -> Failure:
+    return Failure("WORKTREE_UNAVAILABLE", cause, f"{fix}, or pass --unset=worktree.")
+
+
+def _top_of(workdir: str) -> str:
+    with _own_leash(_LOOKUP_SECONDS) as leash:
+        git = UserRepository(workdir, leash)
+        try:
+            top = os.path.realpath(git.text("rev-parse", "--show-toplevel"))
+        except Failure as failure:
+            if failure.code != "WORKTREE_FAILED":
+                raise
+            fix = "Run `git init` there, choose another --workdir"
+            raise _unavailable(f"The workdir is in no usable git repository. {failure.cause}", fix) from None
+        if not within(workdir, top) or (workdir != top and git.run("check-ignore", ".", may_say_no=True)):
+            raise _unavailable(f"The repository {top} ignores {workdir}.", "Run `git init` in the workdir")
+    return top
+
+
+def repository_of(home: Home, settings: Settings) -> str:
+    """The top of the workdir's repository. Raises whatever stands in the way of a worktree."""
+    if not settings.workdir:
+        raise _unavailable("A worktree needs a workdir.", "Name a folder of a git repository in --workdir")
+    reach = reach_of(home, settings)
+    if reach.denies(reach.start) or in_git(reach.start):
+        raise _unavailable(f"The workdir {reach.start} is private.", "Choose another --workdir")
+    top = _top_of(reach.start)
+    for root in reach.write_roots:
+        if root != top and within(top, root):
+            cause = f"The write root {root} would leave your own checkout {top} writable."
+            raise _unavailable(cause, "Name only folders beside it in --write-roots")
+    return top
+
+
+@functools.lru_cache(maxsize=64)
+def checked_reach(home: Home, settings: Settings) -> Reach:
+    """The pre-check, once for all the tasks that share these settings. The workdir stands in for the checkout."""
+    top, reach = repository_of(home, settings), reach_of(home, settings)
+    return reach._replace(write_roots=tuple(root for root in reach.write_roots if not within(root, top)))
+
+
+def _copy(source: str, target: str) -> None:
+    """Follows no symlink. What is gone, or neither a file nor a link, is left out."""
+    parent, name = os.path.split(source)
+    try:
+        folder = open_folder(parent)
+        try:
+            mode = os.lstat(name, dir_fd=folder).st_mode
+            link = os.readlink(name, dir_fd=folder) if stat.S_ISLNK(mode) else None
+        finally:
+            os.close(folder)
+        if link is None and not stat.S_ISREG(mode):
+            return
+        os.close(open_folder(os.path.dirname(target), create=True, private=False))
+        if link is not None:
+            os.symlink(link, target)
+            return
+        with open(open_regular(source), "rb") as original, open(target, "xb") as copy:
+            shutil.copyfileobj(original, copy)
+            os.fchmod(copy.fileno(), mode & 0o777)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            error.filename = source
+            raise
+
+
+class Checkout:
+    """Of one run, which holds the session's lock."""
+
+    def __init__(self, home: Home, job: Job, reach: Reach, leash: Leash) -> None:
+        assert job.session and job.effective
+        self._home, self._job, self._folder = home, job, Folder(home, job.session.id)
+        self._repository = repository_of(home, job.effective.settings)
+        self._tree = Worktree(home, job.session.id)
+        self.reach = reach.in_checkout(self._repository, self._tree.checkout)
+        self._baseline = self._tree.baseline() or self._make(leash)
+        if self._baseline.repository != self._repository:
+            cause = f"The session's checkout is of {self._baseline.repository}, not of {self._repository}."
+            raise _unavailable(cause, "Fork the session")
+        os.close(open_folder(self.reach.start, create=True, private=False))
+
+    def note_written(self, path: str) -> None:
+        self._tree.note_written(path)
+
+    def save_patch(self, log: RunLog) -> None:
+        """Until the journal names the patch the baseline stays, so a killed run's work is in the next one."""
+        tree, baseline, run_id = self._tree, self._baseline, log.audit.run_id
+        before = (
+            baseline.before if baseline.run_id == run_id else baseline.after
+        )  # a resume extends its patch
+        with _own_leash(_PATCH_SECONDS) as leash:
+            git = PrivateRepository(tree.checkout, tree.metadata, leash)
+            after = git.snapshot(self._permitted((*git.files(), *tree.written())))
+            patch = git.patch(before, after) if before != after else b""
+        path = f"{self.reach.workspace}/{run_id}.patch"
+        if patch:
+            replace_regular(path, patch)
+            files.sync([path, self.reach.workspace])
+            if path not in log.audit.artifacts:
+                log.audit.artifacts.append(path)
+                log.journal.append(())
+        elif path in log.audit.artifacts:  # the resumed run took its changes back
+            files.remove(path)
+            log.audit.artifacts.remove(path)
+        tree.save(Baseline(self._repository, before, after, run_id))
+
+    def _permitted(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not self.reach.denies(f"{self._tree.checkout}/{name}")]
+
+    def _source(self, user: UserRepository, leash: Leash) -> tuple[str, Iterable[str]]:
+        """The folder to copy, and its files."""
+        job = self._job
+        parent_id = job.source_id or (job.seed or self._folder.stored().info).parent_id
+        if parent_id:
+            parent = Worktree(self._home, parent_id)
+            if (baseline := parent.baseline()) and baseline.repository == self._repository:
+                git = PrivateRepository(parent.checkout, parent.metadata, leash)
+                return parent.checkout, dict.fromkeys((*git.files(), *parent.written()))
+        workspaces = self._home.resolve("sub_workspace")
+        is_home_inside = within(workspaces, self._repository)
+
+        def wanted(path: str) -> bool:
+            return not (self.reach.denies(path) or (is_home_inside and within(path, workspaces)))
+
+        return self._repository, user.files(wanted)
+
+    def _make(self, leash: Leash) -> Baseline:
+        tree, user = self._tree, UserRepository(self._repository, leash)
+        tree.remove()
+        try:
+            source, listed = self._source(user, leash)
+            names = self._permitted(listed)
+            files.make_folder(tree.draft)
+            for name in names:
+                leash.check()
+                _copy(os.path.join(source, name), f"{tree.draft}/{name}")
+            os.rename(tree.draft, tree.checkout)
+            git = PrivateRepository(tree.checkout, tree.metadata, leash)
+            git.create(like=user)
+            start = git.snapshot(names)
+            baseline = Baseline(self._repository, start, start)
+            tree.save(baseline)
+        except BaseException:
+            tree.remove()
+            raise
+        return baseline

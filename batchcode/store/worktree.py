@@ -1,0 +1,66 @@
+"""Where a session's checkout and its git metadata lie, and how far its patches have come."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from batchcode import codec, files
+from batchcode.failure import Failure
+from batchcode.home import Home
+
+
+class Baseline(NamedTuple):
+    """The latest patch, that of `run_id`, leads from the git tree `before` to the tree `after`."""
+
+    repository: str
+    before: str
+    after: str
+    run_id: str = ""
+
+
+class Worktree:
+    """It exists once its baseline is saved. Whoever changes it holds the session's lock."""
+
+    def __init__(self, home: Home, session_id: str) -> None:
+        self.checkout = f"{home.resolve('worktrees')}/{session_id}"
+        self.draft = f"{self.checkout}.draft"
+        self.metadata = home.path("state", "worktrees", session_id)
+        self._baseline, self._written = f"{self.metadata}/baseline.json", f"{self.metadata}/written.jsonl"
+
+    def baseline(self) -> Baseline | None:
+        data = files.read(self._baseline)
+        if data is None or not os.path.isdir(self.checkout):
+            return None
+        try:
+            return Baseline(**codec.parse_stored(data))
+        except (ValueError, TypeError):
+            hint = f"Copy what you need from {self.checkout} and remove that folder, to start afresh."
+            raise Failure("WORKTREE_FAILED", f"{self._baseline} is damaged.", hint) from None
+
+    def save(self, baseline: Baseline) -> None:
+        files.replace(self._baseline, codec.encode_line(baseline._asdict()))
+
+    def note_written(self, path: str) -> None:
+        """What the agent wrote by name belongs in the patch even if git would ignore it."""
+        files.append_lines(self._written, codec.encode_line(os.path.relpath(path, self.checkout)))
+
+    def written(self) -> list[str]:
+        return [codec.parse(line.decode()) for line in files.whole_lines(files.read(self._written))]
+
+    def remove(self) -> None:
+        for folder in filter(os.path.lexists, (self.metadata, self.draft, self.checkout)):
+            # Whatever a command left there must not stop a deletion, which every later call would try again.
+            with suppress(OSError, RecursionError):
+                _unlock_folders(folder)
+                files.remove_tree(folder)
+
+
+def _unlock_folders(top: str) -> None:
+    """Some build tools leave folders that their owner may not change."""
+    waiting = [] if os.path.islink(top) else [top]
+    while waiting:
+        os.chmod(folder := waiting.pop(), 0o700)
+        with os.scandir(folder) as entries:
+            waiting += (entry.path for entry in entries if entry.is_dir(follow_symlinks=False))

@@ -1,0 +1,67 @@
+"""edit_file."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from batchcode import codec
+from batchcode.tools.file_tools import check_size, save, sole_writer
+from batchcode.tools.reach import open_regular
+from batchcode.tools.refusal import Refusal
+from batchcode.tools.tool import TEXT, Arguments, Bench, Tool, spec
+
+
+def _with_crlf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\n", "\r\n")
+
+
+def replaced(text: str, old: str, new: str) -> tuple[str, int]:
+    """The text with its one `old` made `new`, and the number of the line where that begins."""
+    if not old:
+        raise Refusal("INVALID_ARGUMENT", "old is empty. To make a file, use write_file.")
+    # Models write \n whatever the file has.
+    if 0 < text.count("\r\n") == text.count("\n") or (old not in text and _with_crlf(old) in text):
+        old, new = _with_crlf(old), _with_crlf(new)
+    start = text.find(old)
+    if start < 0:
+        raise Refusal("NO_MATCH", "old is not in the file. Read it again, and copy the text with its spaces.")
+    line = text.count("\n", 0, start) + 1
+    if (second := text.find(old, start + 1)) >= 0:
+        other = line + text.count("\n", start, second)
+        message = (
+            f"old is in the file more than once, first at lines {line} and {other}. Include more around it."
+        )
+        raise Refusal("AMBIGUOUS_MATCH", message)
+    return text[:start] + new + text[start + len(old) :], line
+
+
+def _text_of(bench: Bench, real: str) -> str:
+    with open(open_regular(real), "rb") as file:
+        check_size(bench, os.fstat(file.fileno()).st_size)
+        data = file.read()
+    try:
+        if b"\0" not in data:
+            return data.decode()
+    except UnicodeDecodeError:
+        pass
+    raise Refusal("UNSUPPORTED_FILE", "The file is not UTF-8 text.")
+
+
+def _edit_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
+    real = bench.reach.editable(arguments["path"])
+    with sole_writer(bench, real):
+        text, line = replaced(_text_of(bench, real), arguments["old"], arguments["new"])
+        data = codec.utf8(text)
+        check_size(bench, len(data))
+        return {**save(bench, real, data), "line": line}
+
+
+EDIT_FILE = Tool(
+    spec(
+        "edit_file",
+        "Replace old with new in a text file. old must occur exactly once, spaces included.",
+        {"path": TEXT, "old": TEXT, "new": TEXT},
+    ),
+    _edit_file,
+)

@@ -1,0 +1,276 @@
+"""--worktree: private checkouts and the patches that come of them."""
+
+import os
+import shutil
+import subprocess
+import unittest
+from pathlib import Path
+
+from support import CliTestCase, call, calls, http_error, stall, submit
+
+FLAGS = ("--worktree", "--tools=+search_files,+edit_file")
+
+
+def write(path, content="new\n"):
+    return call("write_file", path=str(path), content=content)
+
+
+def read(path):
+    return call("read_file", path=str(path))
+
+
+def contents(top, skipped=(".git",)):
+    """{path: a link's target, or a file's bytes and whether it is executable}"""
+    found = {}
+    for path in top.rglob("*"):
+        name = path.relative_to(top)
+        if set(skipped) & set(name.parts):
+            continue
+        if path.is_symlink():
+            found[str(name)] = os.readlink(path)
+        elif path.is_file():
+            found[str(name)] = path.read_bytes(), bool(path.stat().st_mode & 0o100)
+    return found
+
+
+@unittest.skipUnless(shutil.which("git"), "needs git")
+class WorktreeCase(CliTestCase):
+    def setUp(self):
+        super().setUp()
+        self.repo = self.root / "repo"
+        self.write("repo/src/a.txt", "one\n")
+        self.git("init", "-q", "--template=")
+        self.git("add", ".")  # with no commit yet
+        self.flags = (*FLAGS, f"--workdir={self.repo}")
+
+    def git(self, *args, folder=None):
+        done = subprocess.run(
+            ["git", *map(str, args)], cwd=folder or self.repo, env=self.env, capture_output=True, check=False
+        )
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return done.stdout.decode()
+
+    def checkout(self, name):
+        return self.home.path / "worktrees" / self.home.names[name]
+
+    def changed(self, task):
+        (patch,) = task["artifacts"]
+        return [line.split("\t")[2] for line in self.git("apply", "--numstat", patch).splitlines()]
+
+    def turn(self, name, steps, *flags):
+        self.provider.script(*steps)
+        return self.batchcode("task", name, "--json", *flags).tasks[name]
+
+
+class Patches(WorktreeCase):
+    def test_the_copy_is_the_working_tree_and_any_change_to_it_comes_back(self):
+        for name in (
+            "gone",
+            "dirty",
+            "doomed",
+            "to-folder",
+            "to-link/a",
+            "to-pipe",
+            "nested/n.txt",
+            "secret/s",
+        ):
+            self.write(f"repo/{name}", "old\n")
+        self.write("repo/crlf.txt", "a\r\nb\r\n")
+        self.write("repo/data.bin", bytes(range(256)))
+        self.write("repo/run.sh", "old\n").chmod(0o755)
+        (self.repo / "link").symlink_to("src/a.txt")
+        self.git("init", "-q", "--template=", "nested")
+        self.git("add", "gone", "dirty", "to-link")
+        (self.repo / "gone").unlink()
+        self.write("repo/dirty", "uncommitted\n")
+        self.write("repo/.gitignore", "*.log\n")
+        self.write("user/.config/git/ignore", "*.tmp\n")
+        left_out = [self.write(f"repo/{name}", "old\n").name for name in ("a.log", "a.tmp")]
+        before, git_before = contents(self.repo, (".git", "secret", *left_out)), contents(self.repo / ".git")
+
+        def as_a_command_would(_):
+            top = self.checkout("a")
+            self.assertEqual(contents(top, ()), before)
+            (top / "data.bin").write_bytes(b"\0\xff" * 99)
+            (top / "run.sh").chmod(0o644)
+            for name in ("doomed", "to-folder", "to-pipe", "link"):
+                (top / name).unlink()
+            shutil.rmtree(top / "to-link")
+            for name in ("link", "to-link"):
+                (top / name).symlink_to("src")
+            os.mkfifo(top / "to-pipe")
+            for name in (
+                "to-folder/a",
+                'made/é "\n.txt',
+                "nested/n.txt",
+                "built.log",
+                "built.tmp",
+                "secret/s",
+            ):
+                self.write(top / name, "")
+            self.git("init", "-q", "--template=", "made", folder=top)
+            return calls(call("edit_file", path="../crlf.txt", old="b", new="b\nc"), write("wanted.log"))
+
+        self.provider.script(as_a_command_would, submit("done"))
+        flags = *FLAGS, f"--workdir={self.repo}/src", f'--deny-read-paths=["{self.repo}/secret"]'
+        result = self.batch([{"name": "a", "content": "go"}], *flags)
+
+        self.assert_outcomes(result, {"a": None})
+        self.assertEqual(contents(self.repo, (".git", "secret", *left_out)), before)
+        self.assertEqual(contents(self.repo / ".git"), git_before)
+        self.git("apply", *result.tasks["a"]["artifacts"])
+        self.assertEqual(
+            contents(self.repo, (".git", "secret", *left_out)),
+            contents(self.checkout("a"), (".git", "secret", "built.log", "built.tmp")),
+        )
+        self.assertEqual((self.repo / "crlf.txt").read_bytes(), b"a\r\nb\r\nc\r\n")
+        self.assertEqual(
+            ((self.repo / "src/wanted.log").read_text(), (self.repo / "secret/s").read_text()),
+            ("new\n", "old\n"),
+        )
+
+    def test_no_config_hook_filter_or_attribute_has_a_say(self):
+        trap = self.write("trap.sh", f"#!/bin/sh\ntouch {self.root}/sprung\n")
+        trap.chmod(0o755)
+        self.write("repo/.gitattributes", "* text filter=trap diff=trap ident\n")
+        config = f'[core]\nfsmonitor={trap}\n[filter "trap"]\nclean={trap}\n[diff]\nexternal={trap}\nnoprefix=true\n'
+        self.write("user/.gitconfig", config)
+        self.provider.script(calls(write("src/a.txt", "$Id: 1 $\r\n")), submit("done"))
+
+        result = self.batch([{"name": "a", "content": "go"}], *self.flags, env={"GIT_DIR": str(self.inbox)})
+
+        patch = Path(*result.tasks["a"]["artifacts"]).read_bytes()
+        self.assertIn(b"+++ b/src/a.txt\n@@ -1 +1 @@\n-one\n+$Id: 1 $\r\n", patch)
+        self.assertFalse((self.root / "sprung").exists())
+
+    def test_each_run_has_its_patch_whether_it_fails_is_resumed_or_follows_a_kill(self):
+        self.home.add_session("a")
+        failed = self.turn("a", [calls(write("first")), http_error(400)], "--content=1", *self.flags)
+        self.assertEqual((failed["status"], self.changed(failed)), ("failed", ["first"]))
+        self.provider.script(calls(write("second")), submit("done"))
+        resumed = self.batch([{"session": "a", "resume": True}]).tasks["a"]
+        self.assertEqual(
+            (resumed["artifacts"], self.changed(resumed)), (failed["artifacts"], ["first", "second"])
+        )
+
+        self.provider.script(calls(write("killed")), stall())
+        asked, running = len(self.provider.requests), self.start("task", "a", "--content=2")
+        self.provider.wait_for_requests(asked + 2)
+        running.kill()
+        self.write(f"home/state/worktrees/{self.home.names['a']}/index.lock", "")
+        self.provider.script_for("3", calls(write("first", "changed\n")), submit("done"))
+        self.provider.script_for("4", calls(write("killed", "forked\n")), submit("done"))
+        tasks = [
+            {"session": "a", "content": "3"},
+            {"name": "b", "fork_from": "a", "needs": ["a"], "content": "4"},
+        ]
+        tasks.append({"name": "idle", "fork_from": "b", "needs": ["b"], "content": "5"})
+        later = self.batch(tasks).tasks
+
+        self.assertEqual([self.changed(later[name]) for name in "ab"], [["first", "killed"], ["killed"]])
+        self.assertEqual(later["idle"]["artifacts"], [])
+        for task in (resumed, later["a"], later["b"]):
+            self.git("apply", *task["artifacts"])
+        self.assertEqual(contents(self.repo), contents(self.checkout("idle")))
+
+        (self.checkout("a") / "src").chmod(0o500)
+        self.ok("session", "del", "all", "a")
+        for folder in ("worktrees", "state/worktrees"):
+            self.assertEqual(set(os.listdir(self.home.path / folder)), set(self.home.names.values()))
+        self.assertTrue(os.path.exists(*resumed["artifacts"]))
+
+    def test_a_patch_that_cannot_be_saved_fails_the_run_and_is_not_lost(self):
+        workspace = self.home.add_session("a").workspace
+        self.write(workspace, "a file in the folder's place")
+        failed = self.turn("a", [calls(write("b")), submit("done")], "--content=1", *self.flags)
+        workspace.unlink()
+
+        resumed = self.batch([{"session": "a", "resume": True}]).tasks["a"]
+
+        self.assertEqual((failed["error"]["code"], failed["answer"]), ("SAVE_FAILED", "done"))
+        self.assertEqual((resumed["status"], self.changed(resumed)), ("completed", ["b"]))
+
+
+class Fences(WorktreeCase):
+    def test_a_home_in_the_repository_the_users_checkout_and_other_checkouts_stay_closed(self):
+        self.home.path = self.home.path.rename(self.repo / "home")
+        self.env["BATCHCODE_HOME"] = str(self.home.path)
+        self.git("add", "home")
+        (self.repo / "back").symlink_to(self.repo / "src")
+        self.home.add_session("other")
+        self.turn("other", [calls(write("theirs")), submit("done")], "--content=1", *self.flags)
+        theirs, own = self.checkout("other") / "theirs", self.home.add_session("a")
+        made = [
+            write(self.repo / "src/a.txt"),
+            write("back/a.txt"),
+            write("home/model/mock.txt"),
+            write(theirs),
+        ]
+        wide = f'--read-roots=["{self.root}"]'
+
+        feedback = self.feedback(
+            [*made, read(theirs), read("src/a.txt")], "a", *self.flags, wide, f'--write-roots=["{self.repo}"]'
+        )
+        outsider = self.feedback([read(theirs)], wide)
+
+        self.assertEqual(
+            [each.get("error") for each in feedback + outsider],
+            ["WRITE_DENIED"] * 4 + ["READ_DENIED", None, "READ_DENIED"],
+        )
+        self.assertEqual(set(contents(self.checkout("a"))), {"src/a.txt", "back"})
+        self.assertEqual((own.audits[0]["artifacts"], (self.repo / "src/a.txt").read_text()), ([], "one\n"))
+
+    def test_what_rules_a_worktree_out_fails_the_pre_check(self):
+        self.write("repo/.gitignore", "build/\n")
+        self.env["GIT_CEILING_DIRECTORIES"] = str(self.root)
+        cases = {
+            "needs a workdir": {},
+            "no usable git repository": {"workdir": str(self.inbox)},
+            "ignores": {"workdir": str(self.write("repo/build/a", "").parent)},
+            "is private": {"workdir": str(self.repo / ".git")},
+            "your own checkout": {"workdir": str(self.repo), "write_roots": [str(self.root)]},
+        }
+
+        result = self.batch([{"name": name, "content": "go", **keys} for name, keys in cases.items()], *FLAGS)
+        no_git = self.batchcode("task", "--content=go", *self.flags, env={"PATH": str(self.inbox)})
+
+        self.assert_outcomes(result, dict.fromkeys(cases, "WORKTREE_UNAVAILABLE"))
+        for name, task in result.tasks.items():
+            self.assertIn(name, task["error"]["message"])
+        self.assert_failed(no_git, "WORKTREE_UNAVAILABLE", 2)
+        self.assertEqual((self.provider.requests, (self.home.path / "worktrees").exists()), ([], False))
+
+
+class WithCommands(WorktreeCase):
+    def test_eight_sessions_change_one_file_test_it_and_return_patches_that_apply(self):
+        lines = [f"value{number}=0\n" + "#\n" * 7 for number in range(8)]
+        values = self.write("repo/values.sh", "".join(lines))
+        total = "+".join(f"value{number}" for number in range(8))
+        self.write(
+            "repo/test.sh", f". ./values.sh; echo $(({total})) | tee test.log; [ $(({total})) != 0 ]\n"
+        )
+        self.write("repo/.gitignore", "*.log\n")
+        gate = self.provider.gate(opens_at=8)
+        scripts = {
+            f"s{number}": [
+                calls(call("edit_file", path="values.sh", old=f"{number}=0", new=f"{number}={number + 1}")),
+                gate.hold(calls(call("exec_command", command=f"sh test.sh && ! ls {self.repo} 2>/dev/null"))),
+                submit("done"),
+            ]
+            for number in range(8)
+        }
+
+        result = self.run_scripts(
+            scripts, "--worktree", f"--workdir={self.repo}", "--tools=edit_file,exec_command"
+        )
+
+        if "SANDBOX_UNAVAILABLE" in result.codes("critical"):
+            self.skipTest("no sandbox works here")
+        self.assert_outcomes(result, dict.fromkeys(scripts))
+        self.assertEqual(values.read_text(), "".join(lines))
+        for number, name in enumerate(scripts):
+            tested = self.provider.requests_for(name)[2].conversation.results[1]
+            self.assertEqual((tested["exit_code"], tested["output"]), (0, f"{number + 1}\n"), tested)
+            self.assertEqual(self.changed(result.tasks[name]), ["values.sh"])
+            self.git("apply", *result.tasks[name]["artifacts"])
+        self.assertEqual(subprocess.check_output(["sh", "test.sh"], cwd=self.repo), b"36\n")
