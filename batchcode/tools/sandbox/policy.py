@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from batchcode.tools.reach import Reach, within
 
-_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /nix/store /etc/resolv.conf"
-_SYSTEM_SECRETS = """shadow shadow- gshadow gshadow- security/opasswd ssh ssl/private pki/tls/private
-    letsencrypt environment krb5.keytab apt/auth.conf apt/auth.conf.d wireguard NetworkManager"""
+_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /nix/store /etc/resolv.conf"
+_OFTEN_SECRET = ("/etc/environment", "/etc/apt/auth.conf", "/etc/apt/auth.conf.d")
 _KEY_SUFFIXES = (".pem", ".key", ".model", ".search")
 # Dot names that builds and tests need or make, and that hold no secrets by custom.
 _PROJECT_FILES = """.*ignore .gitattributes .gitkeep .keep .github .gitlab-ci.yml .ci .editorconfig .mailmap
@@ -81,8 +82,8 @@ def policy_of(reach: Reach, network: bool) -> Policy:
     hidden = list(_private(searched, {*reach.denied, *roots, *unsearched}, writable))
     if len(hidden) > _MOST_HIDDEN:
         raise Unenforceable(f"The roots hold more than {_MOST_HIDDEN} dot files and key files.", _NARROW)
-    secrets = usable(os.path.realpath(f"/etc/{name}") for name in _SYSTEM_SECRETS.split())
-    hidden += [path for path in secrets if inside(path, system) and path not in (*roots, *hidden)]
+    secrets = [path for path in usable(_system_secrets()) if path not in roots and not inside(path, hidden)]
+    hidden += secrets
     folder = reach.start if reach.start in reach.roots or not reach.workspace else reach.workspace
     policy = Policy(folder, reach.workspace, (), tuple(writable), reach.denied, tuple(hidden), home, network)
     readable = [
@@ -91,6 +92,24 @@ def policy_of(reach: Reach, network: bool) -> Policy:
         if policy.grant(root) != "write" or (".git" in root.lower().split("/") and root not in writable)
     ]
     return policy._replace(readable=tuple(readable))
+
+
+@functools.cache
+def _system_secrets() -> list[str]:
+    """What in /etc is not for every user. Root owns it, and so needs no capability to read it."""
+    found = []
+    for folder, folders, names in os.walk("/etc"):
+        for name in (*folders, *names):
+            path = f"{folder}/{name}"
+            try:
+                is_public = os.lstat(path).st_mode & stat.S_IROTH
+            except OSError:
+                continue
+            if not is_public or path in _OFTEN_SECRET or name.endswith((".key", ".env")):
+                found.append(path)
+                if name in folders:
+                    folders.remove(name)
+    return found
 
 
 def _private(roots: list[str], skipped: set[str], writable: list[str]) -> Iterator[str]:
