@@ -114,18 +114,19 @@ class Confinement:
         before = [(path.stat().st_mode, path.stat().st_mtime_ns) for path in (outside, readable)]
         attempts = "echo new >$f; chmod 777 $f; touch $f $f.new; ln $f hard; mv $f moved; rm -f $f"
 
-        refused, allowed = self.outputs(
+        refused, allowed, kernel = self.outputs(
             [
                 f"cat {outside}; for f in {outside} {readable}; do {attempts}; done; ln -s {readable} l; chmod 777 l",
                 "echo 'echo ran' >$WORKSPACE/s && chmod +x $WORKSPACE/s && $WORKSPACE/s && sed -i s/old/new/ old.txt"
                 " && cp -p old.txt $TMPDIR && mv $TMPDIR/old.txt ~ && cat ~/old.txt -",
+                "exec 2>&-; echo x >/proc/self/comm && echo wrote; grep 'CapEff.*[1-9a-f]$' /proc/self/status",
             ],
             f"--workdir={self.root}/project",
             self.writing("project"),
         )
 
         self.assertNotIn(PRIVATE, refused)
-        self.assertEqual(allowed, "ran\nnew")
+        self.assertEqual((allowed, kernel), ("ran\nnew", ""))
         self.assertEqual([outside.read_text(), readable.read_text()], [PRIVATE, "old"])
         self.assertEqual(
             [(path.stat().st_mode, path.stat().st_mtime_ns) for path in (outside, readable)], before
@@ -134,6 +135,21 @@ class Confinement:
         self.assertEqual((self.root / "project/old.txt").read_text(), "new")
         self.assertFalse((self.root / "project/hard").exists())
         self.assertEqual(os.listdir(self.root / "tmp"), [])
+
+    @unittest.skipUnless(shutil.which("git"), "git is not installed")
+    def test_a_worktree_is_writable_and_the_others_stay_closed_in_a_root_that_holds_them(self):
+        original = self.write("project/a.txt", "old\n")
+        subprocess.run(["git", "init", "-q", original.parent], check=True, env=self.env)
+        other = self.write("home/worktrees/other/a.txt", PRIVATE)
+
+        (output,) = self.outputs(
+            [f"exec 2>&-; echo new >a.txt; echo new >{original}; cat a.txt {other}"],
+            f"--workdir={original.parent}",
+            "--worktree",
+            f"--read-roots={dumps([str(self.root)])}",
+        )
+
+        self.assertEqual((output, original.read_text()), ("new\n", "old\n"))
 
     def reached(self, *flags):
         """The names of our listeners that a command got through to."""
@@ -182,8 +198,9 @@ class Confinement:
         return os.read(pipe, 3)
 
     def test_no_process_outlives_a_timeout_an_exit_a_cancel_or_our_death(self):
-        seconds = 5 if self.backend == "srt" else 1
-        late = self.start_family("late", "echo so far; kill -9 $PPID 2>&-; sleep 60", timeout_seconds=seconds)
+        # srt is slow to start, and there killing the parent ends the command at once.
+        seconds, revolt = (8, "") if self.backend == "srt" else (1, "kill -9 $PPID 2>&-;")
+        late = self.start_family("late", f"echo so far; {revolt} sleep 60", timeout_seconds=seconds)
         ended = self.start_family("ended", "exit 7")
         cancelled, killed = (self.start_family(name, "sleep 60") for name in ("cancelled", "killed"))
 

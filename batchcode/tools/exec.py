@@ -100,7 +100,7 @@ def _workspace_files(reach: Reach) -> Iterator[tuple[str, tuple[int, int]]]:
                     continue
                 if entry.is_file(follow_symlinks=False):
                     yield entry.path, (entry.stat().st_size, entry.stat().st_ctime_ns)
-                elif entry.is_dir(follow_symlinks=False) and entry.path != reach.start:
+                elif entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)
         except OSError:
             continue

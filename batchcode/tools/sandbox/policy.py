@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from batchcode.tools.reach import Reach, within
+from batchcode.tools.reach import Reach, in_git, within
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /nix/store /etc/resolv.conf"
 _OFTEN_SECRET = ("/etc/environment", "/etc/apt/auth.conf", "/etc/apt/auth.conf.d")
@@ -64,17 +64,13 @@ def policy_of(reach: Reach, network: bool) -> Policy:
     def usable(paths: Iterable[str]) -> list[str]:
         # A root that has become a symlink since it was resolved may have been made one by a command.
         real = (path for path in dict.fromkeys(paths) if path and os.path.realpath(path) == path)
-        return [path for path in real if os.path.exists(path) and not inside(path, reach.denied)]
+        return [path for path in real if os.path.exists(path) and not reach.denies(path)]
 
     roots, system = usable(reach.roots), usable(map(os.path.realpath, _SYSTEM.split()))
     if "/" in roots:
         raise Unenforceable("A root is the whole file system, devices included.", _NARROW)
     roots = [root for root in roots if not root.lower().endswith(_KEY_SUFFIXES)]
-    writable = [
-        path
-        for path in usable((reach.workspace, *reach.write_roots))
-        if ".git" not in path.lower().split("/")
-    ]
+    writable = [path for path in usable((reach.workspace, *reach.write_roots)) if not in_git(path)]
     home = next(os.path.dirname(path) for path in reach.denied if path.endswith("/session_index.json"))
     # Workspaces are not searched, as agents wrote what is in them.
     unsearched = (reach.workspace, f"{home}/sub_workspace")
@@ -87,9 +83,7 @@ def policy_of(reach: Reach, network: bool) -> Policy:
     folder = reach.start if reach.start in reach.roots or not reach.workspace else reach.workspace
     policy = Policy(folder, reach.workspace, (), tuple(writable), reach.denied, tuple(hidden), home, network)
     readable = [
-        root
-        for root in dict.fromkeys((*system, *roots))
-        if policy.grant(root) != "write" or (".git" in root.lower().split("/") and root not in writable)
+        root for root in dict.fromkeys((*system, *roots)) if policy.grant(root) != "write" or in_git(root)
     ]
     return policy._replace(readable=tuple(readable))
 

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from batchcode.tools.sandbox import seccomp
 from batchcode.tools.sandbox.policy import Policy, Unenforceable, inside
 from batchcode.tools.sandbox.process import PATH, Launch, environment, shell
 from batchcode.tools.sandbox.scratch import Scratch, new_scratch
@@ -39,17 +40,34 @@ def launch(policy: Policy, command: str) -> Iterator[Launch]:
         }
         with open(f"{scratch.folder}/srt.json", "w", encoding="utf-8") as file:
             json.dump(settings, file)
-        with open(
-            f"{scratch.folder}/run", "wb"
-        ) as script:  # a file, as srt quotes a command three times over
-            variables = environment(policy, scratch.home, scratch.temporary)
-            words = ["/usr/bin/env", "-i", *map("=".join, variables.items()), *shell(command)]
-            script.write(os.fsencode(f"cd {shlex.quote(policy.folder)} && exec {shlex.join(words)}"))
+        _write_script(policy, scratch, command)
         inner = shlex.join(("exec", "/bin/sh", f"{scratch.folder}/run"))
         argv = [program, "--settings", f"{scratch.folder}/srt.json", "-c", inner]
         # Not started in the command's folder, where it would leave empty files of its own.
         orders = Orders(argv, scratch.folder, [], b"", [])
         yield scratch.launch(orders, {"PATH": _path(), "HOME": scratch.folder, "TMPDIR": scratch.folder})
+
+
+def _write_script(policy: Policy, scratch: Scratch, command: str) -> None:
+    """A file, as srt quotes a command three times over.
+
+    srt leaves root its capabilities and a writable /proc/sys, so a second bubblewrap inside it takes them
+    away, and adds our filter.
+    """
+    with open(f"{scratch.folder}/filter", "wb") as file:
+        file.write(seccomp.program(seccomp.INTERNET))
+    variables = environment(policy, scratch.home, scratch.temporary)
+    words = ["bwrap", "--dev-bind", "/", "/", "--remount-ro", "/proc", "--cap-drop", "ALL", "--seccomp", "9"]
+    words += [
+        "--chdir",
+        policy.folder,
+        "/usr/bin/env",
+        "-i",
+        *map("=".join, variables.items()),
+        *shell(command),
+    ]
+    with open(f"{scratch.folder}/run", "wb") as file:
+        file.write(os.fsencode(f"exec {shlex.join(words)} 9<{shlex.quote(scratch.folder)}/filter"))
 
 
 def _path() -> str:
@@ -69,9 +87,10 @@ def _filesystem(policy: Policy, scratch: Scratch, helper: str) -> dict[str, list
         closed = [policy.home, *(path for path in closed if os.path.dirname(path) != policy.home)]
     # A readable folder is mounted over a writable one inside it, unless that is denied and so given back later.
     closed += [path for path in policy.writable if inside(path, readable)]
+    ours = f"{scratch.folder}/run", f"{scratch.folder}/filter"
     rules = {
         "denyRead": ["/", "/sys", *closed],
-        "allowRead": [*readable, "/bin", "/sbin", "/lib", "/lib64", helper, f"{scratch.folder}/run"],
+        "allowRead": [*readable, "/bin", "/sbin", "/lib", "/lib64", helper, *ours],
         "allowWrite": [*policy.writable, scratch.home, scratch.temporary],
         "denyWrite": [
             *_ALWAYS_WRITABLE,
