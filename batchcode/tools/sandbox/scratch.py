@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-import batchcode
 from batchcode.tools.sandbox.process import Launch
 from batchcode.tools.sandbox.warden import Orders
 
@@ -26,7 +25,7 @@ class Scratch:
     def launch(self, orders: Orders, environment: Mapping[str, str]) -> Launch:
         with open(f"{self.folder}/orders", "wb") as file:
             marshal.dump(tuple(orders), file)
-        library = os.path.dirname(os.path.dirname(os.path.abspath(batchcode.__file__)))
+        library = os.path.abspath(__file__).rsplit("/", __name__.count(".") + 1)[0]
         argv = [sys.executable, "-I", "-S", "-c", _START, library, self.folder]
         return Launch(argv, environment, supervised=True)
 
