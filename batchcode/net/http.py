@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import http.client
+import socket
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,12 +12,18 @@ from typing import NamedTuple
 from batchcode import __version__
 from batchcode.net.dial import Route, dial, guard, route_to
 from batchcode.net.fault import Fault, Remedy
+from batchcode.net.framing import Framing
 from batchcode.net.leash import Leash, Watch
 
 _BROKEN = (OSError, http.client.HTTPException, ValueError)
 _DRAIN_SECONDS = 0.2
+_BLOCK = 32768
 # Some gateways refuse urllib's own User-Agent.
-_HEADERS = {"User-Agent": f"batchcode/{__version__}", "Content-Type": "application/json"}
+_HEADERS = {
+    "User-Agent": f"batchcode/{__version__}",
+    "Content-Type": "application/json",
+    "Accept-Encoding": "identity",
+}
 
 
 class Post(NamedTuple):
@@ -28,11 +35,19 @@ class Post(NamedTuple):
 
 
 class Response:
-    def __init__(self, raw: http.client.HTTPResponse, post: Post, watch: Watch) -> None:
-        self.status = raw.status
-        self.headers = {name.lower(): value for name, value in raw.getheaders()}
-        self.exhausted = False
-        self._raw, self._watch, self._room = raw, watch, post.max_bytes
+    def __init__(self, connection: socket.socket, watch: Watch, max_bytes: int) -> None:
+        """Waits for the head."""
+        self._connection, self._watch, self._room = connection, watch, max_bytes
+        self._framing, self._block = Framing(), b""
+        while not self._framing.status:
+            self._block = self._framing.feed(connection.recv(_BLOCK))
+            if self._framing.broken and not self._framing.status:
+                raise ConnectionResetError
+        self.status, self.headers = self._framing.status, self._framing.headers
+
+    @property
+    def leaves_connection_fit(self) -> bool:
+        return self._framing.done and self._framing.keeps_alive and not self._watch.expired
 
     def progress(self) -> None:
         """Real data came, as opposed to a heartbeat: the wait starts anew."""
@@ -40,19 +55,21 @@ class Response:
 
     def read_some(self) -> bytes:
         """The next bytes to arrive; empty at the end."""
-        try:
-            block = self._raw.read1(65536)
-            broken = not block and bool(self._raw.length)
-        except _BROKEN:
-            block, broken = b"", True
-        if broken or (not block and self._watch.expired):
+        framing, block, self._block = self._framing, self._block, b""
+        while not (block or framing.done or framing.broken):
+            try:
+                block = framing.feed(self._connection.recv(_BLOCK))
+            except OSError:
+                framing.broken = True
+            # Our own shutdown looks like the end of a body that has no length.
+            framing.broken |= self._watch.expired and not block
+        if framing.broken and not block:
             self._watch.leash.check()
             raise _stalled(self._watch, "STREAM_INTERRUPTED") if self._watch.expired else cut_off()
         self._room -= len(block)
         if self._room < 0:
             hint = "Raise --max-http-response-bytes if that size is expected."
             raise Fault("HTTP_SIZE_LIMIT", "The response is larger than allowed.", hint, Remedy.FAIL_TASK)
-        self.exhausted = not block
         return block
 
     def read_all(self) -> bytes:
@@ -62,8 +79,8 @@ class Response:
         """Reads past a reply's end marker so that the connection can be kept, but does not wait long."""
         self._watch.extend(_DRAIN_SECONDS)
         try:
-            while not self.exhausted:
-                self.read_some()
+            while self.read_some():
+                pass
         except Exception:  # the reply is whole and paid for; only the connection is lost
             pass
 
@@ -80,27 +97,38 @@ def _stalled(watch: Watch, code: str) -> Fault:
 
 
 class _Request(urllib.request.Request):
+    post: Post
     watch: Watch
     route: Route
-    connection: http.client.HTTPConnection | None = None
+    connection: socket.socket | None = None
 
     def hang_up(self) -> None:
         self.watch.aborts_with(None)
         if self.connection:
             self.connection.close()
 
+    def as_bytes(self) -> bytes:
+        own = {name.title(): value for name, value in self.post.headers.items()}
+        headers, target = {"Host": self.host, **_HEADERS, **own}, self.selector
+        if self.route.proxy and not self.route.secure:
+            headers.update(self.route.proxy.headers)
+            target = self.full_url
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        start = f"POST {target if target[:1] in ('/', 'h') else '/' + target} HTTP/1.1"
+        return f"{start}\r\n{lines}Content-Length: {len(self.post.body)}\r\n\r\n".encode() + self.post.body
+
 
 class _KeepAliveHandler(urllib.request.BaseHandler):
     def __init__(self) -> None:
-        self.idle: dict[Route, list[http.client.HTTPConnection]] = {}
+        self.idle: dict[Route, list[socket.socket]] = {}
 
-    def http_open(self, request: _Request) -> http.client.HTTPResponse:
+    def http_open(self, request: _Request) -> Response:
         try:
             request.connection = self.idle[request.route].pop()
         except (KeyError, IndexError):
             return self._send(request, self._connect(request))
         try:
-            guard(request.connection.sock, request.watch)
+            guard(request.connection, request.watch)
             return self._send(request, request.connection)
         except OSError:
             if request.watch.expired:
@@ -110,11 +138,10 @@ class _KeepAliveHandler(urllib.request.BaseHandler):
 
     https_open = http_open
 
-    def _connect(self, request: _Request) -> http.client.HTTPConnection:
+    def _connect(self, request: _Request) -> socket.socket:
         route = request.route
-        request.connection = http.client.HTTPConnection(route.host, route.port)
         try:
-            request.connection.sock = dial(route, request.watch)
+            request.connection = dial(route, request.watch)
         except _BROKEN as error:
             request.watch.leash.check()
             reason = "timed out" if request.watch.expired else getattr(error, "strerror", None) or "no answer"
@@ -124,13 +151,9 @@ class _KeepAliveHandler(urllib.request.BaseHandler):
             raise Fault("API_NETWORK_ERROR", cause, hint, Remedy.RECONNECT) from None
         return request.connection
 
-    def _send(self, request: _Request, connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
-        headers, target = {"Host": request.host, **request.unredirected_hdrs}, request.selector or "/"
-        if request.route.proxy and not request.route.secure:
-            headers.update(request.route.proxy.headers)
-            target = request.full_url
-        connection.request(request.get_method(), target, request.data, headers)
-        return connection.getresponse()
+    def _send(self, request: _Request, connection: socket.socket) -> Response:
+        connection.sendall(request.as_bytes())
+        return Response(connection, request.watch, request.post.max_bytes)
 
 
 class Client:
@@ -142,25 +165,16 @@ class Client:
         self._opener.add_handler(self._handler)
 
     @contextmanager
-    def open(self, post: Post, leash: Leash, method: str = "POST") -> Iterator[Response]:
-        request = _Request(post.url, post.body, method=method)
-        request.unredirected_hdrs = {
-            **_HEADERS,
-            **{name.title(): value for name, value in post.headers.items()},
-        }
-        request.route = route_to(post.url)
-        reusable = False
+    def open(self, post: Post, leash: Leash) -> Iterator[Response]:
+        request, response = _Request(post.url, origin_req_host=""), None
+        request.post, request.route = post, route_to(post.url)
         with Watch(leash, post.timeout) as request.watch:
             try:
-                with self._begin(request) as raw:
-                    response = Response(raw, post, request.watch)
-                    try:
-                        yield response
-                    finally:
-                        request.watch.aborts_with(None)
-                        reusable = response.exhausted and not raw.will_close and not request.watch.expired
+                response = self._begin(request)
+                yield response
             finally:
-                if reusable and request.connection:
+                request.watch.aborts_with(None)
+                if response and response.leaves_connection_fit and request.connection:
                     self._handler.idle.setdefault(request.route, []).append(request.connection)
                 else:
                     request.hang_up()
@@ -168,9 +182,9 @@ class Client:
                     for stale in self._handler.idle.pop(request.route, ()):
                         stale.close()
 
-    def _begin(self, request: _Request) -> http.client.HTTPResponse:
+    def _begin(self, request: _Request) -> Response:
         try:
-            response: http.client.HTTPResponse = self._opener.open(request)
+            response: Response = self._opener.open(request)
         except _BROKEN:
             request.watch.leash.check()
             if request.watch.expired:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import io
 import socket
 import ssl
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 _BLOCK = 65536
 
 
 class NestedTls:
-    """As much of a socket as http.client uses."""
+    """As much of a socket as a request uses."""
 
     def __init__(self, outer: socket.socket, context: ssl.SSLContext, host: str) -> None:
         self.outer = outer
@@ -52,27 +51,5 @@ class NestedTls:
         except (ssl.SSLEOFError, ssl.SSLZeroReturnError):
             return b""  # as on any TLS socket; HTTP's own framing tells whether the end came early
 
-    def makefile(self, _mode: str) -> io.BufferedReader:
-        return io.BufferedReader(_Reader(self))
-
     def close(self) -> None:
         self.outer.close()
-
-
-class _Reader(io.RawIOBase):
-    def __init__(self, source: NestedTls) -> None:
-        self._source = source
-        # http.client closes the socket of a last response before reading its body; an open file defers that.
-        self._hold = source.outer.makefile("rb", 0)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        block = self._source.recv(len(buffer))
-        buffer[: len(block)] = block
-        return len(block)
-
-    def close(self) -> None:
-        self._hold.close()
-        super().close()

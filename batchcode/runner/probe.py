@@ -51,8 +51,8 @@ class _TimedClient(Client):
         return time.monotonic() - self._start
 
     @contextmanager
-    def open(self, post: Post, leash: Leash, method: str = "POST") -> Iterator[Response]:
-        with super().open(post, leash, method) as response:
+    def open(self, post: Post, leash: Leash) -> Iterator[Response]:
+        with super().open(post, leash) as response:
             self.status, self.answered_at = response.status, self.elapsed
             yield response
 
