@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -34,6 +35,7 @@ _EXAMPLE = """batchcode task --task='{"content":"Name a prime"}' --task='{"conte
 _SUMMARY = "Runs many LLM agents in parallel, each in a durable session, and returns just their answers."
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PATIENCE_SECONDS = 2
+_COLLECT_AFTER = 50_000  # new objects; nearly all of ours either live long or go without the collector
 
 
 def load(name: str) -> Command | Group:
@@ -91,6 +93,7 @@ def run() -> NoReturn:
     for number in _SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
             signal.signal(number, _interrupt)
+    gc.set_threshold(_COLLECT_AFTER)
     try:
         status = main([os.fsencode(word).decode(errors="surrogateescape") for word in sys.argv[1:]])
     except KeyboardInterrupt:

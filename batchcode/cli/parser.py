@@ -22,11 +22,17 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, command: Command) -> None:
+    def __init__(self, prog: str, command: Command, words: Sequence[str] | None = None) -> None:
+        """Given the `words` that it is to parse, it declares only the settings among them."""
         super().__init__(prog, formatter_class=_Formatter, allow_abbrev=False, usage=argparse.SUPPRESS)
         self.command = command
         self.passes_on = False  # the words after -- are another program's
+        flags = {word.partition("=")[0].replace("_", "-") for word in words or ()}
+        self._given = None if words is None or flags & {"-h", "--help"} else flags
         command.declare(self)
+
+    def may_need(self, flag: str) -> bool:
+        return self._given is None or flag in self._given
 
     def flag(self, name: str, help: str, **options: Any) -> None:
         """Either `-` or `_` may join a flag's words."""
@@ -87,7 +93,7 @@ class Parser(argparse.ArgumentParser):
         for word in words[: words.index("--")] if "--" in words else words:
             flag = word.partition("=")[0]
             if flag.startswith("--") and " " not in flag and flag not in self._option_string_actions:
-                hint = f"{did_you_mean(flag, self.flags())}See `{self.prog} --help`."
+                hint = f"{did_you_mean(flag, Parser(self.prog, self.command).flags())}See `{self.prog} --help`."
                 raise Failure("INVALID_ARGUMENT", f"The flag {flag[:60]} is unknown.", hint)
             if (
                 flag != word
@@ -129,7 +135,7 @@ def unknown_command(prog: str, word: str, known: Sequence[str]) -> Failure:
 
 def dispatch(prog: str, node: Command | Group, words: Sequence[str]) -> int:
     if isinstance(node, Command):
-        return node.run(Parser(prog, node).parse(words)) or 0
+        return node.run(Parser(prog, node, words).parse(words)) or 0
     if words and words[0] in node.members:
         return dispatch(f"{prog} {words[0]}", node.members[words[0]], words[1:])
     if node.default:
