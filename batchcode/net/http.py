@@ -57,6 +57,7 @@ class Response:
         """The next bytes to arrive; empty at the end."""
         framing, block, self._block = self._framing, self._block, b""
         while not (block or framing.done or framing.broken):
+            self._watch.leash.end_turn()
             try:
                 block = framing.feed(self._connection.recv(_BLOCK))
             except OSError:

@@ -21,6 +21,7 @@ class Watchdog:
     def __init__(self) -> None:
         self.reason: Failure | None = None  # set once the batch is cancelled
         self._watches: set[Watch] = set()
+        self._turn = threading.Lock()
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -51,6 +52,23 @@ class Leash:
     def __init__(self, watchdog: Watchdog, seconds: float) -> None:
         self.watchdog, self.seconds = watchdog, seconds
         self.deadline = time.monotonic() + seconds
+        self._has_turn = False
+
+    def take_turn(self) -> None:
+        """Tasks do their short stretches of work between two waits one at a time.
+
+        Otherwise each small system call hands the GIL to another thread, at a fifth of a batch's time. Nothing
+        depends on it for correctness. Call it only with no other lock held.
+        """
+        if not self._has_turn:
+            self.watchdog._turn.acquire()
+            self._has_turn = True
+
+    def end_turn(self) -> None:
+        """Before anything that may take long. Every Watch does it."""
+        if self._has_turn:
+            self._has_turn = False
+            self.watchdog._turn.release()
 
     def check(self) -> None:
         if reason := self.watchdog.reason:
@@ -100,6 +118,7 @@ class Watch:
                 pass  # it had ended by itself
 
     def __enter__(self) -> Watch:
+        self.leash.end_turn()
         self.leash.watchdog._watches.add(self)
         if self.leash.watchdog.reason:
             self.expire()

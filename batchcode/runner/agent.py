@@ -87,6 +87,8 @@ class Agent:
                 raise Failure("TOOL_LIMIT", cause, "Raise --max-tool-calls.")
             self._tool_calls += 1
             log.audit.tool_calls += 1
+        if call.name not in (submit.NAME, "read_file"):
+            self._leash.end_turn()
         log.doing = f"running {call.name[:40]}"
         content, refusal = self._toolbox.run(call)
         if refusal:

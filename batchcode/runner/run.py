@@ -46,9 +46,11 @@ class Run:
         leash = Leash(self._services.watchdog, self._effective.settings.task_timeout_seconds)
         try:
             with ExitStack() as held:
+                held.callback(leash.end_turn)
+                equipment = Equipment(self.job, self._services, leash)
+                leash.take_turn()
                 for path in (self.folder.write_lock, self.folder.run_lock):
                     held.callback(files.unlock, files.lock(path))
-                equipment = Equipment(self.job, self._services, leash)
                 log = self.log = self._begin()
                 failure = self._converse(log, leash, equipment.toolbox(log))
                 equipment.put_away(log)
