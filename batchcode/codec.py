@@ -65,7 +65,7 @@ def _finite_or_null(literal: str) -> float | None:
     return number if number - number == 0 else None
 
 
-_tolerant = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_or_null).decode
+_tolerant = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_or_null).raw_decode
 
 
 def _check_depth(value: object) -> None:
@@ -101,7 +101,11 @@ def parse_stored(source: bytes) -> Any:
 def parse_tolerantly(source: bytes) -> Any:
     """For what servers send: bad UTF-8 is replaced and the last of repeated keys wins."""
     try:
-        return _tolerant(source.decode(errors="replace").removeprefix("\ufeff"))
+        text = source.decode(errors="replace").strip(" \t\r\n\ufeff")
+        value, end = _tolerant(text)
+        if end < len(text):
+            raise ValueError("it has more after its end")
+        return value
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

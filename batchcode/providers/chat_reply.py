@@ -25,6 +25,8 @@ from batchcode.providers.wire import (
 _WHOLE = ("stop", "tool_calls", "function_call", "tool_use", "end_turn", "eos", "eos_token", "stop_sequence")
 _CALL_KEYS = frozenset(("index", "id", "type", "function"))
 _FUNCTION_KEYS = frozenset(("name", "arguments"))
+_TEXT_KINDS = {"content": TEXT, "reasoning_content": REASONING}
+_NEWS = ("error", "usage", "x_groq")
 _DETAIL_TEXTS = ("text", "summary", "data")
 
 
@@ -76,7 +78,27 @@ class ChatAssembler(Assembler):
         self._refusal = self._finish = ""
         self._usage = Usage()
 
+    def _extends_last_part(self, event: dict[str, Any]) -> bool:
+        """A short cut for nearly every event of a stream: one more piece of what is arriving, and nothing else."""
+        try:
+            (choice,), last = event["choices"], self._parts[-1]
+            ((key, piece),) = [item for item in choice["delta"].items() if item[1]]
+            if key == "tool_calls" and last.kind == CALL:
+                (entry,) = piece
+                ((key, piece),) = entry["function"].items()
+                plain = len(entry) == 2 and str(entry["index"]) == last.index and key == "arguments" and piece[0] != "{"
+            else:
+                plain = _TEXT_KINDS.get(key) == last.kind
+            if not plain or choice.get("finish_reason") or "error" in choice or any(map(event.get, _NEWS)):
+                return False
+            last.text += piece
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return False
+        return True
+
     def take(self, event: dict[str, Any]) -> bool:
+        if self._extends_last_part(event):
+            return True
         if event.get("error") or event.get("object") == "error":
             raise reported_fault(event)
         if usage := event.get("usage") or event.get("x_groq"):

@@ -55,6 +55,8 @@ class ReplyReader:
         return progressed
 
     def _take(self, data: bytes) -> bool:
+        if data == b"[DONE]":
+            return self._take_other(data)
         try:
             event = codec.parse_tolerantly(data)
         except ValueError:
