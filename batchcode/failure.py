@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from batchcode.values import NamedTuple
 
 _RUN_FAILED = """
     API_HTTP_ERROR API_NETWORK_ERROR API_PROTOCOL_ERROR HTTP_SIZE_LIMIT STREAM_INTERRUPTED MODEL_INCOMPLETE

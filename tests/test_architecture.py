@@ -19,6 +19,7 @@ ROWS = (
     ("home", "files"),
     ("codec",),
     ("failure",),
+    ("values",),
 )
 DEPTH = {room: depth for depth, rooms in enumerate(ROWS) for room in rooms}
 

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
 
 from batchcode.bulk.reading import Document
 from batchcode.bulk.templates import folded
 from batchcode.failure import Failure
+from batchcode.values import NamedTuple
 
 _DELIMITERS = ",;\t|"
 UNDIVIDED = "\x1f"  # the delimiter of a single column, in which `1,5` is one value

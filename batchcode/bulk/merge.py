@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec
 from batchcode.bulk.decoding import decode
 from batchcode.bulk.table import SHARD_KEY, Table
 from batchcode.failure import Failure
+from batchcode.values import NamedTuple
 
 _HINT = "Merge the files that `batchcode task --shard=K/N --out=PART.jsonl` wrote."
 _AGAIN = " `batchcode batch show BATCH --out=PART.jsonl` writes one for a shard that has run."

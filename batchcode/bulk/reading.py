@@ -6,10 +6,11 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec
 from batchcode.failure import Failure
+from batchcode.values import NamedTuple
 
 _scan = json.JSONDecoder().raw_decode
 

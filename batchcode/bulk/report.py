@@ -8,12 +8,13 @@ import os
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec
 from batchcode.runner.result import Outcome, Result
 from batchcode.runner.task import Erased, Prompt, Task
 from batchcode.store.batches import RESULTS, BatchFolder
+from batchcode.values import NamedTuple
 
 _TEMPLATE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "report.html")
 _IDLE_SECONDS = 2.0  # a longer gap is folded out of the time axis

@@ -6,12 +6,13 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec, files
 from batchcode.bulk.target import layout_of
 from batchcode.runner.result import Outcome, Result
 from batchcode.runner.task import Prompt, Task
+from batchcode.values import NamedTuple
 
 SHARD_KEY = "_shard"  # in a shard's JSON rows: what `batch merge` needs
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode.failure import Failure
+from batchcode.values import NamedTuple
 
 ENDINGS = (".csv", ".tsv", ".jsonl", ".json")
 _STDIN = 0

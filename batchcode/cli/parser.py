@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from batchcode.cli import terminal
 from batchcode.failure import Failure, did_you_mean
+from batchcode.values import NamedTuple
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -93,7 +94,9 @@ class Parser(argparse.ArgumentParser):
         for word in words[: words.index("--")] if "--" in words else words:
             flag = word.partition("=")[0]
             if flag.startswith("--") and " " not in flag and flag not in self._option_string_actions:
-                hint = f"{did_you_mean(flag, Parser(self.prog, self.command).flags())}See `{self.prog} --help`."
+                hint = (
+                    f"{did_you_mean(flag, Parser(self.prog, self.command).flags())}See `{self.prog} --help`."
+                )
                 raise Failure("INVALID_ARGUMENT", f"The flag {flag[:60]} is unknown.", hint)
             if (
                 flag != word

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from batchcode import codec
 from batchcode.cli import terminal
@@ -13,6 +13,7 @@ from batchcode.cli.parser import Parser
 from batchcode.failure import Diagnostic, Failure
 from batchcode.runner.intake import MAX_INPUT_BYTES, MAX_TASK_BYTES, Intake, check_count, too_large
 from batchcode.runner.task import Origin, Task
+from batchcode.values import NamedTuple
 
 if TYPE_CHECKING:
     from batchcode.bulk.reading import Document

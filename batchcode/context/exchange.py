@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode.context.compile import Message
 from batchcode.context.history import NOTHING, TEXT, Block
+from batchcode.values import NamedTuple
 
 CACHEABLE_CHARS = 4096  # about the least that providers cache
 

@@ -9,7 +9,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from operator import mul
-from typing import NamedTuple
+
+from batchcode.values import NamedTuple
 
 _STOP_TEXT = """
     a about above after again all also am an and any anything are aren as at be because been before being below

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from batchcode import files
 from batchcode.failure import Failure
@@ -13,6 +12,7 @@ from batchcode.home import Home
 from batchcode.maintenance.installation import Installation
 from batchcode.maintenance.tidy import Tidied, tidy
 from batchcode.store.lifecycle import opened_home
+from batchcode.values import NamedTuple
 
 
 class Installed(NamedTuple):

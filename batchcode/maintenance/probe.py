@@ -8,7 +8,6 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.context.exchange import Usage
@@ -19,6 +18,7 @@ from batchcode.runner.probe import Exchange, ask_once
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
 from batchcode.tools import submit
+from batchcode.values import NamedTuple
 
 STAGES = ("dns", "connect", "proxy", "tls", "auth", "model", "streaming", "tools")
 _PROXY_FIX = "Check HTTPS_PROXY or HTTP_PROXY and the login in it, or add the host to NO_PROXY."

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from batchcode.home import Home
 from batchcode.settings.merge import Resolver
 from batchcode.tools.reach import reach_of
 from batchcode.tools.sandbox import choice
+from batchcode.values import NamedTuple
 
 
 class Trial(NamedTuple):

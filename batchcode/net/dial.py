@@ -10,11 +10,12 @@ import threading
 import time
 import urllib.request
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import unquote, urlsplit
 
 from batchcode.net.fault import Fault, Remedy
 from batchcode.net.leash import Latch, Watch
+from batchcode.values import NamedTuple
 
 if TYPE_CHECKING:
     import ssl

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from typing import NamedTuple
 
 from batchcode.net.fault import Fault
 from batchcode.net.leash import Leash
+from batchcode.values import NamedTuple
 
 _MAX_STRIKES = 4
 _NEVER = float("inf")

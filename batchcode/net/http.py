@@ -7,13 +7,13 @@ import socket
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from batchcode import __version__
 from batchcode.net.dial import Route, dial, guard, route_to
 from batchcode.net.fault import Fault, Remedy
 from batchcode.net.framing import Framing
 from batchcode.net.leash import Leash, Watch
+from batchcode.values import NamedTuple
 
 _BROKEN = (OSError, http.client.HTTPException, ValueError)
 _DRAIN_SECONDS = 0.2
@@ -32,6 +32,7 @@ class Post(NamedTuple):
     body: bytes
     timeout: float  # for the whole response, or from one `Response.progress` to the next
     max_bytes: int
+    method: str = "POST"
 
 
 class Response:
@@ -115,7 +116,7 @@ class _Request(urllib.request.Request):
             headers.update(self.route.proxy.headers)
             target = self.full_url
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        start = f"POST {target if target[:1] in ('/', 'h') else '/' + target} HTTP/1.1"
+        start = f"{self.post.method} {target if target[:1] in ('/', 'h') else '/' + target} HTTP/1.1"
         return f"{start}\r\n{lines}Content-Length: {len(self.post.body)}\r\n\r\n".encode() + self.post.body
 
 

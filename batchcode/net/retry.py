@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
 from batchcode.net.gate import Gate, Ticket
 from batchcode.net.leash import Leash
+from batchcode.values import NamedTuple
 
 T = TypeVar("T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0

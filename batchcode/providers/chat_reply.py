@@ -86,7 +86,12 @@ class ChatAssembler(Assembler):
             if key == "tool_calls" and last.kind == CALL:
                 (entry,) = piece
                 ((key, piece),) = entry["function"].items()
-                plain = len(entry) == 2 and str(entry["index"]) == last.index and key == "arguments" and piece[0] != "{"
+                plain = (
+                    len(entry) == 2
+                    and str(entry["index"]) == last.index
+                    and key == "arguments"
+                    and piece[0] != "{"
+                )
             else:
                 plain = _TEXT_KINDS.get(key) == last.kind
             if not plain or choice.get("finish_reason") or "error" in choice or any(map(event.get, _NEWS)):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.net.fault import Fault
@@ -14,6 +13,7 @@ from batchcode.providers.errors import http_fault, malformed, reported_fault
 from batchcode.providers.model import presentable
 from batchcode.providers.wire import as_count, as_list, as_object
 from batchcode.settings.merge import Effective
+from batchcode.values import NamedTuple
 
 
 class Embeddings(NamedTuple):

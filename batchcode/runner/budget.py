@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 from bisect import insort
-from typing import NamedTuple
 from weakref import WeakSet
 
 from batchcode.context.exchange import Usage
 from batchcode.failure import Failure
 from batchcode.net.leash import Leash
 from batchcode.settings.merge import Effective
+from batchcode.values import NamedTuple
 
 _TOKENS_PER_BYTE = 0.25
 _FIRST_OUTPUT = 16384  # expected of a reply with no cap, until the model has sent one

@@ -6,7 +6,6 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from batchcode import files
 from batchcode.failure import Failure, as_failure
@@ -19,6 +18,7 @@ from batchcode.store.batches import BatchFolder
 from batchcode.store.claims import Claim, first_conf
 from batchcode.store.folder import Content, Folder
 from batchcode.store.journal import save_failed
+from batchcode.values import NamedTuple
 
 _BACKLOG = 256  # workers wait beyond this, which bounds memory
 _GROUP_BYTES = 16 << 20

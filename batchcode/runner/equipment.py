@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from batchcode.failure import Failure, as_failure
 from batchcode.home import Home
 from batchcode.net.leash import Leash
@@ -26,6 +28,10 @@ def pre_check(home: Home, effective: Effective) -> None:
         from batchcode.tools.exec import require_sandbox
 
         require_sandbox(effective.settings, reach or reach_of(home, effective.settings))
+
+
+def _is_plain_file(path: str) -> bool:
+    return os.path.isfile(path) and os.path.realpath(path) == path
 
 
 class Equipment:
@@ -62,6 +68,9 @@ class Equipment:
 
     def put_away(self, log: RunLog) -> None:
         """After the run, however it ended. A run whose patch is not saved has failed, and ends here."""
+        # A command may have removed an artifact, or put a link in its place that would lead the caller astray.
+        if "exec_command" in self._effective.tools.wanted:
+            log.audit.artifacts = [path for path in log.audit.artifacts if _is_plain_file(path)]
         if self._checkout is None:
             return
         try:

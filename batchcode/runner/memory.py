@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from batchcode.context.exchange import Usage
@@ -17,6 +16,7 @@ from batchcode.runner.services import Services
 from batchcode.settings.merge import Resolver
 from batchcode.settings.table import Settings
 from batchcode.store.memory import Scope
+from batchcode.values import NamedTuple
 
 _NOTES = 3
 _EMBEDDING_SECONDS, _EMBEDDING_SHARE = 120, 0.25  # of the task's time: a silent endpoint must leave it most

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import NamedTuple
 
 from batchcode.context.compile import Message
 from batchcode.context.exchange import Reply, Request
@@ -16,6 +15,7 @@ from batchcode.net.leash import Leash
 from batchcode.providers.model import Attempt, adapter_for
 from batchcode.settings.merge import Effective
 from batchcode.tools import submit
+from batchcode.values import NamedTuple
 
 _SYSTEM = f"Deliver your answer by calling the {submit.NAME} tool."
 _PROMPT = "Submit the answer: ready"

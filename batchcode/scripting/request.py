@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec
 from batchcode.failure import Failure, did_you_mean
 from batchcode.scripting.catalog import LEVELS
 from batchcode.settings.rules import is_text, tokens_in
 from batchcode.store.index import check_name
+from batchcode.values import NamedTuple
 
 _MODES = ("append", "clear", "delete")
 _TEXTS = ("prompt", "workdir", "model", "thinking", "system_prompt", "mode")

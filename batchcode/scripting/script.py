@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
 
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
 from batchcode.runner import record
@@ -20,6 +19,7 @@ from batchcode.scripting.tabs import Snapshot, Tabs
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
 from batchcode.store.sessions import Rehearsal
+from batchcode.values import NamedTuple
 
 _ENDINGS = (".py", ".lua", *NODE_ENDINGS)
 STUBS = tuple(f"{os.path.dirname(__file__)}/stubs/batchcode.d.{ending}" for ending in ("ts", "lua"))

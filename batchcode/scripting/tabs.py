@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode.failure import Diagnostic, warning
 from batchcode.runner.intake import Intake, check_count
@@ -16,6 +16,7 @@ from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
+from batchcode.values import NamedTuple
 
 _DISPLAY_COMMANDS = ("/color", "/theme", "/tree", "/hotkeys")
 _CHORES = {"/reset": Chore("clear"), "/compact": Chore("compact")}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec
 from batchcode.failure import Failure
 from batchcode.serve.catalog import INSTRUCTIONS, TOOLS
 from batchcode.tools.mcp.protocol import IDENTITY, META, METHOD_NOT_FOUND, MODERN, UNSUPPORTED_VERSION
+from batchcode.values import NamedTuple
 
 HANDSHAKES = ("2025-11-25", "2025-06-18")  # alike in all that a server of tools uses
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS = -32700, -32600, -32602

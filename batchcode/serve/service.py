@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
@@ -26,6 +26,7 @@ from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
 from batchcode.store.survey import active_ids, overview
 from batchcode.tools.schema import Schema
+from batchcode.values import NamedTuple
 
 MAX_BATCHES = 64  # at a time
 _POLL_SECONDS = 0.1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec, files
 from batchcode.failure import Diagnostic, Failure, did_you_mean, warning
@@ -13,6 +13,7 @@ from batchcode.settings.field import Table
 from batchcode.settings.rules import PROFILE, is_profile_name
 from batchcode.settings.shipped import KEYLESS, SELECTION, shipped_files
 from batchcode.settings.table import RETIRED, SearchSettings, Settings
+from batchcode.values import NamedTuple
 
 
 class Kind(NamedTuple):

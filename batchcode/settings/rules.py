@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec
+from batchcode.values import NamedTuple
 
 
 def _json_or_text(text: str) -> object:

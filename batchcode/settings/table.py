@@ -152,7 +152,7 @@ class Settings(Table):
 
     @property
     def limit_tokens(self) -> int:
-        return tokens_in(self.context_limit) or 0
+        return (self.context_limit and tokens_in(self.context_limit)) or 0
 
 
 class SearchSettings(Table):

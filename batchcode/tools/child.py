@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import subprocess
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from batchcode.net.leash import Leash, Watch
+from batchcode.values import NamedTuple
 
 
 class Ended(NamedTuple):

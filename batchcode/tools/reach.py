@@ -7,17 +7,16 @@ import functools
 import os
 import stat
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from batchcode.home import Home
 from batchcode.settings.table import Settings
 from batchcode.tools.refusal import Refusal
+from batchcode.values import NamedTuple
 
 _PRIVATE_IN_HOME = (
     "model websearch session sessions logs locks running src state startup worktrees "
     "config.json session_index.json ../config"
 )
-_SYSTEM = ("/usr", "/opt", "/etc")  # where a home might lie that every command sees
 _KERNEL = ("/proc", "/sys")  # /proc/self/environ holds keys
 _PRIVATE_SUFFIXES = (".pem", ".key", ".model", ".search")
 _ALWAYS_PRIVATE = (
@@ -57,10 +56,6 @@ class Reach(NamedTuple):
         writable = tuple(root for root in self.write_roots if not within(root, repository))
         roots = [root for root in self.roots[1:] if root in writable or root not in self.write_roots]
         denied = [*self.denied, *(counterpart(path) for path in self.denied if within(path, repository))]
-        # A sandbox opens nothing below a denied folder, so this one is listed only if something shows it.
-        others = os.path.dirname(checkout)
-        if not any(within(others, root) or within(root, others) for root in (*roots, *_SYSTEM)):
-            denied.remove(others)
         return self._replace(
             start=start,
             roots=tuple(dict.fromkeys((start, checkout, *roots))),
@@ -87,7 +82,7 @@ class Reach(NamedTuple):
         """The real path, if the model may read it."""
         real = os.path.realpath(self._from_start(path))
         allowed = self.allows(real)
-        if not (allowed and os.path.lexists(real)) and (own := self._in_workspace(path)):
+        if (own := self._in_workspace(path)) and not (allowed and os.path.lexists(real)):
             own = os.path.realpath(own)
             if self.allows(own) and os.path.lexists(own):
                 return own  # where write_file put it

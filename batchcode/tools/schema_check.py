@@ -5,7 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Generator, Hashable, Iterator
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
+
+from batchcode.values import NamedTuple
 
 from .schema_shape import Node, Outline, is_number, shown
 

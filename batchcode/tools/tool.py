@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode.context.exchange import ToolSpec
 from batchcode.net.endpoints import Network
 from batchcode.net.leash import Leash
 from batchcode.settings.merge import Effective
 from batchcode.tools.reach import Reach
+from batchcode.values import NamedTuple
 
 Arguments = Mapping[str, Any]
 TEXT = {"type": "string"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode import codec
 from batchcode.context.compile import Call
@@ -16,6 +16,7 @@ from batchcode.tools import submit
 from batchcode.tools.file_tools import LIST_DIRECTORY, READ_FILE, WRITE_FILE, WRITE_FILE_IN_ROOTS
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import Arguments, Bench, Tool
+from batchcode.values import NamedTuple
 
 _LOADED_ON_DEMAND = {
     "web_search": "web",

@@ -18,6 +18,7 @@ from batchcode.tools.mcp.mirror import header_value
 from batchcode.tools.mcp.protocol import MODERN, Expired, Lost, Message, Rejected, TimedOut, Trouble
 from batchcode.tools.mcp.transport import Terms
 
+_FAREWELL_SECONDS = 0.3
 _NOTICE_SECONDS = 1
 _CREDENTIALS = "Give it a valid token in its headers; there is no OAuth login."
 _ADDRESS = f"Check its url. {NO_OLD_SSE}"
@@ -57,6 +58,13 @@ class Http:
 
     def close(self) -> None:
         self.is_open = False
+        if self._session:
+            watchdog = Watchdog()  # the batch's own may have been cancelled
+            watchdog.start()
+            terms = Terms(Leash(watchdog, _FAREWELL_SECONDS), _FAREWELL_SECONDS)
+            farewell = self._post({}, terms)._replace(body=b"", method="DELETE")
+            with closing(watchdog), suppress(Failure), self._client.open(farewell, terms.leash):
+                self._session = ""
 
     def _post(self, message: Message, terms: Terms) -> Post:
         headers = {**self._address.headers, "Accept": "application/json, text/event-stream"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchcode.failure import Failure
 from batchcode.home import locate
@@ -14,6 +14,7 @@ from batchcode.settings.rules import HEADERS
 from batchcode.settings.table import Settings
 from batchcode.tools.mcp.masking import Mask
 from batchcode.tools.mcp.protocol import Trouble
+from batchcode.values import NamedTuple
 
 NO_OLD_SSE = "The deprecated HTTP+SSE transport is not supported: use its streamable HTTP url, often /mcp."
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")

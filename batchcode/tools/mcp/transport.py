@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from batchcode.net.leash import Leash
 from batchcode.tools.mcp.protocol import Message
+from batchcode.values import NamedTuple
 
 
 class Terms(NamedTuple):

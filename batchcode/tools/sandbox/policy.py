@@ -8,9 +8,9 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from batchcode.tools.reach import Reach, in_git, within
+from batchcode.values import NamedTuple
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /nix/store /etc/resolv.conf"
 _OFTEN_SECRET = ("/etc/environment", "/etc/apt/auth.conf", "/etc/apt/auth.conf.d")

@@ -6,10 +6,10 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from batchcode.net.leash import Watch
 from batchcode.tools.sandbox.policy import Policy, Unenforceable
+from batchcode.values import NamedTuple
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _READY = b"<sandbox ready>"
