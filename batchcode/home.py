@@ -21,6 +21,8 @@ class Home(NamedTuple):
 
     def resolve(self, path: str) -> str:
         """A path from the settings: relative ones start here, never at the current folder."""
+        if path.isidentifier() and not os.path.islink(self.path(path)):
+            return self.path(path)  # the root is a real path already
         return os.path.realpath(os.path.join(self.root, os.path.expanduser(path)))
 
 

@@ -17,13 +17,20 @@ _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
 class Chat(Adapter):
     name = "chat"
+    _last_head: tuple[object, bytes] = None, b""  # the tasks of a batch mostly share theirs
 
     def begin(self, request: Request) -> None:
+        inputs, head = Chat._last_head
+        if inputs != (self.settings, request.system, request.tools):
+            head = self._head(request)
+            Chat._last_head = (self.settings, request.system, request.tools), head
+        self._parts, self._role = [head], "system"
+
+    def _head(self, request: Request) -> bytes:
         tools = [{"type": "function", "function": spec._asdict()} for spec in request.tools]
         fields = {**self._options(), "tools": tools} if tools else self._options()
         system = codec.encode({"role": "system", "content": request.system})
-        self._parts = [open_object(fields, "messages") + system]
-        self._role = "system"
+        return open_object(fields, "messages") + system
 
     def _options(self) -> dict[str, object]:
         settings, preset = self.settings, self.effective.preset

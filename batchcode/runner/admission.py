@@ -12,7 +12,6 @@ from batchcode.runner.equipment import pre_check
 from batchcode.runner.graph import Graph
 from batchcode.runner.job import Job
 from batchcode.runner.opening import check_history
-from batchcode.runner.pickup import pick_up
 from batchcode.runner.record import Entry
 from batchcode.runner.task import Erased, Resume
 from batchcode.settings.merge import Resolver
@@ -134,6 +133,8 @@ class Admission:
 
     def _pick_up(self, job: Job, bound: _Bound) -> None:
         if bound.seed is None or isinstance(job.task.action, Resume):
+            from batchcode.runner.pickup import pick_up
+
             pick_up(job, self._store.take(bound.ref, self._batch_id))
 
     def _follow_source(self, job: Job) -> None:
