@@ -65,20 +65,20 @@ def _list(arguments: Namespace) -> None:
     problems: list[Diagnostic] = []
     with opened_store() as store:
         ids, active = store.index.names, active_ids(store)
-        names = sorted(
-            ids if arguments.all or not store.index.unlisted else ids.keys() - store.index.unlisted
-        )
+        hidden = set() if arguments.all else store.index.unlisted
         if arguments.batch is not None:
             from batchcode.runner.archive import session_ids
 
             members = session_ids(find_batch(store.home, arguments.batch))
-            names = sorted(name for name, key in ids.items() if key in members)
+            hidden = {name for name, key in ids.items() if key not in members}
+        shown = {name: key for name, key in ids.items() if name not in hidden} if hidden else ids
         if arguments.long or arguments.tree or arguments.json:
-            refs = (SessionRef(name, ids[name]) for name in names)
+            refs = map(SessionRef._make, sorted(shown.items()))
             lines = _detailed([overview(store, ref, ref.id in active, problems) for ref in refs], arguments)
         else:
-            running = [f"{name}\t{ids[name]}" for name in names if ids[name] in active]
-            idle = [f"{name}\t{ids[name]}" for name in names if ids[name] not in active]
+            rows = sorted(map("\t".join, shown.items()))  # a tab sorts before any character of a name
+            running = [row for row in rows if row.partition("\t")[2] in active] if active else []
+            idle = [row for row in rows if row.partition("\t")[2] not in active] if active else rows
             lines = ["Active sessions:", *running, "Inactive sessions:", *idle]
     terminal.out(*lines)
     terminal.report(problems)

@@ -16,6 +16,7 @@ from batchcode.runner.commit import BatchContext
 from batchcode.runner.job import Job
 from batchcode.runner.monitor import Monitor
 from batchcode.runner.progress import Listener
+from batchcode.runner.record import Header
 from batchcode.runner.result import Outcome, Result
 from batchcode.runner.scheduler import Scheduler
 from batchcode.runner.services import Services
@@ -26,6 +27,7 @@ from batchcode.settings.table import Settings
 from batchcode.store.batches import PLAN, STATUS, BatchFolder, batch_id_for
 from batchcode.store.claims import Claim
 from batchcode.store.sessions import Rehearsal, Store
+from batchcode.values import NamedTuple
 
 if TYPE_CHECKING:
     from batchcode.runner.commons import Commons
@@ -41,6 +43,14 @@ class Guard(Protocol):
 
     def check_resolved(self, jobs: Sequence[Job]) -> None:
         """The very jobs that would run."""
+
+
+class _Admitted(NamedTuple):
+    """What is still needed of a stage once it is written."""
+
+    jobs: list[Job]
+    header: Header
+    others: list[Result]
 
 
 class Batch:
@@ -59,7 +69,7 @@ class Batch:
         self._monitor = Monitor(self.folder, self._services, listener or Listener())
         self._stages = 0
         self._abandoned: Failure | None = None
-        self._stage: Stage | None = None
+        self._stage: _Admitted | None = None
         self._warnings: list[Diagnostic] = []
         self._lock: int | None = None
         self._claim: Claim | None = None
@@ -141,7 +151,8 @@ class Batch:
         if stage.admission.replaced:
             with Store.open(self.home) as store:
                 store.delete(stage.admission.replaced)
-        self._stage, self._claim, self._stages = stage, claim, self._stages + 1
+        self._stage = _Admitted(stage.jobs, stage.header, stage.others)
+        self._claim, self._stages = claim, self._stages + 1
         self.jobs += stage.jobs
         return stage.jobs
 

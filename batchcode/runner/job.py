@@ -22,6 +22,17 @@ class Pickup(NamedTuple):
     audit: Audit  # of the run's last attempt
     restart: bool  # from its input, rather than from its last step
 
+    def next_audit(self) -> Audit:
+        """What was spent and made stays on the run's account; how it ended does not."""
+        before = self.audit
+        carried = ("usage", "model_calls", "tool_calls", "artifacts", "answer_schema")
+        kept = {key: value for key, value in vars(before).items() if not self.restart or key in carried}
+        kept.pop("error", None)
+        audit = Audit.from_json({**kept, "run_id": before.run_id, "sessionid": before.sessionid})
+        audit.status, audit.attempt, audit.fallback_evt = "running", before.attempt + 1, None
+        audit.diagnostics = [note for note in audit.diagnostics if note["code"] == "TOOL_FAILED"]
+        return audit
+
 
 class Job:
     session: SessionRef | None = None

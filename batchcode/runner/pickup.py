@@ -76,15 +76,3 @@ def _submissions(turns: Iterable[Turn]) -> Iterator[int]:
             offered = {call.id: call.event.id for call in message.calls if call.name == submit.NAME}
         elif message.call_id in offered and re.match(r'{\s*"submitted":\s*true', message.text or ""):
             yield offered[message.call_id]
-
-
-def next_audit(pickup: Pickup) -> Audit:
-    """What was spent and made stays on the run's account; how it ended does not."""
-    before = pickup.audit
-    carried = ("usage", "model_calls", "tool_calls", "artifacts", "answer_schema")
-    kept = {key: value for key, value in vars(before).items() if not pickup.restart or key in carried}
-    kept.pop("error", None)
-    audit = Audit.from_json({**kept, "run_id": before.run_id, "sessionid": before.sessionid})
-    audit.status, audit.attempt, audit.fallback_evt = "running", before.attempt + 1, None
-    audit.diagnostics = [note for note in audit.diagnostics if note["code"] == "TOOL_FAILED"]
-    return audit

@@ -15,7 +15,6 @@ from batchcode.runner.equipment import Equipment
 from batchcode.runner.job import Job
 from batchcode.runner.log import RunLog
 from batchcode.runner.opening import briefing, opening_of
-from batchcode.runner.pickup import next_audit
 from batchcode.runner.result import Result
 from batchcode.runner.services import Services
 from batchcode.runner.summary import summarise
@@ -88,7 +87,7 @@ class Run:
 
                 forget_notes(self.folder, (stored.history, history))
             stored = self._save(Stored(stored.info, history))
-        audit = next_audit(job.pickup) if job.pickup else Audit(job.run_id, self.folder.id)
+        audit = job.pickup.next_audit() if job.pickup else Audit(job.run_id, self.folder.id)
         audit.usage = {}
         audit.spend(job.spent)
         audit.answer, audit.granularity = settings.answer, settings.granularity

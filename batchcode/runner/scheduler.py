@@ -131,7 +131,7 @@ class Scheduler:
     def _on_durable(self, group: list[Ended]) -> None:
         done_with: list[str] = []
         for job, result, _, written in group:
-            job.result = result
+            job.result = result._replace(spans=())  # the record has them, and they are most of its size
             self._running.pop(job, None)
             if written and job.session:
                 self._unwritten.discard(job.session.id)
