@@ -83,9 +83,9 @@ def _finite_or_null(literal: str) -> float | None:
 _tolerant = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_or_null).raw_decode
 
 
-def _check_depth(value: object) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
+def _check_depth(value: object, text: str, limit: int) -> None:
+    level = [value] if text.count("[") + text.count("{") > limit else []
+    for _ in range(limit + 1):
         nested = [item for item in level if isinstance(item, (dict, list))]
         if not nested:
             return
@@ -98,8 +98,7 @@ def parse(source: str | bytes) -> Any:
     text = source if isinstance(source, str) else source.decode()
     try:
         value = _strict(text.removeprefix("\ufeff"))
-        if text.count("[") + text.count("{") > MAX_DEPTH:
-            _check_depth(value)
+        _check_depth(value, text, MAX_DEPTH)
     except RecursionError:
         raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH}") from None
     return value
@@ -120,6 +119,8 @@ def parse_tolerantly(source: bytes) -> Any:
         value, end = _tolerant(text)
         if end < len(text):
             raise ValueError("it has more after its end")
+        if end > 4 * MAX_DEPTH:  # what only just parses now would not once it is stored
+            _check_depth(value, text, 2 * MAX_DEPTH)
         return value
     except RecursionError:
         raise ValueError("it is nested too deeply") from None

@@ -90,6 +90,7 @@ class Calls(McpCase):
         )
         self.assertEqual([len(self.journal("a", "tools/list")), len(old.received("tools/list"))], [3, 3])
         self.assertEqual({each.headers["authorization"] for each in new.requests}, {f"Bearer {TOKEN}"})
+        self.assertEqual((len(old.ended), new.ended), (1, []))
         self.assertIn("a__misroute", self.offered("t0"))
         self.assertNotIn("c__misroute", self.offered("t0"))
         self.assert_gone("b")

@@ -44,7 +44,7 @@ ODD_VALUES = (
 
 def adapter(wire):
     settings = Settings({"url": f"http://127.0.0.1{wire.PATH}", "model": "m"})
-    return adapter_for(Effective(settings, "", PRESETS["openai"], None, (), {}))
+    return adapter_for(Effective(settings, "", PRESETS["openai"], None, (), {}, None))
 
 
 ADAPTERS = {wire: adapter(wire) for wire in (chat, anthropic, responses)}

@@ -24,11 +24,8 @@ def _declare(parser: Parser) -> None:
     parser.flag("--timeout", text, type=float, default=10, metavar="S")
     add_settings(parser, ("modelconf", "websearch", "sandbox"))
     sandbox = parser._option_string_actions["--sandbox"]  # the setting's flag, which here needs no value
-    sandbox.nargs, sandbox.const, sandbox.help = (
-        "?",
-        "auto",
-        "Try exec_command's sandboxes, or the one named.",
-    )
+    sandbox.nargs, sandbox.const = "?", "auto"
+    sandbox.help = "Try exec_command's sandboxes, or the one named."
     parser._option_string_actions["--unset"].help = SUPPRESS  # to be refused with the reason
 
 

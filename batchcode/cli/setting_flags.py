@@ -27,7 +27,7 @@ def _fields(search_too: bool) -> dict[str, Field[Any]]:
 def add_settings(parser: Parser, shown: Collection[str] = (), search_too: bool = False) -> None:
     """Only those `shown` appear in the help, so that the rest do not bury its example."""
     for name, field in _fields(search_too).items():
-        if not parser.may_need(field.flag):
+        if name not in shown and not parser.may_need(field.flag):
             continue
         choices = field.rule.choices
         parser.flag(

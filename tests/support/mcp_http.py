@@ -21,13 +21,17 @@ class McpHttp(LoopbackServer):
 
     def __init__(self, *quirks, override=None):
         super().__init__()
+        self.ended = []
         self.url, self.peer, self.override = f"{self.origin}/mcp", Peer(quirks), override
         self.sessions, self.session = 0, None
 
     def received(self, method):
-        return [each.json for each in self.requests if each.json.get("method") == method]
+        return [each.json for each in self.requests if each.json and each.json.get("method") == method]
 
     def choose(self, request):
+        if request.method == "DELETE":
+            self.ended.append(request.headers["mcp-session-id"])
+            return json_body({})
         return self.override or self.answer
 
     def answer(self, request):
