@@ -17,6 +17,12 @@ def timeless(text):
     return re.sub(r"elapsed \d+\.\ds", "elapsed T", text)
 
 
+def unsubmitted(name, first, last):
+    span = f"evt_start={first}, evt_end={last}"
+    cause = "Returned last complete content"
+    return f"warning/NO_SUBMISSION: session={name} {cause}; {span}"
+
+
 class PlainOutput(CliTestCase):
     def script_a_report(self):
         self.home.select("deepseek-flash", "tavily")  # which takes its reasoning back, so nothing warns
@@ -54,12 +60,7 @@ class PlainOutput(CliTestCase):
         )
         self.assertEqual(
             result.stderr.splitlines(),
-            [
-                "[critical 0, warning 1]",
-                "warning/NO_SUBMISSION: session=verify Returned last complete content; "
-                "evt_start=1, evt_end=2",
-                COARSE_NOTICE,
-            ],
+            ["[critical 0, warning 1]", unsubmitted("verify", 1, 2), COARSE_NOTICE],
         )
 
     def test_full_answers_add_the_runs_visible_statements_and_nothing_else(self):

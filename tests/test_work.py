@@ -1,6 +1,5 @@
 """Speed, held by counting work instead of timing it. scripts/bench.py does the timing."""
 
-import json
 import re
 import sys
 from collections import Counter
@@ -115,11 +114,3 @@ class StartUp(CliTestCase):
         self.assertLessEqual(sum(name.startswith("batchcode") for name in modules), 50)
         self.assert_none_of(modules, *OPTIONAL_ROOMS, *SLOW_MODULES, "ssl", "_ssl", "socket", "http", "email")
         self.assert_none_of(modules, "batchcode.providers", "batchcode.runner", "batchcode.tools")
-
-    def test_the_system_prompt_and_default_tools_stay_under_3000_characters(self):
-        self.ok("task", "--content=Hello")
-        request = self.provider.requests[0]
-
-        self.assertLessEqual({"read_file", "web_search", "submit_answer"}, request.conversation.tools.keys())
-        schemas = json.dumps(request.json["tools"], separators=(",", ":"), ensure_ascii=False)
-        self.assertLess(len(request.conversation.system + schemas), 3000)

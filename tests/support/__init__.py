@@ -6,7 +6,10 @@
             self.assertIn("sum/answer: 42\\n", self.batchcode("task", "--name=sum", "--content=Add").stdout)
 
 `steps` says what a server can be told to do, `provider` how a script is chosen, `chat` what goes on the wire.
+Under `unittest discover` the tests run in several processes: see `workers`.
 """
+
+import compileall
 
 from .case import CliTestCase
 from .home import Home, Session
@@ -62,3 +65,13 @@ __all__ = [
     "stall",
     "submit",
 ]
+
+
+def load_tests(loader, tests, pattern):
+    """Discovery calls this whatever the pattern, and builds its final suite from `loader.suiteClass`."""
+    from .workers import ParallelSuite
+
+    # Even under PYTHONDONTWRITEBYTECODE: copies of the package and `python -B` would compile it at each start.
+    compileall.compile_dir(REPO / "batchcode", quiet=2)
+    loader.suiteClass = ParallelSuite
+    return tests
