@@ -105,7 +105,11 @@ def replay(events, result):
 def crash_events(job, status):
     for test in map(Subject.of, job):
         yield "startTest", test
-        yield "addError", test, f"The worker process ended with status {status} before it reported this test.\n"
+        yield (
+            "addError",
+            test,
+            f"The worker process ended with status {status} before it reported this test.\n",
+        )
         yield "stopTest", test
 
 
