@@ -43,7 +43,8 @@ else:
         def __new__(cls, name, bases, namespace):
             if not bases:
                 return super().__new__(cls, name, bases, namespace)
-            fields = tuple(namespace.get("__annotations__", ()))
+            lazy = namespace.get("__annotate_func__")  # from 3.14 on, without the __future__ import
+            fields = tuple(lazy(1) if lazy else namespace.get("__annotations__", ()))
             defaults = {key: namespace[key] for key in fields if key in namespace}
             pattern = _pattern(len(fields))
             code = pattern.__new__.__code__.replace(co_varnames=("_cls", *fields))

@@ -1,8 +1,16 @@
 """HTTP responses are framed alike wherever the reads happen to end."""
 
+import random
+import socket
+import threading
 import unittest
+from contextlib import closing
 
+from batchcode.net.fault import Fault
 from batchcode.net.framing import Framing
+from batchcode.net.http import Client, Post
+from batchcode.net.leash import Leash, Watchdog
+from batchcode.providers.chat_reply import ChatAssembler
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: Chunked\r\n\r\n"
@@ -22,6 +30,8 @@ CASES = {
     CHUNKED + b"2\r\nab\r\n5\r\ncd": (b"abcd", False, True, False),
     CHUNKED + b"2\r\nab\r\nzz\r\n": (b"ab", False, True, None),
     CHUNKED + b"2\r\nab\r\n-2\r\ncd\r\n": (b"ab", False, True, None),
+    CHUNKED + b"2\r\nab\r\n0\r\n": (b"ab", True, False, False),
+    b"\r\n" + OK + b"Content-Length: 2\r\n\r\nhi": (b"hi", True, False, True),
     OK + b"Content-Length: 9\r\n\r\nhalf": (b"half", False, True, False),
 }
 
@@ -52,3 +62,81 @@ class Responses(unittest.TestCase):
     def test_what_is_not_http_is_refused(self):
         for data in (b"SSH-2.0-x\r\n", b"HTTP/1.1\r\n\r\n", b"HTTP/1.1 two OK\r\n\r\n", OK + b"a" * 300_000):
             self.assertRaises(ValueError, read, [data])
+
+
+class Requests(unittest.TestCase):
+    def exchange(self, answer, tail="/", headers=None, body=b"{}"):
+        """The server answers after one read, and hangs up. What it read is in `heard`."""
+        self.heard = []
+
+        def serve():
+            with listener.accept()[0] as connection:
+                self.heard.append(connection.recv(4096))
+                connection.sendall(answer if self.heard[0] else b"")
+
+        with socket.create_server(("127.0.0.1", 0)) as listener, closing(Client()) as client:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            thread = threading.Thread(target=serve, daemon=True)
+            thread.start()
+            post = Post(f"http://127.0.0.1:{listener.getsockname()[1]}{tail}", headers or {}, body, 10, 100)
+            try:
+                with client.open(post, Leash(Watchdog(), 10)) as response:
+                    return response.status, response.read_all(), response.leaves_connection_fit
+            finally:
+                thread.join(10)
+
+    def test_a_refusal_before_the_body_is_sent_is_read(self):
+        refusal = b"HTTP/1.1 413 No\r\nContent-Length: 3\r\n\r\nbig"
+        self.assertEqual(self.exchange(refusal, body=bytes(16 << 20)), (413, b"big", False))
+
+    def test_a_url_needs_no_path_and_a_header_goes_back_as_it_came(self):
+        self.exchange(OK + b"\r\n", "?a=b", {"Id": "\xe9"})
+        self.assertRegex(self.heard[0], rb"(?s)^POST /\?a=b HTTP/1.1\r\n.*\nId: \xe9\r\n")
+
+    def test_a_line_break_in_a_header_is_not_sent(self):
+        for value in ("a\r\nB: c", "a\rb", "a\nb"):
+            self.assertRaises(Fault, self.exchange, OK + b"\r\n", headers={"Id": value})
+            self.assertEqual(self.heard, [b""])
+
+
+class LongWay(ChatAssembler):
+    def _extends_last_part(self, event):
+        return False
+
+
+def random_event(chance):
+    def rarely(*fields):
+        return dict([chance.choice(fields)]) if chance.random() < 0.15 else {}
+
+    pieces = ("a", "b ", "{", "{}", '{"a":', "1}", " {", "}", "", None, 7, True, ["x"], {"a": 1})
+    piece = chance.choice(pieces)
+    function = {"arguments": piece, **rarely(("name", "f"), ("name", "g"), ("name", None), ("x", 1))}
+    entry = {"index": chance.choice((0, 0, 0, 0, 1, "0", "", None, 0.0)), "function": function}
+    entry |= rarely(("id", "c1"), ("id", "c2"), ("type", "function"), ("extra", 1))
+    key = chance.choice(
+        ("content", "reasoning_content", "reasoning", "tool_calls", "tool_calls", "tool_calls")
+    )
+    delta = {key: [entry] * chance.choice((1, 1, 1, 2)) if key == "tool_calls" else piece}
+    delta |= rarely(("role", "assistant"), ("content", ""), ("content", "z"), ("refusal", "no"))
+    choice = {"delta": delta, **rarely(("finish_reason", "stop"), ("finish_reason", None), ("error", None))}
+    usage = {"prompt_tokens": chance.randrange(9)}
+    return {
+        "choices": [choice],
+        **rarely(("usage", usage), ("x_groq", {"usage": usage}), ("object", "error")),
+    }
+
+
+class ShortCut(unittest.TestCase):
+    def test_it_gives_what_the_long_way_gives(self):
+        for seed in range(300):
+            outcomes = []
+            for assembler in (ChatAssembler("o", "s"), LongWay("o", "s")):
+                chance = random.Random(seed)
+                try:
+                    taken = [assembler.take(random_event(chance)) for _ in range(8)]
+                except Fault as fault:
+                    taken = fault.cause
+                outcomes.append(
+                    (taken, assembler._usage, assembler._finish, list(map(vars, assembler._parts)))
+                )
+            self.assertEqual(*outcomes, seed)

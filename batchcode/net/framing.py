@@ -26,11 +26,12 @@ class Framing:
     def feed(self, data: bytes) -> bytes:
         """No data means that the connection has ended."""
         if not data:
-            self.done, self.keeps_alive = bool(self.status) and self._left is None, False
-            self.broken = not self.done
+            self.done = bool(self.status) and (self._left is None or self._in_trailer)
+            self.broken, self.keeps_alive = not self.done, False
             return b""
         data, self._rest = self._rest + data, b""
         while not self.status:
+            data = data.lstrip(b"\r\n")  # some servers send a line end after the previous body
             if not (end := _HEAD_END.search(data)):
                 if len(data) > _HEAD_BYTES or not b"HTTP/".startswith(data[:5]):
                     raise ValueError

@@ -54,6 +54,12 @@ class Response:
         """Real data came, as opposed to a heartbeat: the wait starts anew."""
         self._watch.extend()
 
+    def take_turn(self) -> None:
+        self._watch.take_turn()
+
+    def spoil_connection(self) -> None:
+        self._framing.keeps_alive = False
+
     def read_some(self) -> bytes:
         """The next bytes to arrive; empty at the end."""
         framing, block, self._block = self._framing, self._block, b""
@@ -112,12 +118,16 @@ class _Request(urllib.request.Request):
     def as_bytes(self) -> bytes:
         own = {name.title(): value for name, value in self.post.headers.items()}
         headers, target = {"Host": self.host, **_HEADERS, **own}, self.selector
+        if not target.startswith("/"):
+            target = "/" + target
         if self.route.proxy and not self.route.secure:
             headers.update(self.route.proxy.headers)
             target = self.full_url
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        start = f"{self.post.method} {target if target[:1] in ('/', 'h') else '/' + target} HTTP/1.1"
-        return f"{start}\r\n{lines}Content-Length: {len(self.post.body)}\r\n\r\n".encode() + self.post.body
+        head = f"{self.post.method} {target} HTTP/1.1\r\n{lines}Content-Length: {len(self.post.body)}\r\n\r\n"
+        if not head.count("\r") == head.count("\n") == len(headers) + 3:
+            raise ValueError  # a line break in a value, such as one that a server gave us to send back
+        return head.encode("latin-1") + self.post.body
 
 
 class _KeepAliveHandler(urllib.request.BaseHandler):
@@ -154,7 +164,12 @@ class _KeepAliveHandler(urllib.request.BaseHandler):
         return request.connection
 
     def _send(self, request: _Request, connection: socket.socket) -> Response:
-        connection.sendall(request.as_bytes())
+        try:
+            connection.sendall(request.as_bytes())
+        except OSError:  # a server may refuse a large request, and hang up, before it has all of it
+            refusal = Response(connection, request.watch, request.post.max_bytes)
+            refusal.spoil_connection()
+            return refusal
         return Response(connection, request.watch, request.post.max_bytes)
 
 

@@ -22,6 +22,7 @@ class Watchdog:
         self.reason: Failure | None = None  # set once the batch is cancelled
         self._watches: set[Watch] = set()
         self._turn = threading.Lock()
+        self._turn_tokens: set[object] = set()  # of the turn that is on; whoever removes it ends the turn
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -38,8 +39,19 @@ class Watchdog:
         for watch in list(self._watches):
             watch.expire()
 
+    def _end_turn(self, token: object) -> None:
+        try:
+            self._turn_tokens.remove(token)
+        except KeyError:
+            return
+        self._turn.release()
+
     def _patrol(self) -> None:
+        seen: set[object] = set()
         while not self._closed.wait(_PATROL_SECONDS):
+            for token in seen:  # still on since the last round, it is stuck and must not hold up the batch
+                self._end_turn(token)
+            seen = self._turn_tokens.copy()
             now = time.monotonic()
             for watch in list(self._watches):
                 if now >= watch.due:
@@ -52,23 +64,24 @@ class Leash:
     def __init__(self, watchdog: Watchdog, seconds: float) -> None:
         self.watchdog, self.seconds = watchdog, seconds
         self.deadline = time.monotonic() + seconds
-        self._has_turn = False
+        self._turn_token: object = None
 
     def take_turn(self) -> None:
         """Tasks do their short stretches of work between two waits one at a time.
 
         Otherwise each small system call hands the GIL to another thread, at a fifth of a batch's time. Nothing
-        depends on it for correctness. Call it only with no other lock held.
+        depends on it for correctness. The watchdog ends a turn that lasts.
         """
-        if not self._has_turn:
+        if self._turn_token is None:
             self.watchdog._turn.acquire()
-            self._has_turn = True
+            self._turn_token = object()
+            self.watchdog._turn_tokens.add(self._turn_token)
 
     def end_turn(self) -> None:
         """Before anything that may take long. Every Watch does it."""
-        if self._has_turn:
-            self._has_turn = False
-            self.watchdog._turn.release()
+        if self._turn_token is not None:
+            self.watchdog._end_turn(self._turn_token)
+            self._turn_token = None
 
     def check(self) -> None:
         if reason := self.watchdog.reason:
@@ -100,6 +113,12 @@ class Watch:
 
     def extend(self, seconds: float | None = None) -> None:
         self.due = min(self.leash.deadline, time.monotonic() + (self.seconds if seconds is None else seconds))
+
+    def take_turn(self) -> None:
+        """The clock stands still meanwhile: waiting for other tasks is no silence of the server's."""
+        left, self.due = self.due - time.monotonic(), self.leash.deadline
+        self.leash.take_turn()
+        self.extend(left)
 
     def aborts_with(self, abort: Callable[[], object] | None) -> None:
         with self._guard:

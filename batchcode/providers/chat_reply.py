@@ -96,6 +96,8 @@ class ChatAssembler(Assembler):
                 plain = _TEXT_KINDS.get(key) == last.kind
             if not plain or choice.get("finish_reason") or "error" in choice or any(map(event.get, _NEWS)):
                 return False
+            if event.get("object") == "error":
+                return False
             last.text += piece
         except (LookupError, TypeError, ValueError, AttributeError):
             return False

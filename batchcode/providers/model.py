@@ -122,12 +122,12 @@ class Attempt:
                 self.answered = True
                 if response.status != 200:
                     raise http_fault(response.status, response.headers, _error_body(response))
-                return self._read(response, leash, on_data)
+                return self._read(response, on_data)
         except Fault as fault:
             fault.cause = presentable(fault.cause, self._adapter.effective.secrets)
             raise
 
-    def _read(self, response: Response, leash: Leash, on_data: Callable[[], None]) -> Reply:
+    def _read(self, response: Response, on_data: Callable[[], None]) -> Reply:
         reader = self._reader
         while not reader.assembler.ended:
             try:
@@ -138,7 +138,7 @@ class Attempt:
                 return reader.finish()  # only the end marker is missing
             if not block:
                 break
-            leash.take_turn()
+            response.take_turn()
             if reader.feed(block):
                 self.began = True
                 response.progress()

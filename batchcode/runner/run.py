@@ -37,21 +37,26 @@ class Run:
         assert job.session and job.effective, "only a job that passed its pre-check is run"
         self.job, self._services, self._effective = job, services, job.effective
         self.folder = Folder(services.home, job.session.id)
+        self._leash = Leash(services.watchdog, job.effective.settings.task_timeout_seconds)
         self.log: RunLog | None = None
         self.note_paths: tuple[str, ...] = ()  # to sync with the session's files
 
     def execute(self) -> Result:
         """Never raises: whatever goes wrong is this task's result."""
-        leash = Leash(self._services.watchdog, self._effective.settings.task_timeout_seconds)
+        leash, settings = self._leash, self._effective.settings
         try:
             with ExitStack() as held:
                 held.callback(leash.end_turn)
-                equipment = Equipment(self.job, self._services, leash)
                 leash.take_turn()
                 for path in (self.folder.write_lock, self.folder.run_lock):
-                    held.callback(files.unlock, files.lock(path))
+                    held.callback(files.unlock, self._lock(path))
+                if settings.worktree or settings.mcp_servers:
+                    leash.end_turn()
+                equipment = Equipment(self.job, self._services, leash)
                 log = self.log = self._begin()
                 failure = self._converse(log, leash, equipment.toolbox(log))
+                if settings.worktree:
+                    leash.end_turn()
                 equipment.put_away(log)
                 self._conclude(log, failure)
         except Exception as error:
@@ -70,6 +75,12 @@ class Run:
         assert self.log
         return [*first_conf(self.folder, self.job.seed), *self.log.journal.folded(self.folder, self.log.base)]
 
+    def _lock(self, path: str) -> int | None:
+        if (descriptor := files.lock(path, wait=False)) is not None:
+            return descriptor
+        self._leash.end_turn()
+        return files.lock(path)
+
     def _begin(self) -> RunLog:
         job, settings = self.job, self._effective.settings
         stored = (
@@ -79,6 +90,8 @@ class Run:
         if job.source_id:
             start = stored._replace(history=Folder(self.folder.home, job.source_id).stored().history)
         history, transcript = opening_of(job, start)
+        if job.conf is not None or history is not stored.history:
+            self._leash.end_turn()  # what is written here is synced
         if job.conf is not None:
             files.replace_all([self.folder.conf_content(job.conf)])
         if history is not stored.history:
@@ -110,6 +123,7 @@ class Run:
             return None
         from batchcode.runner.memory import Memory
 
+        self._leash.end_turn()  # it takes a flock, searches and may call an embedding endpoint
         return Memory(self._services, self._effective.settings, log.note, log.audit.spend)
 
     def _save(self, stored: Stored) -> Stored:
