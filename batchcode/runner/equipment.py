@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from batchcode.failure import Failure, as_failure
+from batchcode.failure import Failure, as_failure, warning
 from batchcode.home import Home
 from batchcode.net.leash import Leash
 from batchcode.runner.job import Job
@@ -54,6 +54,8 @@ class Equipment:
 
             self._checkout = Checkout(home, job, self._reach, leash)
             self._reach = self._checkout.reach
+            if job.task.origin and job.task.origin.readable:
+                self._reach = self._reach.about(job.task.origin.readable)
 
     def toolbox(self, log: RunLog) -> Toolbox:
         def on_artifact(path: str) -> None:
@@ -66,8 +68,8 @@ class Equipment:
             self._tools, Bench(self._effective, self._reach, self._network, self._leash, on_artifact)
         )
 
-    def put_away(self, log: RunLog) -> None:
-        """After the run, however it ended. A run whose patch is not saved has failed, and ends here."""
+    def put_away(self, log: RunLog, earlier: Failure | None = None) -> None:
+        """After the run, however it ended. If its patch is not saved, one that had not failed fails here."""
         # A command may have removed an artifact, or put a link in its place that would lead the caller astray.
         if "exec_command" in self._effective.tools.wanted:
             log.audit.artifacts = [path for path in log.audit.artifacts if _is_plain_file(path)]
@@ -79,6 +81,9 @@ class Equipment:
             cause = f"The patch could not be saved. {as_failure(error).cause}"
             hint = f"The changes are kept in {self._reach.checkout}. Mend the cause, then resume the session."
             failure = Failure("SAVE_FAILED", cause, hint)
+            if earlier:  # it stays the run's error, which a resume goes by
+                log.note(warning(failure.code, failure.message))
+                return
             log.audit.conclude(failure)
             log.journal.close()
             raise failure from None

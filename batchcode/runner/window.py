@@ -157,16 +157,22 @@ class Window:
                 event.id for event in message.events
             )
         tokens = {name: round(size * self.ratio) for name, size in parts.items()}
-        return Explanation(self.budget, self.tokens, tokens, hidden)
+        once = {how: list(dict.fromkeys(ids)) for how, ids in hidden.items()}  # notes share their input's ID
+        return Explanation(self.budget, self.tokens, tokens, once)
 
     def texts(self, only_hidden: bool) -> dict[int, str]:
         """For recall, which does not find its own calls and results by words."""
-        messages = list(self.marks.hidden(self._messages)) if only_hidden else self._messages
-        calls = (call for message in self._messages for call in message.calls if only_hidden)
+        texts: dict[int, str] = {}
+        for event in (event for message in self._messages for event in message.events):
+            # An input's background notes have no evt of their own: they come first under its ID.
+            texts[event.id] = "\n\n".join(filter(None, (texts.get(event.id), readable(event))))
+        if not only_hidden:
+            return texts
+        calls = (call for message in self._messages for call in message.calls)
         own = {call.event.id: call.id for call in calls if call.name == recall.SPEC.name}
         return {
-            event.id: readable(event)
-            for message in messages
+            event.id: texts[event.id]
+            for message in self.marks.hidden(self._messages)
             for event in message.events
             if event.id not in own
             and not (

@@ -12,6 +12,7 @@ from batchcode.home import Home
 from batchcode.runner import archive
 from batchcode.runner.batch import Batch
 from batchcode.runner.commons import Commons
+from batchcode.runner.equipment import pre_check
 from batchcode.runner.progress import published
 from batchcode.runner.result import Outcome
 from batchcode.serve.call import Call
@@ -46,7 +47,9 @@ class Service:
     def __init__(self, home: Home, grant: Grant, log: Log) -> None:
         """Raises if no task could run under this grant."""
         self._home, self._grant, self._log = home, grant, log
-        parallel = self._policy(Resolver(home)).settings.parallel
+        resolver = Resolver(home)
+        parallel = self._policy(resolver).settings.parallel
+        pre_check(home, resolver.check(grant.change.apply({})))
         self._commons = Commons(grant.parallel or parallel, grant.budget_tokens, grant.budget_cost)
         self._works: list[Work] = []
         self._closing = False

@@ -54,10 +54,15 @@ def _exec_command(bench: Bench, arguments: Arguments) -> dict[str, Any]:
         raise Refusal("INVALID_ARGUMENT", "timeout_seconds must be 1 or more.")
     os.close(open_folder(bench.reach.workspace, create=True))
     before = dict(_workspace_files(bench.reach))
+    # Batches that share a process share its gates, so one `parallel` holds for the commands of them all.
+    gate = bench.network.gate("exec_command", "")
+    gate.enter(bench.leash)
     try:
         outcome = _run(bench, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))
     except Unenforceable as error:
         raise Refusal("SANDBOX_UNAVAILABLE", f"The command was not run. {error}", _FIX) from None
+    finally:
+        gate.leave(succeeded=False)
     left = [path for path, stamp in _workspace_files(bench.reach) if before.get(path) != stamp]
     for path in sorted(left[:_MOST_ARTIFACTS]):
         bench.on_artifact(path)

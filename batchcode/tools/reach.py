@@ -42,6 +42,8 @@ class Reach(NamedTuple):
     workspace: str = ""
     write_roots: tuple[str, ...] = ()  # beyond the workspace; they are among `roots` too
     checkout: str = ""  # the session's worktree: a write root, and open even if its parent is denied
+    original: str = ""  # the repository that it is a copy of
+    subject: str = ""  # the user's file or folder that the task names, for which its copy stands in
 
     def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> Reach:
         return self._replace(workspace=workspace, roots=(*self.roots, workspace, *also_readable))
@@ -62,7 +64,19 @@ class Reach(NamedTuple):
             denied=tuple(denied),
             write_roots=(checkout, *writable),
             checkout=checkout,
+            original=repository,
         )
+
+    def about(self, subject: str) -> Reach:
+        """What the checkout lacks, such as an ignored file, is still read where it is."""
+        copy = self._copy_of(subject)
+        return self._replace(subject=subject) if copy and os.path.lexists(copy) else self
+
+    def _copy_of(self, path: str) -> str | None:
+        is_ours = within(path, self.checkout) or within(path, self.workspace)
+        if not (self.original and within(path, self.original)) or is_ours:
+            return None
+        return self.checkout + path[len(self.original.rstrip("/")) :]
 
     def denials(self, real: str) -> Iterable[str]:
         """The denied paths that count for this one."""
@@ -88,6 +102,8 @@ class Reach(NamedTuple):
                 return own  # where write_file put it
         if allowed:
             return real
+        if redirection := self._to_copy("READ_DENIED", path):
+            raise redirection
         if any(within(real, root) for root in self.roots):
             raise Refusal("READ_DENIED", f"{path} is private.", _ALWAYS_PRIVATE)
         folders = ", ".join(root for root in self.roots if root != self.workspace)
@@ -128,10 +144,21 @@ class Reach(NamedTuple):
 
     def _not_writable(self, path: str) -> Refusal:
         message = f"{path} is outside what you may write: {', '.join((*self.write_roots, self.workspace))}."
-        return Refusal("WRITE_DENIED", message, "Pass --worktree or --write-roots to open a folder.")
+        advice = "Pass --worktree or --write-roots to open a folder."
+        return self._to_copy("WRITE_DENIED", path) or Refusal("WRITE_DENIED", message, advice)
+
+    def _to_copy(self, code: str, path: str) -> Refusal | None:
+        """Prompts and attachments name the user's files, and the model cannot know where its own are."""
+        copy = self._copy_of(os.path.normpath(self._from_start(path)))
+        if not (copy and self.allows(copy)):
+            return None
+        return Refusal(code, f"{path} is the user's own. You work in a copy: use {copy}.")
 
     def _from_start(self, path: str) -> str:
-        return os.path.join(self.start, os.path.expanduser(checked(path)))
+        named = os.path.join(self.start, os.path.expanduser(checked(path)))
+        if self.subject and within(plain := os.path.normpath(named), self.subject):
+            return self._copy_of(plain) or named
+        return named
 
     def _in_workspace(self, path: str) -> str | None:
         """Where a plain relative path leads from the workspace."""
