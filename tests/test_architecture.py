@@ -24,9 +24,17 @@ ROWS = (
 DEPTH = {room: depth for depth, rooms in enumerate(ROWS) for room in rooms}
 
 
+def statements(node):
+    """As ast.walk, without the expressions, which are most of a tree and hold no import."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield child
+            yield from statements(child)
+
+
 def imports(path):
     """The dotted name of everything that a module imports, also inside functions, split into parts."""
-    for node in ast.walk(ast.parse(path.read_bytes())):
+    for node in statements(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

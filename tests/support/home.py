@@ -1,11 +1,14 @@
 """A batchcode home, read and written through its documented files, never through the package."""
 
+import contextlib
 import fnmatch
 import json
 import os
+import re
 import uuid
 
 TIMESTAMP = "2026-01-02T03:04:05Z"
+BATCH_STATUS = re.compile(r"state/batches/[^/]+/\.?status\.json(.*\.draft)?")
 MAY_HOLD_KEYS = (
     "model/*",
     "websearch/*",
@@ -152,20 +155,22 @@ class Home:
         write_json(self.path / "startup" / "selection.json", choice)
 
     def files(self):
-        """Every regular file's bytes by relative path, but for locks, which any command may create."""
-        found = {}
+        """Each file's bytes by relative path, but for locks and the status that a live batch keeps rewriting."""
+        return {name: data for name, data in self._contents() if not BATCH_STATUS.fullmatch(name)}
+
+    def _contents(self):
         for folder, _, names in os.walk(self.path):
             for path in (os.path.join(folder, name) for name in names if not name.endswith(".lock")):
                 if os.path.isfile(path) and not os.path.islink(path):
-                    with open(path, "rb") as file:
-                        found[path[len(str(self.path)) + 1 :]] = file.read()
-        return found
+                    # A live batch's draft can go between the listing and the opening.
+                    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+                        yield path[len(str(self.path)) + 1 :], file.read()
 
     def leaks(self, secrets):
         """The files that hold one of these secrets and may not."""
         return [
             name
-            for name, data in self.files().items()
+            for name, data in self._contents()
             if any(secret.encode() in data for secret in secrets)
             and not any(fnmatch.fnmatch(name, pattern) for pattern in MAY_HOLD_KEYS)
         ]

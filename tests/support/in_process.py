@@ -31,7 +31,8 @@ class InProcessCase(CliTestCase):
                 os.dup2(out.fileno(), 1)
                 os.dup2(err.fileno(), 2)
                 os.chdir(self.cwd)
-                with mock.patch.dict(os.environ, self.env, clear=True):
+                # Syncs take most of these commands' time, and only a power cut could tell that they are gone.
+                with mock.patch.dict(os.environ, self.env, clear=True), mock.patch("os.fsync"):
                     status = main(list(args))
             finally:
                 for descriptor, original in enumerate(saved, 1):

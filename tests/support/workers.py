@@ -3,6 +3,7 @@
 TEST_WORKERS sets how many there are; 1 keeps the tests in this process, as a debugger needs.
 """
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -130,6 +131,8 @@ def jobs_of(suite):
 def work(pipe, parents_pipes, jobs, result):
     for inherited in parents_pipes:  # or no worker would see its own pipe close
         inherited.close()
+    gc.freeze()  # collections need not walk, and so copy, all that discovery imported
+    gc.set_threshold(20_000)
     try:
         while True:
             recorder = Recorder(result)
