@@ -50,3 +50,10 @@ class Mishaps(CliTestCase):
         self.ok("task", "--name=deep", "--content=one", "--extra-body=" + '{"a":' * 99 + "1" + "}" * 99)
 
         self.assertIn("echo: two", self.ok("task", "deep", "--content=two").stdout)
+
+    def test_a_pattern_that_backtracks_for_ever_refuses_the_answer_and_the_run_goes_on(self):
+        steps = [submit("a" * 60 + "!"), submit("a" * 60)]
+
+        result = self.run_scripts({"a": steps}, '--answer-schema={"type":"string","pattern":"^(a+)+$"}')
+
+        self.assertEqual(result.tasks["a"]["answer"], "a" * 60)

@@ -5,7 +5,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from support import CliTestCase, call, calls, say, submit
+from support import CliTestCase, call, calls, http_error, say, submit
 from support.mcp_host import Host
 
 SHELL = "--tools=+exec_command"
@@ -101,3 +101,12 @@ class Worktrees(CliTestCase):
 
     def test_a_server_whose_tasks_could_have_no_worktree_does_not_start(self):
         self.assert_failed(self.batchcode("mcp", "--worktree"), "WORKTREE_UNAVAILABLE", 2)
+
+    def test_a_patch_that_cannot_be_saved_does_not_hide_why_the_run_failed(self):
+        self.write(self.home.add_session("a").workspace, "a file in the folder's place")
+        self.provider.script(calls(call("write_file", path="b", content="new")), http_error(400))
+
+        result = self.batchcode("task", "a", "--content=Write", *self.flags)
+
+        self.assertEqual(result.codes("critical"), ["API_HTTP_ERROR"])
+        self.assertIn("The changes are kept in", result.diagnostic("SAVE_FAILED"))

@@ -68,7 +68,7 @@ class Equipment:
             self._tools, Bench(self._effective, self._reach, self._network, self._leash, on_artifact)
         )
 
-    def put_away(self, log: RunLog, earlier: Failure | None = None) -> None:
+    def put_away(self, log: RunLog, earlier: Failure | None) -> None:
         """After the run, however it ended. If its patch is not saved, one that had not failed fails here."""
         # A command may have removed an artifact, or put a link in its place that would lead the caller astray.
         if "exec_command" in self._effective.tools.wanted:

@@ -57,7 +57,7 @@ class Run:
                 failure = self._converse(log, leash, equipment.toolbox(log))
                 if settings.worktree:
                     leash.end_turn()
-                equipment.put_away(log)
+                equipment.put_away(log, failure)
                 self._conclude(log, failure)
         except Exception as error:
             return self.result_so_far().failed(as_failure(error))

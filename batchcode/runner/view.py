@@ -124,6 +124,8 @@ class View:
             window.summarise_all(self._whole, self._summarise)
         if window.marks is marks:
             return "nothing to compact"
+        if window.tokens >= before:
+            return "left as it is, since a summary is no shorter"
         self._keep(window)
         return f"compacted, tokens_before={before}, tokens_after={window.tokens}"
 
@@ -131,6 +133,7 @@ class View:
         from batchcode.store.compaction import save
 
         self._offer_recall()
+        self._toolbox.bench.leash.end_turn()
         with suppress(OSError):  # the run's own save reports a full disk
             save(Folder(self._services.home, self._log.base.info.id), window.saved(), self._whole.messages)
 

@@ -7,6 +7,7 @@ from collections.abc import Generator, Hashable, Iterator
 from fractions import Fraction
 from typing import Any
 
+from batchcode.tools.schema_pattern import is_found
 from batchcode.values import NamedTuple
 
 from .schema_shape import Node, Outline, is_number, shown
@@ -136,7 +137,11 @@ def _broken_limits(outline: Outline, node: dict[str, Any], value: Any) -> Iterat
         for prefix, words, breaks in (("min", "least", operator.lt), ("max", "most", operator.gt)):
             if prefix + suffix in node and breaks(len(value), limit := int(node[prefix + suffix])):
                 yield f"must have at {words} {limit} {unit}, has {len(value)}"
-    if isinstance(value, str) and "pattern" in node and not outline.patterns[node["pattern"]].search(value):
+    if (
+        isinstance(value, str)
+        and "pattern" in node
+        and not is_found(outline.patterns[node["pattern"]], value)
+    ):
         yield f"must match the pattern {shown(node['pattern'], 160)}, got {shown(value)}"
 
 
@@ -163,7 +168,7 @@ def _check_object(outline: Outline, node: dict[str, Any], value: dict[str, Any])
     declared, patterned = node.get("properties", {}), node.get("patternProperties", {})
     for name, part in value.items():
         rules = [declared[name]] if name in declared else []
-        rules += [rule for source, rule in patterned.items() if outline.patterns[source].search(name)]
+        rules += [rule for source, rule in patterned.items() if is_found(outline.patterns[source], name)]
         if not rules and node.get("additionalProperties") is False:
             known = (
                 f" (expected {_either(tuple(map(shown, declared)))})" if declared and not patterned else ""

@@ -30,10 +30,35 @@ _REWRITTEN = {
     r"\Z": r"\Z",
     r"\z": r"\Z",
 }
+_HARMLESS_CHARS, _SECONDS = 16, 2
+_CHILD = (
+    "import json, re, signal, sys; signal.alarm(10); pattern, text = json.load(sys.stdin); "
+    "sys.exit(not re.search(pattern, text, re.ASCII))"
+)
 
 
 def compile_pattern(source: str) -> re.Pattern[str]:
     return re.compile("".join(map(_token, _TOKEN.findall(source))), re.ASCII)
+
+
+def is_found(pattern: re.Pattern[str], text: str) -> bool:
+    """A repeated group can backtrack for ever, holding the GIL, so it runs in a child that can be killed."""
+    if len(text) <= _HARMLESS_CHARS or not re.search(r"\)[*+{]", pattern.pattern):
+        return bool(pattern.search(text))
+    import json
+    import subprocess
+
+    question = json.dumps([pattern.pattern, text]).encode()
+    command = (sys.executable, "-IS", "-c", _CHILD)
+    try:
+        return (
+            subprocess.run(
+                command, input=question, capture_output=True, timeout=_SECONDS, check=False
+            ).returncode
+            == 0
+        )
+    except subprocess.TimeoutExpired:
+        return False  # it is a text that does not match that takes so long
 
 
 def _token(token: str) -> str:
