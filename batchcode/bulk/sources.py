@@ -130,7 +130,7 @@ def _match_row(match: str) -> Row:
     return Row(values, match, readable=os.path.realpath(path), match=os.path.normpath(match))
 
 
-def matches_of(patterns: Sequence[str]) -> Table:
+def matches_of(patterns: Sequence[str], own_table: str | None = None) -> Table:
     import glob
 
     rows: dict[str, Row] = {}
@@ -139,6 +139,8 @@ def matches_of(patterns: Sequence[str]) -> Table:
         expanded = os.path.expanduser(pattern)
         # A name such as `notes [old].txt` means itself.
         matches = [expanded] if os.path.exists(expanded) else sorted(glob.glob(expanded, recursive=True))
+        if own_table:
+            matches = [match for match in matches if os.path.realpath(match) != own_table]
         usable = [match for match in matches if os.path.isfile(match) or os.path.isdir(match)]
         if not usable:
             hint = "Patterns start at the current folder; ** crosses folders, and * skips hidden names."

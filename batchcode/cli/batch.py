@@ -12,7 +12,7 @@ from batchcode.cli import terminal
 from batchcode.cli.batch_merge import MERGE
 from batchcode.cli.batch_report import REPORT
 from batchcode.cli.parser import Command, Group, Parser
-from batchcode.cli.results import counts_line, print_counts, print_outcome
+from batchcode.cli.results import cost_text, counts_line, print_counts, print_outcome
 from batchcode.cli.run_flags import View, add_run_flags, add_view_flags, amount, session_change, view_of
 from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner import archive, record
@@ -48,7 +48,8 @@ def _list(arguments: Namespace) -> None:
                 "started": started,
             }
             counts = {"tasks": len(outcome.results), "completed": outcome.counts.get("completed", 0)}
-            rows.append({**about, **counts, "tokens": outcome.usage.total, "cost": outcome.usage.cost})
+            cost = outcome.usage.cost if arguments.json else cost_text(outcome.usage)
+            rows.append({**about, **counts, "tokens": outcome.usage.total, "cost": cost})
     heading = ("ID", "NAME", "STATE", "STARTED", "TASKS", "COMPLETED", "TOKENS", "COST")
     terminal.out(
         *(

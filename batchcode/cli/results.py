@@ -15,8 +15,12 @@ _LISTED_QUEUED = 50
 _EXAMPLES, _EXAMPLE_CHARS = 3, 400
 
 
+def cost_text(usage: Usage) -> str | None:
+    return None if usage.cost is None else f"{usage.cost:.8f}".rstrip("0").rstrip(".")
+
+
 def usage_text(usage: Usage) -> str:
-    cost = "null" if usage.cost is None else f"{usage.cost:.8f}".rstrip("0").rstrip(".")
+    cost = cost_text(usage) or "null"
     return ", ".join(f"{key}={value}" for key, value in {**usage._asdict(), "cost": cost}.items())
 
 

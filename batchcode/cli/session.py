@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 import time
 from argparse import Namespace
+from contextlib import suppress
 
+from batchcode import files
 from batchcode.cli import edits, session_get, session_list, session_show, terminal
 from batchcode.cli.parser import Command, Group, Parser, no_flags
 from batchcode.cli.setting_flags import add_settings, change_of, heredoc
@@ -134,9 +136,12 @@ def _prune(arguments: Namespace) -> None:
         idle = idle_since(store, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cutoff)), problems)
         records = unnamed_before(store.home, cutoff)
         if not arguments.dry_run:
-            store.delete(idle)
+            from batchcode.runner.archive import record_results
+
             for record in records:
                 record.remove()
+            record_results(store, idle)
+            store.delete(idle)
     verb = "would be deleted" if arguments.dry_run else "deleted"
     terminal.out(*(f"{ref.name}/prune: {verb}, sessionid={ref.id}" for ref in idle))
     terminal.out(
@@ -150,10 +155,12 @@ def _compact(arguments: Namespace) -> int:
     from batchcode.runner.batch import Batch, Options
     from batchcode.runner.task import Chore, Task
 
-    with opened_home() as home, Batch(home, Options()) as batch:
-        batch.admit([Task(Chore("compact"), check_ref(arguments.session))])
-        (result,) = batch.run()
-        batch.conclude()
+    with opened_home() as home:
+        with Batch(home, Options()) as batch:
+            batch.admit([Task(Chore("compact"), check_ref(arguments.session))])
+            (result,) = batch.run()
+        with suppress(OSError), files.locked(home.lock("index")):
+            batch.folder.remove()  # it holds no answer, and would take the place of `last`
     if not result.error:
         terminal.out(f"{result.name}/compact: {result.answer}, sessionid={result.sessionid}")
     terminal.report(problem for problem in problems_of(result) if problem.code != "SEARCH_UNAVAILABLE")

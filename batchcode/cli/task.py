@@ -10,6 +10,7 @@ from batchcode.cli.launch import launch, options_of
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.run_flags import add_run_flags, count, session_change, view_of
 from batchcode.cli.task_input import add_input_flags, read_input
+from batchcode.failure import Failure
 from batchcode.runner.intake import MAX_TASK_BYTES, Intake, checked_schema, too_large
 
 _EXAMPLE = """batchcode task --name=pilot --workdir=. --content='Summarise README.md'
@@ -46,6 +47,8 @@ def _schema(given: str) -> str:
 
 def _task(arguments: Namespace) -> int:
     intake, options = Intake(session_change(arguments)), options_of(arguments)
+    if arguments.reduce is not None and not arguments.reduce.strip():
+        raise Failure("MISSING_CONTENT", "--reduce has no prompt.", "Give one: --reduce='Sum these up'.")
     reduce = None if arguments.reduce is None else intake.task({"content": arguments.reduce})
     if arguments.answer_schema is not None:
         intake.answer_schema = _schema(arguments.answer_schema)

@@ -11,6 +11,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Parser
 from batchcode.failure import Diagnostic, Failure
+from batchcode.home import locate
 from batchcode.runner.intake import MAX_INPUT_BYTES, MAX_TASK_BYTES, Intake, check_count, too_large
 from batchcode.runner.task import Origin, Task
 from batchcode.values import NamedTuple
@@ -149,6 +150,18 @@ def _attached(record: object) -> list[str]:
     return [path for path in paths if isinstance(path, str)] if isinstance(paths, list) else []
 
 
+def _own_table(arguments: Namespace) -> str | None:
+    """The table that an earlier call wrote for this batch: a repeat must not take it for an input."""
+    if not (arguments.batch and arguments.out):
+        return None
+    from batchcode.runner import record
+    from batchcode.store.batches import BatchFolder, batch_id_for
+
+    written = record.load(BatchFolder(locate(), batch_id_for(arguments.batch))).header.notes.get("out")
+    target: str = os.path.realpath(os.path.expanduser(arguments.out))
+    return target if written == target else None
+
+
 def _templated(arguments: Namespace, intake: Intake, shard: Shard | None) -> Input:
     from batchcode.bulk.sources import Form, matches_of, table_of
     from batchcode.bulk.templates import Template
@@ -165,7 +178,7 @@ def _templated(arguments: Namespace, intake: Intake, shard: Shard | None) -> Inp
     table = (
         table_of(_document(arguments.rows[0], "--rows"), form)
         if arguments.rows
-        else matches_of(arguments.each)
+        else matches_of(arguments.each, _own_table(arguments))
     )
     warnings, rows, tasks = (*table.warnings, *form.check(table)), table.rows, []
     for position in _share(shard, map(form.portable_record, rows, range(len(rows))), len(rows)):

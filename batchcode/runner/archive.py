@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from batchcode import files
@@ -123,6 +123,28 @@ def delete(store: Store, folder: BatchFolder, with_sessions: bool) -> int:
     store.delete(refs)
     folder.remove()
     return len(refs)
+
+
+def record_results(store: Store, leaving: Sequence[SessionRef]) -> None:
+    """After a kill, only the sessions know of the last answers and costs. Call before deleting any."""
+    ids, written = {ref.id for ref in leaving}, []
+    for folder in all_batches(store.home) if ids else ():
+        if folder.is_live():
+            continue
+        try:
+            known = record.load(folder)._replace(current=frozenset())  # `task --resume` may have gone on
+        except Failure:
+            continue  # `batch list` reports the damage
+        lines = []
+        for entry in known.entries:
+            if entry.sessionid in ids:
+                result = _result_of(entry, known, False, store)
+                is_news = result.status == "completed" or result.usage.total > known.spent_on(entry).total
+                if is_news and result is not known.results.get(entry.key):
+                    lines.append(record.result_line(entry.key, known.header.attempt, result))
+        if lines:
+            written.append(folder.append_results(lines))
+    files.sync(written)
 
 
 def erase_session(store: Store, ref: SessionRef) -> None:

@@ -78,6 +78,7 @@ def mismatch(label: str, gone: Sequence[Entry], jobs: Sequence[Job], stage: Sequ
         fate = f"differs in its {_difference(entry.task, alike[0].task)}" if alike else "is gone"
         examples.append(f"{entry.task.label or f'task {position + 1}'}{text} {fate}")
     cause = f"{len(gone)} of the {len(stage)} tasks recorded for the batch {label} changed or went: {'; '.join(examples)}."
-    return Failure(
-        "BATCH_MISMATCH", cause, "Pass --redo-changed to run the new ones in it, or choose another --batch."
-    )
+    hint = "Pass --redo-changed to run the new ones in it, or choose another --batch."
+    if all(example.endswith("differs in its model") for example in examples):
+        hint += " To keep its answers instead, give the earlier model with --model."
+    return Failure("BATCH_MISMATCH", cause, hint)

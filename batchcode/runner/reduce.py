@@ -74,8 +74,11 @@ def _named(batch: Batch, task: Task) -> Task:
 def run_reduce(batch: Batch, template: Task) -> None:
     assert isinstance(template.action, Prompt)
     request, jobs = template.action.content, list(batch.jobs)
-    pieces = [_piece(job) for job in jobs if job.result and job.result.status == "completed"]
-    count = f"{len(pieces)} of {len(jobs)} tasks completed; answers missing: {len(jobs) - len(pieces)}."
+    if not jobs:  # a shard may have no task, which is no error
+        return
+    completed = [(job, job.result) for job in jobs if job.result and job.result.status == "completed"]
+    pieces = [_piece(job) for job, result in completed if result.has_answer]  # not those that were erased
+    count = f"{len(completed)} of {len(jobs)} tasks completed; answers missing: {len(jobs) - len(pieces)}."
     room = _room(batch, template, request)
     trouble = None if pieces else "No task completed."
     for _ in range(_ROUNDS):
