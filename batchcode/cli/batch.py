@@ -6,7 +6,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 
-from batchcode import codec
+from batchcode import codec, files
 from batchcode.bulk.target import layout_of
 from batchcode.cli import terminal
 from batchcode.cli.batch_merge import MERGE
@@ -95,9 +95,14 @@ def _wait(arguments: Namespace) -> int:
         outcome = archive.outcome_of(folder)
     if outcome.state == "running":  # its own table is left to its runner, which may be writing it now
         return _print(outcome, view) if arguments.partial else print_counts(outcome, view)
-    if not view.out and notes.get("out") and record.load(folder).state:  # its runner has written the table
-        return print_outcome(outcome, view._replace(out=notes["out"]))
-    return _print(outcome, view._replace(out=view.out or notes.get("out")))
+    if view.out or not notes.get("out"):
+        return _print(outcome, view)
+    view = view._replace(out=notes["out"])
+    if record.load(folder).state and files.modified(notes["out"]) >= folder.last_start():
+        return print_outcome(outcome, view)  # its runner has written the table
+    from batchcode.cli.launch import with_table
+
+    return print_outcome(*with_table(outcome, view))
 
 
 def _follow(folder: BatchFolder, seconds: float | None, log: bool) -> None:
