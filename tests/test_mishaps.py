@@ -57,3 +57,15 @@ class Mishaps(CliTestCase):
         result = self.run_scripts({"a": steps}, '--answer-schema={"type":"string","pattern":"^(a+)+$"}')
 
         self.assertEqual(result.tasks["a"]["answer"], "a" * 60)
+
+    def test_file_names_are_utf8_in_an_ascii_locale(self):
+        ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+
+        self.ok("task", "--content=é", "--out=ö.csv", env=ascii_only)
+
+        self.assertIn("echo: é", (self.cwd / "ö.csv").read_text(encoding="utf-8"))
+
+    def test_a_table_never_replaces_the_homes_own_data(self):
+        self.assert_refused(
+            "INPUT_CONFLICT", "task", "--content=hi", f"--out={self.home.path}/session_index.json"
+        )

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from batchcode.failure import Failure
+from batchcode.home import locate
 from batchcode.values import NamedTuple
 
 ENDINGS = (".csv", ".tsv", ".jsonl", ".json")
+_HOME_DATA = ("session_index.json", "session", "state", "startup")
 _STDIN = 0
 
 
@@ -41,6 +43,10 @@ def checked_target(path: str, inputs: Iterable[str]) -> str:
         )
     if _is_same_file(target, _STDIN) or any(target == each or _is_same_file(target, each) for each in inputs):
         raise Failure("INPUT_CONFLICT", f"--out={path} is one of the inputs.", "Choose another file.")
+    if os.path.relpath(target, locate().root).partition("/")[0] in _HOME_DATA:
+        raise Failure(
+            "INPUT_CONFLICT", f"--out={path} is among batchcode's own data.", "Choose another file."
+        )
     folder = os.path.dirname(target)
     if not os.path.isdir(folder):
         raise Failure("LOCAL_OPERATION_FAILED", f"There is no folder {folder}.", "Make it, or correct --out.")

@@ -90,12 +90,15 @@ def main(words: Sequence[str]) -> int:
 
 
 def run() -> NoReturn:
+    if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
+        # File names are UTF-8 whatever the locale, and Python settles that only as it starts.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     for number in _SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
             signal.signal(number, _interrupt)
     gc.set_threshold(_COLLECT_AFTER)
     try:
-        status = main([os.fsencode(word).decode(errors="surrogateescape") for word in sys.argv[1:]])
+        status = main(sys.argv[1:])
     except KeyboardInterrupt:
         status = 4
     for stream in filter(None, (sys.stdout, sys.stderr)):
