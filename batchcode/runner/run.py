@@ -73,6 +73,7 @@ class Run:
     def contents(self) -> list[Content]:
         """The session's files with this run folded in."""
         assert self.log
+        files.make_folder(f"{self.folder.path}/runs")
         return [*first_conf(self.folder, self.job.seed), *self.log.journal.folded(self.folder, self.log.base)]
 
     def _lock(self, path: str) -> int | None:

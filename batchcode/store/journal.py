@@ -53,6 +53,7 @@ class Journal(RunRecord):
     def open(self, folder: Folder, turns: Sequence[Turn]) -> None:
         self._written: dict[str, Any] = {key: [] for key in GROWING}
         try:
+            files.make_folder(folder.path)  # cheaper than finding out that it is missing
             self._descriptor = files.open_private(folder.journal, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
             self.append(turns, started=self.started, effective=self.effective)
         except OSError as error:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from batchcode import codec
-from batchcode.tools.reach import open_folder, open_listing, open_regular, replace_regular, within
+from batchcode.tools.reach import open_folder, open_listing, replace_regular, within
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
 
@@ -29,7 +29,7 @@ def offset_of(arguments: Arguments) -> int:
 def _read_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
     settings, offset = bench.effective.settings, offset_of(arguments)
     size = min(settings.max_read_bytes, _LARGEST_PAGE)
-    descriptor = open_regular(bench.reach.readable(arguments["path"]))
+    descriptor = bench.reach.open_readable(arguments["path"])
     try:
         data = os.pread(descriptor, size + 1, offset)
     finally:

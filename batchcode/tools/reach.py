@@ -92,6 +92,15 @@ class Reach(NamedTuple):
             return False
         return any(within(real, root) and "/." not in real[len(root.rstrip("/")) :] for root in self.roots)
 
+    def open_readable(self, path: str) -> int:
+        plain = self._from_start(path)
+        if os.path.normpath(plain) == plain and not plain.startswith("//") and self.allows(plain):
+            try:
+                return open_regular(plain)  # it follows no symlink, so this was the real path
+            except OSError:
+                pass
+        return open_regular(self.readable(path))
+
     def readable(self, path: str) -> str:
         """The real path, if the model may read it."""
         real = os.path.realpath(self._from_start(path))
