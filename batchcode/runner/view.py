@@ -124,8 +124,6 @@ class View:
             window.summarise_all(self._whole, self._summarise)
         if window.marks is marks:
             return "nothing to compact"
-        if window.tokens >= before:
-            return "left as it is, since a summary is no shorter"
         self._keep(window)
         return f"compacted, tokens_before={before}, tokens_after={window.tokens}"
 
