@@ -35,7 +35,7 @@ def _list(arguments: Namespace) -> None:
     problems: list[Diagnostic] = []
     with opened_home() as home:
         for folder in all_batches(home):
-            started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(folder.last_start()))
+            started = codec.timestamp(folder.last_start())
             try:
                 outcome = archive.outcome_of(folder, thorough=False)
             except Failure as failure:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from batchcode import codec
 from batchcode.cli import terminal
-from batchcode.cli.results import usage_text
+from batchcode.cli.results import cost_text
 from batchcode.cli.run_flags import View
 from batchcode.home import locate
 from batchcode.runner.batch import Batch, Options
@@ -53,11 +53,11 @@ def print_dry_run(tasks: Sequence[Task], options: Options, view: View) -> int:
         )
     else:
         others = "".join(f", {key}={count}" for key, count in list(counts.items())[1:] if count)
-        cost = usage_text(usage).rpartition(", ")[2]
+        cost = cost_text(usage) or "null"
         apart = "output and the reduce" if options.reduce else "output"
         terminal.out(
             f"[dry-run: {len(jobs)} tasks{others}; nothing was written]",
-            f"[estimate for the first request of each, {apart} apart: input_tokens={usage.input_tokens}, {cost}]",
+            f"[estimate for the first request of each, {apart} apart: input_tokens={usage.input_tokens}, cost={cost}]",
             *(f"\n{each['name'] or each['index']}/prompt: {each['prompt']}" for each in prompts),
         )
     distinct = {

@@ -9,6 +9,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.launch import Console, options_of
 from batchcode.cli.parser import Command, Parser
+from batchcode.cli.results import cost_text
 from batchcode.cli.run_flags import View, amount, count, session_change
 from batchcode.cli.setting_flags import add_settings
 from batchcode.failure import REFUSED, Diagnostic, interrupted, warning
@@ -59,7 +60,7 @@ def _declare(parser: Parser) -> None:
 
 
 def _column(score: Score) -> tuple[object, ...]:
-    rate, cost = score.tally.rate, score.usage.cost
+    rate = score.tally.rate
     return (
         score.profile,
         score.tally,
@@ -67,7 +68,7 @@ def _column(score: Score) -> tuple[object, ...]:
         score.errors,
         score.usage.input_tokens,
         score.usage.output_tokens,
-        None if cost is None else f"{cost:.8f}".rstrip("0").rstrip("."),
+        cost_text(score.usage),
         *(None if seconds is None else f"{seconds:.2f}s" for seconds in (score.median, score.longest)),
     )
 

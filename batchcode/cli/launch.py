@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.results import print_outcome
-from batchcode.cli.run_flags import View, view_of
-from batchcode.cli.setting_flags import change_of
+from batchcode.cli.run_flags import View, parallel_of, view_of
 from batchcode.failure import Failure, as_failure
 from batchcode.runner.batch import Batch, Options
 from batchcode.runner.progress import Listener, Progress
@@ -39,9 +38,9 @@ class Console(Listener):
 
 
 def options_of(arguments: Namespace) -> Options:
-    parallel, name = change_of(arguments).values.get("parallel"), getattr(arguments, "batch", None)
+    name = getattr(arguments, "batch", None)
     return Options(
-        parallel if isinstance(parallel, int) else None,
+        parallel_of(arguments),
         None if name is None else check_batch_name(name),
         budget_tokens=arguments.budget_tokens,
         budget_cost=arguments.budget_cost,

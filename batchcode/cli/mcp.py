@@ -8,8 +8,8 @@ from argparse import Namespace
 
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
-from batchcode.cli.run_flags import amount, count, session_change
-from batchcode.cli.setting_flags import add_settings, change_of
+from batchcode.cli.run_flags import amount, count, parallel_of, session_change
+from batchcode.cli.setting_flags import add_settings
 from batchcode.store.lifecycle import opened_home
 
 
@@ -33,10 +33,9 @@ def _mcp(arguments: Namespace) -> None:
     from batchcode.serve.server import Server
     from batchcode.serve.service import Grant, Service
 
-    parallel = change_of(arguments).values.get("parallel")
     grant = Grant(
         session_change(arguments),
-        parallel if isinstance(parallel, int) else None,
+        parallel_of(arguments),
         arguments.budget_tokens,
         arguments.budget_cost,
     )

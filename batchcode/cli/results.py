@@ -109,10 +109,11 @@ def _summary(outcome: Outcome, view: View, counted: bool) -> Iterator[str]:
     yield headline(outcome)
     if counted:
         yield counts_line(outcome)
-    if view.usage or view.out or outcome.projected:
+    projected = outcome.projected
+    if view.usage or view.out or projected:
         yield f"[usage {usage_text(outcome.usage)}]"
-    if outcome.projected:
-        yield f"[projected for all tasks: {usage_text(outcome.projected)}]"
+    if projected:
+        yield f"[projected for all tasks: {usage_text(projected)}]"
 
 
 def print_counts(outcome: Outcome, view: View) -> int:
@@ -161,9 +162,7 @@ def _print_digest(outcome: Outcome, view: View) -> int:
         blocks = (line for result in reduced if result.has_ended for line in _block(result, view))
         terminal.out(*_summary(outcome, view, counted=True), table, *blocks)
     last = [*outcome.warnings, *how_to_go_on(outcome)]
-    counts, *_ = terminal.diagnostic_lines(
-        [*(problem for group in groups.values() for problem in group), *last]
-    )
+    counts = terminal.diagnostic_counts([*(problem for group in groups.values() for problem in group), *last])
     shown = (*(problem for group in groups.values() for problem in _examples(group)), *last)
     terminal.err(counts, *map(terminal.diagnostic_line, shown))
     return outcome.exit_status

@@ -74,3 +74,8 @@ def view_of(arguments: Namespace, inputs: Sequence[str] = ()) -> View:
 def session_change(arguments: Namespace) -> Change:
     values, unset = change_of(arguments)
     return Change({name: value for name, value in values.items() if name != "parallel"}, unset)
+
+
+def parallel_of(arguments: Namespace) -> int | None:
+    parallel = change_of(arguments).values.get("parallel")
+    return parallel if isinstance(parallel, int) else None

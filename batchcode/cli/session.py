@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 from contextlib import suppress
 
-from batchcode import files
+from batchcode import codec, files
 from batchcode.cli import edits, session_get, session_list, session_show, terminal
 from batchcode.cli.parser import Command, Group, Parser, no_flags
 from batchcode.cli.setting_flags import add_settings, change_of, heredoc
@@ -133,7 +133,7 @@ def _prune(arguments: Namespace) -> None:
     cutoff = max(0.0, time.time() - float(age[1]) * _SECONDS[age[2]])
     problems: list[Diagnostic] = []
     with opened_store() as store:
-        idle = idle_since(store, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cutoff)), problems)
+        idle = idle_since(store, codec.timestamp(cutoff), problems)
         records = unnamed_before(store.home, cutoff)
         if not arguments.dry_run:
             from batchcode.runner.archive import record_results

@@ -68,9 +68,13 @@ def diagnostic_line(problem: Diagnostic) -> str:
     return flat(f"{problem.level}/{problem.code}: {keys} {problem.text}")
 
 
-def diagnostic_lines(problems: list[Diagnostic]) -> list[str]:
+def diagnostic_counts(problems: list[Diagnostic]) -> str:
     critical = sum(problem.level == "critical" for problem in problems)
-    return [f"[critical {critical}, warning {len(problems) - critical}]", *map(diagnostic_line, problems)]
+    return f"[critical {critical}, warning {len(problems) - critical}]"
+
+
+def diagnostic_lines(problems: list[Diagnostic]) -> list[str]:
+    return [diagnostic_counts(problems), *map(diagnostic_line, problems)]
 
 
 def report(problems: Iterable[Diagnostic]) -> None:
