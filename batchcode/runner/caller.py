@@ -34,7 +34,9 @@ class Caller:
         self._calls += 1
         self._log.audit.model_calls += 1
         policy = Policy(
-            self._effective.settings.http_retries, self._share_of_minute(len(body) // 4), self._note_wait
+            self._effective.settings.http_retries,
+            self._effective.share_of_minute(len(body) // 4),
+            self._note_wait,
         )
         self._log.doing = "waiting for its turn"
         warmed = self._await_cache(request) if self._calls == 1 else Latch()
@@ -55,13 +57,6 @@ class Caller:
         if not goes_first:
             latch.wait(self._leash, min(_WARMING_SECONDS, self._effective.settings.request_timeout_seconds))
         return latch
-
-    def _share_of_minute(self, tokens: int) -> float:
-        requests, allowed = (
-            self._effective.settings.requests_per_minute,
-            self._effective.settings.tokens_per_minute,
-        )
-        return 60 * max(requests and 1 / requests, allowed and tokens / allowed)
 
     def _note_wait(self, fault: Fault) -> None:
         limited = fault.remedy is Remedy.SLOW_DOWN
@@ -108,7 +103,9 @@ class Caller:
         if budget.is_set and not reply.cut:
             budget.learn(effective, size, usage)
         if effective.settings.tokens_per_minute:
-            self._gate.charge(self._share_of_minute(usage.total) - self._share_of_minute(size // 4))
+            self._gate.charge(
+                self._effective.share_of_minute(usage.total) - self._effective.share_of_minute(size // 4)
+            )
         usage = usage.priced(effective.prices)
         self._log.audit.spend(usage)
         budget.add(usage)

@@ -41,8 +41,7 @@ class Embedder:
                 if reservation:
                     budget.release(reservation)
 
-        requests, tokens = effective.settings.requests_per_minute, effective.settings.tokens_per_minute
-        share = 60 * max(requests and 1 / requests, tokens and guess / tokens)
+        share = effective.share_of_minute(guess)
         try:
             found = persist(attempt, self._gate, leash, Policy(effective.settings.http_retries, share))
         except Fault as fault:

@@ -47,11 +47,13 @@ class Equipment:
             effective, job.task.answer_schema or (job.pickup.audit.answer_schema if job.pickup else None)
         )
         if effective.settings.mcp_servers:
+            leash.end_turn()
             self._tools += services.mcp_servers().tools(effective, leash)
         self._checkout = None
         if effective.settings.worktree and not isinstance(job.task.action, Chore):
             from batchcode.runner.worktree import Checkout
 
+            leash.end_turn()
             self._checkout = Checkout(home, job, self._reach, leash)
             self._reach = self._checkout.reach
             if job.task.origin and job.task.origin.readable:
@@ -75,6 +77,7 @@ class Equipment:
             log.audit.artifacts = [path for path in log.audit.artifacts if _is_plain_file(path)]
         if self._checkout is None:
             return
+        self._leash.end_turn()
         try:
             self._checkout.save_patch(log)
         except Exception as error:

@@ -145,9 +145,11 @@ class Outcome(NamedTuple):
     @property
     def projected(self) -> Usage | None:
         """What the whole batch would use, going by its completed tasks, if --limit left some pending."""
+        if self.state == "running" or "pending" not in self.counts:
+            return None
         asked = [result for task, result in zip(self.tasks, self.results, strict=True) if not task.role]
         done = [result.usage for result in asked if result.status == "completed"]
-        if not done or self.state == "running" or "pending" not in self.counts:
+        if not done:
             return None
         sample, scale = total_of(done), len(asked) / len(done)
         fresh, cached, output = (round(count * scale) for count in sample[:3])

@@ -43,20 +43,16 @@ class Run:
 
     def execute(self) -> Result:
         """Never raises: whatever goes wrong is this task's result."""
-        leash, settings = self._leash, self._effective.settings
+        leash = self._leash
         try:
             with ExitStack() as held:
                 held.callback(leash.end_turn)
                 leash.take_turn()
                 for path in (self.folder.write_lock, self.folder.run_lock):
                     held.callback(files.unlock, self._lock(path))
-                if settings.worktree or settings.mcp_servers:
-                    leash.end_turn()
                 equipment = Equipment(self.job, self._services, leash)
                 log = self.log = self._begin()
                 failure = self._converse(log, leash, equipment.toolbox(log))
-                if settings.worktree:
-                    leash.end_turn()
                 equipment.put_away(log, failure)
                 self._conclude(log, failure)
         except Exception as error:

@@ -61,6 +61,11 @@ class Effective(NamedTuple):
             None if fresh is None or output is None else (fresh, fresh if cached is None else cached, output)
         )
 
+    def share_of_minute(self, tokens: int) -> float:
+        """The seconds of the per-minute allowances that a request of this size uses up."""
+        requests, allowed = self.settings.requests_per_minute, self.settings.tokens_per_minute
+        return 60 * max(requests and 1 / requests, allowed and tokens / allowed)
+
     @property
     def protocol(self) -> str:
         chosen = self.settings.protocol
