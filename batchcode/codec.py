@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable
 from typing import Any
 
 from batchcode.failure import Failure
@@ -12,22 +11,9 @@ from batchcode.failure import Failure
 MAX_DEPTH = 100
 
 
-def _compact_encoder() -> Callable[[object], str]:
-    """JSONEncoder sets its C encoder up again at every call, which for our small values is most of the work."""
-    standard = json.JSONEncoder(
-        ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
-    )
-    internals: Any = json.encoder
-    try:
-        pieces = internals.c_make_encoder(
-            None, standard.default, internals.encode_basestring, None, ":", ",", False, False, False
-        )
-    except (AttributeError, TypeError):
-        return standard.encode
-    return lambda value: "".join(pieces(value, 0))
-
-
-compact = _compact_encoder()
+compact = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
 
 
 def indented(value: object) -> str:

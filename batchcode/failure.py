@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
-
-from batchcode.values import NamedTuple
+from typing import Any, NamedTuple
 
 _RUN_FAILED = """
     API_HTTP_ERROR API_NETWORK_ERROR API_PROTOCOL_ERROR HTTP_SIZE_LIMIT STREAM_INTERRUPTED MODEL_INCOMPLETE

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-
-from batchcode.values import NamedTuple
+from typing import NamedTuple
 
 
 class Home(NamedTuple):

@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.schemas import random_schema, value_near
 
-from batchcode.tools.schema import Schema
+from batchcode.schema.schema import Schema
 
 VALUES = 20
 

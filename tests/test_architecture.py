@@ -14,12 +14,11 @@ ROWS = (
     ("bulk",),
     ("runner",),
     ("providers", "tools", "store"),
-    ("context",),
+    ("context", "schema"),
     ("net", "settings"),
-    ("home", "files"),
+    ("home", "files", "deadline"),
     ("codec",),
     ("failure",),
-    ("values",),
 )
 DEPTH = {room: depth for depth, rooms in enumerate(ROWS) for room in rooms}
 

@@ -11,13 +11,13 @@ from unittest import mock
 from support import MODEL_KEY, REPO, CliTestCase, call, calls, submit
 
 sys.path.insert(0, str(REPO))
+from batchcode.deadline import Deadline
 from batchcode.failure import Failure
-from batchcode.net.leash import Leash, Watchdog
 from batchcode.settings.table import Settings
 from batchcode.settings.tool_choice import DEFAULT, ToolChoice
 from batchcode.tools import search
 from batchcode.tools.edit import replaced
-from batchcode.tools.reach import Reach
+from batchcode.tools.path_policy import PathPolicy
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.search_child import glob_matches
 
@@ -167,17 +167,14 @@ class Searching(CliTestCase):
 
     def test_a_search_has_its_own_time_limit(self):
         self.write("cwd/a.txt", "a" * 60 + "b\n")
-        watchdog = Watchdog()
-        watchdog.start()
-        self.addCleanup(watchdog.close)
-        bench = SimpleNamespace(
+        context = SimpleNamespace(
             effective=SimpleNamespace(settings=Settings({})),
-            reach=Reach(str(self.cwd), (str(self.cwd),), ()),
-            leash=Leash(watchdog, 60),
+            paths=PathPolicy(str(self.cwd), (str(self.cwd),), ()),
+            deadline=Deadline(60),
         )
 
         with mock.patch.object(search, "SECONDS", 0.1), self.assertRaises(Refusal) as caught:
-            search.SEARCH_FILES.run(bench, {"pattern": RUNAWAY})
+            search.SEARCH_FILES.run(context, {"pattern": RUNAWAY})
 
         self.assertEqual(caught.exception.code, "SEARCH_TIMEOUT")
 

@@ -1,67 +1,38 @@
-"""HTTP responses are framed alike wherever the reads happen to end."""
+"""What the HTTP client sends, and what it makes of whole and broken responses."""
 
 import random
 import socket
 import threading
 import unittest
-from contextlib import closing
+from contextlib import closing, suppress
 
+from batchcode.deadline import Deadline
 from batchcode.net.fault import Fault
-from batchcode.net.framing import Framing
 from batchcode.net.http import Client, Post
-from batchcode.net.leash import Leash, Watchdog
 from batchcode.providers.chat_reply import ChatAssembler
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: Chunked\r\n\r\n"
-# Each response: its body, and whether it is whole, broken and leaves the connection fit to keep.
-CASES = {
-    OK + b"Content-Length: 5\r\n\r\nhello": (b"hello", True, False, True),
-    OK + b"content-length:0\r\nConnection: close\r\n\r\n": (b"", True, False, False),
-    b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200\nContent-Length: 2\n\nhi": (b"hi", True, False, True),
-    b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nhi": (b"hi", True, False, False),
-    OK + b"\r\nuntil\r\n\r\nthe end": (b"until\r\n\r\nthe end", True, False, False),
-    CHUNKED + b"3;x=y\r\na\nb\r\nA\r\n0\r\n\r\n56789\r\n0\r\nT: v\r\n\r\n": (
-        b"a\nb0\r\n\r\n56789",
-        True,
-        False,
-        True,
-    ),
-    CHUNKED + b"2\r\nab\r\n5\r\ncd": (b"abcd", False, True, False),
-    CHUNKED + b"2\r\nab\r\nzz\r\n": (b"ab", False, True, None),
-    CHUNKED + b"2\r\nab\r\n-2\r\ncd\r\n": (b"ab", False, True, None),
-    CHUNKED + b"2\r\nab\r\n0\r\n": (b"ab", True, False, False),
-    b"\r\n" + OK + b"Content-Length: 2\r\n\r\nhi": (b"hi", True, False, True),
-    OK + b"Content-Length: 9\r\n\r\nhalf": (b"half", False, True, False),
+# Each response, with its body and whether it leaves the connection fit to keep.
+WHOLE = {
+    OK + b"Content-Length: 5\r\n\r\nhello": (b"hello", True),
+    OK + b"content-length:0\r\nConnection: close\r\n\r\n": (b"", False),
+    b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200\nContent-Length: 2\n\nhi": (b"hi", True),
+    b"HTTP/1.1 103 Early Hints\r\nLink: a\r\n\r\n" + CHUNKED + b"2\r\nhi\r\n0\r\n\r\n": (b"hi", True),
+    b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nhi": (b"hi", False),
+    OK + b"\r\nuntil\r\n\r\nthe end": (b"until\r\n\r\nthe end", False),
+    CHUNKED + b"3;x=y\r\na\nb\r\nA\r\n0\r\n\r\n56789\r\n0\r\nT: v\r\n\r\n": (b"a\nb0\r\n\r\n56789", True),
 }
-
-
-def read(blocks):
-    framing, body = Framing(), b""
-    for block in (*filter(None, blocks), b""):
-        if not (framing.done or framing.broken):
-            body += framing.feed(block)
-    return framing, body
-
-
-class Responses(unittest.TestCase):
-    def test_every_cut_gives_the_same_body_and_ending(self):
-        for data, (body, done, broken, kept) in CASES.items():
-            cuts = [[data[:at], data[at:]] for at in range(len(data))]
-            for blocks in (*cuts, [bytes([byte]) for byte in data]):
-                framing, found = read(blocks)
-                self.assertEqual(
-                    (framing.status, found, framing.done, framing.broken), (200, body, done, broken), blocks
-                )
-                self.assertIn(kept, (None, framing.keeps_alive), blocks)
-
-    def test_bytes_after_the_end_spoil_the_connection(self):
-        for data in (OK + b"Content-Length: 1\r\n\r\nab", CHUNKED + b"0\r\n\r\nb"):
-            self.assertFalse(read([data])[0].keeps_alive)
-
-    def test_what_is_not_http_is_refused(self):
-        for data in (b"SSH-2.0-x\r\n", b"HTTP/1.1\r\n\r\n", b"HTTP/1.1 two OK\r\n\r\n", OK + b"a" * 300_000):
-            self.assertRaises(ValueError, read, [data])
+BROKEN = {
+    CHUNKED + b"2\r\nab\r\n5\r\ncd": "STREAM_INTERRUPTED",
+    CHUNKED + b"2\r\nab\r\nzz\r\n": "STREAM_INTERRUPTED",
+    CHUNKED + b"2\r\nab\r\n-2\r\ncd\r\n": "STREAM_INTERRUPTED",
+    OK + b"Content-Length: 9\r\n\r\nhalf": "STREAM_INTERRUPTED",
+    b"SSH-2.0-x\r\n": "API_NETWORK_ERROR",
+    b"HTTP/1.1\r\n\r\n": "API_NETWORK_ERROR",
+    b"HTTP/1.1 two OK\r\n\r\n": "API_NETWORK_ERROR",
+    OK + b"a" * 70_000: "API_NETWORK_ERROR",
+}
 
 
 class Requests(unittest.TestCase):
@@ -70,9 +41,12 @@ class Requests(unittest.TestCase):
         self.heard = []
 
         def serve():
-            with listener.accept()[0] as connection:
+            with listener.accept()[0] as connection, suppress(ConnectionError):
                 self.heard.append(connection.recv(4096))
                 connection.sendall(answer if self.heard[0] else b"")
+                if len(body) < 4096:  # unread bytes would turn the close into a reset
+                    connection.shutdown(socket.SHUT_WR)
+                    b"".join(iter(lambda: connection.recv(4096), b""))
 
         with socket.create_server(("127.0.0.1", 0)) as listener, closing(Client()) as client:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
@@ -80,10 +54,20 @@ class Requests(unittest.TestCase):
             thread.start()
             post = Post(f"http://127.0.0.1:{listener.getsockname()[1]}{tail}", headers or {}, body, 10, 100)
             try:
-                with client.open(post, Leash(Watchdog(), 10)) as response:
+                with client.open(post, Deadline(10)) as response:
                     return response.status, response.read_all(), response.leaves_connection_fit
             finally:
+                client.close()
                 thread.join(10)
+
+    def test_a_whole_response_gives_its_body_and_says_whether_its_connection_is_kept(self):
+        for answer, expected in WHOLE.items():
+            self.assertEqual(self.exchange(answer), (200, *expected), answer)
+
+    def test_a_cut_body_and_what_is_not_http_are_faults(self):
+        for answer, code in BROKEN.items():
+            with self.subTest(answer[:80]), self.assertRaisesRegex(Fault, code):
+                self.exchange(answer)
 
     def test_a_refusal_before_the_body_is_sent_is_read(self):
         refusal = b"HTTP/1.1 413 No\r\nContent-Length: 3\r\n\r\nbig"

@@ -16,7 +16,7 @@ from batchcode.home import Home
 from batchcode.runner.batch import Batch, Options
 from batchcode.runner.capacity import calm_switching
 from batchcode.runner.intake import Intake
-from batchcode.serve.call import Call
+from batchcode.serve.call import PendingCall
 from batchcode.serve.policy import FREE, QUOTAS, Policy
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
@@ -350,7 +350,7 @@ class Limits(CliTestCase):
 class Parts(unittest.TestCase):
     def test_heartbeats_rise_strictly_and_stay_below_the_next_count(self):
         sent = []
-        reporter = Call("t", sent.append)
+        reporter = PendingCall("t", sent.append)
         with mock.patch("batchcode.serve.call._HEARTBEAT_SECONDS", 0):
             for done in (*[0] * 500, 1, 0, 1, 2, 2):
                 reporter.progress(done, 2)

@@ -14,11 +14,11 @@ from support.tavily import search
 
 sys.path.insert(0, str(REPO))
 
+from batchcode.deadline import Cancellation, Deadline
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy, retry_after
-from batchcode.net.gate import Gate
-from batchcode.net.leash import Leash, Watchdog
-from batchcode.net.retry import Policy, persist
+from batchcode.net.rate_limiter import RateLimiter
+from batchcode.net.retry import RetryPolicy, with_retries
 
 AT_ONCE = {"Retry-After": 0}
 
@@ -27,29 +27,29 @@ def refusal(wait=None):
     return Fault("API_HTTP_ERROR", "Busy.", "", Remedy.SLOW_DOWN, wait)
 
 
-class FakeTime(Leash):
-    """A leash whose waits move the clock instead of taking time."""
+class FakeTime(Deadline):
+    """A deadline whose waits move the clock instead of taking time."""
 
     def __init__(self, test):
         self.now = 1000.0
-        for module in ("gate", "leash", "retry"):
-            patch = mock.patch(f"batchcode.net.{module}.time", self)
+        for module in ("net.rate_limiter", "deadline", "net.retry"):
+            patch = mock.patch(f"batchcode.{module}.time", self)
             patch.start()
             test.addCleanup(patch.stop)
-        super().__init__(Watchdog(), 600)
+        super().__init__(600)
 
     def monotonic(self):
         return self.now
 
     def wait(self, event, seconds=float("inf")):
-        self.now = min(self.now + seconds, self.deadline)
+        self.now = min(self.now + seconds, self.at)
         self.check()
         return False
 
 
 class Pacing(unittest.TestCase):
     def setUp(self):
-        self.gate, self.time, self.starts = Gate(), FakeTime(self), []
+        self.gate, self.time, self.starts = RateLimiter(), FakeTime(self), []
 
     def request(self, *faults, retries=4, share=0):
         faults = list(faults)
@@ -59,7 +59,7 @@ class Pacing(unittest.TestCase):
             if faults:
                 raise faults.pop(0)
 
-        persist(attempt, self.gate, self.time, Policy(retries, share))
+        with_retries(attempt, self.gate, self.time, RetryPolicy(retries, share))
 
     def test_each_request_waits_out_the_share_of_the_one_before_and_idle_time_is_not_saved_up(self):
         for share in (2, 6, 2):
@@ -110,8 +110,8 @@ class Pacing(unittest.TestCase):
             self.request(*(refusal(0) for _ in range(9)), retries=2)
         self.assertEqual(len(self.starts), 3)
         with self.assertRaises(Failure):
-            persist(refused_while_another_succeeds, self.gate, self.time, Policy(0))
-        self.assertGreater(self.time.now, self.time.deadline - 11)
+            with_retries(refused_while_another_succeeds, self.gate, self.time, RetryPolicy(0))
+        self.assertGreater(self.time.now, self.time.at - 11)
 
     def test_a_refusal_that_is_read_late_does_not_cut_below_what_the_server_took(self):
         tickets = [self.gate.enter(self.time) for _ in range(9)]
@@ -141,20 +141,20 @@ class Pacing(unittest.TestCase):
 
 class Queueing(unittest.TestCase):
     def test_a_cancel_wakes_all_who_wait_and_leaves_no_place_taken(self):
-        gate, watchdog, codes = Gate(), Watchdog(), []
-        leash = Leash(watchdog, 600)
-        gate.leave_refused(gate.enter(leash), 300)
+        gate, cancellation, codes = RateLimiter(), Cancellation(), []
+        deadline = Deadline(600, cancellation)
+        gate.leave_refused(gate.enter(deadline), 300)
 
         def wait():
             try:
-                gate.enter(leash)
+                gate.enter(deadline)
             except Failure as failure:
                 codes.append(failure.code)
 
         threads = [threading.Thread(target=wait, daemon=True) for _ in range(8)]
         for thread in threads:
             thread.start()
-        watchdog.cancel(Failure("INTERRUPTED", "Stop."))
+        cancellation.cancel(Failure("INTERRUPTED", "Stop."))
         for thread in threads:
             thread.join(PATIENCE)
 

@@ -135,8 +135,13 @@ class Content(unittest.TestCase):
         self.assertIn(["k98", "1"], page.tasks["t98"]["properties"])
 
     def test_queueing_counts_from_the_first_start_of_the_task_s_own_attempt(self):
-        replaced = report.Run(1, 1000, 1001)
-        runs = [replaced, report.Run(1, 1001, 1005), report.Run(2, 9000, 9003), report.Run(2, 9003, 9004)]
+        replaced = report.Interval(1, 1000, 1001)
+        runs = [
+            replaced,
+            report.Interval(1, 1001, 1005),
+            report.Interval(2, 9000, 9003),
+            report.Interval(2, 9003, 9004),
+        ]
         results = (
             Result(n, f"t{n}", None, started=run.start, elapsed=run.end - run.start)
             for n, run in enumerate(runs[1:])

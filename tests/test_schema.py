@@ -7,7 +7,7 @@ import unittest
 from support.schemas import random_schema, value_near
 
 from batchcode.failure import Failure
-from batchcode.tools.schema import Schema, schema_of
+from batchcode.schema.schema import Schema, schema_of
 
 NULL, TEXT, WHOLE = {"type": "null"}, {"type": "string"}, {"type": "integer"}
 

@@ -337,9 +337,9 @@ mixcode.open_tab({ name = "t", prompt = b.args()[1], context_limit = 32e3 })"""
             Path(path).read_text() for path in self.ok("script", "--stubs").stdout.splitlines()
         )
         path = self.python(
-            "from batchcode.scripting.request import Request",
+            "from batchcode.scripting.request import TabRequest",
             "calls = [name for name in dir(batch) if name[0] != '_' and name != 'run']",
-            "print(*calls, *Request._fields, *batch.list_models()[0])",
+            "print(*calls, *TabRequest._fields, *batch.list_models()[0])",
         )
         names = self.ok("script", path, "--dry-run").stderr.split()
         self.assertIn("open_tab", names)

@@ -8,9 +8,9 @@ from collections.abc import Sequence, Set
 from contextlib import suppress
 
 from batchcode import codec
-from batchcode.bulk.header import UNDIVIDED, Header, Record, find_header, records
+from batchcode.bulk.header import UNDIVIDED, CsvRecord, HeaderRow, find_header, records
 from batchcode.bulk.reading import Document
-from batchcode.bulk.rows import Row, Table
+from batchcode.bulk.rows import InputTable, Row
 from batchcode.bulk.templates import folded
 from batchcode.failure import Diagnostic, Failure, warning
 
@@ -22,7 +22,7 @@ def _invalid(document: Document, line: int, cause: str, next_step: str) -> Failu
     return Failure("INVALID_ROWS", f"{document.origin}, line {line}: {cause}", next_step)
 
 
-def _from_header_on(document: Document, header: Header) -> list[Record]:
+def _from_header_on(document: Document, header: HeaderRow) -> list[CsvRecord]:
     try:
         return list(records(document.text, header.dialect, header.record.line))
     except csv.Error as error:
@@ -37,7 +37,9 @@ def _from_header_on(document: Document, header: Header) -> list[Record]:
     raise _invalid(document, line, f"a quoted value in this row {fault}.", hint)
 
 
-def _columns(document: Document, head: Record, body: Sequence[Record], wanted: Set[str]) -> dict[str, int]:
+def _columns(
+    document: Document, head: CsvRecord, body: Sequence[CsvRecord], wanted: Set[str]
+) -> dict[str, int]:
     """Each column's name and place. One with no name or a repeated name gets its number, so it is not lost."""
     columns: dict[str, int] = {}
     for at, name in enumerate(head.cells):
@@ -61,7 +63,7 @@ def _notice(code: str, document: Document, lines: Sequence[int], text: str) -> l
     )
 
 
-def _check_width(document: Document, record: Record, head: Record, needed: int) -> None:
+def _check_width(document: Document, record: CsvRecord, head: CsvRecord, needed: int) -> None:
     count, width = len(record.cells), len(head.cells)
     if count < needed or any(map(str.strip, record.cells[width:])):
         cause = (
@@ -73,19 +75,19 @@ def _check_width(document: Document, record: Record, head: Record, needed: int) 
         raise _invalid(document, record.line, cause, hint)
 
 
-def _odd_lines(body: Sequence[Record]) -> list[int]:
+def _odd_lines(body: Sequence[CsvRecord]) -> list[int]:
     """Units under the header, and totals at the end. They may be data, so they are told and not dropped."""
     units = [record for record in body[:1] if all(re.fullmatch(_UNIT, cell.strip()) for cell in record.cells)]
     totals = [record for record in body[1:][-1:] if re.match(_TOTAL, "\n".join(record.cells).strip())]
     return [record.line for record in (*units, *totals)]
 
 
-def read_delimited(document: Document, wanted: Set[str]) -> Table:
+def read_delimited(document: Document, wanted: Set[str]) -> InputTable:
     """`wanted` has the folded names of the columns that the templates use."""
     header = find_header(document, wanted)
     found = _from_header_on(document, header) if header else []
     if not header or not found:
-        return Table(document.origin, (), [])
+        return InputTable(document.origin, (), [])
     head, *body = found
     columns = _columns(document, head, body, wanted)
     needed = max((at + 1 for name, at in columns.items() if folded(name) in wanted), default=0)
@@ -113,4 +115,4 @@ def read_delimited(document: Document, wanted: Set[str]) -> Table:
     delimiter = header.dialect.delimiter
     if delimiter == UNDIVIDED:
         delimiter = "\t" if document.extension == ".tsv" else ","
-    return Table(document.origin, tuple(columns), rows, delimiter, warnings)
+    return InputTable(document.origin, tuple(columns), rows, delimiter, warnings)

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from batchcode.bulk.reading import Document
 from batchcode.bulk.templates import folded
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 _DELIMITERS = ",;\t|"
 UNDIVIDED = "\x1f"  # the delimiter of a single column, in which `1,5` is one value
@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 50
 _SAMPLE_CHARS = 1 << 20
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     cells: list[str]
     line: int
     last_line: int
@@ -38,13 +38,13 @@ class Dialect(NamedTuple):
     strict: bool = True
 
 
-class Header(NamedTuple):
-    record: Record
+class HeaderRow(NamedTuple):
+    record: CsvRecord
     dialect: Dialect
     titles: tuple[int, ...]  # the lines above it that are not blank
 
 
-def records(text: str, dialect: Dialect, first_line: int = 1) -> Iterator[Record]:
+def records(text: str, dialect: Dialect, first_line: int = 1) -> Iterator[CsvRecord]:
     """Those that are not blank. A csv.Error gets the record's first line as its argument."""
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(
@@ -58,25 +58,25 @@ def records(text: str, dialect: Dialect, first_line: int = 1) -> Iterator[Record
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
-                yield Record(cells, line, first_line + reader.line_num - 1)
+                yield CsvRecord(cells, line, first_line + reader.line_num - 1)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise csv.Error(line, str(error)) from None
 
 
 class _Guess(NamedTuple):
-    header: Header
+    header: HeaderRow
     merit: tuple[bool, bool, float]  # it has the wanted columns; it has several; the share of rows as wide
 
 
-def _is_title(above: list[Record], header: Record) -> bool:
+def _is_title(above: list[CsvRecord], header: CsvRecord) -> bool:
     """Prose, whose commas have a space after them, or what a blank row sets apart, or narrower than the table."""
     if not above or above[-1].last_line + 1 < header.line or header.filled == 1:
         return True
     return all(sum(bool(cell[:1].strip()) for cell in record.cells) < header.filled for record in above)
 
 
-def _by_names(sample: list[Record], wanted: Set[str]) -> int | None:
+def _by_names(sample: list[CsvRecord], wanted: Set[str]) -> int | None:
     named = [
         at
         for at, record in enumerate(sample)
@@ -87,7 +87,7 @@ def _by_names(sample: list[Record], wanted: Set[str]) -> int | None:
     return named[0] if named and _is_title(sample[: named[0]], sample[named[0]]) else None
 
 
-def _by_shape(sample: list[Record]) -> int:
+def _by_shape(sample: list[CsvRecord]) -> int:
     """The first row that is as wide as most are, and is no title padded with empty cells."""
     width = Counter(len(record.cells) for record in sample[::-1]).most_common(1)[0][0]
     most = max(record.filled for record in sample)
@@ -113,11 +113,11 @@ def _guess(text: str, delimiter: str, first_line: int, wanted: Set[str]) -> _Gue
     width = len(record.cells)
     padded = width > 1 and all(cell[:1] in ("", " ") for cell in record.cells[1:]) and any(record.cells[1:])
     agreement = sum(len(each.cells) == width for each in body) / len(body) if body else 1
-    header = Header(record, Dialect(delimiter, padded), tuple(each.line for each in sample[:at]))
+    header = HeaderRow(record, Dialect(delimiter, padded), tuple(each.line for each in sample[:at]))
     return _Guess(header, (named is not None, width > 1, agreement))
 
 
-def find_header(document: Document, wanted: Set[str]) -> Header | None:
+def find_header(document: Document, wanted: Set[str]) -> HeaderRow | None:
     """`wanted` has the folded names that the templates use: the row that has them all is the header."""
     text = document.text[:_SAMPLE_CHARS]
     declared = re.match(r'(?i)"?sep=([^"\n])"?[,;\t]*\n', text)  # Excel's way to name the delimiter

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.bulk.decoding import decode
-from batchcode.bulk.table import SHARD_KEY, Table
+from batchcode.bulk.table import SHARD_KEY, ResultTable
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 _HINT = "Merge the files that `batchcode task --shard=K/N --out=PART.jsonl` wrote."
 _AGAIN = " `batchcode batch show BATCH --out=PART.jsonl` writes one for a shard that has run."
 
 
 class Merged(NamedTuple):
-    table: Table
+    table: ResultTable
     total: int
     unfinished: int  # rows that are there, but whose task did not complete
     gaps: list[range]
@@ -68,7 +67,7 @@ def merge(paths: Sequence[str]) -> Merged:
     if total is None:
         raise Failure("INVALID_TASKS", "The parts hold no rows.", "Give the tables of all shards.")
     rows = [found[position][1] for position in sorted(found)]
-    table = Table(list(dict.fromkeys(key for row in rows for key in row)), rows, delimiter)
+    table = ResultTable(list(dict.fromkeys(key for row in rows for key in row)), rows, delimiter)
     gaps = [
         range(after + 1, before)
         for after, before in pairwise((-1, *sorted(found), total))

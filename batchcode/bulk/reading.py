@@ -6,11 +6,10 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 _scan = json.JSONDecoder().raw_decode
 

@@ -8,13 +8,12 @@ import os
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.runner.result import Outcome, Result
 from batchcode.runner.task import Erased, Prompt, Task
 from batchcode.store.batches import RESULTS, BatchFolder
-from batchcode.values import NamedTuple
 
 _TEMPLATE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "report.html")
 _IDLE_SECONDS = 2.0  # a longer gap is folded out of the time axis
@@ -22,7 +21,7 @@ _INPUT_CHARS = 2000  # thousands of tasks may repeat one long prompt; answers ar
 _MOST_COLUMNS = 40  # of inputs, and of answers; a task's own view has the rest
 
 
-class Run(NamedTuple):
+class Interval(NamedTuple):
     """When a task ran, in Unix time. Each repeat or resume of a batch is a new attempt."""
 
     attempt: int
@@ -58,16 +57,16 @@ class Axis:
         return round(moment - self._shifts[bisect_right(self._starts, moment) - 1], 3)
 
 
-def runs_of(folder: BatchFolder) -> list[Run]:
+def runs_of(folder: BatchFolder) -> list[Interval]:
     """Every recorded run, also those whose result a later attempt has replaced."""
     return [
-        Run(line["attempt"], line["started"], line["started"] + line.get("elapsed", 0))
+        Interval(line["attempt"], line["started"], line["started"] + line.get("elapsed", 0))
         for line in folder.read(RESULTS)
         if line.get("started")
     ]
 
 
-def page(outcome: Outcome, runs: Sequence[Run]) -> bytes:
+def page(outcome: Outcome, runs: Sequence[Interval]) -> bytes:
     with open(_TEMPLATE, encoding="utf-8") as file:
         template = file.read()
     policy = (
@@ -84,16 +83,16 @@ def _hash_of(tag: str, template: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def _attempts(runs: Iterable[Run]) -> dict[int, Run]:
+def _attempts(runs: Iterable[Interval]) -> dict[int, Interval]:
     """Each attempt from its first start to its last end."""
-    whole: dict[int, Run] = {}
+    whole: dict[int, Interval] = {}
     for run in runs:
         known = whole.get(run.attempt, run)
-        whole[run.attempt] = Run(run.attempt, min(known.start, run.start), max(known.end, run.end))
+        whole[run.attempt] = Interval(run.attempt, min(known.start, run.start), max(known.end, run.end))
     return whole
 
 
-def _document(outcome: Outcome, runs: Sequence[Run]) -> dict[str, Any]:
+def _document(outcome: Outcome, runs: Sequence[Interval]) -> dict[str, Any]:
     attempts, timed = _attempts(runs), [result for result in outcome.results if result.started]
     queued_at = {result.started: result.started for result in timed}
     queued_at |= {run.start: attempts[run.attempt].start for run in runs if run.start in queued_at}

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.failure import Diagnostic
-from batchcode.values import NamedTuple
 
 
 class Row(NamedTuple):
@@ -17,7 +16,7 @@ class Row(NamedTuple):
     match: str | None = None  # as the glob spelled it
 
 
-class Table(NamedTuple):
+class InputTable(NamedTuple):
     origin: str
     columns: tuple[str, ...]
     rows: list[Row]

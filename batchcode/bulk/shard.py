@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 # Settings are left out: machines may differ in keys and endpoints. So is the text of attachments, as a
 # machine reads only those of its own share.

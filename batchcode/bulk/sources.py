@@ -11,7 +11,7 @@ from typing import Any
 from batchcode import codec
 from batchcode.bulk import reading
 from batchcode.bulk.reading import Document
-from batchcode.bulk.rows import Row, Table
+from batchcode.bulk.rows import InputTable, Row
 from batchcode.bulk.templates import INDEX, Template, column_for, folded, listing
 from batchcode.failure import Diagnostic, Failure, warning
 
@@ -28,7 +28,7 @@ class Form:
         self.wanted = frozenset(map(folded, self._names)) - {INDEX}
         self._columns_by_shape: dict[tuple[str, ...], dict[str, str | None]] = {}
 
-    def check(self, table: Table) -> tuple[Diagnostic, ...]:
+    def check(self, table: InputTable) -> tuple[Diagnostic, ...]:
         for template in self._templates:
             template.check(table.columns, table.origin)
         if len(table.rows) < 2 or any(template.names for template in (self._content, *self._attach)):
@@ -84,7 +84,7 @@ def _text(row: Row, column: str) -> str:
     return value if isinstance(value, str) else "" if value is None else codec.compact(value)
 
 
-def _json_table(document: Document) -> Table:
+def _json_table(document: Document) -> InputTable:
     items = reading.json_items(document, f"{document.origin}, row")
     for item in items:
         if not isinstance(item.value, dict):
@@ -99,13 +99,13 @@ def _json_table(document: Document) -> Table:
     rows = [
         Row(item.value, item.place, twin) for item, twin in zip(items, spelled, strict=True) if item.value
     ]
-    return Table(document.origin, tuple(dict.fromkeys(key for row in rows for key in row.values)), rows)
+    return InputTable(document.origin, tuple(dict.fromkeys(key for row in rows for key in row.values)), rows)
 
 
-def table_of(document: Document, form: Form) -> Table:
+def table_of(document: Document, form: Form) -> InputTable:
     looks_like_json = re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{"])', document.text)
     if looks_like_json or document.extension in (".json", ".jsonl", ".ndjson"):
-        table = _json_table(document) if document.text.strip() else Table(document.origin, (), [])
+        table = _json_table(document) if document.text.strip() else InputTable(document.origin, (), [])
     else:
         from batchcode.bulk.delimited import read_delimited
 
@@ -130,7 +130,7 @@ def _match_row(match: str) -> Row:
     return Row(values, match, readable=os.path.realpath(path), match=os.path.normpath(match))
 
 
-def matches_of(patterns: Sequence[str], own_table: str | None = None) -> Table:
+def matches_of(patterns: Sequence[str], own_table: str | None = None) -> InputTable:
     import glob
 
     rows: dict[str, Row] = {}
@@ -150,4 +150,4 @@ def matches_of(patterns: Sequence[str], own_table: str | None = None) -> Table:
             rows.setdefault(row.values["path"], row)
     text = f"Skipped, as neither a file nor a folder: {listing(skipped)}."
     warnings = (warning("MATCHES_SKIPPED", text),) if skipped else ()
-    return Table("--each", ("path", "name", "stem"), list(rows.values()), warnings=warnings)
+    return InputTable("--each", ("path", "name", "stem"), list(rows.values()), warnings=warnings)

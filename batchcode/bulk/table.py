@@ -6,20 +6,19 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.bulk.target import layout_of
 from batchcode.runner.result import Outcome, Result
 from batchcode.runner.task import Prompt, Task
-from batchcode.values import NamedTuple
 
 SHARD_KEY = "_shard"  # in a shard's JSON rows: what `batch merge` needs
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?\s*")
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Mapping[str, Any]]
     delimiter: str = ","
@@ -34,7 +33,7 @@ def _input_of(task: Task, result: Result) -> Mapping[str, Any]:
 def _properties(task: Task) -> list[str]:
     if task.answer_schema is None:
         return []
-    from batchcode.tools.schema import schema_of
+    from batchcode.schema.schema import schema_of
 
     return schema_of(task.answer_schema).properties()
 
@@ -51,7 +50,7 @@ def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str
     return names
 
 
-def table_of(outcome: Outcome, for_merge: bool = False) -> Table:
+def table_of(outcome: Outcome, for_merge: bool = False) -> ResultTable:
     layout = layout_of(outcome.notes)
     asked = [
         (task, result) for task, result in zip(outcome.tasks, outcome.results, strict=True) if not task.role
@@ -88,7 +87,7 @@ def table_of(outcome: Outcome, for_merge: bool = False) -> Table:
                 "delimiter": layout.delimiter,
             }
         rows.append(row)
-    return Table([*columns, *own.values(), *properties.values()], rows, layout.delimiter)
+    return ResultTable([*columns, *own.values(), *properties.values()], rows, layout.delimiter)
 
 
 def _cell(value: object) -> str:
@@ -98,7 +97,7 @@ def _cell(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def _delimited(table: Table, delimiter: str) -> str:
+def _delimited(table: ResultTable, delimiter: str) -> str:
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter)
     writer.writerow(map(_cell, table.columns))
@@ -106,7 +105,7 @@ def _delimited(table: Table, delimiter: str) -> str:
     return text.getvalue()
 
 
-def write(table: Table, path: str) -> None:
+def write(table: ResultTable, path: str) -> None:
     ending = path.lower().rpartition(".")[2]
     if ending == "csv":  # Excel needs the BOM to take it for UTF-8, and splits no .csv at tabs
         text = "\ufeff" + _delimited(table, "," if table.delimiter == "\t" else table.delimiter)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.failure import Failure
 from batchcode.home import locate
-from batchcode.values import NamedTuple
 
 ENDINGS = (".csv", ".tsv", ".jsonl", ".json")
 _HOME_DATA = ("session_index.json", "session", "state", "startup")

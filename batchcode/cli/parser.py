@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from batchcode.cli import terminal
 from batchcode.failure import Failure, did_you_mean
-from batchcode.values import NamedTuple
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from batchcode.cli.parser import Parser
 from batchcode.cli.setting_flags import add_settings, change_of
 from batchcode.failure import Diagnostic, Failure
 from batchcode.settings.profiles import Change
-from batchcode.values import NamedTuple
 
 
 class View(NamedTuple):

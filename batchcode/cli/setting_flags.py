@@ -12,7 +12,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Parser
 from batchcode.failure import Failure
-from batchcode.settings.field import Field, Table
+from batchcode.settings.field import Field, SettingsTable
 from batchcode.settings.profiles import Change, checked_change
 from batchcode.settings.table import SearchSettings, Settings
 
@@ -59,7 +59,7 @@ def given(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def change_of(arguments: argparse.Namespace, table: type[Table] = Settings) -> Change:
+def change_of(arguments: argparse.Namespace, table: type[SettingsTable] = Settings) -> Change:
     values = {name: table.field(name).rule.from_flag(text) for name, text in given(arguments).items()}
     if arguments.mcp_config is not None:
         if "mcp_servers" in values:
@@ -76,7 +76,7 @@ def _json_file(path: str) -> object:
         return codec.parse_input(decode(file.read(16 << 20), path), path)
 
 
-def heredoc(table: type[Table]) -> Change:
+def heredoc(table: type[SettingsTable]) -> Change:
     data = terminal.read_stdin("--heredoc", "echo '{\"temperature\":0.6}' | batchcode … --heredoc", 16 << 20)
     values = codec.parse_input(data, "Standard input")
     if not isinstance(values, dict):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchcode import codec
 from batchcode.cli import terminal
@@ -14,7 +14,6 @@ from batchcode.failure import Diagnostic, Failure
 from batchcode.home import locate
 from batchcode.runner.intake import MAX_INPUT_BYTES, MAX_TASK_BYTES, Intake, check_count, too_large
 from batchcode.runner.task import Origin, Task
-from batchcode.values import NamedTuple
 
 if TYPE_CHECKING:
     from batchcode.bulk.reading import Document

@@ -7,13 +7,13 @@ therefore moves only when that frees much, or when there is no choice.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from batchcode.context.compile import Message
 from batchcode.context.history import USER, Event
 from batchcode.context.shrink import clipped, extract, shrunk, size_of
 from batchcode.context.tokens import estimate
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 STUB_FROM, TRIM_FROM, SUMMARISE_FROM = 0.6, 0.8, 0.95  # of the budget
 # Of the room, which is what the system prompt, the tools and the request leave of the budget.

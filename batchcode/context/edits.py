@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from batchcode.context.compile import role_of
 from batchcode.context.history import CALL, CLEARED, RESULT, USER, Event, History, Msg
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 
 class Target(NamedTuple):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.context.compile import Message
 from batchcode.context.history import NOTHING, TEXT, Block
-from batchcode.values import NamedTuple
 
 CACHEABLE_CHARS = 4096  # about the least that providers cache
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 USER, TEXT, REASONING, CALL, RESULT = (
     "user_content",

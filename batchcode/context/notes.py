@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from batchcode.context.compile import Message
 from batchcode.context.history import USER, Event, History
-from batchcode.values import NamedTuple
 
 _REQUEST_CHARS, _ANSWER_CHARS = 400, 800
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.history import document_of
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 
 class Query(NamedTuple):

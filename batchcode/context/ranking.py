@@ -9,8 +9,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from operator import mul
-
-from batchcode.values import NamedTuple
+from typing import NamedTuple
 
 _STOP_TEXT = """
     a about above after again all also am an and any anything are aren as at be because been before being below

@@ -8,13 +8,13 @@ import statistics
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from batchcode.failure import Diagnostic, warning
 from batchcode.home import Home
 from batchcode.settings.merge import Resolver, endpoint_host
 from batchcode.settings.profiles import SEARCH, Profiles
 from batchcode.settings.table import SearchSettings
-from batchcode.values import NamedTuple
 
 _SLOW_SECONDS = 1
 

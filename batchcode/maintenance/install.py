@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from batchcode import files
 from batchcode.failure import Failure
@@ -12,7 +13,6 @@ from batchcode.home import Home
 from batchcode.maintenance.installation import Installation
 from batchcode.maintenance.tidy import Tidied, tidy
 from batchcode.store.lifecycle import opened_home
-from batchcode.values import NamedTuple
 
 
 class Installed(NamedTuple):

@@ -9,10 +9,10 @@ import shlex
 import sys
 import tempfile
 import venv
+from typing import NamedTuple
 
 from batchcode import files
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 _LAUNCHER = "/.venv/bin/batchcode"
 _MARKER = "batchcode-links"  # says that the .venv is ours, and lists the links made to it

@@ -7,18 +7,18 @@ import re
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.context.exchange import Usage
+from batchcode.deadline import Deadline, Wait
 from batchcode.failure import Diagnostic, Failure
-from batchcode.net import dial
-from batchcode.net.leash import Leash, Watch, Watchdog
+from batchcode.net import connect
 from batchcode.runner.probe import Exchange, ask_once
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
 from batchcode.tools import submit
-from batchcode.values import NamedTuple
 
 STAGES = ("dns", "connect", "proxy", "tls", "auth", "model", "streaming", "tools")
 _PROXY_FIX = "Check HTTPS_PROXY or HTTP_PROXY and the login in it, or add the host to NO_PROXY."
@@ -33,7 +33,7 @@ _DIAL_FIXES = {
 _OWN_FIXES = {"proxy": _PROXY_FIX, "streaming": _STREAM_FIX, "tools": _TOOLS_FIX}
 
 
-class Stage(NamedTuple):
+class ProbeStage(NamedTuple):
     stage: str
     status: str  # ok, warning, failed, skipped (it does not apply) or untested
     elapsed: float | None = None
@@ -50,11 +50,11 @@ class Stage(NamedTuple):
 
 
 class Report(NamedTuple):
-    stages: list[Stage]
+    stages: list[ProbeStage]
     usage: Usage
 
     @property
-    def problems(self) -> list[Stage]:
+    def problems(self) -> list[ProbeStage]:
         return [stage for stage in self.stages if stage.status in ("warning", "failed")]
 
     @property
@@ -66,18 +66,18 @@ class Report(NamedTuple):
 class _Way:
     """The steps of `dial`, one at a time, on a connection that carries no request."""
 
-    route: dial.Route
+    route: connect.Route
     sock: socket.socket
 
-    def __init__(self, url: str, leash: Leash, timeout: float) -> None:
-        self._url, self._leash, self._timeout = url, leash, timeout
+    def __init__(self, url: str, deadline: Deadline, timeout: float) -> None:
+        self._url, self._deadline, self._timeout = url, deadline, timeout
         self._sockets = ExitStack()
 
-    def stages(self) -> Iterator[Stage]:
+    def stages(self) -> Iterator[ProbeStage]:
         try:
-            self.route = dial.route_to(self._url)
+            self.route = connect.route_to(self._url)
         except Failure as failure:
-            yield Stage("proxy", "failed", 0, failure.cause, failure.next_step)
+            yield ProbeStage("proxy", "failed", 0, failure.cause, failure.next_step)
             return
         with self._sockets:
             for name in _DIAL_FIXES:
@@ -85,47 +85,47 @@ class _Way:
                 if stage.status == "failed":
                     return
 
-    def _try(self, name: str) -> Stage:
+    def _try(self, name: str) -> ProbeStage:
         if name == "proxy" and not self.route.proxy:
-            return Stage(name, "skipped", detail="No proxy is used for this host.")
+            return ProbeStage(name, "skipped", detail="No proxy is used for this host.")
         if name == "tls" and not self.route.secure:
-            return Stage(name, "skipped", detail="The url is plain http.")
+            return ProbeStage(name, "skipped", detail="The url is plain http.")
         step = {"dns": self._look_up, "connect": self._connect, "proxy": self._tunnel, "tls": self._secure}
         start, hop = time.monotonic(), self.route.proxy or self.route
-        with Watch(self._leash, self._timeout) as watch:
+        with Wait(self._deadline, self._timeout) as wait:
             try:
-                detail = step[name](watch)
-                return Stage(name, "ok", time.monotonic() - start, detail)
+                detail = step[name](wait)
+                return ProbeStage(name, "ok", time.monotonic() - start, detail)
             except Failure as failure:
                 cause, fix = failure.cause, failure.next_step
             except (OSError, http.client.HTTPException, ValueError) as error:
-                late = watch.expired or isinstance(error, TimeoutError)
+                late = wait.expired or isinstance(error, TimeoutError)
                 said = getattr(error, "strerror", None) or "no usable answer"
                 place = self.route if name == "tls" else hop
                 cause = f"{place.host}:{place.port}: {f'no answer in {self._timeout:g} seconds' if late else said}."
                 fix = _PROXY_FIX if self.route.proxy and name != "tls" else _DIAL_FIXES[name]
-        return Stage(name, "failed", time.monotonic() - start, cause, fix)
+        return ProbeStage(name, "failed", time.monotonic() - start, cause, fix)
 
-    def _look_up(self, watch: Watch) -> str:
+    def _look_up(self, wait: Wait) -> str:
         hop = self.route.proxy or self.route
-        first = dial.addresses_of(hop.host, hop.port, watch)[0][4][0]
+        first = connect.addresses_of(hop.host, hop.port, wait)[0][4][0]
         return f"{'The proxy ' if self.route.proxy else ''}{hop.host} is at {first}."
 
-    def _connect(self, watch: Watch) -> str:
+    def _connect(self, wait: Wait) -> str:
         hop = self.route.proxy or self.route
-        self.sock = self._sockets.enter_context(dial.connect(hop.host, hop.port, watch))
+        self.sock = self._sockets.enter_context(connect.connect(hop.host, hop.port, wait))
         return f"Port {hop.port} is open."
 
-    def _tunnel(self, watch: Watch) -> str:
+    def _tunnel(self, wait: Wait) -> str:
         assert self.route.proxy
         if not self.route.secure:
             return f"The request goes through {self.route.proxy.host}."
-        dial.guard(self.sock, watch)
-        dial.tunnel(self.sock, self.route, self.route.proxy)
+        connect.guard(self.sock, wait)
+        connect.tunnel(self.sock, self.route, self.route.proxy)
         return f"{self.route.proxy.host} opened a tunnel to {self.route.host}."
 
-    def _secure(self, watch: Watch) -> str:
-        self._sockets.enter_context(dial.secure(self.sock, self.route.host, watch))
+    def _secure(self, wait: Wait) -> str:
+        self._sockets.enter_context(connect.secure(self.sock, self.route.host, wait))
         return f"The certificate of {self.route.host} is trusted."
 
 
@@ -142,13 +142,13 @@ def _blamed(exchange: Exchange, failure: Failure) -> str:
     return "streaming" if failure.code == "STREAM_INTERRUPTED" and exchange.first_data_at else "model"
 
 
-def _streaming(exchange: Exchange, settings: Settings) -> Stage:
+def _streaming(exchange: Exchange, settings: Settings) -> ProbeStage:
     if not settings.stream:
-        return Stage("streaming", "skipped", detail="stream is false.")
+        return ProbeStage("streaming", "skipped", detail="stream is false.")
     if exchange.first_data_at is None:
         fix = "Pass --stream=false, and raise --request-timeout-seconds: it must cover a whole reply."
-        return Stage("streaming", "warning", exchange.ended_at, "The reply came in one piece.", fix)
-    return Stage("streaming", "ok", exchange.ended_at, "The reply was streamed to its end.")
+        return ProbeStage("streaming", "warning", exchange.ended_at, "The reply came in one piece.", fix)
+    return ProbeStage("streaming", "ok", exchange.ended_at, "The reply was streamed to its end.")
 
 
 def _is_submission(name: str, arguments: str) -> bool:
@@ -159,29 +159,31 @@ def _is_submission(name: str, arguments: str) -> bool:
     return name == submit.NAME and isinstance(parsed, dict) and isinstance(parsed.get("answer"), str)
 
 
-def _tools(exchange: Exchange) -> Stage:
+def _tools(exchange: Exchange) -> ProbeStage:
     if any(_is_submission(*call) for call in exchange.calls):
-        return Stage("tools", "ok", exchange.ended_at, f"The model called {submit.NAME}.")
+        return ProbeStage("tools", "ok", exchange.ended_at, f"The model called {submit.NAME}.")
     if exchange.reply.cut == "length":
         detail, fix = "The reply hit its token limit before any call.", "Raise --max-output-tokens."
     elif exchange.calls:
         detail, fix = "The model's call had a wrong name or wrong arguments.", "Use a more capable model."
     else:
         detail, fix = "The model was asked to call a tool and did not.", _TOOLS_FIX
-    return Stage("tools", "failed", exchange.ended_at, detail, fix)
+    return ProbeStage("tools", "failed", exchange.ended_at, detail, fix)
 
 
-def _request_stages(exchange: Exchange, effective: Effective) -> Iterator[Stage]:
+def _request_stages(exchange: Exchange, effective: Effective) -> Iterator[ProbeStage]:
     """A later stage replaces an earlier one of its name."""
     settings, failure = effective.settings, exchange.failure
     if exchange.status == 200:  # an error of any other kind may have come before the key was looked at
         detail = "The key was accepted." if effective.key else "No key is needed."
-        yield Stage("auth", "ok", exchange.answered_at, detail)
+        yield ProbeStage("auth", "ok", exchange.answered_at, detail)
     if exchange.first_data_at or not failure:
-        yield Stage("model", "ok", exchange.first_data_at or exchange.ended_at, f"{settings.model} answered.")
+        yield ProbeStage(
+            "model", "ok", exchange.first_data_at or exchange.ended_at, f"{settings.model} answered."
+        )
     if failure:
         stage = _blamed(exchange, failure)
-        yield Stage(stage, "failed", exchange.ended_at, failure.cause, _fix(stage, exchange, failure))
+        yield ProbeStage(stage, "failed", exchange.ended_at, failure.cause, _fix(stage, exchange, failure))
     else:
         yield from (_streaming(exchange, settings), _tools(exchange))
 
@@ -195,13 +197,11 @@ def _fix(stage: str, exchange: Exchange, failure: Failure) -> str:
 def probe(effective: Effective, timeout: float) -> Report:
     """`timeout` bounds each stage of connecting; the request has the timeouts of a task."""
     usage = Usage()
-    with closing(Watchdog()) as watchdog:
-        watchdog.start()
-        leash = Leash(watchdog, effective.settings.task_timeout_seconds)
-        stages = list(_Way(effective.settings.url, leash, timeout).stages())
-        if stages[-1].status != "failed":
-            exchange = ask_once(effective, leash)
-            stages += _request_stages(exchange, effective)
-            usage = exchange.reply.usage
+    deadline = Deadline(effective.settings.task_timeout_seconds)
+    stages = list(_Way(effective.settings.url, deadline, timeout).stages())
+    if stages[-1].status != "failed":
+        exchange = ask_once(effective, deadline)
+        stages += _request_stages(exchange, effective)
+        usage = exchange.reply.usage
     by_name = {stage.stage: stage for stage in stages}
-    return Report([by_name.get(name) or Stage(name, "untested") for name in STAGES], usage)
+    return Report([by_name.get(name) or ProbeStage(name, "untested") for name in STAGES], usage)

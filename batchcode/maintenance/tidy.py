@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from batchcode import codec, files
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
@@ -15,7 +16,6 @@ from batchcode.settings.table import RETIRED
 from batchcode.store.folder import Folder
 from batchcode.store.index import Index, is_id
 from batchcode.store.sessions import Store
-from batchcode.values import NamedTuple
 
 
 class Tidied(NamedTuple):

@@ -1,4 +1,4 @@
-"""HTTP through urllib with our own handler: kept-alive connections, no redirects, our deadlines."""
+"""Sends HTTP through urllib and http.client, with kept-alive connections, our deadlines and no redirects."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import socket
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from batchcode import __version__
-from batchcode.net.dial import Route, dial, guard, route_to
+from batchcode.deadline import Deadline, Wait
+from batchcode.failure import Failure
+from batchcode.net.connect import Route, guard, open_route, route_to
 from batchcode.net.fault import Fault, Remedy
-from batchcode.net.framing import Framing
-from batchcode.net.leash import Leash, Watch
-from batchcode.values import NamedTuple
+from batchcode.net.rate_limiter import RateLimiter
 
 _BROKEN = (OSError, http.client.HTTPException, ValueError)
 _DRAIN_SECONDS = 0.2
@@ -27,6 +28,8 @@ _HEADERS = {
 
 
 class Post(NamedTuple):
+    """One HTTP request, with its limits."""
+
     url: str
     headers: Mapping[str, str]
     body: bytes
@@ -36,45 +39,45 @@ class Post(NamedTuple):
 
 
 class Response:
-    def __init__(self, connection: socket.socket, watch: Watch, max_bytes: int) -> None:
-        """Waits for the head."""
-        self._connection, self._watch, self._room = connection, watch, max_bytes
-        self._framing, self._block = Framing(), b""
-        while not self._framing.status:
-            self._block = self._framing.feed(connection.recv(_BLOCK))
-            if self._framing.broken and not self._framing.status:
-                raise ConnectionResetError
-        self.status, self.headers = self._framing.status, self._framing.headers
+    """An HTTP response whose head has come. Reading its body raises Fault for a cut, a stall or too many bytes."""
+
+    def __init__(self, connection: socket.socket, wait: Wait, max_bytes: int, reusable: bool) -> None:
+        self._http, self._wait, self._room = http.client.HTTPResponse(connection), wait, max_bytes
+        self._reusable, self._ended = reusable, False
+        try:
+            self._http.begin()
+            while self._http.status < 200:  # http.client passes over 100 Continue, but not 102 or 103
+                self._http.headers = None  # type: ignore[assignment]
+                self._http.begin()
+        except BaseException:
+            self.close()
+            raise
+        self.status = self._http.status
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {name.lower(): value.strip() for name, value in self._http.getheaders()}
 
     @property
     def leaves_connection_fit(self) -> bool:
-        return self._framing.done and self._framing.keeps_alive and not self._watch.expired
+        return self._ended and self._reusable and not (self._http.will_close or self._wait.expired)
 
     def progress(self) -> None:
-        """Real data came, as opposed to a heartbeat: the wait starts anew."""
-        self._watch.extend()
-
-    def take_turn(self) -> None:
-        self._watch.take_turn()
-
-    def spoil_connection(self) -> None:
-        self._framing.keeps_alive = False
+        """Starts the timeout anew, because real data came rather than a heartbeat."""
+        self._wait.extend()
 
     def read_some(self) -> bytes:
-        """The next bytes to arrive; empty at the end."""
-        framing, block, self._block = self._framing, self._block, b""
-        while not (block or framing.done or framing.broken):
-            self._watch.leash.end_turn()
-            try:
-                block = framing.feed(self._connection.recv(_BLOCK))
-            except OSError:
-                framing.broken = True
+        """Returns the next bytes to arrive, or none at the end."""
+        try:
+            block = self._http.read1(_BLOCK)
             # Our own shutdown looks like the end of a body that has no length.
-            framing.broken |= self._watch.expired and not block
-        if framing.broken and not block:
-            self._watch.leash.check()
-            raise _stalled(self._watch, "STREAM_INTERRUPTED") if self._watch.expired else cut_off()
-        self._room -= len(block)
+            if not block and (self._http.length or (self._wait.expired and self._http.will_close)):
+                raise ConnectionResetError
+        except _BROKEN:
+            self._reusable = False
+            self._wait.deadline.check()
+            raise (_stalled(self._wait, "STREAM_INTERRUPTED") if self._wait.expired else cut_off()) from None
+        self._ended, self._room = not block, self._room - len(block)
         if self._room < 0:
             hint = "Raise --max-http-response-bytes if that size is expected."
             raise Fault("HTTP_SIZE_LIMIT", "The response is larger than allowed.", hint, Remedy.FAIL_TASK)
@@ -85,49 +88,57 @@ class Response:
 
     def drain(self) -> None:
         """Reads past a reply's end marker so that the connection can be kept, but does not wait long."""
-        self._watch.extend(_DRAIN_SECONDS)
+        self._wait.extend(_DRAIN_SECONDS)
         try:
-            while self.read_some():
-                pass
-        except Exception:  # the reply is whole and paid for; only the connection is lost
+            self.read_all()
+        except Failure:  # the reply is whole and paid for; only the connection is lost
             pass
+
+    def close(self) -> None:
+        self._http.close()
 
 
 def cut_off() -> Fault:
     return Fault("STREAM_INTERRUPTED", "The reply ended early.", "Run the task again.", Remedy.RETRY)
 
 
-def _stalled(watch: Watch, code: str) -> Fault:
+def _stalled(wait: Wait, code: str) -> Fault:
     hint = "Raise --request-timeout-seconds for a slow model."
     return Fault(
-        code, f"Timed out: the server sent no data for {watch.seconds:g} seconds.", hint, Remedy.RETRY
+        code, f"Timed out: the server sent no data for {wait.seconds:g} seconds.", hint, Remedy.RETRY
     )
 
 
 class _Request(urllib.request.Request):
     post: Post
-    watch: Watch
+    wait: Wait
     route: Route
     connection: socket.socket | None = None
 
     def hang_up(self) -> None:
-        self.watch.aborts_with(None)
+        self.wait.aborts_with(None)
         if self.connection:
             self.connection.close()
 
-    def as_bytes(self) -> bytes:
-        own = {name.title(): value for name, value in self.post.headers.items()}
-        headers, target = {"Host": self.host, **_HEADERS, **own}, self.selector
-        if not target.startswith("/"):
-            target = "/" + target
-        if self.route.proxy and not self.route.secure:
-            headers.update(self.route.proxy.headers)
+    def send(self, connection: socket.socket) -> Response:
+        post, route = self.post, self.route
+        headers = {
+            "Host": self.host,
+            **_HEADERS,
+            **{name.title(): text for name, text in post.headers.items()},
+        }
+        target = self.selector if self.selector.startswith("/") else f"/{self.selector}"
+        if route.proxy and not route.secure:
+            headers.update(route.proxy.headers)
             target = self.full_url
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        head = f"{self.post.method} {target} HTTP/1.1\r\n{lines}Content-Length: {len(self.post.body)}\r\n\r\n"
-        if not head.count("\r") == head.count("\n") == len(headers) + 3:
-            raise ValueError  # a line break in a value, such as one that a server gave us to send back
-        return head.encode("latin-1") + self.post.body
+        # Only for writing: it would close a socket that the watchdog may be shutting down.
+        writer, reusable = http.client.HTTPConnection(route.host, route.port), True
+        writer.sock = connection
+        try:
+            writer.request(post.method, target, post.body, headers)
+        except OSError:  # a server may refuse a large request, and hang up, before it has all of it
+            reusable = False
+        return Response(connection, self.wait, post.max_bytes, reusable)
 
 
 class _KeepAliveHandler(urllib.request.BaseHandler):
@@ -138,43 +149,34 @@ class _KeepAliveHandler(urllib.request.BaseHandler):
         try:
             request.connection = self.idle[request.route].pop()
         except (KeyError, IndexError):
-            return self._send(request, self._connect(request))
+            return request.send(self._connect(request))
         try:
-            guard(request.connection, request.watch)
-            return self._send(request, request.connection)
+            guard(request.connection, request.wait)
+            return request.send(request.connection)
         except OSError:
-            if request.watch.expired:
+            if request.wait.expired:
                 raise
         request.hang_up()  # the server had closed it while it lay idle
-        return self._send(request, self._connect(request))
+        return request.send(self._connect(request))
 
     https_open = http_open
 
     def _connect(self, request: _Request) -> socket.socket:
         route = request.route
         try:
-            request.connection = dial(route, request.watch)
+            request.connection = open_route(route, request.wait)
         except _BROKEN as error:
-            request.watch.leash.check()
-            reason = "timed out" if request.watch.expired else getattr(error, "strerror", None) or "no answer"
+            request.wait.deadline.check()
+            reason = "timed out" if request.wait.expired else getattr(error, "strerror", None) or "no answer"
             through = f" through the proxy {route.proxy.host}" if route.proxy else ""
             cause = f"No connection to {route.host}:{route.port}{through}: {reason}."
             hint = "Check the url and the network; `batchcode doctor --probe` tests each stage."
             raise Fault("API_NETWORK_ERROR", cause, hint, Remedy.RECONNECT) from None
         return request.connection
 
-    def _send(self, request: _Request, connection: socket.socket) -> Response:
-        try:
-            connection.sendall(request.as_bytes())
-        except OSError:  # a server may refuse a large request, and hang up, before it has all of it
-            refusal = Response(connection, request.watch, request.post.max_bytes)
-            refusal.spoil_connection()
-            return refusal
-        return Response(connection, request.watch, request.post.max_bytes)
-
 
 class Client:
-    """Safe to share between threads."""
+    """Sends requests over kept-alive connections. Threads may share it."""
 
     def __init__(self) -> None:
         self._handler = _KeepAliveHandler()
@@ -182,20 +184,22 @@ class Client:
         self._opener.add_handler(self._handler)
 
     @contextmanager
-    def open(self, post: Post, leash: Leash) -> Iterator[Response]:
+    def open(self, post: Post, deadline: Deadline) -> Iterator[Response]:
         request, response = _Request(post.url, origin_req_host=""), None
         request.post, request.route = post, route_to(post.url)
-        with Watch(leash, post.timeout) as request.watch:
+        with Wait(deadline, post.timeout) as request.wait:
             try:
                 response = self._begin(request)
                 yield response
             finally:
-                request.watch.aborts_with(None)
+                request.wait.aborts_with(None)
+                if response:
+                    response.close()
                 if response and response.leaves_connection_fit and request.connection:
                     self._handler.idle.setdefault(request.route, []).append(request.connection)
                 else:
                     request.hang_up()
-                if request.watch.expired:  # after a change of network, every idle connection is as dead
+                if request.wait.expired:  # after a change of network, every idle connection is as dead
                     for stale in self._handler.idle.pop(request.route, ()):
                         stale.close()
 
@@ -203,9 +207,9 @@ class Client:
         try:
             response: Response = self._opener.open(request)
         except _BROKEN:
-            request.watch.leash.check()
-            if request.watch.expired:
-                raise _stalled(request.watch, "API_NETWORK_ERROR") from None
+            request.wait.deadline.check()
+            if request.wait.expired:
+                raise _stalled(request.wait, "API_NETWORK_ERROR") from None
             cause = f"{request.route.host} closed the connection without an HTTP response."
             raise Fault("API_NETWORK_ERROR", cause, "Check the url and the network.", Remedy.RETRY) from None
         return response
@@ -214,3 +218,20 @@ class Client:
         for connections in list(self._handler.idle.values()):
             while connections:
                 connections.pop().close()
+
+
+class Network:
+    """The connections and the rate control that the runs of one process share."""
+
+    def __init__(self, most_in_flight: float = float("inf")) -> None:
+        self.client, self._most_in_flight = Client(), most_in_flight
+        self._limiters: dict[tuple[str, str], RateLimiter] = {}
+
+    def limiter(self, url: str, key: str) -> RateLimiter:
+        known = self._limiters.get((url, key))
+        return known or self._limiters.setdefault((url, key), RateLimiter(self._most_in_flight))
+
+    def reset(self) -> None:
+        """Closes the idle connections, and forgets the outages and limits that were seen."""
+        self.client.close()
+        self._limiters.clear()

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import socket
 import ssl
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 _BLOCK = 65536
 
 
 class NestedTls:
-    """As much of a socket as a request uses."""
+    """A TLS connection carried by another, with as much of a socket's interface as http.client uses."""
 
     def __init__(self, outer: socket.socket, context: ssl.SSLContext, host: str) -> None:
         self.outer = outer
@@ -51,5 +52,21 @@ class NestedTls:
         except (ssl.SSLEOFError, ssl.SSLZeroReturnError):
             return b""  # as on any TLS socket; HTTP's own framing tells whether the end came early
 
+    def makefile(self, _mode: str) -> io.BufferedReader:
+        return io.BufferedReader(_Reader(self))
+
     def close(self) -> None:
         self.outer.close()
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, connection: NestedTls) -> None:
+        self._connection = connection
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = self._connection.recv(len(buffer))
+        buffer[: len(block)] = block
+        return len(block)

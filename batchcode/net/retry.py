@@ -5,67 +5,68 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
-from batchcode.net.gate import Gate, Ticket
-from batchcode.net.leash import Leash
-from batchcode.values import NamedTuple
+from batchcode.net.rate_limiter import RateLimiter, Ticket
 
 T = TypeVar("T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
 _PASSING = (Remedy.RETRY, Remedy.SLOW_DOWN, Remedy.RECONNECT)
 
 
-class Policy(NamedTuple):
+class RetryPolicy(NamedTuple):
     retries: int
-    share_seconds: float = 0  # see Gate.enter
+    share_seconds: float = 0  # see RateLimiter.enter
     on_wait: Callable[[Fault], None] | None = None
 
 
-def persist(attempt: Callable[[], T], gate: Gate, leash: Leash, policy: Policy) -> T:
+def with_retries(
+    attempt: Callable[[], T], limiter: RateLimiter, deadline: Deadline, policy: RetryPolicy
+) -> T:
     try:
-        return _persist(attempt, gate, leash, policy)
+        return _retry(attempt, limiter, deadline, policy)
     except Failure as failure:
-        if failure.code != "TASK_TIMEOUT" or not (trouble := gate.trouble):
+        if failure.code != "TASK_TIMEOUT" or not (trouble := limiter.trouble):
             raise
         raise Failure(
             failure.code, f"{failure.cause} Last seen: {trouble.cause}", trouble.next_step
         ) from None
 
 
-def _persist(attempt: Callable[[], T], gate: Gate, leash: Leash, policy: Policy) -> T:
+def _retry(attempt: Callable[[], T], limiter: RateLimiter, deadline: Deadline, policy: RetryPolicy) -> T:
     attempts = spent = 0
-    seen = gate.successes
+    seen = limiter.successes
     while True:
-        leash.check()
-        if gate.stopped:
-            raise gate.stopped.copy()
-        ticket = gate.enter(leash, policy.share_seconds)
+        deadline.check()
+        if limiter.stopped:
+            raise limiter.stopped.copy()
+        ticket = limiter.enter(deadline, policy.share_seconds)
         attempts += 1
         try:
             result = attempt()
         except Fault as fault:
             pause = _pause(fault, attempts)
             if fault.remedy in (Remedy.SLOW_DOWN, Remedy.RECONNECT):
-                gate.trouble = fault.copy()
-            free = _leave(gate, ticket, fault, pause, seen)
-            seen, spent = gate.successes, spent + (not free)
-            too_late = fault.wait is not None and time.monotonic() + fault.wait > leash.deadline
+                limiter.trouble = fault.copy()
+            free = _leave(limiter, ticket, fault, pause, seen)
+            seen, spent = limiter.successes, spent + (not free)
+            too_late = fault.wait is not None and time.monotonic() + fault.wait > deadline.at
             if too_late or spent > policy.retries or fault.remedy not in _PASSING:
                 fault.where.update(retries=attempts - 1, attempts=attempts)
-                if not gate.has_answered and _shows_absence(fault, attempts):
+                if not limiter.has_answered and _shows_absence(fault, attempts):
                     fault.remedy = Remedy.STOP_ENDPOINT
                 raise
             if policy.on_wait:
                 policy.on_wait(fault)
-            leash.sleep(pause + _jitter(pause))
+            deadline.sleep(pause + _jitter(pause))
         except BaseException:
-            gate.leave(succeeded=False)
+            limiter.leave(succeeded=False)
             raise
         else:
-            gate.leave(succeeded=True)
+            limiter.leave(succeeded=True)
             return result
 
 
@@ -84,9 +85,9 @@ def _pause(fault: Fault, attempts: int) -> float:
     return backoff if fault.wait is None else max(fault.wait, 0.02)
 
 
-def _leave(gate: Gate, ticket: Ticket, fault: Fault, pause: float, successes_seen: int) -> bool:
+def _leave(limiter: RateLimiter, ticket: Ticket, fault: Fault, pause: float, successes_seen: int) -> bool:
     """Returns whether the failure is no fault of this request's, and so does not use up a retry."""
     if fault.remedy is Remedy.SLOW_DOWN:
-        return gate.leave_refused(ticket, pause) or gate.successes > successes_seen
-    gate.leave(succeeded=False)
-    return fault.remedy is Remedy.RECONNECT and gate.has_answered
+        return limiter.leave_refused(ticket, pause) or limiter.successes > successes_seen
+    limiter.leave(succeeded=False)
+    return fault.remedy is Remedy.RECONNECT and limiter.has_answered

@@ -17,22 +17,12 @@ _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
 class Chat(Adapter):
     name = "chat"
-    _last_head: tuple[object, object, bytes] = None, None, b""  # the tasks of a batch mostly share theirs
 
     def begin(self, request: Request) -> None:
-        # Tools go by identity, as schemas that differ can be equal: 1 == True, and key order does not count.
-        inputs = self.settings, request.system, tuple(map(id, request.tools))
-        last_inputs, _, head = Chat._last_head
-        if inputs != last_inputs:
-            head = self._head(request)
-            Chat._last_head = inputs, request.tools, head  # held, so that their IDs are not used again
-        self._parts, self._role = [head], "system"
-
-    def _head(self, request: Request) -> bytes:
         tools = [{"type": "function", "function": spec._asdict()} for spec in request.tools]
         fields = {**self._options(), "tools": tools} if tools else self._options()
         system = codec.encode({"role": "system", "content": request.system})
-        return open_object(fields, "messages") + system
+        self._parts, self._role = [open_object(fields, "messages") + system], "system"
 
     def _options(self) -> dict[str, object]:
         settings, preset = self.settings, self.effective.preset

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from batchcode import codec
+from batchcode.deadline import Deadline
 from batchcode.net.fault import Fault
 from batchcode.net.http import Client, Post
-from batchcode.net.leash import Leash
 from batchcode.providers.chat import Chat
 from batchcode.providers.errors import http_fault, malformed, reported_fault
 from batchcode.providers.model import presentable
 from batchcode.providers.wire import as_count, as_list, as_object
 from batchcode.settings.merge import Effective
-from batchcode.values import NamedTuple
 
 
 class Embeddings(NamedTuple):
@@ -45,11 +45,11 @@ def parse(data: bytes, count: int) -> Embeddings:
     return Embeddings(vectors, as_count(usage.get("prompt_tokens") or usage.get("total_tokens")))
 
 
-def fetch(effective: Effective, body: bytes, count: int, client: Client, leash: Leash) -> Embeddings:
+def fetch(effective: Effective, body: bytes, count: int, client: Client, deadline: Deadline) -> Embeddings:
     settings = effective.settings
     limits = settings.request_timeout_seconds, settings.max_http_response_bytes
     try:
-        with client.open(Post(settings.url, Chat(effective).headers(), body, *limits), leash) as response:
+        with client.open(Post(settings.url, Chat(effective).headers(), body, *limits), deadline) as response:
             data = response.read_all()
             if response.status != 200:
                 raise http_fault(response.status, response.headers, data)

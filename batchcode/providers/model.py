@@ -8,9 +8,9 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.context.exchange import Reply
+from batchcode.deadline import Deadline
 from batchcode.net.fault import Fault, Remedy
 from batchcode.net.http import Client, Post, Response, cut_off
-from batchcode.net.leash import Leash
 from batchcode.net.sse import EventStream
 from batchcode.providers.chat import Chat
 from batchcode.providers.errors import http_fault, malformed, reported_fault
@@ -114,11 +114,11 @@ class Attempt:
     def so_far(self) -> Reply:
         return self._reader.assembler.reply()
 
-    def run(self, client: Client, leash: Leash, on_data: Callable[[], None]) -> Reply:
+    def run(self, client: Client, deadline: Deadline, on_data: Callable[[], None]) -> Reply:
         settings, headers = self._adapter.settings, self._adapter.headers()
         limits = settings.request_timeout_seconds, settings.max_http_response_bytes
         try:
-            with client.open(Post(settings.url, headers, self._body, *limits), leash) as response:
+            with client.open(Post(settings.url, headers, self._body, *limits), deadline) as response:
                 self.answered = True
                 if response.status != 200:
                     raise http_fault(response.status, response.headers, _error_body(response))
@@ -138,7 +138,6 @@ class Attempt:
                 return reader.finish()  # only the end marker is missing
             if not block:
                 break
-            response.take_turn()
             if reader.feed(block):
                 self.began = True
                 response.progress()

@@ -21,7 +21,7 @@ _REJECTIONS = 8  # wrong submissions, or a model that cannot do it would be paid
 class Agent:
     def __init__(self, log: RunLog, caller: Caller, toolbox: Toolbox, view: View) -> None:
         self._log, self._caller, self._toolbox, self._view = log, caller, toolbox, view
-        self._effective, self._leash = toolbox.bench.effective, toolbox.bench.leash
+        self._effective, self._deadline = toolbox.context.effective, toolbox.context.deadline
         self._tool_calls = 0
         self._rejections: list[str] = []
 
@@ -81,14 +81,12 @@ class Agent:
     def _use_tool(self, call: Call) -> None:
         log, start = self._log, self._log.elapsed
         if call.name != submit.NAME:
-            self._leash.check()
+            self._deadline.check()
             if self._tool_calls >= self._effective.settings.max_tool_calls > 0:
                 cause = f"The run made its {self._tool_calls} tool calls."
                 raise Failure("TOOL_LIMIT", cause, "Raise --max-tool-calls.")
             self._tool_calls += 1
             log.audit.tool_calls += 1
-        if call.name not in (submit.NAME, "read_file"):
-            self._leash.end_turn()
         log.doing = f"running {call.name[:40]}"
         content, refusal = self._toolbox.run(call)
         if refusal:

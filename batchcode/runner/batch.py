@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from batchcode import files
 from batchcode.context.exchange import total_of
@@ -27,7 +27,6 @@ from batchcode.settings.table import Settings
 from batchcode.store.batches import PLAN, STATUS, BatchFolder, batch_id_for
 from batchcode.store.claims import Claim
 from batchcode.store.sessions import Rehearsal, Store
-from batchcode.values import NamedTuple
 
 if TYPE_CHECKING:
     from batchcode.runner.commons import Commons
@@ -90,11 +89,11 @@ class Batch:
 
     @property
     def is_interrupted(self) -> bool:
-        return self._services.watchdog.reason is not None
+        return self._services.cancellation.reason is not None
 
     @property
     def was_signalled(self) -> bool:
-        reason = self._services.watchdog.reason
+        reason = self._services.cancellation.reason
         return reason is not None and reason.cause == interrupted().cause
 
     @property
@@ -106,14 +105,14 @@ class Batch:
         """The stages that were to follow cannot; the answers so far are still the caller's."""
         self._abandoned = failure
         if failure.code == "INTERRUPTED":
-            self._services.watchdog.cancel(failure)
+            self._services.cancellation.cancel(failure)
         else:
             self._warnings.append(failure.diagnostic())
 
     def cancel(self) -> None:
         """From any thread, at any time. Running tasks end as interrupted; what they recorded is kept."""
         hint = "What was recorded so far is kept."
-        self._services.watchdog.cancel(Failure("INTERRUPTED", "The batch was cancelled.", hint))
+        self._services.cancellation.cancel(Failure("INTERRUPTED", "The batch was cancelled.", hint))
 
     def hand_over(self) -> None:
         """After a fork: the other process goes on with the batch, and this one cleans nothing up."""
@@ -146,7 +145,7 @@ class Batch:
             try:
                 files.replace_all(contents, parents)
             except KeyboardInterrupt:  # some of it may be written, so the tasks must be reported
-                self._services.watchdog.cancel(interrupted())
+                self._services.cancellation.cancel(interrupted())
                 files.replace_all(contents, parents)
         if stage.admission.replaced:
             with Store.open(self.home) as store:
@@ -166,7 +165,6 @@ class Batch:
         """Runs what was admitted last."""
         assert self._stage and self._claim, "admit comes first"
         jobs, header, services = self._stage.jobs, self._stage.header, self._services
-        services.watchdog.start()
         spent = (job.result.usage if job.result else job.spent for job in self.jobs)
         earlier = (header.retired, *(result.usage for result in self._stage.others), *spent)
         if self._commons:

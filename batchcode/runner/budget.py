@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 from bisect import insort
+from typing import NamedTuple
 from weakref import WeakSet
 
 from batchcode.context.exchange import Usage
+from batchcode.deadline import Deadline
 from batchcode.failure import Failure
-from batchcode.net.leash import Leash
 from batchcode.settings.merge import Effective
-from batchcode.values import NamedTuple
 
 _TOKENS_PER_BYTE = 0.25
 _FIRST_OUTPUT = 16384  # expected of a reply with no cap, until the model has sent one
@@ -32,8 +32,8 @@ class _Habit(NamedTuple):
 
 
 class _Waiter:
-    def __init__(self, effective: Effective, size: int, leash: Leash) -> None:
-        self.effective, self.size, self.leash = effective, size, leash
+    def __init__(self, effective: Effective, size: int, deadline: Deadline) -> None:
+        self.effective, self.size, self.deadline = effective, size, deadline
         self.woken = threading.Event()
         self.granted: Reservation | None = None
 
@@ -51,7 +51,7 @@ class Budget:
         self._lock = threading.Lock()
         self._in_flight, self._held_tokens, self._held_cost = 0, 0, 0.0
         self._queue: list[_Waiter] = []
-        self._begun: WeakSet[Leash] = WeakSet()  # a run is known by its leash
+        self._begun: WeakSet[Deadline] = WeakSet()  # a run is known by its deadline
         self._habits: dict[str, _Habit] = {}
 
     def add(self, usage: Usage) -> None:
@@ -73,13 +73,13 @@ class Budget:
         )
         self._habits[effective.settings.model] = seen
 
-    def reserve(self, effective: Effective, size: int, leash: Leash) -> Reservation:
-        waiter = _Waiter(effective, size, leash)
+    def reserve(self, effective: Effective, size: int, deadline: Deadline) -> Reservation:
+        waiter = _Waiter(effective, size, deadline)
         with self._lock:
-            insort(self._queue, waiter, key=lambda each: each.leash.deadline)
+            insort(self._queue, waiter, key=lambda each: each.deadline.at)
             self._grant()
         try:
-            leash.wait(waiter.woken)
+            deadline.wait(waiter.woken)
         except BaseException:
             with self._lock:
                 if waiter in self._queue:
@@ -112,10 +112,10 @@ class Budget:
         while self._queue:
             waiter = self._queue[0]
             wanted = self.estimate(waiter.effective, waiter.size)
-            times = 1 if waiter.leash in self._begun else _ROOM_TO_BEGIN
+            times = 1 if waiter.deadline in self._begun else _ROOM_TO_BEGIN
             fits = self._fits(wanted.most, times) if self._in_flight else self._fits(wanted.least, 1)
             if fits and not self.exceeded:
-                self._begun.add(waiter.leash)
+                self._begun.add(waiter.deadline)
                 self._hold(wanted.most, 1)
                 waiter.granted = wanted
             elif self._in_flight and not self.exceeded:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from batchcode import codec
 from batchcode.context.exchange import Reply, Request, Usage
+from batchcode.deadline import Deadline, Latch
 from batchcode.failure import Failure, warning
 from batchcode.net.fault import Fault, Remedy
-from batchcode.net.leash import Latch, Leash
-from batchcode.net.retry import Policy, persist
+from batchcode.net.retry import RetryPolicy, with_retries
 from batchcode.providers.model import Attempt, adapter_for
 from batchcode.runner.log import RunLog
 from batchcode.runner.progress import RATE_LIMITED
@@ -18,10 +18,10 @@ _WARMING_SECONDS = 30
 
 
 class Caller:
-    def __init__(self, effective: Effective, services: Services, leash: Leash, log: RunLog) -> None:
-        self._effective, self._services, self._leash, self._log = effective, services, leash, log
+    def __init__(self, effective: Effective, services: Services, deadline: Deadline, log: RunLog) -> None:
+        self._effective, self._services, self._deadline, self._log = effective, services, deadline, log
         self._adapter = adapter_for(effective)
-        self._gate = services.network.gate(effective.settings.url, effective.key)
+        self._limiter = services.network.limiter(effective.settings.url, effective.key)
         self._calls = 0
         self.remains = Reply()  # the finished blocks of the last attempt, if it failed
 
@@ -33,7 +33,7 @@ class Caller:
             self._log.note(self._adapter.omitted)
         self._calls += 1
         self._log.audit.model_calls += 1
-        policy = Policy(
+        policy = RetryPolicy(
             self._effective.settings.http_retries,
             self._effective.share_of_minute(len(body) // 4),
             self._note_wait,
@@ -41,7 +41,7 @@ class Caller:
         self._log.doing = "waiting for its turn"
         warmed = self._await_cache(request) if self._calls == 1 else Latch()
         try:
-            return persist(lambda: self._attempt(body, warmed), self._gate, self._leash, policy)
+            return with_retries(lambda: self._attempt(body, warmed), self._limiter, self._deadline, policy)
         except Fault as fault:
             if fault.remedy is Remedy.STOP_ENDPOINT:
                 self._services.stop_endpoint(self._effective, fault)
@@ -55,7 +55,9 @@ class Caller:
         start = request.cacheable_start()
         latch, goes_first = self._services.claim_prefix(self._effective, start) if start else (Latch(), True)
         if not goes_first:
-            latch.wait(self._leash, min(_WARMING_SECONDS, self._effective.settings.request_timeout_seconds))
+            latch.wait(
+                self._deadline, min(_WARMING_SECONDS, self._effective.settings.request_timeout_seconds)
+            )
         return latch
 
     def _note_wait(self, fault: Fault) -> None:
@@ -66,17 +68,17 @@ class Caller:
     def _attempt(self, body: bytes, warmed: Latch) -> Reply:
         budget, log = self._services.budget, self._log
         log.doing = "waiting for budget"
-        reservation = budget.reserve(self._effective, len(body), self._leash) if budget.is_set else None
+        reservation = budget.reserve(self._effective, len(body), self._deadline) if budget.is_set else None
         log.doing = "asking the model"
 
         def on_data() -> None:
-            if not (warmed.is_open and self._gate.has_answered):
-                self._gate.has_answered = True
+            if not (warmed.is_open and self._limiter.has_answered):
+                self._limiter.has_answered = True
                 warmed.open()
 
         attempt, start = Attempt(self._adapter, body), log.elapsed
         try:
-            reply = attempt.run(self._services.network.client, self._leash, on_data)
+            reply = attempt.run(self._services.network.client, self._deadline, on_data)
             self.remains = Reply()
             self._account(reply, len(body))
             log.mark("model", start)
@@ -88,7 +90,7 @@ class Caller:
             log.mark("retry", start, str(failure.where.get("http_status", failure.code)))
             raise
         finally:
-            self._gate.has_answered |= attempt.answered
+            self._limiter.has_answered |= attempt.answered
             if reservation:
                 budget.release(reservation)
 
@@ -103,7 +105,7 @@ class Caller:
         if budget.is_set and not reply.cut:
             budget.learn(effective, size, usage)
         if effective.settings.tokens_per_minute:
-            self._gate.charge(
+            self._limiter.charge(
                 self._effective.share_of_minute(usage.total) - self._effective.share_of_minute(size // 4)
             )
         usage = usage.priced(effective.prices)

@@ -6,6 +6,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from batchcode import files
 from batchcode.failure import Failure, as_failure
@@ -18,7 +19,6 @@ from batchcode.store.batches import BatchFolder
 from batchcode.store.claims import Claim, first_conf
 from batchcode.store.folder import Content, Folder
 from batchcode.store.journal import save_failed
-from batchcode.values import NamedTuple
 
 _BACKLOG = 256  # workers wait beyond this, which bounds memory
 _GROUP_BYTES = 16 << 20
@@ -96,7 +96,7 @@ class Committer:
 
     def _contents(self, ended: Ended) -> list[Content]:
         job, run = ended.job, ended.run
-        if self._services.watchdog.reason:
+        if self._services.cancellation.reason:
             self._late_folds -= 1
         if run and run.log:
             return run.contents() if self._late_folds >= 0 or run.log.journal.broken else []

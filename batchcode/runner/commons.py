@@ -6,21 +6,21 @@ import threading
 from collections.abc import Iterable
 
 from batchcode.context.exchange import Usage
+from batchcode.deadline import Deadline
 from batchcode.failure import Failure
-from batchcode.net.endpoints import Network
-from batchcode.net.gate import Gate
-from batchcode.net.leash import Leash
+from batchcode.net.http import Network
+from batchcode.net.rate_limiter import RateLimiter
 from batchcode.runner.budget import Budget, Reservation
 from batchcode.settings.merge import Effective
 
 
 class _Pool(Budget):
-    def reserve(self, effective: Effective, size: int, leash: Leash) -> Reservation:
+    def reserve(self, effective: Effective, size: int, deadline: Deadline) -> Reservation:
         least = self.estimate(effective, size).least
         too_many = self.tokens is not None and self.spent.total + least.total > self.tokens
         if too_many or (self.cost is not None and self._spent_cost + (least.cost or 0) > self.cost):
             raise self._refusal(least)  # without closing the pool: another batch's smaller request may fit
-        return super().reserve(effective, size, leash)
+        return super().reserve(effective, size, deadline)
 
     def _refusal(self, wanted: Usage) -> Failure:
         failure = super()._refusal(wanted)
@@ -46,10 +46,10 @@ class _Share(Budget):
         super().learn(effective, size, usage)
         self._pool.learn(effective, size, usage)
 
-    def reserve(self, effective: Effective, size: int, leash: Leash) -> Reservation:
-        own = super().reserve(effective, size, leash)
+    def reserve(self, effective: Effective, size: int, deadline: Deadline) -> Reservation:
+        own = super().reserve(effective, size, deadline)
         try:
-            self._pooled[id(own)] = self._pool.reserve(effective, size, leash)
+            self._pooled[id(own)] = self._pool.reserve(effective, size, deadline)
         except Failure as failure:
             if failure.code == "BUDGET_EXCEEDED":
                 self.exceeded = self.exceeded or Failure(failure.code, failure.cause, failure.next_step)
@@ -62,25 +62,17 @@ class _Share(Budget):
         super().release(reservation)
 
 
-class _CappedGate(Gate):
-    def __init__(self, most: int) -> None:
-        super().__init__()
-        self.limit = self._most = most
-
-    def _grow(self) -> None:
-        if self.limit < self._most:
-            super()._grow()
-
-
 class _JointNetwork(Network):
     """Its connections are one batch's, and its gates everyone's."""
 
-    def __init__(self, gates: dict[tuple[str, str], Gate], most: int) -> None:
+    def __init__(self, gates: dict[tuple[str, str], RateLimiter], most: int) -> None:
         super().__init__()
-        self._gates, self._most = gates, most
+        self._limiters, self._most = gates, most
 
-    def gate(self, url: str, key: str) -> Gate:
-        return self._gates.get((url, key)) or self._gates.setdefault((url, key), _CappedGate(self._most))
+    def limiter(self, url: str, key: str) -> RateLimiter:
+        return self._limiters.get((url, key)) or self._limiters.setdefault(
+            (url, key), RateLimiter(self._most)
+        )
 
 
 class Commons:
@@ -89,20 +81,20 @@ class Commons:
     def __init__(self, parallel: int, budget_tokens: int | None, budget_cost: float | None) -> None:
         self.parallel = parallel
         self.pool = _Pool(budget_tokens, budget_cost)
-        self._gates: dict[tuple[str, str], Gate] = {}
+        self._limiters: dict[tuple[str, str], RateLimiter] = {}
         self._members = 0
         self._lock = threading.Lock()
 
     def join(self) -> Network:
         with self._lock:
             self._members += 1
-            return _JointNetwork(self._gates, self.parallel)
+            return _JointNetwork(self._limiters, self.parallel)
 
     def leave(self) -> None:
         with self._lock:
             self._members -= 1
             if not self._members:
-                self._gates = {}  # what they knew of an outage must not outlast it
+                self._limiters = {}  # what they knew of an outage must not outlast it
 
     def share(self, tokens: int | None, cost: float | None, earlier: Iterable[Usage]) -> Budget:
         """`earlier` is what the batch spent before now, which counts against its own limits only."""

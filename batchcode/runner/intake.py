@@ -74,7 +74,7 @@ def rerun_of(selector: object) -> Rerun:
 
 
 def checked_schema(document: object) -> str:
-    from batchcode.tools.schema import schema_of
+    from batchcode.schema.schema import schema_of
 
     text = sys.intern(codec.well_formed(codec.compact(document)))  # tasks mostly share one
     schema_of(text)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.context.exchange import Usage
 from batchcode.failure import Failure
@@ -15,7 +15,6 @@ from batchcode.settings.merge import Effective
 from batchcode.store.audit import Audit
 from batchcode.store.claims import Seed
 from batchcode.store.index import SessionRef
-from batchcode.values import NamedTuple
 
 
 class Pickup(NamedTuple):

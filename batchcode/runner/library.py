@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from batchcode.context.notes import Note, gist
 from batchcode.context.ranking import closeness, cosine, features_of, rank
@@ -12,7 +13,6 @@ from batchcode.failure import Failure
 from batchcode.store.memory import Scope, note_in
 from batchcode.store.memory_index import NoteIndex
 from batchcode.store.memory_vectors import Vector, Vectors
-from batchcode.values import NamedTuple
 
 _QUERY_CHARS = 1000
 _CANDIDATES, _NEAR = 24, 128  # scored exactly: by their words, and by their vectors

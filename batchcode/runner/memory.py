@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from batchcode.context.exchange import Usage
 from batchcode.context.notes import Note, new_to
+from batchcode.deadline import Deadline
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
-from batchcode.net.leash import Leash
 from batchcode.runner.library import Found, Library, Meaning
 from batchcode.runner.log import RunLog
 from batchcode.runner.services import Services
 from batchcode.settings.merge import Resolver
 from batchcode.settings.table import Settings
 from batchcode.store.memory import Scope
-from batchcode.values import NamedTuple
 
 _NOTES = 3
 _EMBEDDING_SECONDS, _EMBEDDING_SHARE = 120, 0.25  # of the task's time: a silent endpoint must leave it most
@@ -63,8 +63,8 @@ class Memory:
 
         embedder = Embedder(self._resolver, profile, self._services)
         seconds = min(_EMBEDDING_SECONDS, self._settings.task_timeout_seconds * _EMBEDDING_SHARE)
-        leash = Leash(self._services.watchdog, seconds)
-        return Meaning(embedder.model, lambda texts: embedder.embed(texts, leash, self._spend))
+        deadline = Deadline(seconds, self._services.cancellation)
+        return Meaning(embedder.model, lambda texts: embedder.embed(texts, deadline, self._spend))
 
     def background(self, log: RunLog, request: str) -> dict[str, object]:
         """The keys to store on the input's msg."""

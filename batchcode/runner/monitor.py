@@ -45,7 +45,7 @@ class Monitor:
         self._reported = now
         if os.path.lexists(self._folder.path(CANCEL)):
             hint = "What was recorded so far is kept."
-            self._services.watchdog.cancel(Failure("INTERRUPTED", "The batch was cancelled.", hint))
+            self._services.cancellation.cancel(Failure("INTERRUPTED", "The batch was cancelled.", hint))
         progress = self._progress(list(runs.values()), now - self._start)
         publish(self._folder, progress)
         self._listener.progressed(progress)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from batchcode import codec
 from batchcode.context.compile import Transcript
 from batchcode.context.edits import Target, cleared, cut_for_rerun, edit_evt
@@ -11,7 +13,6 @@ from batchcode.runner.job import Job
 from batchcode.runner.result import Result
 from batchcode.runner.task import Action, Chore, Rerun
 from batchcode.store.folder import Stored
-from batchcode.values import NamedTuple
 
 
 class Opening(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.context.compile import Transcript, unknown_outcome
@@ -26,7 +27,6 @@ from batchcode.store.folder import Stored
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Rehearsal
 from batchcode.tools.toolbox import chosen_tools
-from batchcode.values import NamedTuple
 
 
 class Preview(NamedTuple):

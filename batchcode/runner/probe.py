@@ -5,17 +5,17 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 from batchcode.context.compile import Message
 from batchcode.context.exchange import Reply, Request
 from batchcode.context.history import CALL
+from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.net.http import Client, Post, Response
-from batchcode.net.leash import Leash
 from batchcode.providers.model import Attempt, adapter_for
 from batchcode.settings.merge import Effective
 from batchcode.tools import submit
-from batchcode.values import NamedTuple
 
 _SYSTEM = f"Deliver your answer by calling the {submit.NAME} tool."
 _PROMPT = "Submit the answer: ready"
@@ -51,8 +51,8 @@ class _TimedClient(Client):
         return time.monotonic() - self._start
 
     @contextmanager
-    def open(self, post: Post, leash: Leash) -> Iterator[Response]:
-        with super().open(post, leash) as response:
+    def open(self, post: Post, deadline: Deadline) -> Iterator[Response]:
+        with super().open(post, deadline) as response:
             self.status, self.answered_at = response.status, self.elapsed
             yield response
 
@@ -60,13 +60,13 @@ class _TimedClient(Client):
         self.first_data_at = self.first_data_at or self.elapsed
 
 
-def ask_once(effective: Effective, leash: Leash) -> Exchange:
+def ask_once(effective: Effective, deadline: Deadline) -> Exchange:
     adapter = adapter_for(effective)
     request = Request(_SYSTEM, (submit.SUBMIT_ANSWER.spec,), [Message("user", _PROMPT)])
     attempt = Attempt(adapter, adapter.body(request))
     with closing(_TimedClient()) as client:
         try:
-            reply, failure = attempt.run(client, leash, client.note_data), None
+            reply, failure = attempt.run(client, deadline, client.note_data), None
         except Failure as error:
             reply, failure = attempt.so_far(), error
         return Exchange(

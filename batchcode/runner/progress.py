@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 from batchcode import codec, files
 from batchcode.context.exchange import Usage
 from batchcode.runner.result import Result
 from batchcode.store.batches import STATUS, BatchFolder
-from batchcode.values import NamedTuple
 
 RATE_LIMITED = "waiting out a rate limit"
 

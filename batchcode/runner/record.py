@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure
 from batchcode.runner.result import Result
 from batchcode.runner.task import Task, fingerprint
 from batchcode.store.batches import PLAN, RESULTS, BatchFolder, Line
-from batchcode.values import NamedTuple
 
 _FORMAT = 1
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Diagnostic, Failure, exit_status_of
 from batchcode.runner.task import Task
 from batchcode.store.audit import status_of
-from batchcode.values import NamedTuple
 
 
 class Trace(NamedTuple):

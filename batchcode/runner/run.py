@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from batchcode import codec, files
 from batchcode.context.history import TEXT
+from batchcode.deadline import Deadline
 from batchcode.failure import Failure, as_failure, warning
-from batchcode.net.leash import Leash
 from batchcode.runner.agent import Agent
 from batchcode.runner.caller import Caller
 from batchcode.runner.equipment import Equipment
@@ -37,22 +37,20 @@ class Run:
         assert job.session and job.effective, "only a job that passed its pre-check is run"
         self.job, self._services, self._effective = job, services, job.effective
         self.folder = Folder(services.home, job.session.id)
-        self._leash = Leash(services.watchdog, job.effective.settings.task_timeout_seconds)
+        self._deadline = Deadline(job.effective.settings.task_timeout_seconds, services.cancellation)
         self.log: RunLog | None = None
         self.note_paths: tuple[str, ...] = ()  # to sync with the session's files
 
     def execute(self) -> Result:
         """Never raises: whatever goes wrong is this task's result."""
-        leash = self._leash
+        deadline = self._deadline
         try:
             with ExitStack() as held:
-                held.callback(leash.end_turn)
-                leash.take_turn()
                 for path in (self.folder.write_lock, self.folder.run_lock):
-                    held.callback(files.unlock, self._lock(path))
-                equipment = Equipment(self.job, self._services, leash)
+                    held.callback(files.unlock, files.lock(path))
+                equipment = Equipment(self.job, self._services, deadline)
                 log = self.log = self._begin()
-                failure = self._converse(log, leash, equipment.toolbox(log))
+                failure = self._converse(log, deadline, equipment.toolbox(log))
                 equipment.put_away(log, failure)
                 self._conclude(log, failure)
         except Exception as error:
@@ -72,12 +70,6 @@ class Run:
         files.make_folder(f"{self.folder.path}/runs")
         return [*first_conf(self.folder, self.job.seed), *self.log.journal.folded(self.folder, self.log.base)]
 
-    def _lock(self, path: str) -> int | None:
-        if (descriptor := files.lock(path, wait=False)) is not None:
-            return descriptor
-        self._leash.end_turn()
-        return files.lock(path)
-
     def _begin(self) -> RunLog:
         job, settings = self.job, self._effective.settings
         stored = (
@@ -87,8 +79,6 @@ class Run:
         if job.source_id:
             start = stored._replace(history=Folder(self.folder.home, job.source_id).stored().history)
         history, transcript = opening_of(job, start)
-        if job.conf is not None or history is not stored.history:
-            self._leash.end_turn()  # what is written here is synced
         if job.conf is not None:
             files.replace_all([self.folder.conf_content(job.conf)])
         if history is not stored.history:
@@ -120,7 +110,6 @@ class Run:
             return None
         from batchcode.runner.memory import Memory
 
-        self._leash.end_turn()  # it takes a flock, searches and may call an embedding endpoint
         return Memory(self._services, self._effective.settings, log.note, log.audit.spend)
 
     def _save(self, stored: Stored) -> Stored:
@@ -131,10 +120,10 @@ class Run:
         files.replace_all([*first_conf(self.folder, self.job.seed), *self.folder.contents(stored)])
         return stored
 
-    def _converse(self, log: RunLog, leash: Leash, toolbox: Toolbox) -> Failure | None:
+    def _converse(self, log: RunLog, deadline: Deadline, toolbox: Toolbox) -> Failure | None:
         agent = None
         try:
-            caller = Caller(self._effective, self._services, leash, log)
+            caller = Caller(self._effective, self._services, deadline, log)
             view = View(log, caller, toolbox, self._services)
             if isinstance(chore := self.job.task.action, Chore):
                 log.audit.report = view.compact() if chore.job == "compact" else _REPORTS[chore.job]

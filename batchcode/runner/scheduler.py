@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
+from batchcode.deadline import start_watchdog
 from batchcode.failure import Diagnostic, Failure, as_failure, interrupted, warning
 from batchcode.runner.capacity import allowed_width, calm_switching
 from batchcode.runner.commit import BatchContext, Committer, Ended
@@ -61,17 +62,18 @@ class Scheduler:
             return
         width = min(parallel, len(self._jobs))
         with calm_switching(width):
+            start_watchdog()
             self._committer.thread.start()
             try:
                 self._start(width)
-                while self._unannounced and not self._services.watchdog.reason:
+                while self._unannounced and not self._services.cancellation.reason:
                     with suppress(queue.Empty):
                         self._announce(self._durable.get(timeout=_TICK_SECONDS))
                     self._monitor.tick(self._running)
             except KeyboardInterrupt:
-                self._services.watchdog.cancel(interrupted())
+                self._services.cancellation.cancel(interrupted())
             except BaseException as error:  # such as a listener's: what has run is still saved
-                self._services.watchdog.cancel(as_failure(error))
+                self._services.cancellation.cancel(as_failure(error))
                 raise
             finally:
                 self._stop()
@@ -100,7 +102,7 @@ class Scheduler:
     def _work(self) -> None:
         while job := self._ready.get():
             self._busy.add(job)
-            if self._services.watchdog.reason:
+            if self._services.cancellation.reason:
                 self._busy.discard(job)
                 return
             self._taken.add(job)
@@ -152,7 +154,7 @@ class Scheduler:
     def _stop(self) -> None:
         for _ in range(self._workers + 1):
             self._ready.put(None)
-        reason = self._services.watchdog.reason
+        reason = self._services.cancellation.reason
         if reason:
             self._committer.hurry(self._workers)
             deadline = time.monotonic() + _GRACE_SECONDS

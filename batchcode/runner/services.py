@@ -6,10 +6,10 @@ import threading
 from typing import TYPE_CHECKING
 
 from batchcode import codec
+from batchcode.deadline import Cancellation, Latch
 from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.net.endpoints import Network
-from batchcode.net.leash import Latch, Watchdog
+from batchcode.net.http import Network
 from batchcode.runner.budget import Budget
 from batchcode.settings.merge import Effective
 from batchcode.store.claims import Snapshots
@@ -22,7 +22,7 @@ class Services:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.network = Network()
-        self.watchdog = Watchdog()
+        self.cancellation = Cancellation()
         self.snapshots = Snapshots(home)
         self.budget = Budget()
         self.windows: dict[tuple[str, str, str], int] = {}  # the sizes that endpoints have named in refusals
@@ -56,5 +56,4 @@ class Services:
     def close(self) -> None:
         if self._mcp_servers:
             self._mcp_servers.close()
-        self.watchdog.close()
         self.network.client.close()

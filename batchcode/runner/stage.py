@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.exchange import Usage, total_of
@@ -19,7 +19,6 @@ from batchcode.runner.task import PARTIAL, Task
 from batchcode.settings.merge import Resolver
 from batchcode.store.batches import BatchFolder
 from batchcode.store.sessions import Session, Store
-from batchcode.values import NamedTuple
 
 
 class Options(NamedTuple):

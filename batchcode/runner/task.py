@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.edits import Target
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
-from batchcode.values import NamedTuple
 
 
 class Prompt(NamedTuple):

@@ -56,7 +56,7 @@ class View:
 
     def __init__(self, log: RunLog, caller: Caller, toolbox: Toolbox, services: Services) -> None:
         self._log, self._caller, self._toolbox, self._services = log, caller, toolbox, services
-        self._effective = toolbox.bench.effective
+        self._effective = toolbox.context.effective
         self._whole = Request(system_prompt(self._effective), toolbox.specs, log.transcript.messages)
         self._window: Window | None = None
         self._source = saved_view(services.home, log.base.info) if log.base.history.msgs else None
@@ -131,7 +131,6 @@ class View:
         from batchcode.store.compaction import save
 
         self._offer_recall()
-        self._toolbox.bench.leash.end_turn()
         with suppress(OSError):  # the run's own save reports a full disk
             save(Folder(self._services.home, self._log.base.info.id), window.saved(), self._whole.messages)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.context.compaction import STUB_FROM, SUMMARISE_FROM, Compaction, Frame, Marks, Summariser
@@ -14,7 +15,6 @@ from batchcode.failure import Failure
 from batchcode.settings.table import Settings
 from batchcode.store.compaction import Saved
 from batchcode.tools import recall
-from batchcode.values import NamedTuple
 
 _PLAUSIBLE = (0.5, 4.0)  # a ratio beyond these is a server that counts wrongly
 _RECHECK = 0.02  # of the budget: the growth after which marks that stayed put are tried again

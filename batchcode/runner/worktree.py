@@ -7,34 +7,30 @@ import functools
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from batchcode import files
+from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.net.leash import Leash, Watchdog
 from batchcode.runner.job import Job
 from batchcode.runner.log import RunLog
 from batchcode.settings.table import Settings
 from batchcode.store.folder import Folder
 from batchcode.store.worktree import Baseline, Worktree
 from batchcode.tools.git import PrivateRepository, UserRepository
-from batchcode.tools.reach import Reach, in_git, open_folder, open_regular, reach_of, replace_regular, within
+from batchcode.tools.path_policy import (
+    PathPolicy,
+    in_git,
+    open_folder,
+    open_regular,
+    path_policy_of,
+    replace_regular,
+    within,
+)
 
 _LOOKUP_SECONDS = 30
 _PATCH_SECONDS = 300
-
-
-@contextmanager
-def _own_leash(seconds: float) -> Iterator[Leash]:
-    """For work before a task's time begins, or after it has run out."""
-    watchdog = Watchdog()
-    watchdog.start()
-    try:
-        yield Leash(watchdog, seconds)
-    finally:
-        watchdog.close()
 
 
 def _unavailable(cause: str, fix: str) -> Failure:
@@ -42,17 +38,16 @@ def _unavailable(cause: str, fix: str) -> Failure:
 
 
 def _top_of(workdir: str) -> str:
-    with _own_leash(_LOOKUP_SECONDS) as leash:
-        git = UserRepository(workdir, leash)
-        try:
-            top = os.path.realpath(git.text("rev-parse", "--show-toplevel"))
-        except Failure as failure:
-            if failure.code != "WORKTREE_FAILED":
-                raise
-            fix = "Run `git init` there, choose another --workdir"
-            raise _unavailable(f"The workdir is in no usable git repository. {failure.cause}", fix) from None
-        if not within(workdir, top) or (workdir != top and git.run("check-ignore", ".", may_say_no=True)):
-            raise _unavailable(f"The repository {top} ignores {workdir}.", "Run `git init` in the workdir")
+    git = UserRepository(workdir, Deadline(_LOOKUP_SECONDS))
+    try:
+        top = os.path.realpath(git.text("rev-parse", "--show-toplevel"))
+    except Failure as failure:
+        if failure.code != "WORKTREE_FAILED":
+            raise
+        fix = "Run `git init` there, choose another --workdir"
+        raise _unavailable(f"The workdir is in no usable git repository. {failure.cause}", fix) from None
+    if not within(workdir, top) or (workdir != top and git.run("check-ignore", ".", may_say_no=True)):
+        raise _unavailable(f"The repository {top} ignores {workdir}.", "Run `git init` in the workdir")
     return top
 
 
@@ -60,11 +55,11 @@ def repository_of(home: Home, settings: Settings) -> str:
     """The top of the workdir's repository. Raises whatever stands in the way of a worktree."""
     if not settings.workdir:
         raise _unavailable("A worktree needs a workdir.", "Name a folder of a git repository in --workdir")
-    reach = reach_of(home, settings)
-    if reach.denies(reach.start) or in_git(reach.start):
-        raise _unavailable(f"The workdir {reach.start} is private.", "Choose another --workdir")
-    top = _top_of(reach.start)
-    for root in reach.write_roots:
+    paths = path_policy_of(home, settings)
+    if paths.denies(paths.start) or in_git(paths.start):
+        raise _unavailable(f"The workdir {paths.start} is private.", "Choose another --workdir")
+    top = _top_of(paths.start)
+    for root in paths.write_roots:
         if root != top and within(top, root):
             cause = f"The write root {root} would leave your own checkout {top} writable."
             raise _unavailable(cause, "Name only folders beside it in --write-roots")
@@ -72,10 +67,10 @@ def repository_of(home: Home, settings: Settings) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def checked_reach(home: Home, settings: Settings) -> Reach:
+def checked_paths(home: Home, settings: Settings) -> PathPolicy:
     """The pre-check, once for all the tasks that share these settings. The workdir stands in for the checkout."""
-    top, reach = repository_of(home, settings), reach_of(home, settings)
-    return reach._replace(write_roots=tuple(root for root in reach.write_roots if not within(root, top)))
+    top, paths = repository_of(home, settings), path_policy_of(home, settings)
+    return paths._replace(write_roots=tuple(root for root in paths.write_roots if not within(root, top)))
 
 
 def _copy(source: str, target: str) -> None:
@@ -106,17 +101,17 @@ def _copy(source: str, target: str) -> None:
 class Checkout:
     """Of one run, which holds the session's lock."""
 
-    def __init__(self, home: Home, job: Job, reach: Reach, leash: Leash) -> None:
+    def __init__(self, home: Home, job: Job, paths: PathPolicy, deadline: Deadline) -> None:
         assert job.session and job.effective
         self._home, self._job, self._folder = home, job, Folder(home, job.session.id)
         self._repository = repository_of(home, job.effective.settings)
         self._tree = Worktree(home, job.session.id)
-        self.reach = reach.in_checkout(self._repository, self._tree.checkout)
-        self._baseline = self._tree.baseline() or self._make(leash)
+        self.paths = paths.in_checkout(self._repository, self._tree.checkout)
+        self._baseline = self._tree.baseline() or self._make(deadline)
         if self._baseline.repository != self._repository:
             cause = f"The session's checkout is of {self._baseline.repository}, not of {self._repository}."
             raise _unavailable(cause, "Fork the session")
-        os.close(open_folder(self.reach.start, create=True, private=False))
+        os.close(open_folder(self.paths.start, create=True, private=False))
 
     def note_written(self, path: str) -> None:
         self._tree.note_written(path)
@@ -127,14 +122,14 @@ class Checkout:
         before = (
             baseline.before if baseline.run_id == run_id else baseline.after
         )  # a resume extends its patch
-        with _own_leash(_PATCH_SECONDS) as leash:
-            git = PrivateRepository(tree.checkout, tree.metadata, leash)
-            after = git.snapshot(self._permitted((*git.files(), *tree.written())))
-            patch = git.patch(before, after) if before != after else b""
-        path = f"{self.reach.workspace}/{run_id}.patch"
+        # A deadline of its own, as the run's may have passed.
+        git = PrivateRepository(tree.checkout, tree.metadata, Deadline(_PATCH_SECONDS))
+        after = git.snapshot(self._permitted((*git.files(), *tree.written())))
+        patch = git.patch(before, after) if before != after else b""
+        path = f"{self.paths.workspace}/{run_id}.patch"
         if patch:
             replace_regular(path, patch)
-            files.sync([path, self.reach.workspace])
+            files.sync([path, self.paths.workspace])
             if path not in log.audit.artifacts:
                 log.audit.artifacts.append(path)
                 log.journal.append(())
@@ -144,37 +139,37 @@ class Checkout:
         tree.save(Baseline(self._repository, before, after, run_id))
 
     def _permitted(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if not self.reach.denies(f"{self._tree.checkout}/{name}")]
+        return [name for name in names if not self.paths.denies(f"{self._tree.checkout}/{name}")]
 
-    def _source(self, user: UserRepository, leash: Leash) -> tuple[str, Iterable[str]]:
+    def _source(self, user: UserRepository, deadline: Deadline) -> tuple[str, Iterable[str]]:
         """The folder to copy, and its files."""
         job = self._job
         parent_id = job.source_id or (job.seed or self._folder.stored().info).parent_id
         if parent_id:
             parent = Worktree(self._home, parent_id)
             if (baseline := parent.baseline()) and baseline.repository == self._repository:
-                git = PrivateRepository(parent.checkout, parent.metadata, leash)
+                git = PrivateRepository(parent.checkout, parent.metadata, deadline)
                 return parent.checkout, dict.fromkeys((*git.files(), *parent.written()))
         workspaces = self._home.resolve("sub_workspace")
         is_home_inside = within(workspaces, self._repository)
 
         def wanted(path: str) -> bool:
-            return not (self.reach.denies(path) or (is_home_inside and within(path, workspaces)))
+            return not (self.paths.denies(path) or (is_home_inside and within(path, workspaces)))
 
         return self._repository, user.files(wanted)
 
-    def _make(self, leash: Leash) -> Baseline:
-        tree, user = self._tree, UserRepository(self._repository, leash)
+    def _make(self, deadline: Deadline) -> Baseline:
+        tree, user = self._tree, UserRepository(self._repository, deadline)
         tree.remove()
         try:
-            source, listed = self._source(user, leash)
+            source, listed = self._source(user, deadline)
             names = self._permitted(listed)
             files.make_folder(tree.draft)
             for name in names:
-                leash.check()
+                deadline.check()
                 _copy(os.path.join(source, name), f"{tree.draft}/{name}")
             os.rename(tree.draft, tree.checkout)
-            git = PrivateRepository(tree.checkout, tree.metadata, leash)
+            git = PrivateRepository(tree.checkout, tree.metadata, deadline)
             git.create(like=user)
             start = git.snapshot(names)
             baseline = Baseline(self._repository, start, start)

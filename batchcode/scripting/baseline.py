@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.bulk.decoding import decode
@@ -12,7 +12,6 @@ from batchcode.failure import Failure
 from batchcode.runner.intake import MAX_INPUT_BYTES
 from batchcode.scripting.scores import FORMAT, Scorecard, Tally
 from batchcode.scripting.suite import Suite
-from batchcode.values import NamedTuple
 
 Tallies = Mapping[tuple[str, str], Tally]  # by case and profile
 

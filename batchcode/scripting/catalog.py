@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from batchcode.failure import Failure, did_you_mean
@@ -9,7 +10,6 @@ from batchcode.home import Home
 from batchcode.settings.presets import protocol_at, provider_at
 from batchcode.settings.profiles import Change, Profiles
 from batchcode.settings.table import Settings
-from batchcode.values import NamedTuple
 
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 # The levels that a provider or protocol does not have, and the nearest that it does.

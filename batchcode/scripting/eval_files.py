@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from batchcode import codec, files
 from batchcode.failure import Diagnostic, Failure, as_failure
 from batchcode.scripting.junit import junit_of
 from batchcode.scripting.scores import Scorecard
 from batchcode.scripting.suite import Suite
-from batchcode.values import NamedTuple
 
 
 class Targets(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.home import Home
@@ -16,7 +17,6 @@ from batchcode.scripting.scores import Scorecard, Trial
 from batchcode.scripting.suite import Case, Suite
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
-from batchcode.values import NamedTuple
 
 
 class _Slot(NamedTuple):

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.failure import Failure, did_you_mean
 from batchcode.runner.intake import checked_schema
 from batchcode.runner.result import Result
-from batchcode.tools.schema import schema_of
-from batchcode.values import NamedTuple
+from batchcode.schema.schema import schema_of
 
 _SHORT_KEYS = {"tool": "tool_called", "artifact": "artifact_exists"}
 _EXAMPLE = 'Write it as "expect":{"contains":"…"}.'

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.failure import Failure, did_you_mean
 from batchcode.scripting.catalog import LEVELS
 from batchcode.settings.rules import is_text, tokens_in
 from batchcode.store.index import check_name
-from batchcode.values import NamedTuple
 
 _MODES = ("append", "clear", "delete")
 _TEXTS = ("prompt", "workdir", "model", "thinking", "system_prompt", "mode")
 
 
-class Request(NamedTuple):
+class TabRequest(NamedTuple):
     name: str  # as the script wrote it
     prompt: str | None = None
     prompts: tuple[str, ...] | None = None  # without the blank ones
@@ -64,8 +63,8 @@ def _sequence(prompts: object) -> tuple[str, ...]:
     return kept
 
 
-def request_of(options: Mapping[str, Any], camel_case: bool) -> Request:
-    fields = {camel(field) if camel_case else field: field for field in Request._fields}
+def request_of(options: Mapping[str, Any], camel_case: bool) -> TabRequest:
+    fields = {camel(field) if camel_case else field: field for field in TabRequest._fields}
     for key in options:
         if key not in fields:
             raise wrong(
@@ -89,7 +88,7 @@ def request_of(options: Mapping[str, Any], camel_case: bool) -> Request:
         given["prompts"] = _sequence(given["prompts"])
     if "context_limit" in given:
         given["context_limit"] = limit_of(given["context_limit"])
-    request = Request(**given)
+    request = TabRequest(**given)
     if request.mode == "clear" and request.system_prompt is not None:
         raise wrong('A system prompt cannot go with mode "clear".', 'Use mode "delete".')
     if any(text.startswith("!") for text in request.inputs):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.context.exchange import Usage, total_of
 from batchcode.runner.result import Outcome, Result, public_problem
 from batchcode.scripting.suite import Suite
-from batchcode.values import NamedTuple
 
 FORMAT = "batchcode-eval/1"
 

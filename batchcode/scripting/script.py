@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
 from batchcode.runner import record
@@ -13,13 +14,12 @@ from batchcode.runner.task import Chore, Task
 from batchcode.scripting.api import Result, public
 from batchcode.scripting.foreign_host import run_foreign
 from batchcode.scripting.python_host import Prints, run_python
-from batchcode.scripting.request import Request, wrong
+from batchcode.scripting.request import TabRequest, wrong
 from batchcode.scripting.script_api import NODE_ENDINGS, Script, ScriptApi
 from batchcode.scripting.tabs import Snapshot, Tabs
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
 from batchcode.store.sessions import Rehearsal
-from batchcode.values import NamedTuple
 
 _ENDINGS = (".py", ".lua", *NODE_ENDINGS)
 STUBS = tuple(f"{os.path.dirname(__file__)}/stubs/batchcode.d.{ending}" for ending in ("ts", "lua"))
@@ -80,7 +80,7 @@ def _refusals(batch: Batch, tasks: list[Task]) -> list[Failure]:
 
 
 class DryRun(NamedTuple):
-    requests: list[Request]
+    requests: list[TabRequest]
     stopped: bool  # at the script's first run()
     warnings: list[Diagnostic]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 from batchcode import codec
 from batchcode.bulk.templates import Template
@@ -12,7 +12,6 @@ from batchcode.failure import Failure, did_you_mean
 from batchcode.scripting.api import Result
 from batchcode.scripting.request import request_of, wrong
 from batchcode.scripting.tabs import Tabs
-from batchcode.values import NamedTuple
 
 NODE_ENDINGS = (".js", ".mjs", ".ts", ".mts")
 

@@ -6,7 +6,7 @@ import graphlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.bulk.decoding import decode
@@ -18,7 +18,6 @@ from batchcode.scripting.expectations import Expectation, expectations_of
 from batchcode.settings.profiles import Change
 from batchcode.settings.rules import is_text
 from batchcode.settings.table import Settings
-from batchcode.values import NamedTuple
 
 _REPEATABLE = "Each run gets a new session; fork_from starts it from another's history."
 _REFUSED_KEYS = {

@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.failure import Diagnostic, warning
 from batchcode.runner.intake import Intake, check_count
 from batchcode.runner.task import Action, Chore, Origin, Task
 from batchcode.scripting.catalog import Catalog, thinking_change
-from batchcode.scripting.request import Request, limit_of, session_name, wrong
+from batchcode.scripting.request import TabRequest, limit_of, session_name, wrong
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
-from batchcode.values import NamedTuple
 
 _DISPLAY_COMMANDS = ("/color", "/theme", "/tree", "/hotkeys")
 _CHORES = {"/reset": Chore("clear"), "/compact": Chore("compact")}
@@ -47,7 +46,7 @@ class _Tab:
 class Tabs:
     def __init__(self, snapshot: Snapshot, resolver: Resolver, change: Change, workdir: str) -> None:
         self.snapshot, self.workdir, self._resolver, self._change = snapshot, workdir, resolver, change
-        self.requests: list[Request] = []  # of this stage
+        self.requests: list[TabRequest] = []  # of this stage
         self.warnings: list[Diagnostic] = []
         self.replaced = set(snapshot.replaced)
         self._intake = Intake(Change())
@@ -75,7 +74,7 @@ class Tabs:
             rows.append({"name": ref.name, "session_id": ref.id, "workdir": settings.workdir, "model": model})
         return rows
 
-    def add(self, request: Request) -> None:
+    def add(self, request: TabRequest) -> None:
         """All is checked before anything is kept, as a script may catch the error and go on."""
         name = session_name(request.name)
         first, fresh = name not in self._in_stage, request.mode == "delete" or not self.exists(name)
@@ -110,7 +109,7 @@ class Tabs:
             elif step is not None:
                 self._append(name, step)
 
-    def _new_tab(self, request: Request, name: str) -> _Tab:
+    def _new_tab(self, request: TabRequest, name: str) -> _Tab:
         values = {
             "workdir": os.path.abspath(os.path.join(self.workdir, os.path.expanduser(request.workdir or "")))
         }

@@ -10,7 +10,7 @@ from typing import Any
 _HEARTBEAT_SECONDS = 10  # hosts may give up on a request that stays silent
 
 
-class Call:
+class PendingCall:
     def __init__(self, token: str | int | None, send: Callable[[dict[str, Any]], None]) -> None:
         self.cancelled = False
         self._token, self._send = token, send

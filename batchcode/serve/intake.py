@@ -10,7 +10,7 @@ from batchcode.failure import Failure
 from batchcode.runner.intake import MAX_TASK_BYTES, Intake, check_count, too_large
 from batchcode.runner.task import Task
 from batchcode.serve.policy import Policy, denied
-from batchcode.tools.reach import open_regular
+from batchcode.tools.path_policy import open_regular
 from batchcode.tools.refusal import Refusal
 
 
@@ -31,7 +31,7 @@ class ClientIntake(Intake):
         if path not in self._attachments:
             about = f"The attachment {codec.shorten(path, 500)}"
             try:
-                real = self._policy.reach.readable(path)
+                real = self._policy.paths.readable(path)
                 with open(open_regular(real), "rb") as file:
                     data = file.read(MAX_TASK_BYTES + 1)
             except Refusal as refusal:

@@ -22,7 +22,7 @@ from batchcode.settings.tool_choice import ToolChoice, entries_of
 from batchcode.store.batches import BatchFolder
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
-from batchcode.tools.reach import reach_of
+from batchcode.tools.path_policy import path_policy_of
 
 FREE = (
     "system_prompt",
@@ -75,7 +75,7 @@ class Policy:
         granted = resolver.check(change.apply({}))
         self.settings, self._tools = granted.settings, granted.tools
         self._servers = servers_in(self.settings.mcp_servers)
-        self.reach = reach_of(resolver.home, self.settings)
+        self.paths = path_policy_of(resolver.home, self.settings)
         if needs_prices and not granted.prices:
             name = self.settings.modelconf
             hint = (
@@ -179,7 +179,7 @@ class Policy:
             return "each" if task.origin.readable else "rows"
         for text in task.action.attachments if isinstance(task.action, Prompt) else ():
             path = codec.parse(text[: text.index(">\n")].removeprefix("<file path="))
-            if not (os.path.isabs(path) and self.reach.allows(os.path.realpath(path))):
+            if not (os.path.isabs(path) and self.paths.allows(os.path.realpath(path))):
                 return "attach"  # nobody knows where a relative path started
         return None
 

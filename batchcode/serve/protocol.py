@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.failure import Failure
 from batchcode.serve.catalog import INSTRUCTIONS, TOOLS
 from batchcode.tools.mcp.protocol import IDENTITY, META, METHOD_NOT_FOUND, MODERN, UNSUPPORTED_VERSION
-from batchcode.values import NamedTuple
 
 HANDSHAKES = ("2025-11-25", "2025-06-18")  # alike in all that a server of tools uses
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS = -32700, -32600, -32602
@@ -28,14 +27,14 @@ def is_id(value: object) -> bool:
     return isinstance(value, str) or codec.is_integer(value)
 
 
-class Request(NamedTuple):
+class RpcRequest(NamedTuple):
     id: str | int
     method: str
     params: Mapping[str, Any]
     meta: Mapping[str, Any]
 
     @classmethod
-    def of(cls, message: Any) -> Request:
+    def of(cls, message: Any) -> RpcRequest:
         if not isinstance(message, dict):
             raise ProtocolError(INVALID_REQUEST, "Send one JSON object on each line.")
         method, params = message.get("method"), message.get("params")
@@ -86,7 +85,7 @@ class Request(NamedTuple):
         return {"id": self.id, "result": result}
 
 
-def plain_result(request: Request) -> Json:
+def plain_result(request: RpcRequest) -> Json:
     """For every method but tools/call."""
     if request.method == "ping":
         return {}

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 from batchcode import codec
 from batchcode.failure import as_failure
 from batchcode.serve import protocol
-from batchcode.serve.call import Call
-from batchcode.serve.protocol import Json, ProtocolError, Request
+from batchcode.serve.call import PendingCall
+from batchcode.serve.protocol import Json, ProtocolError, RpcRequest
 from batchcode.serve.service import Service
 from batchcode.serve.work import no_thread
 
@@ -26,7 +26,7 @@ class Server:
     def __init__(self, service: Service, source: BinaryIO, write: Callable[[bytes], None]) -> None:
         self._service, self._source, self._write = service, source, write
         self._initialized = False
-        self._calls: dict[str | int, Call] = {}
+        self._calls: dict[str | int, PendingCall] = {}
         # A host that is slow to read holds up only this thread, never a batch or a cancellation.
         self._outbox: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._deliver, daemon=True)
@@ -82,7 +82,7 @@ class Server:
                 return self._notice(message["method"], message.get("params"))
             if "method" not in message and ("result" in message or "error" in message):
                 return None  # we ask nothing, and answering a response could go on for ever
-        request = Request.of(message)
+        request = RpcRequest.of(message)
         if request.id in self._calls:
             raise ProtocolError(protocol.INVALID_REQUEST, "A request with this ID is still running.")
         request.check_revision(self._initialized)
@@ -101,8 +101,8 @@ class Server:
         ):
             call.cancel()
 
-    def _begin(self, request: Request, tool: str, arguments: Mapping[str, Any]) -> None:
-        call = self._calls[request.id] = Call(request.progress_token, self._outbox.put)
+    def _begin(self, request: RpcRequest, tool: str, arguments: Mapping[str, Any]) -> None:
+        call = self._calls[request.id] = PendingCall(request.progress_token, self._outbox.put)
 
         def answer(result: Json) -> None:
             del self._calls[request.id]  # first, as the host may use the ID again at once

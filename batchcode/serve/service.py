@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
@@ -15,7 +15,8 @@ from batchcode.runner.commons import Commons
 from batchcode.runner.equipment import pre_check
 from batchcode.runner.progress import published
 from batchcode.runner.result import Outcome
-from batchcode.serve.call import Call
+from batchcode.schema.schema import Schema
+from batchcode.serve.call import PendingCall
 from batchcode.serve.catalog import argument_schema
 from batchcode.serve.intake import ClientIntake
 from batchcode.serve.policy import Policy
@@ -26,8 +27,6 @@ from batchcode.store.batches import BatchFolder, check_batch_name, find_batch
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
 from batchcode.store.survey import active_ids, overview
-from batchcode.tools.schema import Schema
-from batchcode.values import NamedTuple
 
 MAX_BATCHES = 64  # at a time
 _POLL_SECONDS = 0.1
@@ -58,7 +57,7 @@ class Service:
     def _policy(self, resolver: Resolver) -> Policy:
         return Policy(resolver, self._grant.change, needs_prices=self._grant.budget_cost is not None)
 
-    def perform(self, tool: str, arguments: Mapping[str, Any], call: Call) -> Document:
+    def perform(self, tool: str, arguments: Mapping[str, Any], call: PendingCall) -> Document:
         given = {key: value for key, value in arguments.items() if value is not None}
         shallow = {
             key: [None] * bool(value) if isinstance(value, list) else value for key, value in given.items()
@@ -83,7 +82,9 @@ class Service:
         for work in works:
             work.ended.wait(deadline - time.monotonic())
 
-    def _run_tasks(self, records: list[object], name: str | None, deadline: float, call: Call) -> Outcome:
+    def _run_tasks(
+        self, records: list[object], name: str | None, deadline: float, call: PendingCall
+    ) -> Outcome:
         def admit(batch: Batch) -> None:
             for other in stopping:  # or a call that follows a cancellation would find its sessions BUSY
                 other.ended.wait()
@@ -111,7 +112,7 @@ class Service:
                 work.batch.cancel()
         return work
 
-    def _follow(self, work: Work, deadline: float, call: Call) -> Outcome:
+    def _follow(self, work: Work, deadline: float, call: PendingCall) -> Outcome:
         while work.admitted:
             ended = work.ended.is_set()
             call.progress(work.done, len(work.batch.jobs))
@@ -125,7 +126,7 @@ class Service:
         assert work.outcome
         return work.outcome
 
-    def _wait_batch(self, ref: str, deadline: float, call: Call) -> Outcome:
+    def _wait_batch(self, ref: str, deadline: float, call: PendingCall) -> Outcome:
         folder = find_batch(self._home, ref)
         for work in self._works:
             if work.batch.folder == folder and work.admitted and not work.ended.is_set():

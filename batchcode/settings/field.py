@@ -48,7 +48,7 @@ class Field(Generic[T]):
         return "[SET]" if value else "[EMPTY]"
 
 
-class Table:
+class SettingsTable:
     fields: ClassVar[dict[str, Field[Any]]]
 
     def __init_subclass__(cls) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from batchcode import codec
@@ -22,7 +23,6 @@ from batchcode.settings.profiles import (
 from batchcode.settings.shipped import KEYLESS
 from batchcode.settings.table import SearchSettings, Settings
 from batchcode.settings.tool_choice import WEB, ToolChoice
-from batchcode.values import NamedTuple
 
 
 class Search(NamedTuple):

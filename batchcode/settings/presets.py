@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from batchcode.failure import Failure
-from batchcode.values import NamedTuple
 
 PATHS = {"chat": "/chat/completions", "anthropic": "/messages", "responses": "/responses"}
 _NO_SAMPLING = {"temperature": None, "top_p": None}

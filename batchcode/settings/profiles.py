@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.failure import Diagnostic, Failure, did_you_mean, warning
 from batchcode.home import Home
-from batchcode.settings.field import Table
+from batchcode.settings.field import SettingsTable
 from batchcode.settings.rules import PROFILE, is_profile_name
 from batchcode.settings.shipped import KEYLESS, SELECTION, shipped_files
 from batchcode.settings.table import RETIRED, SearchSettings, Settings
-from batchcode.values import NamedTuple
 
 
 class Kind(NamedTuple):
     folder: str
-    table: type[Table]
+    table: type[SettingsTable]
     selector: str  # the setting that names a profile of this kind
     required: tuple[str, ...]
 
@@ -41,7 +40,7 @@ class Change(NamedTuple):
         return Change(later.apply(self.values), kept + later.unset)
 
 
-def checked_change(table: type[Table], values: Mapping[str, object], unset: list[str]) -> Change:
+def checked_change(table: type[SettingsTable], values: Mapping[str, object], unset: list[str]) -> Change:
     names = tuple(dict.fromkeys(name.replace("-", "_") for name in unset))
     for name in names:
         if name != RETIRED:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.values import NamedTuple
 
 
 def _json_or_text(text: str) -> object:

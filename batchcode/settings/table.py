@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from batchcode.settings.field import Field, Table
+from batchcode.settings.field import Field, SettingsTable
 from batchcode.settings.mcp_servers import SERVERS
 from batchcode.settings.presets import PRESETS
 from batchcode.settings.rules import (
@@ -30,7 +30,7 @@ MAX_PARALLEL = 4096
 _OWN_BODY_KEYS = ("model", "messages", "tools", "tool_choice", "stream", "n", "api_key")
 
 
-class Settings(Table):
+class Settings(SettingsTable):
     """A model profile, a session's overrides, or the merge of both."""
 
     url = Field("", URL, "The model endpoint's full URL.")
@@ -155,7 +155,7 @@ class Settings(Table):
         return (self.context_limit and tokens_in(self.context_limit)) or 0
 
 
-class SearchSettings(Table):
+class SearchSettings(SettingsTable):
     """A websearch profile. The options from search_depth on go to the search service only if they are set."""
 
     url = Field("", URL, "The search endpoint.")

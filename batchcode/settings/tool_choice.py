@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from batchcode.failure import Failure, did_you_mean
-from batchcode.values import NamedTuple
 
 WEB = ("web_search", "fetch_url")
 DEFAULT = ("read_file", "list_directory", "write_file", *WEB)

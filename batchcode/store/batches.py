@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
 from batchcode.store.index import check_name
-from batchcode.values import NamedTuple
 
 PLAN, RESULTS, STATUS, CANCEL = "plan.jsonl", "results.jsonl", "status.json", "cancel"
 _ID = r"b_[0-9a-f]{16}"

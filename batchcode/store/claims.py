@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.context import history as ctx
@@ -20,7 +20,6 @@ from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.store.batches import BatchFolder
 from batchcode.store.folder import Content, Folder, Info, Stored
-from batchcode.values import NamedTuple
 
 _RELEASED = b"-"
 

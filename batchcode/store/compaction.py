@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.context.compaction import Marks
 from batchcode.context.compile import Message
 from batchcode.failure import Failure
 from batchcode.store.folder import Folder
-from batchcode.values import NamedTuple
 
 
 class Saved(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.context import history as ctx
@@ -12,7 +12,6 @@ from batchcode.context.history import History
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.store.index import is_id
-from batchcode.values import NamedTuple
 
 Content = tuple[str, bytes]  # a path and what to write there
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
-from batchcode.values import NamedTuple
 
 _ID = r"s_[0-9a-f]{32}"
 _WAY_OUT = "Restore it, or run `batchcode session reindex`, which keeps a copy and recovers what it can."

@@ -13,12 +13,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, chain
+from typing import NamedTuple
 from zlib import crc32
 
 from batchcode import codec, files
 from batchcode.context.ranking import Corpus, Features, features_of
 from batchcode.store.memory import Scope, note_in
-from batchcode.values import NamedTuple
 
 _SIZES = (1024, 128, 16, 1)  # the lines of the short tail are scanned, and have no files
 _FORMAT = 1  # raise it when features or the layout change

@@ -6,10 +6,10 @@ import binascii
 import heapq
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from batchcode import codec, files
 from batchcode.store.memory import GrowingFile, Scope
-from batchcode.values import NamedTuple
 
 
 class Vector(NamedTuple):

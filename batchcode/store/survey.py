@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from batchcode import files
 from batchcode.context.history import USER
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
@@ -9,7 +11,6 @@ from batchcode.store.audit import Audit
 from batchcode.store.index import SessionRef
 from batchcode.store.journal import read_journal
 from batchcode.store.sessions import Store
-from batchcode.values import NamedTuple
 
 _PROBED_ALL = 2000  # in a larger home, only sessions that a live batch has claimed are probed
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from typing import NamedTuple
 
 from batchcode import codec, files
 from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.values import NamedTuple
 
 
 class Baseline(NamedTuple):

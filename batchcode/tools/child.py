@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import subprocess
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from batchcode.net.leash import Leash, Watch
-from batchcode.values import NamedTuple
+from batchcode.deadline import Deadline, Wait
 
 
-class Ended(NamedTuple):
+class ChildExit(NamedTuple):
     status: int
     output: bytes
     errors: bytes
@@ -17,16 +17,16 @@ class Ended(NamedTuple):
 
 
 def run_child(
-    command: Sequence[str], environment: Mapping[str, str], given: bytes, leash: Leash, seconds: float
-) -> Ended:
-    """Raises if the leash ends it. It has a session of its own, or Ctrl-C would make it look like a crash."""
+    command: Sequence[str], environment: Mapping[str, str], given: bytes, deadline: Deadline, seconds: float
+) -> ChildExit:
+    """Raises if the deadline ends it. It has a session of its own, or Ctrl-C would make it look like a crash."""
     pipe = subprocess.PIPE
     with (
         subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
         ) as child,
-        Watch(leash, seconds, child.kill) as watch,
+        Wait(deadline, seconds, child.kill) as wait,
     ):
         output, errors = child.communicate(given)
-    leash.check()
-    return Ended(child.returncode, output, errors, watch.expired and child.returncode != 0)
+    deadline.check()
+    return ChildExit(child.returncode, output, errors, wait.expired and child.returncode != 0)

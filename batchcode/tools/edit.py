@@ -7,9 +7,9 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.tools.file_tools import check_size, save, sole_writer
-from batchcode.tools.reach import open_regular
+from batchcode.tools.path_policy import open_regular
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import TEXT, Arguments, Bench, Tool, spec
+from batchcode.tools.tool import TEXT, Arguments, Tool, ToolContext, spec
 
 
 def _with_crlf(text: str) -> str:
@@ -36,9 +36,9 @@ def replaced(text: str, old: str, new: str) -> tuple[str, int]:
     return text[:start] + new + text[start + len(old) :], line
 
 
-def _text_of(bench: Bench, real: str) -> str:
+def _text_of(context: ToolContext, real: str) -> str:
     with open(open_regular(real), "rb") as file:
-        check_size(bench, os.fstat(file.fileno()).st_size)
+        check_size(context, os.fstat(file.fileno()).st_size)
         data = file.read()
     try:
         if b"\0" not in data:
@@ -48,13 +48,13 @@ def _text_of(bench: Bench, real: str) -> str:
     raise Refusal("UNSUPPORTED_FILE", "The file is not UTF-8 text.")
 
 
-def _edit_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    real = bench.reach.editable(arguments["path"])
-    with sole_writer(bench, real):
-        text, line = replaced(_text_of(bench, real), arguments["old"], arguments["new"])
+def _edit_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
+    real = context.paths.editable(arguments["path"])
+    with sole_writer(context, real):
+        text, line = replaced(_text_of(context, real), arguments["old"], arguments["new"])
         data = codec.utf8(text)
-        check_size(bench, len(data))
-        return {**save(bench, real, data), "line": line}
+        check_size(context, len(data))
+        return {**save(context, real, data), "line": line}
 
 
 EDIT_FILE = Tool(

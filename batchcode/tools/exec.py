@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from batchcode import codec
+from batchcode.deadline import Wait
 from batchcode.failure import Failure
-from batchcode.net.leash import Watch
 from batchcode.settings.table import Settings
-from batchcode.tools.reach import Reach, open_folder
+from batchcode.tools.path_policy import PathPolicy, open_folder
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.sandbox import choice
 from batchcode.tools.sandbox.policy import Unenforceable, policy_of
-from batchcode.tools.sandbox.process import Outcome
-from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
+from batchcode.tools.sandbox.process import CommandResult
+from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
 
 _DEFAULT_SECONDS = 120
 _LONGEST_COMMAND = 100_000  # Linux takes 128 KiB in one argument
@@ -28,23 +28,23 @@ _NOT_ARTIFACTS = ("__pycache__", "node_modules", "site-packages")
 _FIX = "`batchcode doctor --sandbox` tries each backend; without exec_command none is needed."
 
 
-def require_sandbox(settings: Settings, reach: Reach) -> None:
-    if obstacles := _obstacles(settings.sandbox, settings.sandbox_network, reach):
+def require_sandbox(settings: Settings, paths: PathPolicy) -> None:
+    if obstacles := _obstacles(settings.sandbox, settings.sandbox_network, paths):
         raise Failure("SANDBOX_UNAVAILABLE", f"exec_command has no working sandbox. {obstacles}", _FIX)
 
 
 @functools.lru_cache(maxsize=256)
-def _obstacles(setting: str, network: bool, reach: Reach) -> str:
+def _obstacles(setting: str, network: bool, paths: PathPolicy) -> str:
     """Why no backend works; empty if one does."""
     reasons = []
     for backend in choice.candidates(setting):
-        if not (reason := choice.obstacle(backend, reach, network)):
+        if not (reason := choice.obstacle(backend, paths, network)):
             return ""
         reasons.append(f"{backend}: {reason}")
     return " ".join(reasons)
 
 
-def _exec_command(bench: Bench, arguments: Arguments) -> dict[str, Any]:
+def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     command, seconds = arguments["command"], arguments.get("timeout_seconds")
     if not command.strip() or "\0" in command or len(codec.utf8(command)) > _LONGEST_COMMAND:
         raise Refusal(
@@ -52,47 +52,47 @@ def _exec_command(bench: Bench, arguments: Arguments) -> dict[str, Any]:
         )
     if seconds is not None and seconds < 1:
         raise Refusal("INVALID_ARGUMENT", "timeout_seconds must be 1 or more.")
-    os.close(open_folder(bench.reach.workspace, create=True))
-    before = dict(_workspace_files(bench.reach))
+    os.close(open_folder(context.paths.workspace, create=True))
+    before = dict(_workspace_files(context.paths))
     # Batches that share a process share its gates, so one `parallel` holds for the commands of them all.
-    gate = bench.network.gate("exec_command", "")
-    gate.enter(bench.leash)
+    limiter = context.network.limiter("exec_command", "")
+    limiter.enter(context.deadline)
     try:
-        outcome = _run(bench, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))
+        outcome = _run(context, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))
     except Unenforceable as error:
         raise Refusal("SANDBOX_UNAVAILABLE", f"The command was not run. {error}", _FIX) from None
     finally:
-        gate.leave(succeeded=False)
-    left = [path for path, stamp in _workspace_files(bench.reach) if before.get(path) != stamp]
+        limiter.leave(succeeded=False)
+    left = [path for path, stamp in _workspace_files(context.paths) if before.get(path) != stamp]
     for path in sorted(left[:_MOST_ARTIFACTS]):
-        bench.on_artifact(path)
-    bench.leash.check()
-    return _feedback(outcome, bench.effective.settings.max_tool_result_chars)
+        context.on_artifact(path)
+    context.deadline.check()
+    return _feedback(outcome, context.effective.settings.max_tool_result_chars)
 
 
-def _run(bench: Bench, command: str, seconds: float) -> Outcome:
-    settings, reasons = bench.effective.settings, {}
+def _run(context: ToolContext, command: str, seconds: float) -> CommandResult:
+    settings, reasons = context.effective.settings, {}
     kept = min(settings.max_tool_result_chars, _MOST_KEPT)
-    policy = policy_of(bench.reach, settings.sandbox_network)
+    policy = policy_of(context.paths, settings.sandbox_network)
     if not (os.path.isdir(policy.folder) and policy.grant(policy.folder)):
         raise Unenforceable(f"Its folder, {policy.folder}, is missing or private.")
     for backend in choice.candidates(settings.sandbox):
         for _ in range(3):
             try:
-                with Watch(bench.leash, seconds) as watch:
-                    return choice.run(backend, policy, command, watch, kept)
+                with Wait(context.deadline, seconds) as wait:
+                    return choice.run(backend, policy, command, wait, kept)
             except Unenforceable as error:
                 reasons[backend] = f"{backend}: {error}"
             # A file that was to be hidden may just have gone, as another agent's draft does.
             if all(map(os.path.exists, policy.hidden)):
                 break
-            policy = policy_of(bench.reach, settings.sandbox_network)
+            policy = policy_of(context.paths, settings.sandbox_network)
     raise Unenforceable(" ".join(reasons.values()))
 
 
-def _workspace_files(reach: Reach) -> Iterator[tuple[str, tuple[int, int]]]:
+def _workspace_files(paths: PathPolicy) -> Iterator[tuple[str, tuple[int, int]]]:
     """Regular files only: whoever gets an artifact must not be led elsewhere by a link."""
-    pending, room = [reach.workspace], _MOST_LOOKED_AT
+    pending, room = [paths.workspace], _MOST_LOOKED_AT
     for folder in pending:  # breadth first, so that one large folder does not crowd out the rest
         try:
             with os.scandir(folder) as listing:
@@ -100,7 +100,7 @@ def _workspace_files(reach: Reach) -> Iterator[tuple[str, tuple[int, int]]]:
             room -= len(entries)
             for entry in entries:
                 if entry.name in _NOT_ARTIFACTS or not (
-                    entry.name.isprintable() and reach.allows(entry.path)
+                    entry.name.isprintable() and paths.allows(entry.path)
                 ):
                     continue
                 if entry.is_file(follow_symlinks=False):
@@ -111,7 +111,7 @@ def _workspace_files(reach: Reach) -> Iterator[tuple[str, tuple[int, int]]]:
             continue
 
 
-def _feedback(outcome: Outcome, limit: int) -> dict[str, Any]:
+def _feedback(outcome: CommandResult, limit: int) -> dict[str, Any]:
     """Cut here, as the toolbox would keep the head alone, and a failure is usually at the end."""
     data = outcome.head + outcome.tail
     whole = len(data) == outcome.size

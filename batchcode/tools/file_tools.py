@@ -11,9 +11,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from batchcode import codec
-from batchcode.tools.reach import open_folder, open_listing, replace_regular, within
+from batchcode.tools.path_policy import open_folder, open_listing, replace_regular, within
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
+from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
 
 _LARGEST_PAGE = 64 << 20
 _WITHOUT_FLOCK = threading.Lock()
@@ -26,10 +26,10 @@ def offset_of(arguments: Arguments) -> int:
     return offset
 
 
-def _read_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    settings, offset = bench.effective.settings, offset_of(arguments)
+def _read_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
+    settings, offset = context.effective.settings, offset_of(arguments)
     size = min(settings.max_read_bytes, _LARGEST_PAGE)
-    descriptor = bench.reach.open_readable(arguments["path"])
+    descriptor = context.paths.open_readable(arguments["path"])
     try:
         data = os.pread(descriptor, size + 1, offset)
     finally:
@@ -61,27 +61,29 @@ def _page(data: bytes, size: int, offset: int) -> dict[str, Any]:
     return {"content": content, "offset": offset, "next_offset": offset + used, "truncated": more}
 
 
-def _list_directory(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    real, offset = bench.reach.readable(arguments["path"]), offset_of(arguments)
+def _list_directory(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
+    real, offset = context.paths.readable(arguments["path"]), offset_of(arguments)
     listing = open_listing(real)
     try:
         with os.scandir(listing) as entries:
-            names = sorted(entry.name for entry in entries if _is_listed(bench, real, entry))
+            names = sorted(entry.name for entry in entries if _is_listed(context, real, entry))
     finally:
         os.close(listing)
-    page = names[offset : offset + bench.effective.settings.max_directory_entries]
-    while len(page) > 1 and len(codec.compact(page)) + 60 > bench.effective.settings.max_tool_result_chars:
+    page = names[offset : offset + context.effective.settings.max_directory_entries]
+    while len(page) > 1 and len(codec.compact(page)) + 60 > context.effective.settings.max_tool_result_chars:
         del page[len(page) * 3 // 4 :]  # cut as an oversize result, it would lose its next_offset
     return {"entries": page, "next_offset": offset + len(page), "truncated": offset + len(page) < len(names)}
 
 
-def _is_listed(bench: Bench, folder: str, entry: os.DirEntry[str]) -> bool:
+def _is_listed(context: ToolContext, folder: str, entry: os.DirEntry[str]) -> bool:
     path = os.path.join(folder, entry.name)
-    return bench.reach.allows(path) and (not entry.is_symlink() or bench.reach.allows(os.path.realpath(path)))
+    return context.paths.allows(path) and (
+        not entry.is_symlink() or context.paths.allows(os.path.realpath(path))
+    )
 
 
 @contextmanager
-def sole_writer(bench: Bench, real: str) -> Iterator[None]:
+def sole_writer(context: ToolContext, real: str) -> Iterator[None]:
     """Keeps other sessions' edits out. It locks the folder, as each write puts a new file in the old one's place."""
     with ExitStack() as held:
         folder = open_listing(os.path.dirname(real))
@@ -90,7 +92,7 @@ def sole_writer(bench: Bench, real: str) -> Iterator[None]:
             try:
                 fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                bench.leash.sleep(0.005)
+                context.deadline.sleep(0.005)
                 continue
             except OSError:  # NFS locks no folders
                 held.enter_context(_WITHOUT_FLOCK)
@@ -98,26 +100,26 @@ def sole_writer(bench: Bench, real: str) -> Iterator[None]:
         yield
 
 
-def check_size(bench: Bench, size: int) -> None:
-    if size > (limit := bench.effective.settings.max_write_bytes):
+def check_size(context: ToolContext, size: int) -> None:
+    if size > (limit := context.effective.settings.max_write_bytes):
         message = f"{size} bytes are more than the limit of {limit}."
         raise Refusal("WRITE_TOO_LARGE", message, "Raise --max-write-bytes.")
 
 
-def save(bench: Bench, real: str, data: bytes) -> dict[str, Any]:
-    replace_regular(real, data, private=within(real, bench.reach.workspace))
-    bench.on_artifact(real)
+def save(context: ToolContext, real: str, data: bytes) -> dict[str, Any]:
+    replace_regular(real, data, private=within(real, context.paths.workspace))
+    context.on_artifact(real)
     return {"saved": real, "bytes": len(data)}
 
 
-def _write_file(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    real, data = bench.reach.writable(arguments["path"]), codec.utf8(arguments["content"])
-    check_size(bench, len(data))
-    if within(real, bench.reach.workspace):
-        return save(bench, real, data)
+def _write_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
+    real, data = context.paths.writable(arguments["path"]), codec.utf8(arguments["content"])
+    check_size(context, len(data))
+    if within(real, context.paths.workspace):
+        return save(context, real, data)
     os.close(open_folder(os.path.dirname(real), create=True, private=False))
-    with sole_writer(bench, real):
-        return save(bench, real, data)
+    with sole_writer(context, real):
+        return save(context, real, data)
 
 
 _PAGED = {"path": TEXT}, {"offset": INTEGER}

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from batchcode import files
+from batchcode.deadline import Deadline
 from batchcode.failure import Failure
-from batchcode.net.leash import Leash
 from batchcode.tools.child import run_child
-from batchcode.tools.reach import in_git
+from batchcode.tools.path_policy import in_git
 
 _INHERITED = "PATH LD_LIBRARY_PATH"  # no key, and no GIT_DIR of a hook that called us
 _FINDS_USER_CONFIG = (
@@ -30,8 +30,8 @@ def _paths(output: bytes) -> list[str]:
 
 
 class Git:
-    def __init__(self, folder: str, leash: Leash, environment: Mapping[str, str]) -> None:
-        self.folder, self._leash = folder, leash
+    def __init__(self, folder: str, deadline: Deadline, environment: Mapping[str, str]) -> None:
+        self.folder, self._deadline = folder, deadline
         self._environment = {
             **_environment(_INHERITED),
             "LC_ALL": "C",
@@ -45,7 +45,7 @@ class Git:
             raise Failure("WORKTREE_UNAVAILABLE", "A worktree needs git.", "Install git, or put it on PATH.")
         command = (os.path.abspath(program), "-C", self.folder, "-c", "core.fsmonitor=", *arguments)
         given = b"".join(os.fsencode(path) + b"\0" for path in paths)
-        ended = run_child(command, self._environment, given, self._leash, float("inf"))
+        ended = run_child(command, self._environment, given, self._deadline, float("inf"))
         if ended.status and not (may_say_no and ended.status == 1):
             said = " ".join(ended.errors.decode(errors="replace").split())[:400] or f"status {ended.status}"
             raise Failure(
@@ -62,8 +62,8 @@ class Git:
 
 
 class UserRepository(Git):
-    def __init__(self, folder: str, leash: Leash) -> None:
-        super().__init__(folder, leash, _environment(_FINDS_USER_CONFIG))
+    def __init__(self, folder: str, deadline: Deadline) -> None:
+        super().__init__(folder, deadline, _environment(_FINDS_USER_CONFIG))
 
     def files(self, wanted: Callable[[str], bool]) -> Iterator[str]:
         """Those of submodules and nested repositories too. `wanted` is asked about absolute paths."""
@@ -72,7 +72,7 @@ class UserRepository(Git):
             if not wanted(path):
                 continue
             if os.path.exists(f"{path}/.git") and os.path.realpath(path) == path:
-                yield from (f"{name}/{inner}" for inner in UserRepository(path, self._leash).files(wanted))
+                yield from (f"{name}/{inner}" for inner in UserRepository(path, self._deadline).files(wanted))
             else:
                 yield name
 
@@ -90,11 +90,11 @@ class UserRepository(Git):
 class PrivateRepository(Git):
     """It never looks inside a .git in the checkout, where a command could have planted a hook or a config."""
 
-    def __init__(self, checkout: str, metadata: str, leash: Leash) -> None:
+    def __init__(self, checkout: str, metadata: str, deadline: Deadline) -> None:
         self._metadata = metadata
         # With no HOME, git finds no config, attributes or ignore file of the user's.
         isolated = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
-        super().__init__(checkout, leash, {**isolated, "GIT_DIR": metadata, "GIT_WORK_TREE": checkout})
+        super().__init__(checkout, deadline, {**isolated, "GIT_DIR": metadata, "GIT_WORK_TREE": checkout})
 
     def create(self, like: UserRepository) -> None:
         files.write(f"{self._metadata}/info/attributes", _NO_ATTRIBUTES)

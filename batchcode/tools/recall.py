@@ -9,7 +9,7 @@ from typing import Any
 
 from batchcode.context.tokens import fitting_start
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
+from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
 
 SPEC = spec(
     "recall",
@@ -25,8 +25,8 @@ Texts = Callable[[bool], Mapping[int, str]]
 
 
 def recall_tool(texts: Texts, page_tokens: Callable[[], int]) -> Tool:
-    def run(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-        tokens = min(page_tokens(), bench.effective.settings.max_tool_result_chars // 6)
+    def run(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
+        tokens = min(page_tokens(), context.effective.settings.max_tool_result_chars // 6)
         if arguments.get("evt_id"):
             return _page(texts(False), arguments["evt_id"], max(0, arguments.get("offset") or 0), tokens)
         if not (arguments.get("query") or "").strip():

@@ -11,7 +11,7 @@ from batchcode import codec
 from batchcode.tools.child import run_child
 from batchcode.tools.file_tools import offset_of
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import INTEGER, TEXT, Arguments, Bench, Tool, spec
+from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
 
 SECONDS = 10
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from batchcode.tools.search_child import main; main()"
@@ -20,12 +20,12 @@ _ADVICE = "Simplify the pattern, or narrow path or glob."
 _ROOM_FOR_OTHER_KEYS = 200
 
 
-def _search_files(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    settings, offset = bench.effective.settings, offset_of(arguments)
-    real = bench.reach.readable(arguments.get("path") or ".")
+def _search_files(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
+    settings, offset = context.effective.settings, offset_of(arguments)
+    real = context.paths.readable(arguments.get("path") or ".")
     os.lstat(real)  # a path that is missing is not a search without matches
     query = {
-        "reach": bench.reach,
+        "paths": context.paths,
         "real": real,
         "pattern": arguments["pattern"],
         "glob": arguments.get("glob") or "",
@@ -34,7 +34,7 @@ def _search_files(bench: Bench, arguments: Arguments) -> dict[str, Any]:
     }
     command = (sys.executable, "-I", "-S", "-B", "-X", "utf8", "-c", _LAUNCH, _PACKAGE_PARENT)
     loader = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-    ended = run_child(command, loader, json.dumps(query).encode(), bench.leash, SECONDS)
+    ended = run_child(command, loader, json.dumps(query).encode(), context.deadline, SECONDS)
     records = [json.loads(line) for line in ended.output.split(b"\n")[:-1]]
     if records and "invalid" in records[0]:
         raise Refusal("INVALID_ARGUMENT", records[0]["invalid"])

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from batchcode.tools.reach import Reach, open_listing, open_regular, within
+from batchcode.tools.path_policy import PathPolicy, open_listing, open_regular, within
 from batchcode.tools.refusal import Refusal
 
 _LARGEST_FILE = 32 << 20
@@ -46,7 +46,7 @@ def _say(record: dict[str, object]) -> None:
     print(json.dumps(record), flush=True)  # at once, as we may be killed
 
 
-def _files(reach: Reach, top: str) -> Iterator[str]:
+def _files(paths: PathPolicy, top: str) -> Iterator[str]:
     """In the same order every time, for paging. Links are passed over."""
     waiting = [(top, os.path.isdir(top))]
     while waiting:
@@ -68,7 +68,7 @@ def _files(reach: Reach, top: str) -> Iterator[str]:
         except OSError:
             _say({"skipped": path})
             continue
-        waiting += sorted((each for each in found if reach.allows(each[0])), reverse=True)
+        waiting += sorted((each for each in found if paths.allows(each[0])), reverse=True)
 
 
 def _lines(path: str) -> list[str]:
@@ -92,9 +92,9 @@ def _excerpt(line: str, at: int) -> str:
     return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
 
 
-def _matches(reach: Reach, top: str, pattern: re.Pattern[str], glob: str) -> Iterator[dict[str, object]]:
-    for path in _files(reach, top):
-        shown = os.path.relpath(path, reach.start) if within(path, reach.start) else path
+def _matches(paths: PathPolicy, top: str, pattern: re.Pattern[str], glob: str) -> Iterator[dict[str, object]]:
+    for path in _files(paths, top):
+        shown = os.path.relpath(path, paths.start) if within(path, paths.start) else path
         if glob and not (glob_matches(glob, os.path.relpath(path, top)) or glob_matches(glob, shown)):
             continue
         for number, line in enumerate(_lines(path), 1):
@@ -111,6 +111,6 @@ def main() -> None:
         _say({"invalid": f"pattern is not a regular expression: {error}."})
         return
     for match in islice(
-        _matches(Reach(*query["reach"]), query["real"], pattern, query["glob"]), *query["span"]
+        _matches(PathPolicy(*query["paths"]), query["real"], pattern, query["glob"]), *query["span"]
     ):
         _say(match)

@@ -8,7 +8,7 @@ from typing import Any
 from batchcode import codec
 from batchcode.context.exchange import ToolSpec
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import TEXT, Arguments, Bench, Tool, spec
+from batchcode.tools.tool import TEXT, Arguments, Tool, ToolContext, spec
 
 NAME = "submit_answer"
 DESCRIPTION = "Deliver the final answer. Call it again to revise; the last one counts."
@@ -22,7 +22,7 @@ def receipt(chars: int) -> dict[str, Any]:
     }
 
 
-def _submit(_: Bench, arguments: Arguments) -> dict[str, Any]:
+def _submit(_: ToolContext, arguments: Arguments) -> dict[str, Any]:
     answer = arguments.get("answer")
     if len(arguments) != 1 or not isinstance(answer, str) or not answer.strip():
         raise Refusal("INVALID_SUBMISSION", "Give exactly one field, answer, holding text that is not blank.")
@@ -35,11 +35,11 @@ SUBMIT_ANSWER = Tool(spec(NAME, DESCRIPTION, {"answer": TEXT}), _submit, repeata
 @functools.lru_cache(maxsize=64)
 def typed(schema_text: str) -> Tool:
     """submit_answer with this JSON Schema as the type of its answer."""
-    from batchcode.tools.schema import schema_of
+    from batchcode.schema.schema import schema_of
 
     schema = schema_of(schema_text)
 
-    def run(_: Bench, arguments: Arguments) -> dict[str, Any]:
+    def run(_: ToolContext, arguments: Arguments) -> dict[str, Any]:
         if list(arguments) != ["answer"]:
             raise Refusal(
                 "INVALID_SUBMISSION", 'Give exactly one field, with the whole value in it: {"answer":…}.'

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.context.exchange import ToolSpec
-from batchcode.net.endpoints import Network
-from batchcode.net.leash import Leash
+from batchcode.deadline import Deadline
+from batchcode.net.http import Network
 from batchcode.settings.merge import Effective
-from batchcode.tools.reach import Reach
-from batchcode.values import NamedTuple
+from batchcode.tools.path_policy import PathPolicy
 
 Arguments = Mapping[str, Any]
 TEXT = {"type": "string"}
 INTEGER = {"type": "integer"}
 
 
-class Bench(NamedTuple):
+class ToolContext(NamedTuple):
     """All that one run's tools may use."""
 
     effective: Effective
-    reach: Reach
+    paths: PathPolicy
     network: Network
-    leash: Leash
+    deadline: Deadline
     on_artifact: Callable[[str], None]
 
 
 class Tool(NamedTuple):
     spec: ToolSpec
-    run: Callable[[Bench, Arguments], dict[str, Any]]
+    run: Callable[[ToolContext, Arguments], dict[str, Any]]
     repeatable: bool = False  # it has no side effects, so a call of unknown outcome may run again
     checks_itself: bool = False  # its schema is more than a flat list of strings and integers
 

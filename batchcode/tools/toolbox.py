@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.compile import Call
@@ -15,8 +15,7 @@ from batchcode.settings.tool_choice import WEB
 from batchcode.tools import submit
 from batchcode.tools.file_tools import LIST_DIRECTORY, READ_FILE, WRITE_FILE, WRITE_FILE_IN_ROOTS
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import Arguments, Bench, Tool
-from batchcode.values import NamedTuple
+from batchcode.tools.tool import Arguments, Tool, ToolContext
 
 _LOADED_ON_DEMAND = {
     "web_search": "web",
@@ -73,8 +72,8 @@ def _check_fields(spec: ToolSpec, arguments: Arguments) -> None:
 
 
 class Toolbox:
-    def __init__(self, tools: Iterable[Tool], bench: Bench) -> None:
-        self.bench = bench
+    def __init__(self, tools: Iterable[Tool], context: ToolContext) -> None:
+        self.context = context
         self._tools = {tool.spec.name: tool for tool in tools}
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
@@ -103,12 +102,12 @@ class Toolbox:
         if not tool.checks_itself:
             _check_fields(tool.spec, arguments)
         try:
-            return tool.run(self.bench, arguments)
+            return tool.run(self.context, arguments)
         except OSError as error:
             raise Refusal.of(error, call.name, arguments.get("path")) from None
 
     def _bounded(self, content: str) -> str:
-        limit = kept = self.bench.effective.settings.max_tool_result_chars
+        limit = kept = self.context.effective.settings.max_tool_result_chars
         bounded = content
         while len(bounded) > limit and kept:
             bounded = codec.compact(

@@ -9,33 +9,33 @@ from urllib.parse import urlsplit
 from batchcode import codec
 from batchcode.net.fault import Fault, Remedy, remedy_for, retry_after
 from batchcode.net.http import Post
-from batchcode.net.retry import Policy, persist
+from batchcode.net.retry import RetryPolicy, with_retries
 from batchcode.settings.merge import Search
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import TEXT, Arguments, Bench, Tool, spec
+from batchcode.tools.tool import TEXT, Arguments, Tool, ToolContext, spec
 
 _OPTIONS = ("search_depth", "max_results", "topic", "include_answer", "include_raw_content", "include_images")
 _LOCAL_NAMES = ("localhost", "local", "internal", "lan", "home", "arpa")
 _QUERY_CHARS = 400
 
 
-def _service(bench: Bench) -> Search:
-    assert bench.effective.search, "these tools are offered only with a search profile"
-    return bench.effective.search
+def _service(context: ToolContext) -> Search:
+    assert context.effective.search, "these tools are offered only with a search profile"
+    return context.effective.search
 
 
-def _ask(bench: Bench, url: str, fields: dict[str, object], extra_seconds: int = 0) -> dict[str, Any]:
-    key, settings = _service(bench).key, bench.effective.settings
+def _ask(context: ToolContext, url: str, fields: dict[str, object], extra_seconds: int = 0) -> dict[str, Any]:
+    key, settings = _service(context).key, context.effective.settings
     headers = {"Authorization": f"Bearer {key}"} if key else {"X-Tavily-Access-Mode": "keyless"}
     timeout = settings.request_timeout_seconds + extra_seconds
     post = Post(url, headers, codec.encode(fields), timeout, settings.max_http_response_bytes)
 
-    gate = bench.network.gate(urlsplit(url).netloc, key)  # searches and fetches draw on one allowance
-    allowed = _service(bench).settings.requests_per_minute
+    limiter = context.network.limiter(urlsplit(url).netloc, key)  # searches and fetches draw on one allowance
+    allowed = _service(context).settings.requests_per_minute
 
     def attempt() -> dict[str, Any]:
-        with bench.network.client.open(post, bench.leash) as response:
-            gate.has_answered = True
+        with context.network.client.open(post, context.deadline) as response:
+            limiter.has_answered = True
             body = response.read_all()
         try:
             document = codec.parse_tolerantly(body)
@@ -48,10 +48,12 @@ def _ask(bench: Bench, url: str, fields: dict[str, object], extra_seconds: int =
         return document
 
     try:
-        return persist(attempt, gate, bench.leash, Policy(settings.http_retries, allowed and 60 / allowed))
+        return with_retries(
+            attempt, limiter, context.deadline, RetryPolicy(settings.http_retries, allowed and 60 / allowed)
+        )
     except Fault as fault:
         if fault.remedy is Remedy.STOP_ENDPOINT:
-            gate.stop(fault)
+            limiter.stop(fault)
         raise Refusal(fault.code, fault.cause, fault.next_step) from None
 
 
@@ -66,12 +68,12 @@ def _fault(status: int, document: Any, wait: float | None, key: str) -> Fault:
     return Fault("API_HTTP_ERROR", cause, "Check the search profile's key and plan.", remedy, wait)
 
 
-def _web_search(bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    query, profile = arguments["query"].strip(), _service(bench).settings
+def _web_search(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
+    query, profile = arguments["query"].strip(), _service(context).settings
     if not 0 < len(query) <= _QUERY_CHARS:
         raise Refusal("INVALID_ARGUMENT", f"The query must have 1 to {_QUERY_CHARS} characters.")
     options = {name: value for name in _OPTIONS if (value := getattr(profile, name)) is not None}
-    found = _ask(bench, profile.url, {"query": query, **options})
+    found = _ask(context, profile.url, {"query": query, **options})
     return {key: found[key] for key in ("answer", "results", "images") if key in found}
 
 
@@ -90,15 +92,15 @@ def _is_public(url: str) -> bool:
         return "." in host and top[:1].isalpha() and top not in _LOCAL_NAMES and "\\" not in host
 
 
-def _fetch_url(bench: Bench, arguments: Arguments) -> dict[str, Any]:
+def _fetch_url(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     if not _is_public(arguments["url"]):
         raise Refusal(
             "URL_DENIED", "Only public http(s) URLs on port 80 or 443, with no user name, are fetched."
         )
-    settings = bench.effective.settings
+    settings = context.effective.settings
     seconds = settings.fetch_timeout_seconds
     fields = {"urls": [arguments["url"]], "extract_depth": settings.extract_depth, "timeout": seconds}
-    found = _ask(bench, _service(bench).settings.extract_url, fields, seconds)
+    found = _ask(context, _service(context).settings.extract_url, fields, seconds)
     return {key: found.get(key, []) for key in ("results", "failed_results")}
 
 

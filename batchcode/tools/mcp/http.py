@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from batchcode import codec
+from batchcode.deadline import Cancellation, Deadline
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault
 from batchcode.net.http import Client, Post, Response
-from batchcode.net.leash import Leash, Watchdog
 from batchcode.net.sse import EventStream
 from batchcode.tools.mcp import protocol
-from batchcode.tools.mcp.launch import NO_OLD_SSE, Address
+from batchcode.tools.mcp.config import NO_OLD_SSE, Address
 from batchcode.tools.mcp.mirror import header_value
 from batchcode.tools.mcp.protocol import MODERN, Expired, Lost, Message, Rejected, TimedOut, Trouble
 from batchcode.tools.mcp.transport import Terms
@@ -26,11 +26,13 @@ _ADVICE = {401: _CREDENTIALS, 403: _CREDENTIALS, 404: _ADDRESS, 405: _ADDRESS}
 
 
 class Http:
-    def __init__(self, address: Address, max_bytes: int, client: Client, watchdog: Watchdog) -> None:
+    def __init__(self, address: Address, max_bytes: int, client: Client, cancellation: Cancellation) -> None:
         self.revision: str | None = None
         self.is_open = True
         self._address, self._max_bytes, self._client = address, max_bytes, client
-        self._watchdog = watchdog  # for notices, which are due just when a task's own leash has run out
+        self._cancellation = (
+            cancellation  # for notices, which are due just when a task's own deadline has passed
+        )
         self._session = ""
 
     def exchange(self, request: Message, terms: Terms) -> Message:
@@ -42,14 +44,14 @@ class Http:
 
     def notify(self, message: Message, terms: Terms) -> None:
         try:
-            with self._client.open(self._post(message, terms), terms.leash) as response:
+            with self._client.open(self._post(message, terms), terms.deadline) as response:
                 response.drain()  # a server that minds a refused notice says so at the next request
         except Fault as fault:
             raise Lost(fault.cause) from None
 
     def cancel(self, number: int) -> None:
         if self.revision != MODERN:  # there, hanging up has said it
-            terms = Terms(Leash(self._watchdog, _NOTICE_SECONDS), _NOTICE_SECONDS)
+            terms = Terms(Deadline(_NOTICE_SECONDS, self._cancellation), _NOTICE_SECONDS)
             with suppress(Trouble, Failure):
                 self.notify(protocol.notification("cancelled", requestId=number), terms)
 
@@ -59,11 +61,11 @@ class Http:
     def close(self) -> None:
         self.is_open = False
         if self._session:
-            watchdog = Watchdog()  # the batch's own may have been cancelled
-            watchdog.start()
-            terms = Terms(Leash(watchdog, _FAREWELL_SECONDS), _FAREWELL_SECONDS)
+            terms = Terms(
+                Deadline(_FAREWELL_SECONDS), _FAREWELL_SECONDS
+            )  # the server's own is cancelled by now
             farewell = self._post({}, terms)._replace(body=b"", method="DELETE")
-            with closing(watchdog), suppress(Failure), self._client.open(farewell, terms.leash):
+            with suppress(Failure), self._client.open(farewell, terms.deadline):
                 self._session = ""
 
     def _post(self, message: Message, terms: Terms) -> Post:
@@ -81,7 +83,7 @@ class Http:
     def _exchange(self, client: Client, request: Message, terms: Terms) -> Message:
         heard = time.monotonic()
         try:
-            with client.open(self._post(request, terms), terms.leash) as response:
+            with client.open(self._post(request, terms), terms.deadline) as response:
                 if response.status >= 300:
                     raise self._rejection(response, request)
                 if request["method"] == "initialize":

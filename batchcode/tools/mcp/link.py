@@ -77,7 +77,7 @@ class Link:
     def call(self, name: str, arguments: Mapping[str, Any], terms: Terms) -> Message:
         state: Message = {}
         for turn in range(_MAX_ROUNDS):
-            terms.leash.sleep(turn * _ROUND_PAUSE_SECONDS)
+            terms.deadline.sleep(turn * _ROUND_PAUSE_SECONDS)
             result = self._ask("tools/call", {"name": name, "arguments": arguments, **state}, terms)
             kind = result.get("resultType", "complete")
             if kind == "complete":
@@ -110,7 +110,7 @@ class Link:
         return False
 
     def _ask(self, method: str, params: Mapping[str, Any], terms: Terms) -> Message:
-        terms.leash.check()
+        terms.deadline.check()
         request = protocol.request(next(self._numbers), method, params, self.transport.revision)
         try:
             return protocol.result_of(self.transport.exchange(request, terms))

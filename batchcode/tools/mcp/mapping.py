@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.exchange import ToolSpec
 from batchcode.tools.mcp.masking import Mask
 from batchcode.tools.mcp.mirror import Paths, paths_in
 from batchcode.tools.mcp.protocol import Message, list_in, object_in
-from batchcode.values import NamedTuple
 
 _MAX_NAME = 64
 _STRUCTURE = ("type", "required", "format", "$ref")

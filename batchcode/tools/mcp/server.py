@@ -1,4 +1,4 @@
-"""One configured server for the length of a batch: started once, and again whenever it has gone."""
+"""One configured MCP server, which is started once and again whenever it has gone."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchcode import codec
-from batchcode.failure import as_failure
+from batchcode.deadline import Cancellation, Deadline, Latch
+from batchcode.failure import as_failure, interrupted
 from batchcode.net.http import Client
-from batchcode.net.leash import Latch, Leash, Watchdog
+from batchcode.tools.mcp.config import Address, ServerConfig
 from batchcode.tools.mcp.http import Http
-from batchcode.tools.mcp.launch import Address, Launch
 from batchcode.tools.mcp.link import Link
 from batchcode.tools.mcp.protocol import Expired, Lost, Message, Trouble
 from batchcode.tools.mcp.stdio import Stdio
@@ -41,17 +41,18 @@ class _Start:
     def is_spent(self) -> bool:
         return not self.link.transport.is_open if self.link else time.monotonic() >= self.retry_at
 
-    def wait(self, leash: Leash) -> Link:
-        while not self.over.wait(leash):
+    def wait(self, deadline: Deadline) -> Link:
+        while not self.over.wait(deadline):
             pass
         if self.link is None:
             raise Unavailable(self.problem)
         return self.link
 
 
-class Server:
-    def __init__(self, launch: Launch, client: Client, watchdog: Watchdog) -> None:
-        self.launch, self._client, self._watchdog = launch, client, watchdog
+class RemoteServer:
+    def __init__(self, config: ServerConfig, client: Client) -> None:
+        self.config, self._client = config, client
+        self._cancellation = Cancellation()  # for the waits that belong to no task
         self._listed: list[Any] | None = None  # kept through restarts, as prompts are made of it
         self._lock = threading.Lock()
         self._start: _Start | None = None
@@ -67,7 +68,7 @@ class Server:
 
     def listing(self, terms: Terms) -> list[Any]:
         if self._listed is None:
-            self.start(terms.seconds).wait(terms.leash)
+            self.start(terms.seconds).wait(terms.deadline)
         return self._listed or []
 
     def call(self, name: str, arguments: Mapping[str, Any], terms: Terms) -> Message:
@@ -77,21 +78,21 @@ class Server:
             return self._call(name, arguments, terms)
 
     def close(self) -> None:
-        """The watchdog must have been cancelled, so that nothing starts after this."""
+        self._cancellation.cancel(interrupted())  # first, so that nothing starts after this
         with self._lock:
             transport = self._transport
         if transport:
             transport.close()
 
     def _call(self, name: str, arguments: Mapping[str, Any], terms: Terms) -> Message:
-        link = self.start(terms.seconds).wait(terms.leash)
+        link = self.start(terms.seconds).wait(terms.deadline)
         try:
             return link.call(name, arguments, terms)
         except Lost as lost:
             raise Lost(f"{lost}{self._last_words(link.transport)}") from None
 
     def _run(self, start: _Start, seconds: float) -> None:
-        terms = Terms(Leash(self._watchdog, float("inf")), seconds)
+        terms = Terms(Deadline(float("inf"), self._cancellation), seconds)
         try:
             link = self._connect(terms)
             if self._listed is None:
@@ -107,27 +108,27 @@ class Server:
             start.over.open()
 
     def _connect(self, terms: Terms) -> Link:
-        link = self._open(terms.leash)
+        link = self._open(terms.deadline)
         try:
             link.negotiate(terms)
         except Lost:  # some older servers quit when their first message is not the handshake
             link.transport.close()
-            link = self._open(terms.leash)
+            link = self._open(terms.deadline)
             link.shake_hands(terms)
         return link
 
-    def _open(self, leash: Leash) -> Link:
-        target, _, max_bytes = self.launch
+    def _open(self, deadline: Deadline) -> Link:
+        target, _, max_bytes = self.config
         with self._lock:
-            leash.check()
+            deadline.check()
             if isinstance(target, Address):
-                self._transport = Http(target, max_bytes, self._client, self._watchdog)
+                self._transport = Http(target, max_bytes, self._client, self._cancellation)
             else:
                 self._transport = Stdio(target, max_bytes)
             return Link(self._transport)
 
     def _last_words(self, transport: Transport) -> str:
         # Masked before it is cut or reflowed, either of which could disguise a secret.
-        words = " ".join(self.launch.mask.text(_CONTROLS.sub("", transport.last_words())).split())
+        words = " ".join(self.config.mask.text(_CONTROLS.sub("", transport.last_words())).split())
         cut = "…" if len(words) > _QUOTED_CHARS else ""
         return codec.well_formed(f" Its log ends: {cut}{words[-_QUOTED_CHARS:]}") if words else ""

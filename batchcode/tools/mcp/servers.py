@@ -1,4 +1,4 @@
-"""The MCP servers of one batch, and which of their tools a run gets."""
+"""The MCP servers that a process has started, and which of their tools a run gets."""
 
 from __future__ import annotations
 
@@ -9,37 +9,35 @@ from functools import partial
 from typing import Any
 
 from batchcode import codec
-from batchcode.failure import Failure, did_you_mean, interrupted
-from batchcode.net.endpoints import Network
-from batchcode.net.leash import Leash, Watchdog
+from batchcode.deadline import Deadline
+from batchcode.failure import Failure, did_you_mean
+from batchcode.net.http import Network
 from batchcode.settings.mcp_servers import servers_in
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
 from batchcode.settings.tool_choice import ToolChoice
-from batchcode.tools.mcp.launch import Address, launch_of
+from batchcode.tools.mcp.config import Address, config_of
 from batchcode.tools.mcp.mapping import Remote, feedback_of, remotes_of
 from batchcode.tools.mcp.mirror import headers_for
 from batchcode.tools.mcp.protocol import Lost, TimedOut, Trouble
-from batchcode.tools.mcp.server import Server
+from batchcode.tools.mcp.server import RemoteServer
 from batchcode.tools.mcp.transport import Terms
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import Arguments, Bench, Tool
+from batchcode.tools.tool import Arguments, Tool, ToolContext
 
 _MAX_CAUSE_CHARS = 1500
 
 
 class Servers:
-    """Safe to share between threads."""
+    """Starts each MCP server at its first use. Threads may share it."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._watchdog = Watchdog()  # for the waits that belong to no task
-        self._watchdog.start()
         self._lock = threading.Lock()
-        self._servers: dict[str, Server] = {}
-        self._remotes: dict[Server, list[Remote]] = {}
+        self._servers: dict[str, RemoteServer] = {}
+        self._remotes: dict[RemoteServer, list[Remote]] = {}
 
-    def tools(self, effective: Effective, leash: Leash) -> list[Tool]:
+    def tools(self, effective: Effective, deadline: Deadline) -> list[Tool]:
         settings, choice = effective.settings, effective.tools
         entries = servers_in(settings.mcp_servers)
         # All are started before any is waited for.
@@ -49,7 +47,7 @@ class Servers:
         tools: list[Tool] = []
         known = set(entries)
         for name, server in servers.items():
-            for remote in self._remotes_of(name, server, Terms(leash, settings.request_timeout_seconds)):
+            for remote in self._remotes_of(name, server, Terms(deadline, settings.request_timeout_seconds)):
                 spellings = {remote.spec.name, f"{name}__{remote.name}"}
                 known |= spellings
                 if not spellings & choice.removed and any(choice.takes(name, each) for each in spellings):
@@ -59,34 +57,33 @@ class Servers:
         return tools
 
     def close(self) -> None:
+        """Stops every server. A later run starts those that it needs again."""
         with self._lock:
-            self._watchdog.cancel(interrupted())
-            closers = [
-                threading.Thread(target=server.close, daemon=True) for server in self._servers.values()
-            ]
+            closers = [threading.Thread(target=each.close, daemon=True) for each in self._servers.values()]
+            self._servers.clear()
+            self._remotes.clear()
         for closer in closers:
             closer.start()
         for closer in closers:
             closer.join()
-        self._watchdog.close()
 
-    def _server(self, name: str, entry: Mapping[str, Any], settings: Settings) -> Server:
+    def _server(self, name: str, entry: Mapping[str, Any], settings: Settings) -> RemoteServer:
         key = json.dumps(
             [name, entry, settings.max_http_response_bytes, settings.allow_http_endpoints], sort_keys=True
         )
         with self._lock:
             if key not in self._servers:
                 try:
-                    launch = launch_of(entry, settings)
+                    config = config_of(entry, settings)
                 except Trouble as trouble:
                     raise _unavailable(name, str(trouble)) from None
-                self._servers[key] = Server(launch, self._network.client, self._watchdog)
+                self._servers[key] = RemoteServer(config, self._network.client)
                 self._servers[key].start(settings.request_timeout_seconds)
             return self._servers[key]
 
-    def _remotes_of(self, name: str, server: Server, terms: Terms) -> list[Remote]:
+    def _remotes_of(self, name: str, server: RemoteServer, terms: Terms) -> list[Remote]:
         if server not in self._remotes:
-            target, mask, _ = server.launch
+            target, mask, _ = server.config
             try:
                 listing = server.listing(terms)
             except Trouble as trouble:
@@ -111,9 +108,11 @@ def _require_named(choice: ToolChoice, prefixes: tuple[str, ...], known: set[str
             raise Failure("TOOL_UNAVAILABLE", f"There is no tool {name[:80]}.", hint)
 
 
-def _call(name: str, server: Server, remote: Remote, bench: Bench, arguments: Arguments) -> dict[str, Any]:
-    seconds, mask = bench.effective.settings.request_timeout_seconds, server.launch.mask
-    terms = Terms(bench.leash, seconds, remote.read_only, headers_for(remote.mirrored, arguments))
+def _call(
+    name: str, server: RemoteServer, remote: Remote, context: ToolContext, arguments: Arguments
+) -> dict[str, Any]:
+    seconds, mask = context.effective.settings.request_timeout_seconds, server.config.mask
+    terms = Terms(context.deadline, seconds, remote.read_only, headers_for(remote.mirrored, arguments))
     try:
         result = server.call(remote.name, arguments, terms)
     except Trouble as trouble:

@@ -1,6 +1,6 @@
 """A server as a child process: one JSON message a line, each way.
 
-Threads of its own do all the reading and writing, so a task waits only on its leash, whatever the child does.
+Threads of its own do all the reading and writing, so a task waits only on its deadline, whatever the child does.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import IO
 
 from batchcode import codec
 from batchcode.tools.mcp import protocol
-from batchcode.tools.mcp.launch import Program
+from batchcode.tools.mcp.config import Program
 from batchcode.tools.mcp.protocol import Lost, Message, TimedOut, Trouble
 from batchcode.tools.mcp.transport import Terms
 
@@ -74,7 +74,7 @@ class Stdio:
             while waiter.outcome is None:
                 if (left := waiter.heard + terms.seconds - time.monotonic()) <= 0:
                     raise TimedOut(terms.seconds)
-                terms.leash.wait(waiter.done, left)
+                terms.deadline.wait(waiter.done, left)
         finally:
             del self._waiters[request["id"]]
         if isinstance(waiter.outcome, Trouble):

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from batchcode.net.leash import Leash
+from batchcode.deadline import Deadline
 from batchcode.tools.mcp.protocol import Message
-from batchcode.values import NamedTuple
 
 
 class Terms(NamedTuple):
     """How one request is to be sent."""
 
-    leash: Leash
+    deadline: Deadline
     seconds: float  # for the answer, or from one report of progress to the next
     repeatable: bool = True
     mirrored: Mapping[str, str] = {}  # arguments that HTTP also carries as headers
@@ -28,7 +27,7 @@ class Transport(Protocol):
     def is_open(self) -> bool: ...
 
     def exchange(self, request: Message, terms: Terms) -> Message:
-        """The response. Raises Trouble, or the leash's Failure."""
+        """The response. Raises Trouble, or the deadline's Failure."""
 
     def notify(self, message: Message, terms: Terms) -> None: ...
 

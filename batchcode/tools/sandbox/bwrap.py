@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from batchcode.tools.sandbox import seccomp
-from batchcode.tools.sandbox.policy import Policy, Unenforceable, inside
+from batchcode.tools.sandbox.policy import SandboxPolicy, Unenforceable, inside
 from batchcode.tools.sandbox.process import Launch, environment, shell
 
 _HOME, _TEMPORARY = "/dev/shm/home", "/dev/shm/tmp"  # in memory, and under no possible root
@@ -17,7 +17,7 @@ _EMPTY = ("--tmpfs",)
 
 
 @contextmanager
-def launch(policy: Policy, command: str) -> Iterator[Launch]:
+def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
     program = shutil.which("bwrap")
     if not program:
         raise Unenforceable("It is not installed.", "Install the bubblewrap package.")
@@ -34,7 +34,7 @@ def launch(policy: Policy, command: str) -> Iterator[Launch]:
         os.close(reading)
 
 
-def _mounts(policy: Policy) -> list[str]:
+def _mounts(policy: SandboxPolicy) -> list[str]:
     plan = _plan(policy)
     # As root, even with no capability, a writable /proc/sys would set the host's kernel parameters.
     argv = ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--dir", _HOME, "--dir", _TEMPORARY]
@@ -48,7 +48,7 @@ def _mounts(policy: Policy) -> list[str]:
     return argv
 
 
-def _plan(policy: Policy) -> dict[str, tuple[str, ...]]:
+def _plan(policy: SandboxPolicy) -> dict[str, tuple[str, ...]]:
     """How each path is mounted."""
 
     def shown(path: str) -> tuple[str, ...]:

@@ -11,18 +11,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from batchcode.tools.sandbox import kernel, seccomp
-from batchcode.tools.sandbox.policy import Policy, Unenforceable, inside
+from batchcode.tools.sandbox.policy import SandboxPolicy, Unenforceable, inside
 from batchcode.tools.sandbox.process import Launch, environment, shell
+from batchcode.tools.sandbox.reaper import Orders
 from batchcode.tools.sandbox.scratch import new_scratch
-from batchcode.tools.sandbox.warden import Orders
 
-_OLDEST_VERSION = 6  # before it, a command could signal any process of the user's, its warden included
+_OLDEST_VERSION = 6  # before it, a command could signal any process of the user's, its reaper included
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/sys/devices/system/cpu/online")
 
 
 @contextmanager
-def launch(policy: Policy, command: str) -> Iterator[Launch]:
+def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
     program = seccomp.program(seccomp.INTERNET if policy.network else (), shares_host=True)
     if (version := kernel.landlock_version()) < _OLDEST_VERSION:
         has = f"Landlock version {version}" if version else "no Landlock"
@@ -39,7 +39,7 @@ def launch(policy: Policy, command: str) -> Iterator[Launch]:
         yield scratch.launch(orders, environment(policy, scratch.home, scratch.temporary))
 
 
-def _reading(policy: Policy) -> Iterator[tuple[str, int]]:
+def _reading(policy: SandboxPolicy) -> Iterator[tuple[str, int]]:
     closed = {*policy.denied, *policy.hidden}
     split = _folders_above(closed)
     unlisted = _folders_above(

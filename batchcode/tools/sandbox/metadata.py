@@ -1,6 +1,6 @@
 """chmod, chown and utimensat on behalf of a command, in its writable folders only.
 
-Landlock does not govern them, so the filter hands each call to the warden. The warden makes the change
+Landlock does not govern them, so the filter hands each call to the reaper. The reaper makes the change
 itself, on the file that it checked: were it to let the call go on, the path could be swapped meanwhile.
 """
 

@@ -1,4 +1,4 @@
-"""What a command may touch, worked out from a run's reach and from what is on disk just now."""
+"""What a command may touch, worked out from a run's path policy and from what is on disk just now."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from batchcode.tools.reach import Reach, in_git, within
-from batchcode.values import NamedTuple
+from batchcode.tools.path_policy import PathPolicy, in_git, within
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /nix/store /etc/resolv.conf"
 _OFTEN_SECRET = ("/etc/environment", "/etc/apt/auth.conf", "/etc/apt/auth.conf.d")
@@ -32,7 +32,7 @@ class Unenforceable(Exception):
         super().__init__(f"{reason} {fix}".rstrip())
 
 
-class Policy(NamedTuple):
+class SandboxPolicy(NamedTuple):
     """Real paths. Where they nest, the deepest one decides; whatever none covers is out of reach."""
 
     folder: str  # where the command starts
@@ -60,28 +60,30 @@ def inside(path: str, folders: Iterable[str]) -> bool:
     return any(within(path, folder) for folder in folders)
 
 
-def policy_of(reach: Reach, network: bool) -> Policy:
-    def usable(paths: Iterable[str]) -> list[str]:
+def policy_of(paths: PathPolicy, network: bool) -> SandboxPolicy:
+    def usable(wanted: Iterable[str]) -> list[str]:
         # A root that has become a symlink since it was resolved may have been made one by a command.
-        real = (path for path in dict.fromkeys(paths) if path and os.path.realpath(path) == path)
-        return [path for path in real if os.path.exists(path) and not reach.denies(path)]
+        real = (path for path in dict.fromkeys(wanted) if path and os.path.realpath(path) == path)
+        return [path for path in real if os.path.exists(path) and not paths.denies(path)]
 
-    roots, system = usable(reach.roots), usable(map(os.path.realpath, _SYSTEM.split()))
+    roots, system = usable(paths.roots), usable(map(os.path.realpath, _SYSTEM.split()))
     if "/" in roots:
         raise Unenforceable("A root is the whole file system, devices included.", _NARROW)
     roots = [root for root in roots if not root.lower().endswith(_KEY_SUFFIXES)]
-    writable = [path for path in usable((reach.workspace, *reach.write_roots)) if not in_git(path)]
-    home = next(os.path.dirname(path) for path in reach.denied if path.endswith("/session_index.json"))
+    writable = [path for path in usable((paths.workspace, *paths.write_roots)) if not in_git(path)]
+    home = next(os.path.dirname(path) for path in paths.denied if path.endswith("/session_index.json"))
     # Workspaces are not searched, as agents wrote what is in them.
-    unsearched = (reach.workspace, f"{home}/sub_workspace")
+    unsearched = (paths.workspace, f"{home}/sub_workspace")
     searched = [root for root in roots if root not in unsearched and os.path.isdir(root)]
-    hidden = list(_private(searched, {*reach.denied, *roots, *unsearched}, writable))
+    hidden = list(_private(searched, {*paths.denied, *roots, *unsearched}, writable))
     if len(hidden) > _MOST_HIDDEN:
         raise Unenforceable(f"The roots hold more than {_MOST_HIDDEN} dot files and key files.", _NARROW)
     secrets = [path for path in usable(_system_secrets()) if path not in roots and not inside(path, hidden)]
     hidden += secrets
-    folder = reach.start if reach.start in reach.roots or not reach.workspace else reach.workspace
-    policy = Policy(folder, reach.workspace, (), tuple(writable), reach.denied, tuple(hidden), home, network)
+    folder = paths.start if paths.start in paths.roots or not paths.workspace else paths.workspace
+    policy = SandboxPolicy(
+        folder, paths.workspace, (), tuple(writable), paths.denied, tuple(hidden), home, network
+    )
     readable = [
         root for root in dict.fromkeys((*system, *roots)) if policy.grant(root) != "write" or in_git(root)
     ]

@@ -6,10 +6,10 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from batchcode.net.leash import Watch
-from batchcode.tools.sandbox.policy import Policy, Unenforceable
-from batchcode.values import NamedTuple
+from batchcode.deadline import Wait
+from batchcode.tools.sandbox.policy import SandboxPolicy, Unenforceable
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _READY = b"<sandbox ready>"
@@ -24,7 +24,7 @@ class Launch(NamedTuple):
     supervised: bool = False  # it ends the tree itself when its stdin closes; otherwise its group is killed
 
 
-class Outcome(NamedTuple):
+class CommandResult(NamedTuple):
     exit_code: int
     head: bytes
     tail: bytes  # what came last, after the head
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     timed_out: bool
 
 
-def environment(policy: Policy, home: str, temporary: str) -> dict[str, str]:
+def environment(policy: SandboxPolicy, home: str, temporary: str) -> dict[str, str]:
     fixed = {"PATH": PATH, "LANG": "C.UTF-8", "TERM": "dumb"}
     return {**fixed, "HOME": home, "TMPDIR": temporary, "WORKSPACE": policy.workspace}
 
@@ -44,7 +44,7 @@ def shell(command: str) -> list[str]:
     return ["/bin/sh", "-c", script, command]
 
 
-def run(launch: Launch, watch: Watch, kept: int) -> Outcome:
+def run(launch: Launch, wait: Wait, kept: int) -> CommandResult:
     """Keeps `kept` bytes of each end of the output. This thread stays, as bwrap dies with the one that began it."""
     with subprocess.Popen(
         launch.argv,
@@ -60,7 +60,7 @@ def run(launch: Launch, watch: Watch, kept: int) -> Outcome:
         assert process.stdin and process.stdout
         end = process.stdin.close if launch.supervised else lambda: os.killpg(process.pid, signal.SIGKILL)
         head, tail, size, room = b"", b"", 0, kept + 4096
-        watch.aborts_with(end)
+        wait.aborts_with(end)
         try:
             while data := process.stdout.read(65536):
                 size, free = size + len(data), room - len(head)
@@ -69,11 +69,11 @@ def run(launch: Launch, watch: Watch, kept: int) -> Outcome:
                 os.P_PID, process.pid, os.WEXITED | os.WNOWAIT
             )  # unreaped, its ID is still ours to kill
         finally:
-            watch.aborts_with(None)
+            wait.aborts_with(None)
             end()
     noise, ready, head = head.partition(_READY)
-    if not ready and not watch.expired:
+    if not ready and not wait.expired:
         said = " ".join(noise.decode(errors="replace").split())[-300:].rstrip(".")
         raise Unenforceable(f"It did not start: {said or f'exit status {process.returncode}'}.")
     code = process.returncode if process.returncode >= 0 else 128 - process.returncode
-    return Outcome(code, head, tail, size - len(noise) - len(ready), watch.expired)
+    return CommandResult(code, head, tail, size - len(noise) - len(ready), wait.expired)

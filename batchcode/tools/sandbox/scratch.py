@@ -1,4 +1,4 @@
-"""A command's own folder on the host, and the warden that is started with it."""
+"""A command's own folder on the host, and the reaper that is started with it."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from batchcode.tools.sandbox.process import Launch
-from batchcode.tools.sandbox.warden import Orders
+from batchcode.tools.sandbox.reaper import Orders
 
-_START = "import sys; sys.path.append(sys.argv[1]); import batchcode.tools.sandbox.warden as w; w.main(sys.argv[2])"
+_START = "import sys; sys.path.append(sys.argv[1]); import batchcode.tools.sandbox.reaper as w; w.main(sys.argv[2])"
 
 
 class Scratch:
@@ -36,4 +36,4 @@ def new_scratch() -> Iterator[Scratch]:
     try:
         yield Scratch(folder)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)  # the warden has, if it started
+        shutil.rmtree(folder, ignore_errors=True)  # the reaper has, if it started

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from batchcode.tools.sandbox import seccomp
-from batchcode.tools.sandbox.policy import Policy, Unenforceable, inside
+from batchcode.tools.sandbox.policy import SandboxPolicy, Unenforceable, inside
 from batchcode.tools.sandbox.process import PATH, Launch, environment, shell
+from batchcode.tools.sandbox.reaper import Orders
 from batchcode.tools.sandbox.scratch import Scratch, new_scratch
-from batchcode.tools.sandbox.warden import Orders
 
 _INSTALL = "Run `npm install -g @anthropic-ai/sandbox-runtime`; it needs bubblewrap, socat and ripgrep."
 _ALWAYS_WRITABLE = ("/tmp/claude", "/private/tmp/claude")  # unless they are denied
@@ -21,7 +21,7 @@ _FILTERS = {"x86_64": "x64", "aarch64": "arm64"}
 
 
 @contextmanager
-def launch(policy: Policy, command: str) -> Iterator[Launch]:
+def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
     program = shutil.which("srt")
     if not program:
         raise Unenforceable("It is not installed.", _INSTALL)
@@ -48,7 +48,7 @@ def launch(policy: Policy, command: str) -> Iterator[Launch]:
         yield scratch.launch(orders, {"PATH": _path(), "HOME": scratch.folder, "TMPDIR": scratch.folder})
 
 
-def _write_script(policy: Policy, scratch: Scratch, command: str) -> None:
+def _write_script(policy: SandboxPolicy, scratch: Scratch, command: str) -> None:
     """A file, as srt quotes a command three times over.
 
     srt leaves root its capabilities and a writable /proc/sys, so a second bubblewrap inside it takes them
@@ -75,7 +75,7 @@ def _path() -> str:
     return f"{PATH}:{os.environ.get('PATH', '')}".rstrip(":")
 
 
-def _filesystem(policy: Policy, scratch: Scratch, helper: str) -> dict[str, list[str]]:
+def _filesystem(policy: SandboxPolicy, scratch: Scratch, helper: str) -> dict[str, list[str]]:
     if inside(policy.home, policy.writable):
         raise Unenforceable("It cannot protect a home inside a writable folder.", "Use bwrap.")
     closed, readable = policy.holes(), list(policy.readable)

@@ -12,9 +12,9 @@ import select
 import signal
 import socket
 import sys
+from typing import NamedTuple
 
 from batchcode.tools.sandbox import kernel, metadata
-from batchcode.values import NamedTuple
 
 _SET_CHILD_SUBREAPER = 36
 

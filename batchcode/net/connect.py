@@ -10,12 +10,11 @@ import threading
 import time
 import urllib.request
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from urllib.parse import unquote, urlsplit
 
+from batchcode.deadline import Latch, Wait
 from batchcode.net.fault import Fault, Remedy
-from batchcode.net.leash import Latch, Watch
-from batchcode.values import NamedTuple
 
 if TYPE_CHECKING:
     import ssl
@@ -107,7 +106,7 @@ class _Lookup:
 _lookups: dict[tuple[str, int], _Lookup] = {}
 
 
-def addresses_of(host: str, port: int, watch: Watch) -> Sequence[Any]:
+def addresses_of(host: str, port: int, wait: Wait) -> Sequence[Any]:
     try:
         return socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
     except socket.gaierror:
@@ -116,7 +115,7 @@ def addresses_of(host: str, port: int, watch: Watch) -> Sequence[Any]:
         lookup = _lookups.get((host, port))
         if lookup is None or lookup.error or time.monotonic() - lookup.started > _DNS_SECONDS:
             lookup = _lookups[host, port] = _Lookup(host, port)
-    lookup.done.wait(watch.leash, watch.due - time.monotonic())
+    lookup.done.wait(wait.deadline, wait.due - time.monotonic())
     if not lookup.addresses:
         raise socket.gaierror(0, f"the DNS lookup of {host} failed ({lookup.error or 'no answer in time'})")
     return lookup.addresses
@@ -129,28 +128,28 @@ def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def guard(sock: socket.socket, watch: Watch) -> None:
+def guard(sock: socket.socket, wait: Wait) -> None:
     carrier = getattr(sock, "outer", sock)  # of a NestedTls
     # The base class's method: SSLSocket's own would pull the TLS state from under the reading thread.
-    watch.aborts_with(lambda: socket.socket.shutdown(carrier, socket.SHUT_RDWR))
+    wait.aborts_with(lambda: socket.socket.shutdown(carrier, socket.SHUT_RDWR))
 
 
-def connect(host: str, port: int, watch: Watch) -> socket.socket:
-    addresses = addresses_of(host, port, watch)
+def connect(host: str, port: int, wait: Wait) -> socket.socket:
+    addresses = addresses_of(host, port, wait)
     for position, (family, kind, protocol, _, address) in enumerate(addresses, 1):
         sock, last = None, position == len(addresses)
         try:
             sock = socket.socket(family, kind, protocol)
-            guard(sock, watch)
-            if watch.expired:
+            guard(sock, wait)
+            if wait.expired:
                 raise TimeoutError
-            sock.settimeout(min(watch.seconds, 3600 if last else _ADDRESS_SECONDS))
+            sock.settimeout(min(wait.seconds, 3600 if last else _ADDRESS_SECONDS))
             sock.connect(address)
             sock.settimeout(None)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return sock
         except OSError:
-            watch.aborts_with(None)
+            wait.aborts_with(None)
             if sock:
                 sock.close()
             if last:
@@ -172,7 +171,7 @@ def tunnel(sock: socket.socket, route: Route, proxy: Proxy) -> None:
             raise ConnectionError(0, f"the proxy {proxy.host} answered {response.status} to CONNECT")
 
 
-def secure(sock: socket.socket, host: str, watch: Watch) -> socket.socket:
+def secure(sock: socket.socket, host: str, wait: Wait) -> socket.socket:
     import ssl
 
     with _SHARED:  # loading the certificates is slow, so only one thread does it
@@ -183,11 +182,11 @@ def secure(sock: socket.socket, host: str, watch: Watch) -> socket.socket:
         wrapped = cast(ssl.SSLSocket, NestedTls(sock, context, host))
     else:
         wrapped = context.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False)
-    guard(wrapped, watch)
+    guard(wrapped, wait)
     try:
         wrapped.do_handshake()
     except OSError as error:
-        watch.aborts_with(None)
+        wait.aborts_with(None)
         wrapped.close()
         if isinstance(error, ssl.SSLCertVerificationError):
             cause = f"The certificate of {host} was refused: {error.verify_message}."
@@ -197,16 +196,16 @@ def secure(sock: socket.socket, host: str, watch: Watch) -> socket.socket:
     return wrapped
 
 
-def dial(route: Route, watch: Watch) -> socket.socket:
+def open_route(route: Route, wait: Wait) -> socket.socket:
     first_hop = route.proxy or route
-    sock = connect(first_hop.host, first_hop.port, watch)
+    sock = connect(first_hop.host, first_hop.port, wait)
     try:
         if route.proxy and route.proxy.secure:
-            sock = secure(sock, route.proxy.host, watch)
+            sock = secure(sock, route.proxy.host, wait)
         if route.secure and route.proxy:
             tunnel(sock, route, route.proxy)
-        return secure(sock, route.host, watch) if route.secure else sock
+        return secure(sock, route.host, wait) if route.secure else sock
     except BaseException:
-        watch.aborts_with(None)
+        wait.aborts_with(None)
         sock.close()
         raise

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
+from typing import NamedTuple
 
+from batchcode.deadline import Deadline
 from batchcode.net.fault import Fault
-from batchcode.net.leash import Leash
-from batchcode.values import NamedTuple
 
 _MAX_STRIKES = 4
 _NEVER = float("inf")
@@ -21,7 +21,7 @@ class Ticket(NamedTuple):
     successes: int
 
 
-class Gate:
+class RateLimiter:
     """Admits requests in the order that they came, as many at a time as the server is seen to take.
 
     A refusal cuts the limit to the requests that the server did take. Successes raise it again: slowly after
@@ -29,8 +29,8 @@ class Gate:
     so a pause or a per-minute allowance holds for all, and nobody saves up a turn for later.
     """
 
-    def __init__(self) -> None:
-        self.limit = float("inf")
+    def __init__(self, ceiling: float = float("inf")) -> None:
+        self.limit = self._ceiling = ceiling
         self.in_flight = 0
         self.successes = 0
         self.has_answered = False
@@ -42,7 +42,7 @@ class Gate:
         self._credit = self._price = 0  # successes towards the next raise, and how many it takes
         self._raises = self._strikes = 0  # raises since the last refusal; raises refused in a row
 
-    def enter(self, leash: Leash, share_seconds: float = 0) -> Ticket:
+    def enter(self, deadline: Deadline, share_seconds: float = 0) -> Ticket:
         """Waits for a place. The next request then waits out this one's share of a per-minute allowance."""
         with self._lock:
             if not self._queue and self._delay() <= 0:
@@ -53,12 +53,12 @@ class Gate:
             while True:
                 with self._lock:
                     turn.clear()
-                    if hopeless := self.stopped or (self._closed_until > leash.deadline and self.trouble):
+                    if hopeless := self.stopped or (self._closed_until > deadline.at and self.trouble):
                         raise hopeless.copy()
                     delay = self._delay() if self._queue[0] is turn else _NEVER
                     if delay <= 0:
                         return self._admit(share_seconds)
-                leash.wait(turn, delay)
+                deadline.wait(turn, delay)
         finally:
             with self._lock:
                 self._queue.remove(turn)
@@ -111,7 +111,7 @@ class Gate:
 
     def _grow(self) -> None:
         self._credit += 1
-        if self._queue and self._credit >= self._price:
+        if self._queue and self._credit >= self._price and self.limit < self._ceiling:
             self.limit += 1
             self._credit, self._price = 0, self._price // 2
             self._raises += 1

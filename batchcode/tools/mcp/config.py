@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode.failure import Failure
 from batchcode.home import locate
@@ -14,7 +14,6 @@ from batchcode.settings.rules import HEADERS
 from batchcode.settings.table import Settings
 from batchcode.tools.mcp.masking import Mask
 from batchcode.tools.mcp.protocol import Trouble
-from batchcode.values import NamedTuple
 
 NO_OLD_SSE = "The deprecated HTTP+SSE transport is not supported: use its streamable HTTP url, often /mcp."
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")
@@ -32,13 +31,13 @@ class Address(NamedTuple):
     headers: Mapping[str, str]
 
 
-class Launch(NamedTuple):
+class ServerConfig(NamedTuple):
     target: Program | Address
     mask: Mask
     max_bytes: int  # of one message
 
 
-def launch_of(entry: Mapping[str, Any], settings: Settings) -> Launch:
+def config_of(entry: Mapping[str, Any], settings: Settings) -> ServerConfig:
     used: dict[str, str] = {}
 
     def value_of(found: re.Match[str]) -> str:
@@ -65,7 +64,7 @@ def launch_of(entry: Mapping[str, Any], settings: Settings) -> Launch:
         argv = [os.path.expanduser(filled(entry["command"])), *map(filled, entry.get("args", ()))]
         target = Program(argv, inherited | env, _folder(filled(entry.get("cwd") or ""), argv[0]))
         mask = Mask([*used.items(), *env.items()], {})
-    return Launch(target, mask, settings.max_http_response_bytes)
+    return ServerConfig(target, mask, settings.max_http_response_bytes)
 
 
 def _folder(cwd: str, command: str) -> str:

@@ -10,8 +10,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeGuard
 from urllib.parse import unquote
 
-from ..failure import Failure
-from .schema_pattern import compile_pattern
+from batchcode.failure import Failure
+from batchcode.schema.pattern import compile_pattern
 
 Node = dict[str, Any] | bool
 MAX_DEPTH = 100

@@ -5,12 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Generator, Hashable, Iterator
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
-from batchcode.tools.schema_pattern import is_found
-from batchcode.values import NamedTuple
-
-from .schema_shape import Node, Outline, is_number, shown
+from batchcode.schema.pattern import is_found
+from batchcode.schema.shape import Node, Outline, is_number, shown
 
 SHOWN_PROBLEMS = 5
 _KEPT_PROBLEMS = 50
@@ -22,7 +20,7 @@ _SIZES = {
 }
 
 
-class Problem(NamedTuple):
+class Violation(NamedTuple):
     path: tuple[str | int, ...]
     reason: str
     expected: tuple[str, ...] = ()  # types or values that would have done; a union pools them
@@ -31,12 +29,12 @@ class Problem(NamedTuple):
 
 # A check yields each (subschema, part) that it needs judged and is sent the problems, so that
 # neither a deep value nor a long chain of references uses the interpreter's stack.
-Check = Generator[tuple[Node, Any], list[Problem], list[Problem]]
+Check = Generator[tuple[Node, Any], list[Violation], list[Violation]]
 
 
-def problems_of(outline: Outline, value: object) -> list[Problem]:
+def problems_of(outline: Outline, value: object) -> list[Violation]:
     # Without the memo, a recursive union takes time exponential in the value's depth.
-    judged: dict[tuple[int, int], list[Problem]] = {}
+    judged: dict[tuple[int, int], list[Violation]] = {}
     stack = [((id(outline.root), id(value)), _check(outline, outline.root, value))]
     reply: Any = None
     while stack:
@@ -54,7 +52,7 @@ def problems_of(outline: Outline, value: object) -> list[Problem]:
     return list(reply)
 
 
-def describe(problems: list[Problem], root: str) -> str:
+def describe(problems: list[Violation], root: str) -> str:
     lines = [f"{root}{''.join(map(_step, p.path))}: {p.reason}" for p in problems[:SHOWN_PROBLEMS]]
     return "; ".join(lines + ["and more"] * (len(problems) > SHOWN_PROBLEMS))
 
@@ -66,12 +64,12 @@ def _step(step: str | int) -> str:
 
 def _check(outline: Outline, node: Node, value: Any) -> Check:
     if isinstance(node, bool):
-        return [] if node else [Problem((), "is not allowed", keyword="never")]
+        return [] if node else [Violation((), "is not allowed", keyword="never")]
     if value is None and node.get("nullable"):
         return []
     if mismatch := _mismatch(node, value):
         return [mismatch]
-    found = [Problem((), reason) for reason in _broken_limits(outline, node, value)]
+    found = [Violation((), reason) for reason in _broken_limits(outline, node, value)]
     if isinstance(value, dict):
         found += yield from _check_object(outline, node, value)
     elif isinstance(value, list):
@@ -85,7 +83,9 @@ def _check(outline: Outline, node: Node, value: Any) -> Check:
             found += yield from _check_union(node[keyword], value, keyword == "oneOf")
     if "not" in node and not (yield node["not"], value):
         never = node["not"] in ({}, True)
-        found += (yield False, value) if never else [Problem((), f"must not match {shown(node['not'], 120)}")]
+        found += (
+            (yield False, value) if never else [Violation((), f"must not match {shown(node['not'], 120)}")]
+        )
     return found
 
 
@@ -104,7 +104,7 @@ def _identity(value: object) -> Hashable:
     return str(value).encode() if isinstance(value, bool) else value
 
 
-def _mismatch(node: dict[str, Any], value: object) -> Problem | None:
+def _mismatch(node: dict[str, Any], value: object) -> Violation | None:
     choices = [[node["const"]]] if "const" in node else []
     for allowed in choices + ([node["enum"]] if "enum" in node else []):
         if _identity(value) not in map(_identity, allowed):
@@ -116,11 +116,13 @@ def _mismatch(node: dict[str, Any], value: object) -> Problem | None:
     return None
 
 
-def _expected(path: tuple[str | int, ...], options: tuple[str, ...], value: object, keyword: str) -> Problem:
+def _expected(
+    path: tuple[str | int, ...], options: tuple[str, ...], value: object, keyword: str
+) -> Violation:
     got = f"an {_kind(value)}" if isinstance(value, (dict, list)) else shown(value)
     if keyword == "type" and isinstance(value, str):
         got = f"the string {got}"
-    return Problem(path, f"expected {_either(options)}, got {got}", options, keyword)
+    return Violation(path, f"expected {_either(options)}, got {got}", options, keyword)
 
 
 def _either(options: tuple[str, ...]) -> str:
@@ -159,12 +161,12 @@ def _broken_bounds(node: dict[str, Any], value: float) -> Iterator[str]:
         yield f"must be a multiple of {shown(node['multipleOf'])}, got {shown(value)}"
 
 
-def _under(step: str | int, problems: list[Problem]) -> list[Problem]:
+def _under(step: str | int, problems: list[Violation]) -> list[Violation]:
     return [problem._replace(path=(step, *problem.path)) for problem in problems]
 
 
 def _check_object(outline: Outline, node: dict[str, Any], value: dict[str, Any]) -> Check:
-    found = [Problem((name,), "is required") for name in node.get("required", []) if name not in value]
+    found = [Violation((name,), "is required") for name in node.get("required", []) if name not in value]
     declared, patterned = node.get("properties", {}), node.get("patternProperties", {})
     for name, part in value.items():
         rules = [declared[name]] if name in declared else []
@@ -173,14 +175,14 @@ def _check_object(outline: Outline, node: dict[str, Any], value: dict[str, Any])
             known = (
                 f" (expected {_either(tuple(map(shown, declared)))})" if declared and not patterned else ""
             )
-            found.append(Problem((name,), f"is not a known property{known}"))
+            found.append(Violation((name,), f"is not a known property{known}"))
         elif not rules and "additionalProperties" in node:
             rules = [node["additionalProperties"]]
         for rule in rules:
             found += _under(name, (yield rule, part))
         if "propertyNames" in node:
             wrong = yield node["propertyNames"], name
-            found += [Problem((name,), f"as a property name, {problem.reason}") for problem in wrong]
+            found += [Violation((name,), f"as a property name, {problem.reason}") for problem in wrong]
     return found
 
 
@@ -188,12 +190,12 @@ def _check_array(node: dict[str, Any], value: list[Any]) -> Check:
     leading, rest = node.get("prefixItems", []), node.get("items", True)
     if isinstance(rest, list):
         leading, rest = rest, node.get("additionalItems", True)
-    found: list[Problem] = []
+    found: list[Violation] = []
     first_at: dict[Hashable, int] = {}
     for index, item in enumerate(value):
         found += _under(index, (yield leading[index] if index < len(leading) else rest, item))
         if node.get("uniqueItems") and (first := first_at.setdefault(_identity(item), index)) != index:
-            found.append(Problem((index,), f"repeats item {first}, but items must be unique"))
+            found.append(Violation((index,), f"repeats item {first}, but items must be unique"))
     return found
 
 
@@ -206,15 +208,15 @@ def _check_union(branches: list[Node], value: Any, exactly_one: bool) -> Check:
             return []
     fitting = len(branches) - len(misses)
     if fitting > 1:
-        return [Problem((), f"fits {fitting} of the oneOf alternatives, but must fit exactly one")]
+        return [Violation((), f"fits {fitting} of the oneOf alternatives, but must fit exactly one")]
     return [] if fitting else _closest(misses, value)
 
 
-def _is_wrong_tag(problem: Problem) -> bool:
+def _is_wrong_tag(problem: Violation) -> bool:
     return problem.keyword == "enum" and len(problem.path) == 1
 
 
-def _closest(misses: list[list[Problem]], value: Any) -> list[Problem]:
+def _closest(misses: list[list[Violation]], value: Any) -> list[Violation]:
     """The problems of the branch that the value was most likely meant for."""
     misses = [m for m in misses if (m[0].path, m[0].keyword) != ((), "never")] or misses
     near = [m for m in misses if not any(p.expected and not p.path for p in m)]
@@ -231,6 +233,6 @@ def _closest(misses: list[list[Problem]], value: Any) -> list[Problem]:
     return min(near, key=_distance)
 
 
-def _distance(problems: list[Problem]) -> tuple[int, int, int]:
+def _distance(problems: list[Violation]) -> tuple[int, int, int]:
     wrong_tags = sum(_is_wrong_tag(p) and len(p.expected) == 1 for p in problems)
     return wrong_tags, sum(len(p.path) <= 1 for p in problems), len(problems)

@@ -7,11 +7,11 @@ import functools
 import os
 import stat
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from batchcode.home import Home
 from batchcode.settings.table import Settings
 from batchcode.tools.refusal import Refusal
-from batchcode.values import NamedTuple
 
 _PRIVATE_IN_HOME = (
     "model websearch session sessions logs locks running src state startup worktrees "
@@ -33,7 +33,7 @@ def in_git(path: str) -> bool:
     return ".git" in path.casefold().split("/")
 
 
-class Reach(NamedTuple):
+class PathPolicy(NamedTuple):
     """Every path in it is absolute and free of symlinks."""
 
     start: str  # where relative paths begin
@@ -45,10 +45,10 @@ class Reach(NamedTuple):
     original: str = ""  # the repository that it is a copy of
     subject: str = ""  # the user's file or folder that the task names, for which its copy stands in
 
-    def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> Reach:
+    def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> PathPolicy:
         return self._replace(workspace=workspace, roots=(*self.roots, workspace, *also_readable))
 
-    def in_checkout(self, repository: str, checkout: str) -> Reach:
+    def in_checkout(self, repository: str, checkout: str) -> PathPolicy:
         """The checkout takes the place of the workdir, and of the write roots in the repository."""
 
         def counterpart(path: str) -> str:
@@ -67,7 +67,7 @@ class Reach(NamedTuple):
             original=repository,
         )
 
-    def about(self, subject: str) -> Reach:
+    def about(self, subject: str) -> PathPolicy:
         """What the checkout lacks, such as an ignored file, is still read where it is."""
         copy = self._copy_of(subject)
         return self._replace(subject=subject) if copy and os.path.lexists(copy) else self
@@ -178,12 +178,12 @@ class Reach(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def reach_of(home: Home, settings: Settings) -> Reach:
+def path_policy_of(home: Home, settings: Settings) -> PathPolicy:
     workdir = (home.resolve(settings.workdir),) if settings.workdir else ()
     private = map(home.resolve, (*_PRIVATE_IN_HOME.split(), *settings.deny_read_paths))
     writable = tuple(map(home.resolve, settings.write_roots))
     roots = (*workdir, *map(home.resolve, settings.read_roots), *writable)
-    return Reach(workdir[0] if workdir else home.root, roots, (*private, *_KERNEL), write_roots=writable)
+    return PathPolicy(workdir[0] if workdir else home.root, roots, (*private, *_KERNEL), write_roots=writable)
 
 
 def checked(path: str) -> str:

@@ -6,9 +6,9 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from ..failure import Failure
-from .schema_check import describe, problems_of
-from .schema_shape import DEFINITIONS, Node, Outline, not_json, steps_of
+from batchcode.failure import Failure
+from batchcode.schema.shape import DEFINITIONS, Node, Outline, not_json, steps_of
+from batchcode.schema.validate import describe, problems_of
 
 
 class Schema:
