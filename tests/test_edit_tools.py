@@ -14,7 +14,7 @@ sys.path.insert(0, str(REPO))
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.settings.table import Settings
-from batchcode.settings.tool_choice import DEFAULT, ToolChoice
+from batchcode.settings.tools import DEFAULT, ToolChoice
 from batchcode.tools import search
 from batchcode.tools.edit import replaced
 from batchcode.tools.path_policy import PathPolicy

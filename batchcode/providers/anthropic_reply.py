@@ -102,6 +102,9 @@ class AnthropicAssembler(Assembler):
             raise malformed("a call's arguments came before its name")
         return calls[-1]
 
+    def text(self) -> str:
+        return "".join(as_text(block.get("text")) for block in self._blocks if block.get("type") == "text")
+
     def reply(self) -> Reply:
         cut = (
             "" if self._stop in _WHOLE else self._stop or ("" if self.ended and self._blocks else UNFINISHED)

@@ -219,6 +219,9 @@ class ChatAssembler(Assembler):
         self._parts.append(self._calls[-1])
         return self._calls[-1]
 
+    def text(self) -> str:
+        return "".join(part.text for part in self._parts if part.kind == TEXT)
+
     def reply(self) -> Reply:
         cut = "" if self._finish in _WHOLE else self._finish or ("" if self.ended else UNFINISHED)
         parts = [part for part in self._parts if part.kind != CALL or part.name or part.text]

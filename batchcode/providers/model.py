@@ -12,25 +12,19 @@ from batchcode.deadline import Deadline
 from batchcode.net.fault import Fault, Remedy
 from batchcode.net.http import Client, Post, Response, cut_off
 from batchcode.net.sse import EventStream
-from batchcode.providers.chat import Chat
 from batchcode.providers.errors import http_fault, malformed, reported_fault
 from batchcode.providers.wire import UNFINISHED, Adapter, Assembler, as_list
+from batchcode.settings.loading import load_object
 from batchcode.settings.merge import Effective
+from batchcode.settings.protocols import PROTOCOLS
 
 _PASSING_TROUBLE = ("error", "aborted", "insufficient_system_resource")  # finish reasons worth a retry
 _MESSAGE_CHARS = 700
 
 
 def adapter_for(effective: Effective) -> Adapter:
-    if effective.protocol == "anthropic":
-        from batchcode.providers.anthropic import Anthropic
-
-        return Anthropic(effective)
-    if effective.protocol == "responses":
-        from batchcode.providers.responses import Responses
-
-        return Responses(effective)
-    return Chat(effective)
+    adapter: Adapter = load_object(PROTOCOLS[effective.protocol].code)(effective)
+    return adapter
 
 
 class ReplyReader:
@@ -103,7 +97,7 @@ class ReplyReader:
 
 
 class Attempt:
-    """After a failure, `so_far` still has the finished blocks and the usage that was paid for."""
+    """One HTTP exchange with a model. After a failure, `so_far` has the finished blocks and their usage."""
 
     def __init__(self, adapter: Adapter, body: bytes) -> None:
         self._adapter, self._body = adapter, body
@@ -113,6 +107,9 @@ class Attempt:
 
     def so_far(self) -> Reply:
         return self._reader.assembler.reply()
+
+    def text_so_far(self) -> str:
+        return self._reader.assembler.text()
 
     def run(self, client: Client, deadline: Deadline, on_data: Callable[[], None]) -> Reply:
         settings, headers = self._adapter.settings, self._adapter.headers()

@@ -49,6 +49,9 @@ class _Item:
         held = self.fields.get(key)
         return as_text(held) + "".join(as_text(as_object(part).get(field)) for part in as_list(held))
 
+    def said(self) -> str:
+        return self.parts("content", "text") or self.streamed
+
 
 class ResponsesAssembler(Assembler):
     def __init__(self, origin: str) -> None:
@@ -134,6 +137,9 @@ class ResponsesAssembler(Assembler):
             reason = as_text(as_object(response.get("incomplete_details")).get("reason")) or status
             self._cut = "length" if reason == "max_output_tokens" else reason
 
+    def text(self) -> str:
+        return "".join(item.said() for item in self._items if item.kind == "message")
+
     def reply(self) -> Reply:
         items = self._items
         if self._cut:
@@ -157,7 +163,7 @@ class ResponsesAssembler(Assembler):
             return Block(REASONING, codec.well_formed(text), native(self._origin, replayed))
         extra = native(self._origin, unknown_fields(fields, _OWN_KEYS))
         if item.kind == "message":
-            return Block(TEXT, codec.well_formed(item.parts("content", "text") or item.streamed), extra)
+            return Block(TEXT, codec.well_formed(item.said()), extra)
         if item.kind != "function_call":
             return None
         given = as_arguments(fields.get("arguments"))

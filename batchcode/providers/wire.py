@@ -30,6 +30,10 @@ class Assembler(ABC):
         """A reply that was not streamed."""
 
     @abstractmethod
+    def text(self) -> str:
+        """Returns what the model has said so far, without its reasoning and its calls."""
+
+    @abstractmethod
     def reply(self) -> Reply:
         """What has come so far; `cut` is UNFINISHED until the server says that it is all."""
 

@@ -24,10 +24,9 @@ def pre_check(home: Home, effective: Effective) -> None:
         from batchcode.runner.worktree import checked_paths
 
         paths = checked_paths(home, effective.settings)
-    if "exec_command" in effective.tools.wanted:
-        from batchcode.tools.exec import require_sandbox
-
-        require_sandbox(effective.settings, paths or path_policy_of(home, effective.settings))
+    for tool in chosen_tools(effective):
+        if tool.pre_check:
+            tool.pre_check(effective.settings, paths or path_policy_of(home, effective.settings))
 
 
 def _is_plain_file(path: str) -> bool:

@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
-from batchcode.settings.presets import protocol_at, provider_at
+from batchcode.settings.presets import provider_at
 from batchcode.settings.profiles import Change, Profiles
+from batchcode.settings.protocols import protocol_at
 from batchcode.settings.table import Settings
 
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")

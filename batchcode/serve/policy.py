@@ -18,7 +18,7 @@ from batchcode.settings.mcp_servers import servers_in
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change, without_retired
 from batchcode.settings.table import Settings
-from batchcode.settings.tool_choice import ToolChoice, entries_of
+from batchcode.settings.tools import ALWAYS, ToolChoice, entries_of
 from batchcode.store.batches import BatchFolder
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
@@ -49,7 +49,6 @@ QUOTAS = (  # 0 and null mean no limit
     "max_directory_entries",
     "max_http_response_bytes",
 )
-_NO_POWER = ("submit_answer", "recall", "none")
 # A client may not set these, but a session that was made with less than the operator grants is no threat.
 _NARROWER: dict[str, Callable[[Any, Any], bool]] = {
     "read_roots": lambda own, granted: set(own) <= set(granted),
@@ -128,7 +127,7 @@ class Policy:
 
     def _grants(self, tool: str) -> bool:
         by_server = any(self._tools.takes(server, tool) for server in self._servers_of(tool))
-        return by_server or tool in self._tools.wanted or tool in _NO_POWER
+        return by_server or tool in self._tools.wanted or tool in ALWAYS
 
     def _adds_tools(self, value: Any) -> bool:
         try:

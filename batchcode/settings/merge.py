@@ -11,7 +11,7 @@ from batchcode import codec
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
 from batchcode.home import Home
 from batchcode.settings.mcp_servers import servers_in
-from batchcode.settings.presets import PRESETS, Preset, protocol_at, provider_at
+from batchcode.settings.presets import PRESETS, Preset, provider_at
 from batchcode.settings.profiles import (
     SEARCH,
     Profile,
@@ -20,9 +20,10 @@ from batchcode.settings.profiles import (
     selection,
     without_retired,
 )
+from batchcode.settings.protocols import protocol_at
 from batchcode.settings.shipped import KEYLESS
 from batchcode.settings.table import SearchSettings, Settings
-from batchcode.settings.tool_choice import WEB, ToolChoice
+from batchcode.settings.tools import WEB, ToolChoice
 
 
 class Search(NamedTuple):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from batchcode.failure import Failure
+from batchcode.settings.protocols import PROTOCOLS, protocol_at
 
-PATHS = {"chat": "/chat/completions", "anthropic": "/messages", "responses": "/responses"}
 _NO_SAMPLING = {"temperature": None, "top_p": None}
 _LOCAL = {"auth": "none", "parallel": 2, "request_timeout_seconds": 600, **_NO_SAMPLING}
 
@@ -79,11 +79,6 @@ def provider_at(host: str) -> str:
     return next(known, "azure" if host.endswith(".openai.azure.com") else "openai")
 
 
-def protocol_at(url: str) -> str | None:
-    path = url.partition("?")[0].rstrip("/")
-    return next((protocol for protocol, ending in PATHS.items() if path.endswith(ending)), None)
-
-
 def profile_from(name: str, given: Mapping[str, object]) -> dict[str, object]:
     """A new profile's values. `given` wins, and its url may be a base."""
     preset = PRESETS[name]
@@ -98,12 +93,12 @@ def _full_url(preset: Preset, base: str, protocol: str) -> str:
     if protocol_at(base) or base.partition("?")[0].rstrip("/").endswith("/embeddings"):
         return base
     usual = protocol_at(preset.url) or "chat"
-    home = preset.url.removesuffix(PATHS[usual])
+    home = preset.url.removesuffix(PROTOCOLS[usual].path)
     if not base and home.startswith("/"):
         raise Failure(
             "MISSING_CONFIG_FIELD", "This preset has no host of its own.", "Give --url=https://HOST."
         )
-    protocol, folder = protocol if protocol in PATHS else usual, urlsplit(home).path
+    protocol, folder = protocol if protocol in PROTOCOLS else usual, urlsplit(home).path
     start, mark, query = (base or home.removesuffix(folder)).partition("?")
     start = start.rstrip("/")
     if protocol == "anthropic":
@@ -113,4 +108,4 @@ def _full_url(preset: Preset, base: str, protocol: str) -> str:
         start = host + folder
     elif protocol == "anthropic" and not start.endswith("/v1"):
         start += "/v1"
-    return f"{start}{PATHS[protocol]}{mark}{query}"
+    return f"{start}{PROTOCOLS[protocol].path}{mark}{query}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from batchcode.settings.field import Field, SettingsTable
 from batchcode.settings.mcp_servers import SERVERS
 from batchcode.settings.presets import PRESETS
+from batchcode.settings.protocols import PROTOCOLS
 from batchcode.settings.rules import (
     ANY_TEXT,
     BOOLEAN,
@@ -43,9 +44,7 @@ class Settings(SettingsTable):
     headers: Field[dict[str, str]] = Field(
         {}, HEADERS, "Added to every request; hidden like a key.", secret=True, sparse=True
     )
-    protocol = Field(
-        "auto", one_of("auto", "chat", "anthropic", "responses"), "auto goes by the URL's path.", sparse=True
-    )
+    protocol = Field("auto", one_of("auto", *PROTOCOLS), "auto goes by the URL's path.", sparse=True)
     disabled = Field(False, BOOLEAN, "Tasks and scripts may not use this profile.", sparse=True)
     provider = Field("auto", one_of("auto", *PRESETS), "Whose quirks apply; auto goes by the URL's host.")
     thinking: Field[str | None] = Field(

@@ -137,4 +137,5 @@ EXEC_COMMAND = Tool(
         {"timeout_seconds": INTEGER},
     ),
     _exec_command,
+    pre_check=require_sandbox,
 )

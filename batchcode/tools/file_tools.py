@@ -133,17 +133,15 @@ LIST_DIRECTORY = Tool(
     _list_directory,
     repeatable=True,
 )
-WRITE_FILE = Tool(
-    spec(
-        "write_file",
-        "Save text at a relative path, replacing any file there. The caller is told where it is.",
-        {"path": TEXT, "content": TEXT},
-    ),
-    _write_file,
+_WRITTEN = {"path": TEXT, "content": TEXT}
+_IN_WORKSPACE = "Save text at a relative path, replacing any file there. The caller is told where it is."
+_IN_ROOTS = (
+    "Save text at a path, replacing any file there. A relative path starts where read_file's does "
+    "if you may write there, and otherwise in your own workspace."
 )
-WRITE_FILE_IN_ROOTS = WRITE_FILE._replace(
-    spec=WRITE_FILE.spec._replace(
-        description="Save text at a path, replacing any file there. A relative path starts where read_file's does "
-        "if you may write there, and otherwise in your own workspace."
-    )
+_WRITE_IN_ROOTS = Tool(spec("write_file", _IN_ROOTS, _WRITTEN), _write_file)
+WRITE_FILE: Tool = Tool(
+    spec("write_file", _IN_WORKSPACE, _WRITTEN),
+    _write_file,
+    variant=lambda settings, _: _WRITE_IN_ROOTS if settings.write_roots or settings.worktree else WRITE_FILE,
 )

@@ -29,9 +29,6 @@ def _submit(_: ToolContext, arguments: Arguments) -> dict[str, Any]:
     return receipt(len(answer))
 
 
-SUBMIT_ANSWER = Tool(spec(NAME, DESCRIPTION, {"answer": TEXT}), _submit, repeatable=True, checks_itself=True)
-
-
 @functools.lru_cache(maxsize=64)
 def typed(schema_text: str) -> Tool:
     """submit_answer with this JSON Schema as the type of its answer."""
@@ -49,3 +46,12 @@ def typed(schema_text: str) -> Tool:
         return receipt(len(answer if isinstance(answer, str) else codec.compact(answer)))
 
     return SUBMIT_ANSWER._replace(spec=ToolSpec(NAME, DESCRIPTION, schema.as_parameters()), run=run)
+
+
+SUBMIT_ANSWER: Tool = Tool(
+    spec(NAME, DESCRIPTION, {"answer": TEXT}),
+    _submit,
+    repeatable=True,
+    checks_itself=True,
+    variant=lambda _, schema: typed(schema) if schema else SUBMIT_ANSWER,
+)

@@ -1,4 +1,4 @@
-"""What a tool is, and what the runner hands it."""
+"""What a tool is, and what the agent hands it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from batchcode.context.exchange import ToolSpec
 from batchcode.deadline import Deadline
 from batchcode.net.http import Network
 from batchcode.settings.merge import Effective
+from batchcode.settings.table import Settings
 from batchcode.tools.path_policy import PathPolicy
 
 Arguments = Mapping[str, Any]
@@ -17,7 +18,7 @@ INTEGER = {"type": "integer"}
 
 
 class ToolContext(NamedTuple):
-    """All that one run's tools may use."""
+    """The settings, paths, network and deadline that one run's tools may use."""
 
     effective: Effective
     paths: PathPolicy
@@ -27,10 +28,16 @@ class ToolContext(NamedTuple):
 
 
 class Tool(NamedTuple):
+    """A function that the model can call, with what the model is told about it."""
+
     spec: ToolSpec
     run: Callable[[ToolContext, Arguments], dict[str, Any]]
     repeatable: bool = False  # it has no side effects, so a call of unknown outcome may run again
     checks_itself: bool = False  # its schema is more than a flat list of strings and integers
+    variant: Callable[[Settings, str | None], Tool] | None = (
+        None  # its form for these settings and answer schema
+    )
+    pre_check: Callable[[Settings, PathPolicy], None] | None = None  # raises Failure if it could not work
 
 
 def spec(name: str, description: str, required: Arguments, optional: Arguments | None = None) -> ToolSpec:

@@ -1,49 +1,40 @@
-"""One run's tools: runs a call and shapes what comes of it into feedback."""
+"""Chooses a run's tools, runs their calls and shapes the results into feedback."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.compile import Call
 from batchcode.context.exchange import ToolSpec
 from batchcode.failure import did_you_mean
+from batchcode.settings.loading import load_object
 from batchcode.settings.merge import Effective
-from batchcode.settings.tool_choice import WEB
+from batchcode.settings.tools import TOOLS
 from batchcode.tools import submit
-from batchcode.tools.file_tools import LIST_DIRECTORY, READ_FILE, WRITE_FILE, WRITE_FILE_IN_ROOTS
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import Arguments, Tool, ToolContext
 
-_LOADED_ON_DEMAND = {
-    "web_search": "web",
-    "fetch_url": "web",
-    "search_files": "search",
-    "edit_file": "edit",
-    "exec_command": "exec",
-}
 _TYPES = {"string": str, "integer": int}
 
 
 class Feedback(NamedTuple):
+    """What the model is told about a call, and why the call was refused if it was."""
+
     content: str
     refusal: Refusal | None = None
 
 
 def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list[Tool]:
-    """Our own; those of MCP servers come after them."""
-    wanted = effective.tools.wanted - (set() if effective.search else set(WEB))
-    write = (
-        WRITE_FILE_IN_ROOTS if effective.settings.write_roots or effective.settings.worktree else WRITE_FILE
-    )
-    tools = [tool for tool in (READ_FILE, LIST_DIRECTORY, write) if tool.spec.name in wanted]
-    tools.append(submit.typed(answer_schema) if answer_schema else submit.SUBMIT_ANSWER)
-    for name, module in _LOADED_ON_DEMAND.items():
-        if name in wanted:
-            tools.append(getattr(import_module(f"batchcode.tools.{module}"), name.upper()))
-    return tools
+    """Returns the built-in tools that a run with these settings is offered."""
+    tools: list[Tool] = [
+        load_object(entry.code)
+        for name, entry in TOOLS.items()
+        if entry.code and (name in effective.tools.wanted or entry.offered == "always")
+        if effective.search or not entry.needs_search
+    ]
+    return [tool.variant(effective.settings, answer_schema) if tool.variant else tool for tool in tools]
 
 
 def arguments_of(call: Call) -> dict[str, Any]:
@@ -72,6 +63,8 @@ def _check_fields(spec: ToolSpec, arguments: Arguments) -> None:
 
 
 class Toolbox:
+    """The tools of one run."""
+
     def __init__(self, tools: Iterable[Tool], context: ToolContext) -> None:
         self.context = context
         self._tools = {tool.spec.name: tool for tool in tools}

@@ -15,7 +15,7 @@ from batchcode.net.http import Network
 from batchcode.settings.mcp_servers import servers_in
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
-from batchcode.settings.tool_choice import ToolChoice
+from batchcode.settings.tools import ToolChoice
 from batchcode.tools.mcp.config import Address, config_of
 from batchcode.tools.mcp.mapping import Remote, feedback_of, remotes_of
 from batchcode.tools.mcp.mirror import headers_for

@@ -1,0 +1,67 @@
+"""The table of built-in tools, and which of them the `tools` setting asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+from batchcode.failure import Failure, did_you_mean
+
+
+class ToolEntry(NamedTuple):
+    """One row of the table of tools. Its code is imported only by a run that is offered the tool."""
+
+    code: str = ""  # MODULE:NAME of its Tool; empty if the agent makes it when it is needed
+    offered: Literal["default", "on request", "always"] = "on request"
+    needs_search: bool = False
+
+
+TOOLS = {  # in the order that the model sees them
+    "read_file": ToolEntry("batchcode.tools.file_tools:READ_FILE", "default"),
+    "list_directory": ToolEntry("batchcode.tools.file_tools:LIST_DIRECTORY", "default"),
+    "write_file": ToolEntry("batchcode.tools.file_tools:WRITE_FILE", "default"),
+    "submit_answer": ToolEntry("batchcode.tools.submit:SUBMIT_ANSWER", "always"),
+    "web_search": ToolEntry("batchcode.tools.web:WEB_SEARCH", "default", needs_search=True),
+    "fetch_url": ToolEntry("batchcode.tools.web:FETCH_URL", "default", needs_search=True),
+    "search_files": ToolEntry("batchcode.tools.search:SEARCH_FILES"),
+    "edit_file": ToolEntry("batchcode.tools.edit:EDIT_FILE"),
+    "exec_command": ToolEntry("batchcode.tools.exec:EXEC_COMMAND"),
+    "recall": ToolEntry(offered="always"),
+}
+WEB = [name for name, entry in TOOLS.items() if entry.needs_search]
+DEFAULT = [name for name, entry in TOOLS.items() if entry.offered == "default"]
+ALWAYS = ["none", *(name for name, entry in TOOLS.items() if entry.offered == "always")]
+
+
+def entries_of(value: str | Sequence[str] | None) -> list[str]:
+    parts = value.split(",") if isinstance(value, str) else value or ()
+    return [part.strip() for part in parts if part.strip()]
+
+
+class ToolChoice(NamedTuple):
+    """The tools that the setting names. An MCP server's name stands for all of its tools."""
+
+    wanted: frozenset[str]
+    named: frozenset[str]  # asked for by name, so it is an error if they are unavailable
+    removed: frozenset[str]
+
+    @classmethod
+    def of(cls, value: str | Sequence[str] | None, servers: Collection[str]) -> ToolChoice:
+        entries = entries_of(value)
+        known = (*TOOLS, "none", *servers)
+        for name in (entry[entry[0] in "+-" :] for entry in entries):
+            if name not in known and not name.startswith(tuple(f"{server}__" for server in servers)):
+                hint = f"{did_you_mean(name, known)}There are: {', '.join(each for each in known if each not in ALWAYS)}."
+                raise Failure("TOOL_UNAVAILABLE", f"There is no tool {name[:80]}.", hint)
+        removed = frozenset(entry[1:] for entry in entries if entry[0] == "-")
+        named = frozenset(entry.lstrip("+") for entry in entries if entry[0] != "-") - removed
+        # A list that came out empty, such as ",", must not grant the default.
+        from_scratch = (value is not None and not entries) or any(entry[0] not in "+-" for entry in entries)
+        return cls(named.union(() if from_scratch else (*DEFAULT, *servers)) - removed, named, removed)
+
+    def takes(self, server: str, tool: str) -> bool:
+        """`tool` is the full name, `server__tool`."""
+        return tool in self.wanted or (server in self.wanted and tool not in self.removed)
+
+    def uses(self, server: str) -> bool:
+        return any(name == server or name.startswith(f"{server}__") for name in self.wanted)
