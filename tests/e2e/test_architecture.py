@@ -67,7 +67,7 @@ class Architecture(unittest.TestCase):
 
     def test_the_package_and_its_tests_need_only_the_standard_library(self):
         tests = sorted((REPO / "tests").rglob("*.py"))
-        ours = {"batchcode", "tests", "support", *(path.stem for path in tests)}
+        ours = {"batchcode", "support", "tests"}
         for paths, allowed in ((self.modules, {"batchcode"}), (tests, ours)):
             imported = {parts[0] for path in paths for parts in imports(path)}
             self.assertEqual(imported - sys.stdlib_module_names - allowed, set())
