@@ -80,6 +80,12 @@ class Submissions(CliTestCase):
         answers = [task["answer"] for task in result.json["tasks"]]
         self.assertEqual(answers, ["half \ufffd", "echo: odd \ufffd b"])
 
+    def test_a_model_that_only_submits_blanks_is_not_paid_for_ever(self):
+        self.provider.default = submit(" ")
+
+        self.assert_failed(self.batchcode("task", "--content=hi"), "EMPTY_ANSWER", 1)
+        self.assertEqual(len(self.provider.requests), 8)
+
 
 class Quotas(CliTestCase):
     def test_each_quota_allows_its_amount_and_fails_the_task_past_it(self):
@@ -113,6 +119,14 @@ class Quotas(CliTestCase):
         self.assertEqual(result.tasks["rounds over"]["answer"], "kept")
         self.assertEqual(list(self.home.path.rglob("late.txt")), [])
         self.ok("task", "tools over", "--content=A quota does not end the session")
+
+    def test_an_answer_beside_a_call_over_the_quota_is_kept(self):
+        result = self.run_scripts(
+            {"a": [calls(LOOK, LOOK, call("submit_answer", answer="42"))]}, "--max-tool-calls=1"
+        )
+
+        self.assert_outcomes(result, {"a": "TOOL_LIMIT"})
+        self.assertEqual(result.tasks["a"]["answer"], "42")
 
 
 class Requests(CliTestCase):

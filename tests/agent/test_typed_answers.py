@@ -102,3 +102,10 @@ class TypedAnswers(CliTestCase):
         ):
             result = self.assert_refused(code, "task", "--content=x", f"--answer-schema={given}")
             self.assertIn(named, result.stderr)
+
+    def test_a_pattern_that_backtracks_for_ever_refuses_the_answer_and_the_run_goes_on(self):
+        steps = [submit("a" * 60 + "!"), submit("a" * 60)]
+
+        result = self.run_scripts({"a": steps}, '--answer-schema={"type":"string","pattern":"^(a+)+$"}')
+
+        self.assertEqual(result.tasks["a"]["answer"], "a" * 60)

@@ -190,6 +190,15 @@ class Patches(WorktreeCase):
         self.assertEqual((failed["error"]["code"], failed["answer"]), ("SAVE_FAILED", "done"))
         self.assertEqual((resumed["status"], self.changed(resumed)), ("completed", ["b"]))
 
+    def test_a_patch_that_cannot_be_saved_does_not_hide_why_the_run_failed(self):
+        self.write(self.home.add_session("a").workspace, "a file in the folder's place")
+        self.provider.script(calls(write("b")), http_error(400))
+
+        result = self.batchcode("task", "a", "--content=Write", *self.flags)
+
+        self.assertEqual(result.codes("critical"), ["API_HTTP_ERROR"])
+        self.assertIn("The changes are kept in", result.diagnostic("SAVE_FAILED"))
+
 
 class Fences(WorktreeCase):
     def test_a_home_in_the_repository_the_users_checkout_and_other_checkouts_stay_closed(self):
@@ -239,6 +248,29 @@ class Fences(WorktreeCase):
             self.assertIn(name, task["error"]["message"])
         self.assert_failed(no_git, "WORKTREE_UNAVAILABLE", 2)
         self.assertEqual((self.provider.requests, (self.home.path / "worktrees").exists()), ([], False))
+
+    def test_the_copy_stands_in_for_a_match_and_other_paths_of_the_users_are_pointed_to_it(self):
+        match = self.repo / "src/a.txt"
+        other = self.write("repo/b.txt", "other")
+        made = [
+            write(match, "two\n"),
+            read(match),
+            read(other),
+            write(other, "two\n"),
+            read(self.repo / ".git/config"),
+        ]
+        self.provider.script(calls(*made))
+
+        result = self.ok("task", f"--each={match}", "--content=Mend {path}", "--json", *self.flags)
+
+        (task,) = result.json["tasks"]
+        _, copy, outside, written, private, _ = self.provider.requests[-1].conversation.results
+        self.assertEqual((copy["content"], match.read_text()), ("two\n", "one\n"))
+        self.assertIn("-one\n+two\n", Path(*task["artifacts"]).read_text())
+        self.assertEqual((outside["error"], written["error"]), ("READ_DENIED", "WRITE_DENIED"))
+        for refusal in (outside, written):
+            self.assertIn(f"use {self.home.path}/worktrees/{task['sessionid']}/b.txt.", refusal["message"])
+        self.assertNotIn("a copy", private["message"])
 
 
 class WithCommands(WorktreeCase):

@@ -173,3 +173,25 @@ class Merging(TableCase):
         self.assert_refused("INVALID_TASKS", *merge, self.write("c.jsonl", '{"id":1}'), "--out=all.csv")
         self.assert_refused("INVALID_TASKS", *merge, self.write("d.csv", "id\n1\n"), "--out=all.csv")
         self.assertFalse((self.cwd / "all.csv").exists())
+
+
+class TableFiles(CliTestCase):
+    def test_file_names_are_utf8_in_an_ascii_locale(self):
+        ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+
+        self.ok("task", "--content=é", "--out=ö.csv", env=ascii_only)
+
+        self.assertIn("echo: é", (self.cwd / "ö.csv").read_text(encoding="utf-8"))
+
+    def test_a_table_never_replaces_the_homes_own_data(self):
+        self.assert_refused(
+            "INPUT_CONFLICT", "task", "--content=hi", f"--out={self.home.path}/session_index.json"
+        )
+
+    def test_a_repeat_does_not_take_its_own_table_for_a_match(self):
+        self.write("cwd/a.txt", "a")
+        command = ("task", "--each=*", "--content={name}", "--out=all.json", "--batch=B")
+        self.ok(*command)
+        self.ok(*command)
+        self.assertEqual([row["name"] for row in json.loads((self.cwd / "all.json").read_text())], ["a.txt"])
+        self.assertEqual(len(self.provider.requests), 2)

@@ -118,3 +118,24 @@ class Records(CliTestCase):
         self.assertIn("damaged", self.ok("batch", "list").stdout)
         self.ok("batch", "del", "b")
         self.assertEqual(list(self.home.path.glob("state/batches/*")), [])
+
+    def test_the_last_batch_outlives_a_compaction_and_a_change_of_model(self):
+        self.add_profile("mock", price_input=1, price_cached=1, price_output=2)
+        self.ok("task", "--name=a", "--content=a")
+        self.ok("session", "compact", "a")
+        self.assertEqual(self.ok("batch", "list").stdout.split()[-1], "0.000032")
+        self.home.update_profile("mock", model="newer")
+        self.assertIn("--model", self.batchcode("batch", "resume", "last").diagnostic("BATCH_MISMATCH"))
+        self.assertIn("a/answer: echo: a\n", self.ok("batch", "resume", "last", "--model=mock-model").stdout)
+
+    def test_wait_never_names_a_table_that_is_not_there(self):
+        table = self.write("cwd/out/all.csv", "")
+        self.ok("task", "--name=a", "--content=a", "--out=out/all.csv")
+        table.unlink()  # as if a detached runner had failed to write it
+        self.ok("batch", "wait", "last")
+        self.assertIn("echo: a", table.read_text(encoding="utf-8"))
+        table.unlink()
+        table.parent.rmdir()
+        result = self.batchcode("batch", "wait", "last")
+        self.assertIn("a/answer: echo: a\n", result.stdout)
+        self.assertEqual(result.codes("critical"), ["SAVE_FAILED"])

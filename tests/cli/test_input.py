@@ -91,6 +91,11 @@ class BadInput(CliTestCase):
                 self.assertEqual((result.returncode, result.stdout, self.home.files()), (2, "", files))
                 self.assertRegex(result.stderr, f"critical/.*{limit}")
 
+    def test_input_that_would_be_dropped_or_cannot_be_stored_is_refused(self):
+        self.assert_refused("INPUT_CONFLICT", "task", "--content=first", "--content=second")
+        self.assert_refused("INVALID_TASK", "task", '--task={"content":"a","attach":""}')
+        self.assert_refused("INVALID_CONFIG", "task", '--task={"content":"a","workdir":"\\ud800"}')
+
 
 class StandardInput(CliTestCase):
     def test_a_pipe_that_never_closes_is_not_read_unless_a_flag_asks(self):

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from support import CliTestCase, anthropic, http_error, json_body, responses, say, stall, submit
+from support import CliTestCase, anthropic, call, calls, http_error, json_body, responses, say, stall, submit
 from support.embeddings import EMBEDDING_KEY, Embeddings
 
 ON = "--memory=ops"
@@ -104,6 +104,24 @@ class Runs(MemoryTestCase):
             self.assertIn("batchcode.store.transaction", loaded)
             self.assertNotRegex(loaded, r"batchcode\S*(memory|ranking|notes|library|embed)")
         self.assertFalse((self.home.path / "state" / "memory").exists())
+
+    def test_recall_returns_the_notes_with_their_input(self):
+        self.provider.script_for("staging port", submit("It is zebra 5433."))
+        self.provider.script_for("go on", calls(call("recall", query="zebra"), call("recall", evt_id=1)))
+        self.provider.script(say("A summary."))
+        self.provider.script_for("check the staging port", submit("Checked."))
+        self.provider.script_for("then rest", submit("Rested."))
+        plan = """def main(batch):
+            batch.open_tab(name="a", prompt="staging port")
+            batch.run()
+            batch.open_tab(name="b", prompts=["check the staging port", "then rest", "/compact", "go on"])"""
+
+        self.ok("script", self.write("plan.py", plan), ON)
+
+        found, page, _ = self.provider.requests[-1].conversation.results
+        self.assertEqual([match["evt_id"] for match in found["matches"]], [1])
+        self.assertRegex(page["content"], r"(?s)^\[Background data.*zebra 5433.*\n\ncheck the staging port$")
+        self.assertIn("summarised: 6 evts", self.ok("session", "get", "request", "b", "--explain").stdout)
 
 
 class Removal(MemoryTestCase):

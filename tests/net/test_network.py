@@ -154,6 +154,25 @@ class Retries(CliTestCase):
         )
         self.assertEqual((self.home.session("stuck").audits[0]["exit"], result.returncode), (4, 1))
 
+    def test_a_wait_past_the_deadline_fails_at_once_with_the_providers_words(self):
+        self.provider.default = http_error(429, "Daily quota gone.", headers={"Retry-After": "86400"})
+
+        result = self.batch([{"name": name, "content": name} for name in "ab"], "--parallel=1")
+
+        self.assert_outcomes(result, {"a": "API_HTTP_ERROR", "b": "API_HTTP_ERROR"})
+        self.assertIn("Daily quota gone", result.tasks["b"]["error"]["message"])
+        self.assertEqual(len(self.provider.requests), 1)
+
+    def test_a_retry_after_a_stall_uses_a_new_connection(self):
+        """After a change of network every kept connection is a black hole, but a new one works."""
+        together = self.provider.gate(opens_at=4)
+        self.provider.script(*[together.hold(submit("a"))] * 4)
+        self.provider.default = lambda request: stall() if request.connection <= 4 else echo
+        tasks = [{"name": n, "content": n, "stop_on_submit": True} for n in "abcd"]
+        tasks.append({"name": "last", "content": "last", "needs": list("abcd")})
+        result = self.batch(tasks, "--request-timeout-seconds=1", "--http-retries=2")
+        self.assert_outcomes(result, dict.fromkeys([*"abcd", "last"]))
+
 
 class Wandering(Provider):
     def last_words(self, request):

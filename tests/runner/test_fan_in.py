@@ -167,3 +167,21 @@ class Reduce(CliTestCase):
         result = self.ok(*self.command(2))
         self.assertEqual(result.tasks["b-reduce-2"]["answer"], "<00><01>")
         self.assertEqual(self.ok(*self.command(2)).json, result.json)
+
+
+class ReduceInput(CliTestCase):
+    def test_a_reduce_counts_an_erased_answer_as_missing(self):
+        self.batch([{"name": name, "content": name} for name in "ab"], "--batch=B", "--reduce=Sum")
+        self.ok("session", "del", "all", "a")
+        self.ok("batch", "resume", "B")
+        prompt = self.provider.requests[-1].conversation.prompt
+        self.assertIn("answers missing: 1.", prompt)
+        self.assertNotIn('task="a"', prompt)
+
+    def test_an_empty_shard_has_nothing_to_reduce(self):
+        result = self.batch([{"content": "a"}], "--shard=1/1000", "--reduce=Sum")
+        self.assertEqual((result.returncode, result.json["tasks"]), (0, []), result)
+
+    def test_a_blank_reduce_is_named(self):
+        result = self.assert_refused("MISSING_CONTENT", "task", "--content=a", "--reduce= ")
+        self.assertIn("--reduce", result.stderr)

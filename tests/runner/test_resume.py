@@ -193,6 +193,19 @@ class Kills(CliTestCase):
         self.assertIn("s/answer: early\n", self.ok("batch", "resume", "b").stdout)
         self.assertEqual(len(self.provider.requests), 3, "the batch adopts the finished run")
 
+    def test_prune_keeps_answers_and_costs_that_a_kill_kept_out_of_the_record(self):
+        self.provider.script_for("b", calls(call("list_directory", path=".")), http_error(400))
+        tasks = [{"name": name, "content": name} for name in "ab"]
+        self.batch(tasks, "--batch=B")
+        (results,) = self.home.path.glob("state/batches/*/results.jsonl")
+        results.write_bytes(b"")  # as after a kill just before the first group's commit
+        self.ok("session", "prune", "--older-than=0s")
+        self.assertEqual(self.home.names, {})
+        resumed = self.ok("batch", "resume", "B", "--json")
+        self.assertEqual(resumed.tasks["a"]["answer"], "echo: a")
+        self.assertEqual(len(self.provider.requests_for("a")), 2)
+        self.assertEqual(resumed.json["usage"]["input_tokens"], 50)  # five replies, one of them pruned
+
 
 class Resuming(CliTestCase):
     def test_a_history_without_an_audit_goes_on_from_its_last_input_with_its_submission(self):

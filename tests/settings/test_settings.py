@@ -90,6 +90,11 @@ class Merge(CliTestCase):
         conversation = self.provider.requests[0].conversation
         self.assertEqual((conversation.model, "web_search" in conversation.tools), ("deepseek-flash", True))
 
+    def test_a_setting_nested_to_the_limit_leaves_a_usable_session(self):
+        self.ok("task", "--name=deep", "--content=one", "--extra-body=" + '{"a":' * 99 + "1" + "}" * 99)
+
+        self.assertIn("echo: two", self.ok("task", "deep", "--content=two").stdout)
+
 
 class Keys(CliTestCase):
     def test_a_key_comes_from_the_session_the_profile_or_the_environment_or_is_not_needed(self):
@@ -140,6 +145,19 @@ class Keys(CliTestCase):
         self.assert_refused("INVALID_JSON", "task", f'--task={{"api_key":"{MODEL_KEY}" "content":"a"}}')
 
         self.assertEqual((unsendable.returncode, self.provider.connections), (2, 0), unsendable)
+
+    def test_a_key_in_the_wrong_setting_is_refused_and_never_repeated(self):
+        key = "gsk_Abcdefghij0123456789xyz"
+        self.secrets.add(key)
+        slips = {
+            f"--api-key-env={key}": "INVALID_CONFIG",
+            f'--extra-body={{"api_key":"{key}"}}': "INVALID_CONFIG",
+        }
+        for flag, code in slips.items():
+            self.assert_refused(code, "task", "--content=hi", flag)
+        url = self.provider.url.replace("//", f"//me:{key}@")
+        result = self.batchcode("task", "--content=hi", f"--url={url}")
+        self.assert_failed(result, "INVALID_ENDPOINT", 2)
 
 
 class Gconf(CliTestCase):

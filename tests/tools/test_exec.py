@@ -1,7 +1,5 @@
 """exec_command, and what each sandbox keeps from it. Every file and listener here is the test's own."""
 
-import ctypes
-import functools
 import os
 import select
 import shlex
@@ -9,12 +7,12 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import unittest
 from json import dumps
 
 from support import MODEL_KEY, PATIENCE, CliTestCase, call, calls, submit
 from support.case import COMMAND
+from support.sandboxes import missing
 
 PRIVATE = "PRIVATE TEXT"
 SHELL = "--tools=+exec_command"
@@ -40,20 +38,6 @@ for make, address in (
         pass
 print("tried")
 """
-
-
-@functools.cache
-def missing(backend):
-    """Why a backend cannot work here. The product is not asked, so its faults cannot turn into skips."""
-    if sys.platform != "linux":
-        return "this is not Linux"
-    if backend == "landlock":
-        version = ctypes.CDLL(None).syscall(444, None, ctypes.c_long(0), 1)
-        return "" if version >= 6 else "the kernel has no Landlock of version 6"
-    if not shutil.which(backend):
-        return f"{backend} is not installed"
-    trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
-    return "bwrap cannot make namespaces" if subprocess.run(trial, capture_output=True).returncode else ""
 
 
 def run(command, **arguments):
@@ -338,3 +322,16 @@ class Feedback(SandboxCase):
 
         self.assertEqual(result.tasks["few"]["artifacts"], [f"{self.home.session('few').workspace}/d/a.txt"])
         self.assertEqual(len(result.tasks["many"]["artifacts"]), 50)
+
+    def test_what_a_command_removed_or_turned_into_a_link_is_no_artifact(self):
+        outside = self.write("outside/file", "private")
+        written = [
+            call("write_file", path=name, content="x") for name in ("kept", "gone", "link", "dir/file")
+        ]
+        swap = f"rm -r gone link dir; ln -s {outside} link; ln -s {outside.parent} dir"
+
+        result = self.run_scripts({"a": [calls(*written, run(swap))]}, *self.flags)
+
+        workspace = self.home.session("a").workspace
+        self.assertEqual([(workspace / name).read_text() for name in ("link", "dir/file")], ["private"] * 2)
+        self.assertEqual(result.tasks["a"]["artifacts"], [str(workspace / "kept")])
