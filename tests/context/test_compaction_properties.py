@@ -2,12 +2,8 @@
 
 import json
 import random
-import sys
 import unittest
 
-from support import REPO
-
-sys.path.insert(0, str(REPO))
 from batchcode.context.compaction import Compaction, Frame, Marks
 from batchcode.context.compile import Transcript, call_block, result_block
 from batchcode.context.history import REASONING, TEXT, USER, Block, History, Numbering

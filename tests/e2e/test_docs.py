@@ -14,7 +14,6 @@ from urllib.parse import unquote
 
 from support import REPO, CliTestCase, LoopbackServer, echo, http_error, submit
 
-sys.path.insert(0, str(REPO))
 from batchcode.cli import main
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.failure import Failure

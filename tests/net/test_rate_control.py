@@ -1,18 +1,15 @@
 """Throttling, allowances, and the ways to spend less."""
 
 import json
-import sys
 import threading
 import time
 import unittest
 from itertools import pairwise
 from unittest import mock
 
-from support import PATIENCE, REPO, CliTestCase, call, calls, echo, http_error, sse, stall, submit
+from support import PATIENCE, CliTestCase, call, calls, echo, http_error, sse, stall, submit
 from support.chat import chunk
 from support.tavily import search
-
-sys.path.insert(0, str(REPO))
 
 from batchcode.deadline import Cancellation, Deadline
 from batchcode.failure import Failure

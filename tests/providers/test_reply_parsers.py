@@ -5,7 +5,6 @@ import json
 import random
 import unittest
 
-import support.in_process  # noqa: F401 (puts the package on the path)
 from support import Call, Reply, anthropic, chat, responses, sse
 
 from batchcode import codec

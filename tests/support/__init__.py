@@ -10,6 +10,7 @@ Under `unittest discover` the tests run in several processes: see `workers`.
 """
 
 import compileall
+import sys
 
 from .case import CliTestCase
 from .home import Home, Session
@@ -65,6 +66,8 @@ __all__ = [
     "stall",
     "submit",
 ]
+
+sys.path.insert(0, str(REPO))  # for the tests that import the package, from whichever folder they are run
 
 
 def load_tests(loader, tests, pattern):

@@ -6,10 +6,7 @@ import tempfile
 from unittest import mock
 
 from .case import CliTestCase
-from .process import REPO, Finished
-
-if str(REPO) not in sys.path:
-    sys.path.insert(0, str(REPO))
+from .process import Finished
 
 
 class InProcessCase(CliTestCase):

@@ -3,14 +3,12 @@
 import json
 import os
 import random
-import sys
 import unittest
 from types import SimpleNamespace
 from unittest import mock
 
-from support import MODEL_KEY, REPO, CliTestCase, call, calls, submit
+from support import MODEL_KEY, CliTestCase, call, calls, submit
 
-sys.path.insert(0, str(REPO))
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.settings.table import Settings

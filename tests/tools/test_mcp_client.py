@@ -11,7 +11,6 @@ from support import MODEL_KEY, PATIENCE, REPO, CliTestCase, call, calls, http_er
 from support.mcp_http import McpHttp, rpc_error
 from support.mcp_peer import ODD_NAMES, text
 
-sys.path.insert(0, str(REPO))
 from batchcode.settings.mcp_servers import SERVERS
 from batchcode.tools.mcp.mapping import feedback_of, offered_name, remotes_of
 from batchcode.tools.mcp.masking import Mask
