@@ -1,4 +1,4 @@
-"""A sample of what scripts/check_faults.py tries in full."""
+"""A sample of what scripts/checks/check_faults.py tries in full."""
 
 from support.faults import SCENARIOS, Subject, named_batch
 from support.injector import KILL, LASTING, MODES

@@ -266,7 +266,7 @@ class Landlock(Confinement, SandboxCase):
         self.assertIn("sandbox/landlock: unavailable. It cannot protect", none.stdout)
 
 
-@unittest.skipUnless(os.environ.get("CHECK_SLOW_SANDBOXES"), "slow: scripts/check_sandbox.py runs it")
+@unittest.skipUnless(os.environ.get("CHECK_SLOW_SANDBOXES"), "slow: scripts/checks/check_sandbox.py runs it")
 class LandlockUnderProot(Confinement, SandboxCase):
     backend = "landlock"
     test_a_write_root_keeps_its_git_folder_and_its_secrets = (
@@ -288,7 +288,7 @@ class LandlockUnderProot(Confinement, SandboxCase):
         return running
 
 
-@unittest.skipUnless(os.environ.get("CHECK_SLOW_SANDBOXES"), "slow: scripts/check_sandbox.py runs it")
+@unittest.skipUnless(os.environ.get("CHECK_SLOW_SANDBOXES"), "slow: scripts/checks/check_sandbox.py runs it")
 class Srt(Confinement, SandboxCase):
     backend = "srt"
 

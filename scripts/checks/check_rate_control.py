@@ -3,7 +3,7 @@
 
 The wide run must complete every task, be refused less often than served, and take at most 1.5 times as long.
 
-    python3 scripts/check_rate_control.py --reply-seconds 0.05 0.5
+    python3 scripts/checks/check_rate_control.py --reply-seconds 0.05 0.5
 """
 
 import argparse
@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from support import MODEL_KEY, REPO, Home, Provider, echo, http_error
 

@@ -4,7 +4,7 @@
 Each value is judged by both against the schema, and by jsonschema against the tool parameters made from it.
 jsonschema is installed into a throwaway virtual environment.
 
-    python3 scripts/check_schema.py --schemas 1000 --seed 1
+    python3 scripts/checks/check_schema.py --schemas 1000 --seed 1
 """
 
 import argparse
@@ -17,8 +17,7 @@ import venv
 from collections import Counter
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from support.schemas import random_schema, value_near
 

@@ -7,4 +7,4 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 python3 -m venv "$scratch"
 "$scratch/bin/pip" install --quiet --disable-pip-version-check openai==3.76.1 anthropic==2.25.0
-PYTHONPATH=$here/../tests "$scratch/bin/python" -B "$here/sdk_client.py"
+PYTHONPATH=$here/../../tests "$scratch/bin/python" -B "$here/sdk_client.py"

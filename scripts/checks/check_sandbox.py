@@ -9,9 +9,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 SRT = "@anthropic-ai/sandbox-runtime@0.0.78"
-TESTS = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "tests")
+TESTS = Path(__file__).resolve().parents[2] / "tests"
 
 
 def main() -> int:

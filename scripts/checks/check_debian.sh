@@ -5,7 +5,7 @@ set -euo pipefail
 
 usage() {
     cat <<'TEXT'
-Usage: bash scripts/check_debian.sh [chroot] [proot]      (default: both)
+Usage: bash scripts/checks/check_debian.sh [chroot] [proot]      (default: both)
 
 Needs root, debootstrap, proot and a Debian mirror. It changes nothing outside a temporary folder.
 
@@ -47,7 +47,7 @@ guest() {
     grep -Fxv -e "$(dpkg-query --show)" <<<"$packages" && die "packages were changed"
 
     echo "-- batch"
-    python3 scripts/check_installed.py batchcode --home "$PWD"
+    python3 scripts/checks/check_installed.py batchcode --home "$PWD"
     batchcode gconf set deepseek-flash --api-key=a-key-that-must-be-kept
     before=$(data_digest)
 
@@ -72,7 +72,7 @@ check() {
     cp /etc/hosts /etc/resolv.conf "$system/etc/"
     python3 -m zipfile -e "$scratch/release.zip" "$system$folder"
     "${enter[@]}" /usr/bin/env -i -C "$folder/batchcode" HOME=/root ${http_proxy:+"http_proxy=$http_proxy"} \
-        PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin bash scripts/check_debian.sh --guest
+        PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin bash scripts/checks/check_debian.sh --guest
     echo "== $1: passed"
 }
 
@@ -94,7 +94,7 @@ for program in debootstrap "$@"; do
     command -v "$program" >/dev/null || die "$program is not installed"
 done
 
-root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf --one-file-system "$scratch"' EXIT
 python3 "$root/scripts/package.py" --output "$scratch/release.zip" >/dev/null

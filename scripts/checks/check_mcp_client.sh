@@ -10,4 +10,4 @@ npm install --silent --ignore-scripts --prefix "$scratch" \
     @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 python3 -m venv "$scratch/venv"
 "$scratch/venv/bin/pip" install --quiet --disable-pip-version-check mcp==2.4.1
-INSTALLED=$scratch PYTHONPATH=$here/../tests python3 -B "$here/mcp_reference/check.py" -v
+INSTALLED=$scratch PYTHONPATH=$here/../../tests python3 -B "$here/mcp_reference/check.py" -v

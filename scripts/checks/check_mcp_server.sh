@@ -7,4 +7,4 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 python3 -m venv "$scratch"
 "$scratch/bin/pip" install --quiet --disable-pip-version-check mcp==2.4.1
-PYTHONPATH=$here/../tests "$scratch/bin/python" -B "$here/mcp_sdk_host.py"
+PYTHONPATH=$here/../../tests "$scratch/bin/python" -B "$here/mcp_sdk_host.py"

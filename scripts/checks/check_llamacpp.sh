@@ -2,11 +2,11 @@
 # Runs a tool loop over each protocol, streamed and plain, against llama.cpp's server on loopback, and then
 # carries one session through all three. It judges the wire, not the model: a run passes if a call was parsed
 # and run, the server took it back with its result, and tokens were counted.
-# The first run installs llama.cpp and fetches a model; see local_model/server.sh.
+# The first run installs llama.cpp and fetches a model; see scripts/local_model/server.sh.
 set -euo pipefail
 
-root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
-# shellcheck source-path=SCRIPTDIR source=local_model/server.sh disable=SC1091
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck source-path=SCRIPTDIR source=../local_model/server.sh disable=SC1091
 source "$root/scripts/local_model/server.sh"
 scratch=$(mktemp -d)
 trap 'local_model_stop; rm -rf "$scratch"' EXIT

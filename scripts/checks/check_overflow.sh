@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Overflows llama.cpp's server on loopback, with no limit set, over each protocol: a session with too much
 # history must recover and keep its events, and a request that is too large alone must fail with its sizes.
-# The first run installs llama.cpp and fetches a model; see local_model/server.sh.
+# The first run installs llama.cpp and fetches a model; see scripts/local_model/server.sh.
 set -euo pipefail
 
-root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
-# shellcheck source-path=SCRIPTDIR source=local_model/server.sh disable=SC1091
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck source-path=SCRIPTDIR source=../local_model/server.sh disable=SC1091
 source "$root/scripts/local_model/server.sh"
 scratch=$(mktemp -d)
 trap 'local_model_stop; rm -rf "$scratch"' EXIT

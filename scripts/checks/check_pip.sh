@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs batchcode with pip into a clean venv and runs a batch with it. pip fetches setuptools to build.
-# Usage: bash scripts/check_pip.sh wheel|git      (git installs the last commit, not the working tree)
+# Usage: bash scripts/checks/check_pip.sh wheel|git      (git installs the last commit, not the working tree)
 set -euo pipefail
 
-root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd -P)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -23,7 +23,7 @@ case ${1:-} in
         "${pip[@]}" install "git+$(python3 -c 'import pathlib, sys; print(pathlib.Path(sys.argv[1]).as_uri())' "$root")"
         expected=$(git -C "$root/batchcode" ls-tree -r --name-only HEAD)
         ;;
-    *) echo "Usage: bash scripts/check_pip.sh wheel|git" >&2 && exit 2 ;;
+    *) echo "Usage: bash scripts/checks/check_pip.sh wheel|git" >&2 && exit 2 ;;
 esac
 
 echo "Every file of the package is installed, manual pages included:"
@@ -35,4 +35,4 @@ echo "The default home is under XDG_DATA_HOME:"
 BATCHCODE_HOME='' XDG_DATA_HOME=$(pwd -P)/data venv/bin/python -Ic 'from batchcode.home import locate; print(locate().root)' |
     grep -Fx "$(pwd -P)/data/batchcode"
 
-python3 "$root/scripts/check_installed.py" "$scratch/venv/bin/batchcode"
+python3 "$root/scripts/checks/check_installed.py" "$scratch/venv/bin/batchcode"

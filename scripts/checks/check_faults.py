@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""The long versions of tests/test_faults.py, against a loopback provider. Exits 1 if anything is wrong.
+"""The long versions of tests/e2e/test_faults.py, against a loopback provider. Exits 1 if anything is wrong.
 
-    python3 scripts/check_faults.py [sweep] [storm] [full] [interrupt] [--only=PREFIX]
+    python3 scripts/checks/check_faults.py [sweep] [storm] [full] [interrupt] [--only=PREFIX]
 
 sweep      fails each call that changes the disk (once, then for good) and kills at each, for every storing command
 storm      kills a 200-task batch 50 times
@@ -19,7 +19,7 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from support import echo
 from support.faults import SCENARIOS
