@@ -106,7 +106,7 @@ def home(rig: Rig) -> Row:
 
 @row
 def forks(rig: Rig) -> Row:
-    """That the source is parsed once is a count, so tests/test_work.py checks it."""
+    """That the source is parsed once is a count, so tests/e2e/test_work.py checks it."""
     stock = Stock(rig.folder(), {"source": history(250, 2000)})
     trial = Trial(rig.size(200), 16, stock=stock, keys={"fork_from": "source"}, inherited=500)
     figures = rig.measure(trial)
