@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m batchcode`."""
+
 from batchcode.cli.main import run
 
 run()

@@ -1,4 +1,4 @@
-"""Strict JSON and well-formed text, the same for files, pipes and the wire."""
+"""Encodes and parses the JSON, text and timestamps used in files, pipes and HTTP bodies."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def _check_depth(value: object, text: str, limit: int) -> None:
 
 
 def parse(source: str | bytes) -> Any:
-    """Raises ValueError for malformed JSON, repeated keys, NaN and nesting past the limit."""
+    """Parses JSON, raising ValueError if it is malformed, repeats a key, holds NaN or nests too deep."""
     text = source if isinstance(source, str) else source.decode()
     try:
         value = _strict(text.removeprefix("\ufeff"))
@@ -91,7 +91,7 @@ def parse(source: str | bytes) -> Any:
 
 
 def parse_stored(source: bytes) -> Any:
-    """For our own files, which nest accepted values a few levels deeper than the limit on input."""
+    """Parses one of batchcode's own files, which may nest deeper than the limit on input."""
     try:
         return _strict(source.decode().removeprefix("\ufeff"))
     except RecursionError:
@@ -99,13 +99,13 @@ def parse_stored(source: bytes) -> Any:
 
 
 def parse_tolerantly(source: bytes) -> Any:
-    """For what servers send: bad UTF-8 is replaced and the last of repeated keys wins."""
+    """Parses JSON from a server: bad UTF-8 is replaced, NaN becomes null and keys may repeat."""
     try:
         text = source.decode(errors="replace").strip(" \t\r\n\ufeff")
         value, end = _tolerant(text)
         if end < len(text):
             raise ValueError("it has more after its end")
-        if end > 4 * MAX_DEPTH:  # what only just parses now would not once it is stored
+        if end > 4 * MAX_DEPTH:  # storing nests it deeper, and it must still parse then
             _check_depth(value, text, 2 * MAX_DEPTH)
         return value
     except RecursionError:
@@ -122,7 +122,7 @@ def explain(error: ValueError, first_line: int = 1) -> str:
 
 
 def parse_input(source: str | bytes, origin: str, first_line: int = 1) -> Any:
-    """JSON that a user wrote; `origin` names it in the error."""
+    """Parses JSON that a user wrote, or raises a Failure that names `origin`."""
     try:
         return parse(source)
     except ValueError as error:
@@ -131,7 +131,7 @@ def parse_input(source: str | bytes, origin: str, first_line: int = 1) -> Any:
 
 
 def is_integer(value: object) -> bool:
-    return type(value) is int  # bool is an int to isinstance
+    return type(value) is int  # isinstance would accept a bool
 
 
 def digest(data: bytes) -> str:
@@ -141,7 +141,7 @@ def digest(data: bytes) -> str:
 
 
 def timestamp(seconds: float | None = None) -> str:
-    """Of a Unix time, or of now."""
+    """Formats a Unix time, or the current time, as ISO 8601 in UTC."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 

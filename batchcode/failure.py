@@ -1,4 +1,4 @@
-"""The error type, its codes and their exit statuses."""
+"""Defines the errors and warnings that users see, and the exit status of each error code."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ def exit_status_of(code: str) -> int:
 
 
 class Diagnostic(NamedTuple):
+    """A diagnostic is a warning or an error as it is printed and stored: a level, a code and a text."""
+
     level: str  # "critical" or "warning"
     code: str
     text: str
@@ -44,7 +46,7 @@ def warning(code: str, text: str, **where: object) -> Diagnostic:
 
 
 class Failure(Exception):
-    """Anything that a user should be told about. Scripts match on `code`, so codes never change."""
+    """A Failure is an error to show to the user. Scripts match on `code`, so codes never change."""
 
     def __init__(self, code: str, cause: str, next_step: str = "", **where: object) -> None:
         super().__init__(code, cause, next_step)
@@ -65,7 +67,7 @@ class Failure(Exception):
         return Diagnostic("critical", self.code, self.message, tuple(self.where.items()))
 
     def within(self, place: str) -> Failure:
-        """The same failure, saying which task, file or line it is about."""
+        """Returns a copy whose message starts with the task, file or line that it is about."""
         return Failure(self.code, f"{place}: {self.cause}", self.next_step, **self.where)
 
 
@@ -93,7 +95,7 @@ def interrupted() -> Failure:
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
-    """A sentence naming the closest choice, with a trailing space; empty if none is close."""
+    """Returns a sentence naming the closest choice, with a trailing space, or "" if none is close."""
     import difflib
 
     matches = difflib.get_close_matches(word, list(choices), 1, cutoff)

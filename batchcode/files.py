@@ -1,4 +1,4 @@
-"""Atomic writes and flock. Files are private (600, folders 700) and never reached through a final symlink."""
+"""Reads, writes and locks files, keeping them private (600, folders 700) and following no final symlink."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _GROUP_SYNC_FROM = 16
 
 def open_private(path: str, flags: int) -> int:
     """Opens a file; with O_CREAT, makes its missing folders too."""
-    flags |= os.O_NOFOLLOW | os.O_NONBLOCK  # a planted FIFO must not hang us
+    flags |= os.O_NOFOLLOW | os.O_NONBLOCK  # opening a FIFO must not block
     try:
         return os.open(path, flags, 0o600)
     except OSError as error:
@@ -44,7 +44,7 @@ def make_folder(path: str) -> None:
 
 
 def read(path: str) -> bytes | None:
-    """The file's bytes, or None if there is no such file."""
+    """Returns the file's bytes, or None if there is no such file."""
     try:
         descriptor = open_private(path, os.O_RDONLY)
     except FileNotFoundError:
@@ -69,7 +69,7 @@ def list_folder(path: str) -> list[str]:
 
 
 def modified(path: str) -> float:
-    """0 if there is no such file."""
+    """Returns the file's modification time, or 0 if there is no such file."""
     try:
         return os.lstat(path).st_mtime
     except FileNotFoundError:
@@ -82,7 +82,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def write(path: str, data: bytes) -> None:
-    """A plain write, for a file that nothing reads until it is whole."""
+    """Writes a file in place, which is safe only if nothing reads it before the write ends."""
     descriptor = open_private(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     try:
         write_all(descriptor, data)
@@ -94,7 +94,7 @@ def write(path: str, data: bytes) -> None:
 
 
 def append_lines(path: str, lines: bytes) -> None:
-    """Appends whole lines, first dropping a last line that a kill tore. The caller holds the file's lock."""
+    """Appends lines, first dropping a half-written last line. The caller holds the file's lock."""
     descriptor = open_private(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
     try:
         size = os.lseek(descriptor, 0, os.SEEK_END)
@@ -106,7 +106,7 @@ def append_lines(path: str, lines: bytes) -> None:
 
 
 def whole_lines(data: bytes | None) -> list[bytes]:
-    """The lines that were written to their end."""
+    """Returns the lines that end in a newline, leaving out a half-written last one."""
     return (data or b"").split(b"\n")[:-1]
 
 
@@ -153,7 +153,7 @@ def _sync_filesystem(path: str) -> bool:
         return False
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return bool(syncfs(descriptor) == 0)  # after an error, the fsyncs find the file that it concerns
+        return bool(syncfs(descriptor) == 0)  # on an error, the caller's fsyncs show which file failed
     finally:
         os.close(descriptor)
 
@@ -163,7 +163,7 @@ def replace(path: str, data: bytes) -> None:
 
 
 def replace_all(contents: Sequence[tuple[str, bytes]], also_sync: Iterable[str] = ()) -> None:
-    """Replaces files durably and in order; each is wholly old or wholly new. The caller holds their lock."""
+    """Replaces files in order, each one atomically and durably. The caller holds their lock."""
     renamed = 0
     try:
         for path, data in contents:
@@ -183,7 +183,7 @@ def replace_all(contents: Sequence[tuple[str, bytes]], also_sync: Iterable[str] 
 
 
 def publish(path: str, data: bytes, overwrite: bool = True) -> None:
-    """Atomically writes a file in a folder of the user's, where we hold no lock and their umask applies."""
+    """Atomically writes a file in one of the user's folders, with their umask and without a lock."""
     folder, name = os.path.split(os.path.abspath(path))
     draft = f"{folder}/.{name[:100]}.{os.urandom(4).hex()}.draft"
     try:
@@ -203,7 +203,7 @@ def publish(path: str, data: bytes, overwrite: bool = True) -> None:
 
 
 def lock(path: str, *, shared: bool = False, wait: bool = True) -> int | None:
-    """Takes a flock and returns the descriptor that holds it; None if it is taken and we may not wait."""
+    """Takes a flock and returns its descriptor, or None if it is held and `wait` is false."""
     try:
         descriptor = open_private(path, os.O_RDWR | os.O_CREAT)
     except (Failure, IsADirectoryError):
@@ -240,7 +240,7 @@ def locked(path: str, *, shared: bool = False) -> Iterator[None]:
 
 
 def is_locked(path: str) -> bool:
-    """Whether someone holds the lock exclusively. Creates nothing."""
+    """Returns whether the lock is held exclusively, without creating the lock file."""
     try:
         descriptor = open_private(path, os.O_RDONLY)
     except FileNotFoundError:

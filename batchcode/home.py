@@ -1,4 +1,4 @@
-"""Where data lives."""
+"""Locates the home, the folder that holds batchcode's profiles, sessions and other data."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Home(NamedTuple):
+    """A Home builds the paths inside batchcode's data folder."""
+
     root: str
 
     def path(self, *parts: str) -> str:
@@ -19,14 +21,14 @@ class Home(NamedTuple):
         return f"{self.root}/sub_workspace/{session_id}"
 
     def resolve(self, path: str) -> str:
-        """A path from the settings: relative ones start here, never at the current folder."""
+        """Returns the real path for a setting. Relative paths start at the home, not the current folder."""
         if path.isidentifier() and not os.path.islink(self.path(path)):
             return self.path(path)  # the root is a real path already
         return os.path.realpath(os.path.join(self.root, os.path.expanduser(path)))
 
 
 def checkout() -> str | None:
-    """The clone or unzipped release that this code runs from; None after a pip install."""
+    """Returns the clone or unzipped release that this code runs from, or None after a pip install."""
     folder = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
     marks = ("pyproject.toml", "startup/selection.default.json")
     return folder if all(os.path.exists(f"{folder}/{mark}") for mark in marks) else None
