@@ -1,1 +1,1 @@
-"""History as values. Nothing here does I/O."""
+"""Represents a session's history as values, and compiles, edits and compacts it without any I/O."""

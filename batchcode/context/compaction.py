@@ -1,7 +1,7 @@
-"""Fits a history to a budget of tokens. It is only a view: the history keeps every event.
+"""Shortens the view of a history that a model is sent to a token budget; the history keeps every event.
 
-Between two moves of the marks, the view only grows at its end, so a provider's cache keeps hitting. A mark
-therefore moves only when that frees much, or when there is no choice.
+Marks record how far the view is shortened. Until one moves, the view only grows at its end and the provider's
+prompt cache keeps hitting, so a mark moves only when that frees many tokens or the view would not fit.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from batchcode.context.shrink import clipped, extract, shrunk, size_of
 from batchcode.context.tokens import estimate
 from batchcode.failure import Failure
 
-STUB_FROM, TRIM_FROM, SUMMARISE_FROM = 0.6, 0.8, 0.95  # of the budget
-# Of the room, which is what the system prompt, the tools and the request leave of the budget.
-_WORTHWHILE, _RECENT, _SUMMARY, _NEWEST = 0.15, 0.25, 0.2, 0.55
+STUB_FROM, TRIM_FROM, SUMMARISE_FROM = 0.6, 0.8, 0.95  # shares of the budget that start each stage
+# Shares of the room: the budget less the system prompt, the tools and the request.
+_MIN_SAVING, _RECENT, _SUMMARY, _NEWEST = 0.15, 0.25, 0.2, 0.55
 _TRIMMED_TOKENS = 60
 _SUMMARY_TOKENS = 4000
 _LEAST_ROOM = 150
@@ -27,15 +27,15 @@ _SUMMARY_HEAD = (
 
 
 class Marks(NamedTuple):
-    """Positions in a list of messages."""
+    """Marks record up to which positions a list of messages is stubbed, trimmed and summarised."""
 
     stubbed: int = 0  # tool results before it are stubs
     trimmed: int = 0  # before it, reasoning is left out and long texts are cut
-    spared: int = -1  # the request that trimming passed over
+    spared: int = -1  # the request, which trimming leaves whole
     summarised: int = 0  # messages before it are replaced by the summary
     pinned: int = -1  # the request that is shown although the summary covers it
     summary: str = ""
-    caps: Mapping[int, int] = {}  # tokens, for messages that were too large even while they were the newest
+    caps: Mapping[int, int] = {}  # token limits by position, for new messages that were too large to show
 
     def shown(self, position: int, message: Message) -> Message:
         if position in (self.spared, self.pinned):
@@ -60,7 +60,7 @@ class Marks(NamedTuple):
         return [Message("user", text, events=(Event(0, "", USER, text),))]
 
     def hidden(self, messages: Sequence[Message]) -> Iterator[Message]:
-        """Those that the view leaves out or shortens."""
+        """Yields the messages that the view leaves out or shortens."""
         for position, message in enumerate(messages):
             if (position < self.summarised and position != self.pinned) or self.shown(
                 position, message
@@ -69,18 +69,22 @@ class Marks(NamedTuple):
 
 
 class Frame(NamedTuple):
+    """A Frame holds the input to a compaction: the messages, the current request and the token budget."""
+
     messages: Sequence[Message]
     request: int  # the position of the message that is kept word for word; -1 if there is none
     fixed: int  # the tokens of the system prompt and the tools
     budget: int  # in the provider's tokens, unlike the other sizes here
-    ratio: float = 1.0  # of its tokens to our estimate
+    ratio: float = 1.0  # the provider's token count divided by our estimate
 
 
-# Given the material and the most tokens to use. It returns nothing if it cannot.
+# Takes the text to summarise and a token limit. Returns the summary, or "" if it fails.
 Summariser = Callable[[str, int], str]
 
 
 class Compaction:
+    """A Compaction moves the marks forward until the view of the messages fits the token budget."""
+
     def __init__(self, frame: Frame, marks: Marks, summariser: Summariser) -> None:
         self._frame, self._messages, self.marks, self._summariser = frame, frame.messages, marks, summariser
         self._base = frame.fixed + (size_of(frame.messages[frame.request]) if frame.request >= 0 else 0)
@@ -92,12 +96,12 @@ class Compaction:
     def size(self, marks: Marks | None = None) -> int:
         return self._frame.fixed + sum(map(size_of, (marks or self.marks).view(self._messages)))
 
-    def _level(self, share: float) -> float:
-        """A large request would otherwise keep the view above every level, and the marks moving at each step."""
+    def _threshold(self, share: float) -> float:
+        """Returns the size that starts a stage, raised so that a large request does not always exceed it."""
         return max(share * self._budget, self._base + 0.9 * share * self._room)
 
     def fit(self) -> Marks:
-        """Raises CONTEXT_OVERFLOW if no view is within the budget."""
+        """Returns marks whose view is within the budget, or raises CONTEXT_OVERFLOW."""
         if self._room < 0:
             raise self._overflow()
         recent = self._recent()
@@ -110,16 +114,16 @@ class Compaction:
         size = self.size()
         for share, marks in ((STUB_FROM, stubbed), (TRIM_FROM, trimmed)):
             if (
-                size >= self._level(share)
-                and (smaller := self.size(marks)) <= size - _WORTHWHILE * self._room
+                size >= self._threshold(share)
+                and (smaller := self.size(marks)) <= size - _MIN_SAVING * self._room
             ):
                 self.marks, size = marks, smaller
-        if size >= self._level(SUMMARISE_FROM):
+        if size >= self._threshold(SUMMARISE_FROM):
             self.marks = trimmed
             self._cap_newest(
-                max(_NEWEST * self._room, self._level(TRIM_FROM) - self.size() + self._newest_size())
+                max(_NEWEST * self._room, self._threshold(TRIM_FROM) - self.size() + self._newest_size())
             )
-            if self.size() > self._level(TRIM_FROM):
+            if self.size() > self._threshold(TRIM_FROM):
                 self._summarise(self._recent())
             if self.size() > self._budget:
                 raise self._overflow()
@@ -135,7 +139,7 @@ class Compaction:
         )
 
     def _recent(self) -> int:
-        """Where the groups begin that are kept as they are: the newest, and as many more as are cheap."""
+        """Returns where the unshortened messages begin: the newest group, and earlier ones that fit."""
         start, size = len(self._messages), 0
         for group in reversed(self._groups):
             size += sum(map(self._size_at, range(group, start)))
@@ -154,7 +158,7 @@ class Compaction:
             cap = min(cap * 9 // 10, int(cap * tokens / size))
 
     def summarise_all(self) -> Marks:
-        """The newest group stays, or a finished request would look unanswered."""
+        """Summarises all but the newest group, without which a finished request would look unanswered."""
         if self._room < _LEAST_ROOM:
             raise self._overflow()
         if self._groups and self._groups[-1] > self.marks.summarised:
@@ -162,7 +166,7 @@ class Compaction:
         return self.marks
 
     def _summarise(self, end: int) -> None:
-        """Covers the messages before `end`, and the rest too if they could not be shown anyway."""
+        """Summarises the messages before `end`, and the later ones too if they would not fit."""
         marks, messages, request = self.marks, self._messages, self._frame.request
         kept = sum(map(self._size_at, range(end, len(messages))))
         if kept > (1 - _SUMMARY) * self._room and self._room >= _LEAST_ROOM:
@@ -175,11 +179,11 @@ class Compaction:
         tokens = min(_SUMMARY_TOKENS, int(_SUMMARY * self._room), self._room - kept) - framing
         summary = ""
         if tokens >= _TRIMMED_TOKENS:
-            # A request beyond the boundary is outside its hash, so the summary must not depend on it.
+            # The stored summary's hash covers only messages before `end`, so it must not use a later request.
             asked = messages[request].text if 0 <= request < end else ""
-            material = self._material(covered, self._budget * 6 // 10, asked or "")
-            summary = self._summariser(material, tokens).strip()
-        summary = summary or self._material(covered, tokens, "")
+            source = self._summary_input(covered, self._budget * 6 // 10, asked or "")
+            summary = self._summariser(source, tokens).strip()
+        summary = summary or self._summary_input(covered, tokens, "")
         summary = clipped(summary, tokens, "…") if tokens > 4 else ""
         end = end if summary else max(end, request)  # some providers insist that the user speaks first
         caps = {position: cap for position, cap in marks.caps.items() if position >= end}
@@ -187,7 +191,7 @@ class Compaction:
             summarised=end, pinned=request if request < end else -1, summary=summary, caps=caps
         )
 
-    def _material(self, covered: Sequence[Message], tokens: int, request: str) -> str:
+    def _summary_input(self, covered: Sequence[Message], tokens: int, request: str) -> str:
         parts = {
             "The current request": clipped(request, tokens // 6, "…"),
             "Earlier": clipped(self.marks.summary, tokens * 2 // 5, "…"),

@@ -1,4 +1,4 @@
-"""History to typed, provider-neutral messages, with every call paired to its result."""
+"""Compiles a history into provider-neutral messages, checking that each tool call has its result."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from batchcode import codec
 from batchcode.context.history import (
     CALL,
+    EMPTY,
     FORMAT,
-    NOTHING,
     REASONING,
     RESULT,
     ROLES,
@@ -30,6 +30,8 @@ _BACKGROUND = (
 
 
 class Call(NamedTuple):
+    """A Call is one tool call that the model made, with the event that records it."""
+
     id: str
     name: str
     arguments: str  # as the model wrote them, valid JSON or not
@@ -49,6 +51,8 @@ class Call(NamedTuple):
 
 
 class Message(NamedTuple):
+    """A Message is one user, assistant or tool message, in a form that no provider's protocol dictates."""
+
     role: str  # user, assistant or tool
     text: str | None  # None if null or absent; `has` tells which
     msg_id: int = 0
@@ -56,7 +60,7 @@ class Message(NamedTuple):
     reasoning: str | None = None
     calls: tuple[Call, ...] = ()
     call_id: str = ""  # the call that a tool message answers
-    native: Mapping[str, Any] = NOTHING
+    native: Mapping[str, Any] = EMPTY
 
     @property
     def chars(self) -> int:
@@ -66,14 +70,14 @@ class Message(NamedTuple):
 
     @property
     def is_request(self) -> bool:
-        """The caller's own words, as opposed to what we add in the user's role."""
+        """Returns whether the user wrote this message, as opposed to a reminder or notes that we added."""
         return self.role == "user" and not (self.native.get("reminder") or self.native.get("background"))
 
     def has(self, kind: str) -> bool:
         return any(event.kind == kind for event in self.events)
 
 
-def call_block(call_id: str, name: str, arguments: str, extra: Mapping[str, Any] = NOTHING) -> Block:
+def call_block(call_id: str, name: str, arguments: str, extra: Mapping[str, Any] = EMPTY) -> Block:
     function = {"name": name, "arguments": arguments}
     return Block(CALL, {"id": call_id, "type": "function", "function": function}, extra)
 
@@ -83,7 +87,7 @@ def result_block(call_id: str, content: str) -> Block:
 
 
 def unknown_outcome(call: Call) -> Block:
-    """The feedback for a call that a kill left unanswered."""
+    """Returns the result to record for a tool call that a killed run left unanswered."""
     return result_block(
         call.id, codec.compact({"error": "INTERRUPTED", "message": "interrupted, outcome unknown"})
     )
@@ -124,7 +128,7 @@ def _tool_message(turn: Turn) -> Message:
 
 
 def role_of(turn: Turn) -> str | None:
-    """None for an empty msg."""
+    """Returns the role that all of a msg's events share, or None for an empty msg."""
     for event in turn.events:
         if event.kind not in ROLES:
             raise damaged("EVT_SCHEMA", f"The kind {codec.compact(event.kind)} is unknown.", evt_id=event.id)
@@ -137,7 +141,7 @@ def message_of(turn: Turn) -> Message:
     msg, events = turn
     if msg.extra.get("format", FORMAT) != FORMAT:
         raise damaged("PROTOCOL_INCOMPATIBLE", f"Only the format {FORMAT} is known.", msg_id=msg.id)
-    role, native = role_of(turn), msg.extra.get("native", NOTHING)
+    role, native = role_of(turn), msg.extra.get("native", EMPTY)
     if role == "tool":
         return _tool_message(turn)
     if role == "user":
@@ -149,7 +153,7 @@ def message_of(turn: Turn) -> Message:
 
 
 def background_of(turn: Turn) -> Message | None:
-    """The notes that were fetched for an input. Each is a line of JSON, so none can pose as other text."""
+    """Returns a message with the input's memory notes, each as JSON so that none can pose as other text."""
     if not (notes := turn.msg.extra.get("memory")):
         return None
     try:
@@ -162,7 +166,7 @@ def background_of(turn: Turn) -> Message | None:
 
 
 class Transcript:
-    """Compiles a history, and then each turn that a run adds, at the cost of that turn alone."""
+    """A Transcript compiles a history into messages, and then each new turn without redoing the rest."""
 
     def __init__(self, history: History) -> None:
         self.messages: list[Message] = []

@@ -1,4 +1,4 @@
-"""Changes to a history. Each returns a new one, or refuses and changes nothing."""
+"""Edits a history. Each function returns a new history, or raises Failure and changes nothing."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from batchcode.failure import Failure
 
 
 class Target(NamedTuple):
-    """Exactly one of the two is set."""
+    """A Target names one event or one msg by its ID; exactly one of the two is set."""
 
     evt_id: int | None = None
     msg_id: int | None = None
 
 
 def locate(history: History, target: Target) -> int:
-    """The position of the msg that is, or holds, the target."""
+    """Returns the position of the msg that is, or holds, the target."""
     for position, msg in enumerate(history.msgs):
         if msg.id == target.msg_id or target.evt_id in msg.evt_ids:
             return position
@@ -36,14 +36,14 @@ def locate_user(history: History, target: Target) -> int:
 
 
 def with_msgs(history: History, msgs: Sequence[Msg]) -> History:
-    """Events that no msg lists any more go too."""
+    """Returns the history with only these msgs and the events that they list."""
     listed = {number for msg in msgs for number in msg.evt_ids}
     events = {number: event for number, event in history.events.items() if number in listed}
     return history._replace(msgs=tuple(msgs), events=events)
 
 
 def cut_for_rerun(history: History, target: Target) -> History:
-    """Keeps the target's whole msg and all before it."""
+    """Drops everything after the user msg that is, or holds, the target."""
     position = locate_user(history, target)
     if not history.msgs[position].evt_ids:
         raise Failure(
@@ -55,7 +55,7 @@ def cut_for_rerun(history: History, target: Target) -> History:
 
 
 def cleared(history: History) -> History:
-    """The same events, with the context starting after them."""
+    """Returns the history marked so that the model sees none of it, although every event is kept."""
     if not history.msgs:
         return history
     last = history.msgs[-1]
@@ -63,6 +63,8 @@ def cleared(history: History) -> History:
 
 
 class Edit(NamedTuple):
+    """An Edit holds the changed history and the IDs of the msg and events that the change concerned."""
+
     history: History
     msg_id: int
     evt_ids: tuple[int, ...]  # added or targeted
@@ -97,7 +99,7 @@ def delete_msg(history: History, msg_id: int, drop_suffix: bool) -> Edit:
 
 
 def _require_no_open_call(history: History, position: int) -> None:
-    """For an insertion ahead of the msg at this position."""
+    """Raises if inserting before this position would separate a tool call from its result."""
     waiting: list[object] = []
     for msg in history.msgs[:position]:
         events = history.turn(msg).events if msg.complete else ()
@@ -113,7 +115,7 @@ def _require_no_open_call(history: History, position: int) -> None:
 
 def _inserted(history: History, position: int, at: int, text: str, now: str) -> Edit:
     event, msg = Event(history.evt_high + 1, now, USER, text), history.msgs[position]
-    if not msg.complete:  # a reply cut off before its first block; left so, the new text would never be sent
+    if not msg.complete:  # an empty, cut-off reply: while marked incomplete it would never be sent
         msg = msg._replace(extra={**msg.extra, "complete": True})
     msg = msg._replace(evt_ids=(*msg.evt_ids[:at], event.id, *msg.evt_ids[at:]))
     msgs = (*history.msgs[:position], msg, *history.msgs[position + 1 :])
@@ -122,7 +124,7 @@ def _inserted(history: History, position: int, at: int, text: str, now: str) -> 
 
 
 def add_msg(history: History, after_msg: int, text: str | None, now: str) -> Edit:
-    """After msg 0 means at the very beginning. With no text the msg is empty."""
+    """Inserts a user msg after `after_msg`, or at the start if that is 0. With no text it is empty."""
     position = locate(history, Target(msg_id=after_msg)) + 1 if after_msg else 0
     _require_no_open_call(history, position)
     msg = Msg(history.msg_high + 1, ())

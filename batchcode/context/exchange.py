@@ -1,4 +1,4 @@
-"""What goes to a model and what comes back, in no protocol's terms."""
+"""Defines the requests sent to a model and its replies, independently of any provider's protocol."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode.context.compile import Message
-from batchcode.context.history import NOTHING, TEXT, Block
+from batchcode.context.history import EMPTY, TEXT, Block
 
-CACHEABLE_CHARS = 4096  # about the least that providers cache
+CACHEABLE_CHARS = 4096  # roughly the shortest prefix that providers cache
 
 
 class ToolSpec(NamedTuple):
+    """A ToolSpec is what the model is told about a tool: its name, purpose and parameters."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]  # a JSON Schema
 
 
 class Request(NamedTuple):
+    """A Request holds the system prompt, tools and messages of one model call."""
+
     system: str
     tools: tuple[ToolSpec, ...]
     messages: Sequence[Message]
@@ -28,7 +32,7 @@ class Request(NamedTuple):
         return len(self.system) + sum(message.chars for message in self.messages)
 
     def cacheable_start(self) -> str | None:
-        """Requests with the same one are likely to share a provider's cache entry."""
+        """Returns the opening text, if long enough to cache. Requests that share it share a cache entry."""
         start = ""
         for message in self.messages:
             for text in (message.text or "", *(call.arguments for call in message.calls)):
@@ -39,6 +43,8 @@ class Request(NamedTuple):
 
 
 class Usage(NamedTuple):
+    """Usage counts the tokens and cost of one or more model calls."""
+
     input_tokens: int = 0  # the cached ones included
     cached_tokens: int = 0
     output_tokens: int = 0
@@ -54,7 +60,7 @@ class Usage(NamedTuple):
         return Usage(self[0] + other[0], self[1] + other[1], self[2] + other[2], cost)
 
     def priced(self, prices: tuple[float, float, float] | None) -> Usage:
-        """`prices` are per million tokens: input, cached input and output."""
+        """Returns a copy with its cost, from prices per million input, cached and output tokens."""
         if prices is None:
             return self
         cached = min(self.cached_tokens, self.input_tokens)
@@ -67,10 +73,12 @@ def total_of(usages: Iterable[Usage]) -> Usage:
 
 
 class Reply(NamedTuple):
+    """A Reply holds the text, reasoning and tool calls that one model call returned, and its usage."""
+
     blocks: tuple[Block, ...] = ()
     usage: Usage = Usage()
-    cut: str = ""  # why the reply is not whole; then `blocks` holds only those that were finished
-    native: Mapping[str, Any] = NOTHING
+    cut: str = ""  # why the reply is incomplete, in which case `blocks` holds only the finished ones
+    native: Mapping[str, Any] = EMPTY
 
     @property
     def text(self) -> str:

@@ -1,4 +1,4 @@
-"""A session's history: events grouped into msgs, and its form in ctx.json."""
+"""Defines a session's history, events (evts) grouped into messages (msgs), and its form in ctx.json."""
 
 from __future__ import annotations
 
@@ -18,23 +18,25 @@ USER, TEXT, REASONING, CALL, RESULT = (
 ROLES = {USER: "user", TEXT: "assistant", REASONING: "assistant", CALL: "assistant", RESULT: "tool"}
 CLEARED = "cleared"
 FORMAT = "chat_completions"
-NOTHING: Mapping[str, Any] = {}
+EMPTY: Mapping[str, Any] = {}
 
 
 class Block(NamedTuple):
-    """What becomes an event once it has an ID."""
+    """A Block is the content of an event before it has an ID and a timestamp."""
 
     kind: str
     value: Any
-    extra: Mapping[str, Any] = NOTHING
+    extra: Mapping[str, Any] = EMPTY
 
 
 class Event(NamedTuple):
+    """An Event is one stored piece of a conversation: a text, some reasoning, a tool call or its result."""
+
     id: int
     timestamp: str
     kind: str
     value: Any
-    extra: Mapping[str, Any] = NOTHING  # every other key, kept as it was found
+    extra: Mapping[str, Any] = EMPTY  # every other key, kept as it was found
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -53,13 +55,15 @@ class Event(NamedTuple):
             raise damaged(
                 "EVT_SCHEMA", "An evt lacks a valid evt_id, timestamp, kind or value.", evt_id=number
             )
-        return cls(number, stamp, kind, extra.pop("value"), extra or NOTHING)
+        return cls(number, stamp, kind, extra.pop("value"), extra or EMPTY)
 
 
 class Msg(NamedTuple):
+    """A Msg is one stored message, which lists the IDs of its events."""
+
     id: int
     evt_ids: tuple[int, ...]
-    extra: Mapping[str, Any] = NOTHING  # format, complete, native and unknown keys
+    extra: Mapping[str, Any] = EMPTY  # format, complete, native and unknown keys
 
     @property
     def complete(self) -> bool:
@@ -82,22 +86,24 @@ class Msg(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A msg with its events."""
+    """A Turn pairs a msg with its events."""
 
     msg: Msg
     events: tuple[Event, ...]
 
 
 class History(NamedTuple):
+    """A History holds all the msgs and events of a session."""
+
     msgs: tuple[Msg, ...] = ()  # in logical order
     events: Mapping[int, Event] = {}  # in file order
     evt_high: int = 0  # the highest IDs ever given out, so that none is used twice
     msg_high: int = 0
-    extra: Mapping[str, Any] = NOTHING
+    extra: Mapping[str, Any] = EMPTY
 
     @property
     def context_start(self) -> int:
-        """The position after the last msg that is marked `cleared`: the model sees nothing before it."""
+        """Returns the position after the last msg marked `cleared`; the model sees nothing before it."""
         return next((at for at in range(len(self.msgs), 0, -1) if self.msgs[at - 1].extra.get(CLEARED)), 0)
 
     def turn(self, msg: Msg) -> Turn:
@@ -121,7 +127,7 @@ class History(NamedTuple):
 
 
 class Numbering:
-    """Gives IDs to the msgs and events that a run appends."""
+    """A Numbering gives IDs to the msgs and events that a run appends."""
 
     def __init__(self, history: History) -> None:
         self.evt_high, self.msg_high = history.evt_high, history.msg_high
@@ -146,7 +152,7 @@ def damaged(code: str, cause: str, **where: object) -> Failure:
 
 
 def document_of(data: bytes) -> dict[str, Any]:
-    """ctx.json's outer shape, with its records unchecked."""
+    """Parses ctx.json and checks its outer shape, but not its records."""
     try:
         document = codec.parse_stored(data)
     except ValueError as error:
@@ -164,7 +170,7 @@ def document_of(data: bytes) -> dict[str, Any]:
 
 
 def load(data: bytes, evt_high: int = 0, msg_high: int = 0) -> History:
-    """Reads ctx.json. Every evt of the result is in exactly one msg."""
+    """Parses ctx.json, checking that every event is in exactly one msg."""
     document = document_of(data)
     events: dict[int, Event] = {}
     for event in map(Event.from_json, document.pop("events")):

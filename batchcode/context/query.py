@@ -10,6 +10,8 @@ from batchcode.failure import Failure
 
 
 class Query(NamedTuple):
+    """A Query selects a range of event IDs or msg IDs."""
+
     unit: str  # evt or msg
     first: int
     last: float  # inclusive
@@ -36,12 +38,12 @@ def _records(data: bytes) -> list[tuple[dict[str, Any], str]]:
             return lines  # what is left of a damaged file
         raise
     records = [record for record in (*document["msgs"], *document["events"]) if isinstance(record, dict)]
-    # A file that another program wrote need not have a record a line.
+    # A file that another program wrote may not have one record on each line.
     return lines if len(lines) == len(records) else [(record, codec.compact(record)) for record in records]
 
 
 def select(data: bytes, query: Query) -> list[str]:
-    """The matching msgs and then their evts, or the matching evts; each in file order."""
+    """Returns the JSON of the matching events, or of the matching msgs and then their events."""
     records = _records(data)
     found = [(record, text) for record, text in records if query.matches(record)]
     if not found:

@@ -1,4 +1,4 @@
-"""Smaller forms of a message. Each names the evt that `recall` finds the rest in."""
+"""Shortens messages for compaction, naming the event from which the `recall` tool can get the rest."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from batchcode.context.compile import Call, Message, call_block
 from batchcode.context.history import CALL, REASONING, TEXT, Event
 from batchcode.context.tokens import estimate, fitting_start
 
-_MESSAGE_TOKENS, _CALL_TOKENS = 8, 18  # of the framing around them
-_LINE_TOKENS = 24  # the least that says anything in an extract
+_MESSAGE_TOKENS, _CALL_TOKENS = 8, 18  # the overhead of each message and each call
+_LINE_TOKENS = 24  # the shortest useful line of an extract
 
 
 def size_of(message: Message) -> int:
@@ -21,7 +21,7 @@ def size_of(message: Message) -> int:
 
 
 def clipped(text: str, tokens: int, note: str) -> str:
-    """The text's start and end around the note, if that is shorter."""
+    """Returns the text if it fits in `tokens`, or else its start and end with the note between them."""
     if estimate(text) <= max(tokens, estimate(note) + 2):
         return text
     room = tokens - estimate(note) - 2
@@ -35,7 +35,7 @@ def _note(event: Event, text: str) -> str:
 
 
 def _smaller_call(call: Call, tokens: int) -> Call:
-    """Its arguments stay a JSON object, which providers insist on."""
+    """Shortens a call's arguments but keeps them a JSON object, which providers require."""
     note = _note(call.event, call.arguments)
     if estimate(call.arguments) <= max(tokens, estimate(note) + 4):
         return call
@@ -53,7 +53,7 @@ def _smaller_call(call: Call, tokens: int) -> Call:
 
 
 def shrunk(message: Message, tokens: int) -> Message:
-    """Without reasoning, and with its text and each call's arguments cut to about this size."""
+    """Returns the message without reasoning, its text and each call's arguments cut to about `tokens`."""
     first = next((event for event in message.events if event.kind == TEXT), message.events[0])
     text = message.text and clipped(message.text, tokens, _note(first, message.text))
     if message.role != "assistant":
@@ -66,7 +66,7 @@ def shrunk(message: Message, tokens: int) -> Message:
 
 
 def readable(event: Event) -> str:
-    """An event's content as plain text."""
+    """Returns an event's content as plain text."""
     if not isinstance(event.value, dict):
         return event.value if isinstance(event.value, str) else ""
     if event.kind == CALL:
@@ -76,7 +76,7 @@ def readable(event: Event) -> str:
 
 
 def extract(messages: Sequence[Message], tokens: int) -> str:
-    """A line an event, within the size: short ones whole, long ones cut alike, and the oldest left out last."""
+    """Lists events one to a line within `tokens`, cutting long ones first and then dropping the oldest."""
     lines = [
         f"[evt {event.id} {message.role}] {text}"
         for message in messages

@@ -1,10 +1,10 @@
-"""Token counts without a tokenizer. The provider's reported usage corrects them."""
+"""Estimates token counts without a tokenizer. Callers correct them by the provider's reported usage."""
 
 from __future__ import annotations
 
 
 def estimate(text: str) -> int:
-    """A token for four ASCII characters, for two of a two-byte script, and for each of CJK."""
+    """Counts one token for four ASCII characters, two of a two-byte script, or one CJK character."""
     if text.isascii():
         return (len(text) + 3) // 4
     wide_bytes = len(text.encode(errors="replace")) - len(text)
@@ -12,7 +12,7 @@ def estimate(text: str) -> int:
 
 
 def fitting_start(text: str, tokens: int) -> str:
-    """As much of the text as fits, and at least one character."""
+    """Returns as much of the text's start as fits in `tokens`, and at least one character."""
     text = text[: max(1, tokens * 4)]
     while len(text) > 1 and (size := estimate(text)) > tokens:
         text = text[: max(1, min(len(text) - 1, len(text) * tokens // size))]
