@@ -30,7 +30,7 @@ _REWRITTEN = {
     r"\Z": r"\Z",
     r"\z": r"\Z",
 }
-_HARMLESS_CHARS, _SECONDS = 16, 2
+_SAFE_CHARS, _SECONDS = 16, 2
 _CHILD = (
     "import json, re, signal, sys; signal.alarm(10); pattern, text = json.load(sys.stdin); "
     "sys.exit(not re.search(pattern, text, re.ASCII))"
@@ -42,23 +42,23 @@ def compile_pattern(source: str) -> re.Pattern[str]:
 
 
 def is_found(pattern: re.Pattern[str], text: str) -> bool:
-    """A repeated group can backtrack for ever, holding the GIL, so it runs in a child that can be killed."""
-    if len(text) <= _HARMLESS_CHARS or not re.search(r"\)[*+{]", pattern.pattern):
+    """Searches the text, in a killable child if a repeated group could backtrack while holding the GIL."""
+    if len(text) <= _SAFE_CHARS or not re.search(r"\)[*+{]", pattern.pattern):
         return bool(pattern.search(text))
     import json
     import subprocess
 
-    question = json.dumps([pattern.pattern, text]).encode()
+    query = json.dumps([pattern.pattern, text]).encode()
     command = (sys.executable, "-IS", "-c", _CHILD)
     try:
         return (
             subprocess.run(
-                command, input=question, capture_output=True, timeout=_SECONDS, check=False
+                command, input=query, capture_output=True, timeout=_SECONDS, check=False
             ).returncode
             == 0
         )
     except subprocess.TimeoutExpired:
-        return False  # it is a text that does not match that takes so long
+        return False  # runaway backtracking nearly always means no match
 
 
 def _token(token: str) -> str:

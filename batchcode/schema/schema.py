@@ -1,4 +1,4 @@
-"""The type of an answer: a JSON Schema that is read once and then judges many values."""
+"""Provides the JSON Schema that an answer must match, parsed once and used to validate many values."""
 
 from __future__ import annotations
 
@@ -7,28 +7,28 @@ from functools import lru_cache
 from typing import Any
 
 from batchcode.failure import Failure
-from batchcode.schema.shape import DEFINITIONS, Node, Outline, not_json, steps_of
+from batchcode.schema.shape import DEFINITIONS, Node, ParsedSchema, not_json, steps_of
 from batchcode.schema.validate import describe, problems_of
 
 
 class Schema:
-    """Never changes once built, so the threads of a batch share one."""
+    """A Schema validates answers against one JSON Schema. It is immutable, so threads can share it."""
 
     def __init__(self, document: object) -> None:
-        if fault := not_json(document):
-            raise Failure("INVALID_SCHEMA", f"The schema {fault}.", "Give a plain JSON Schema.")
+        if reason := not_json(document):
+            raise Failure("INVALID_SCHEMA", f"The schema {reason}.", "Give a plain JSON Schema.")
         self._text = json.dumps(document)
-        self._outline = Outline(json.loads(self._text))
+        self._parsed = ParsedSchema(json.loads(self._text))
 
     def problem(self, value: object, root: str = "answer") -> str | None:
-        """What a model must change for the value to fit, or None if it fits."""
-        if fault := not_json(value):
-            return f"{root}: {fault}"
-        return describe(problems_of(self._outline, value), root) or None
+        """Returns what a model must change for the value to be valid, or None if it is valid."""
+        if reason := not_json(value):
+            return f"{root}: {reason}"
+        return describe(problems_of(self._parsed, value), root) or None
 
     def as_parameters(self) -> dict[str, Any]:
-        """The parameters of a tool whose one argument, `answer`, has this type."""
-        copy = Outline(json.loads(self._text))
+        """Returns the parameters of a tool whose one argument, `answer`, has this schema."""
+        copy = ParsedSchema(json.loads(self._text))
         for node in copy.nodes:
             node.pop("$schema", None)
             node.pop("$id", None)
@@ -43,17 +43,17 @@ class Schema:
         return {"type": "object", "properties": {"answer": answer}, "required": ["answer"], **hoisted}
 
     def properties(self) -> list[str]:
-        """The columns of a table of answers; none unless every answer is an object or null."""
+        """Returns an answer's property names, or [] unless every valid answer is an object or null."""
         shapes: dict[int, _Shape] = {}
-        for node in self._outline.nodes:
+        for node in self._parsed.nodes:
             shapes[id(node)] = self._shape(node, shapes)
-        names, kinds = _known(self._outline.root, shapes)
+        names, kinds = _known(self._parsed.root, shapes)
         return names if kinds and kinds - {"null"} == {"object"} else []
 
     def _shape(self, node: dict[str, Any], shapes: dict[int, _Shape]) -> _Shape:
         parts = [_known(part, shapes) for part in node.get("allOf", [])]
         if "$ref" in node:
-            parts.insert(0, _known(self._outline.targets[node["$ref"]], shapes))
+            parts.insert(0, _known(self._parsed.targets[node["$ref"]], shapes))
         parts.append((list(node.get("properties", {})), _own_kinds(node)))
         for keyword in ("anyOf", "oneOf"):
             if keyword in node:

@@ -60,7 +60,7 @@ _FORMS: tuple[tuple[tuple[str, ...], str, Callable[[Any], bool]], ...] = (
 
 
 def not_json(value: object) -> str | None:
-    """Why a value cannot be treated as JSON. A value that contains itself counts as too deep."""
+    """Returns why a value is not valid JSON data, or None. A value that contains itself is too deep."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         below: list[object] = []
@@ -91,8 +91,8 @@ def steps_of(reference: str) -> list[str]:
     return [s.replace("~1", "/").replace("~0", "~") for s in unquote(reference).split("/")[1:]]
 
 
-def _refusal(keyword: str, place: str, fault: str, next_step: str = "Correct it.") -> Failure:
-    return Failure("INVALID_SCHEMA", f"The schema's {keyword} at {place} {fault}.", next_step)
+def _invalid_schema(keyword: str, place: str, reason: str, next_step: str = "Correct it.") -> Failure:
+    return Failure("INVALID_SCHEMA", f"The schema's {keyword} at {place} {reason}.", next_step)
 
 
 def _children(node: dict[str, Any], place: str) -> Iterator[tuple[object, str]]:
@@ -110,17 +110,20 @@ def _check_keywords(node: dict[str, Any], place: str) -> None:
     for keyword in node:
         if keyword in UNSUPPORTED:
             hint = "Remove it, and state that rule in a description or in the prompt."
-            raise _refusal(f"keyword {keyword}", place, "is not supported", hint)
+            raise _invalid_schema(f"keyword {keyword}", place, "is not supported", hint)
     for keywords, form, fits in _FORMS:
         for keyword in keywords:
             if keyword in node and not fits(node[keyword]):
-                raise _refusal(keyword, place, f"must be {form}, not {shown(node[keyword])}")
+                raise _invalid_schema(keyword, place, f"must be {form}, not {shown(node[keyword])}")
     if "prefixItems" in node and isinstance(node.get("items"), list):
-        raise _refusal("items", place, "cannot be a list beside prefixItems")
+        raise _invalid_schema("items", place, "cannot be a list beside prefixItems")
 
 
-class Outline:
-    """A sound schema. In `nodes`, each subschema follows those that it applies to the same value."""
+class ParsedSchema:
+    """A ParsedSchema is a checked JSON Schema with its references resolved and its patterns compiled.
+
+    In `nodes`, each subschema comes after those that it applies to the same value.
+    """
 
     def __init__(self, root: Any) -> None:
         self.root: Node = root
@@ -132,7 +135,7 @@ class Outline:
             if isinstance(node, bool) or id(node) in found:
                 continue
             if not isinstance(node, dict):
-                raise _refusal("value", place, f"must be a schema (an object), not {shown(node)}")
+                raise _invalid_schema("value", place, f"must be a schema (an object), not {shown(node)}")
             found[id(node)] = node, place
             _check_keywords(node, place)
             self._compile_patterns(node, place)
@@ -150,23 +153,23 @@ class Outline:
             try:
                 self.patterns[source] = compile_pattern(source)
             except (re.error, ValueError, OverflowError, RecursionError) as error:
-                fault = f"cannot be used ({shown(source)}): {getattr(error, 'msg', error)}"
-                raise _refusal(keyword, place, fault, "Simplify or remove it.") from None
+                reason = f"cannot be used ({shown(source)}): {getattr(error, 'msg', error)}"
+                raise _invalid_schema(keyword, place, reason, "Simplify or remove it.") from None
 
     def _resolve(self, reference: str, place: str) -> Node:
         label = f"$ref {shown(reference, 120)}"
         if reference != "#" and not reference.startswith("#/"):
             hint = 'Put the definition under $defs and write "#/$defs/NAME".'
-            raise _refusal(label, place, "is not a path inside this schema", hint)
+            raise _invalid_schema(label, place, "is not a path inside this schema", hint)
         target: Any = self.root
         for step in steps_of(reference):
             if isinstance(target, list):
                 target = {str(n): item for n, item in enumerate(target)}
             if not isinstance(target, dict) or step not in target:
-                raise _refusal(label, place, "points at nothing")
+                raise _invalid_schema(label, place, "points at nothing")
             target = target[step]
         if not isinstance(target, (dict, bool)):
-            raise _refusal(label, place, "points at something that is not a schema")
+            raise _invalid_schema(label, place, "points at something that is not a schema")
         return target
 
     def _ordered(self, found: dict[int, tuple[dict[str, Any], str]]) -> list[dict[str, Any]]:
@@ -180,4 +183,4 @@ class Outline:
         except CycleError as error:
             place = next(found[key][1] for key in error.args[1] if "$ref" in found[key][0])
             hint = "A schema may refer to itself only inside a property or an item."
-            raise _refusal("$ref", place, "forms a cycle that never ends", hint) from None
+            raise _invalid_schema("$ref", place, "forms a cycle that never ends", hint) from None

@@ -1,4 +1,4 @@
-"""Finds where a value departs from a schema, and words it for a model."""
+"""Finds where a value violates a schema, and describes each violation for a model to correct."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from batchcode.schema.pattern import is_found
-from batchcode.schema.shape import Node, Outline, is_number, shown
+from batchcode.schema.shape import Node, ParsedSchema, is_number, shown
 
 SHOWN_PROBLEMS = 5
 _KEPT_PROBLEMS = 50
@@ -21,34 +21,36 @@ _SIZES = {
 
 
 class Violation(NamedTuple):
+    """A Violation says which part of a value breaks the schema, and how."""
+
     path: tuple[str | int, ...]
     reason: str
-    expected: tuple[str, ...] = ()  # types or values that would have done; a union pools them
+    expected: tuple[str, ...] = ()  # the types or values allowed; a union merges those of its branches
     keyword: str = ""
 
 
-# A check yields each (subschema, part) that it needs judged and is sent the problems, so that
+# A check yields each (subschema, part) that it needs checked and is sent the violations, so that
 # neither a deep value nor a long chain of references uses the interpreter's stack.
 Check = Generator[tuple[Node, Any], list[Violation], list[Violation]]
 
 
-def problems_of(outline: Outline, value: object) -> list[Violation]:
+def problems_of(schema: ParsedSchema, value: object) -> list[Violation]:
     # Without the memo, a recursive union takes time exponential in the value's depth.
-    judged: dict[tuple[int, int], list[Violation]] = {}
-    stack = [((id(outline.root), id(value)), _check(outline, outline.root, value))]
+    checked: dict[tuple[int, int], list[Violation]] = {}
+    stack = [((id(schema.root), id(value)), _check(schema, schema.root, value))]
     reply: Any = None
     while stack:
         key, check = stack[-1]
         try:
             node, part = check.send(reply)
         except StopIteration as done:
-            reply = judged[key] = list(dict.fromkeys(done.value))[:_KEPT_PROBLEMS]
+            reply = checked[key] = list(dict.fromkeys(done.value))[:_KEPT_PROBLEMS]
             stack.pop()
             continue
         key = id(node), id(part)
-        reply = judged.get(key)
+        reply = checked.get(key)
         if reply is None:
-            stack.append((key, _check(outline, node, part)))
+            stack.append((key, _check(schema, node, part)))
     return list(reply)
 
 
@@ -62,20 +64,20 @@ def _step(step: str | int) -> str:
     return f".{step}" if plain else f"[{shown(step)}]"
 
 
-def _check(outline: Outline, node: Node, value: Any) -> Check:
+def _check(schema: ParsedSchema, node: Node, value: Any) -> Check:
     if isinstance(node, bool):
         return [] if node else [Violation((), "is not allowed", keyword="never")]
     if value is None and node.get("nullable"):
         return []
     if mismatch := _mismatch(node, value):
         return [mismatch]
-    found = [Violation((), reason) for reason in _broken_limits(outline, node, value)]
+    found = [Violation((), reason) for reason in _broken_limits(schema, node, value)]
     if isinstance(value, dict):
-        found += yield from _check_object(outline, node, value)
+        found += yield from _check_object(schema, node, value)
     elif isinstance(value, list):
         found += yield from _check_array(node, value)
     if "$ref" in node:
-        found += yield outline.targets[node["$ref"]], value
+        found += yield schema.targets[node["$ref"]], value
     for part in node.get("allOf", []):
         found += yield part, value
     for keyword in ("anyOf", "oneOf"):
@@ -96,7 +98,7 @@ def _kind(value: object) -> str:
 
 
 def _identity(value: object) -> Hashable:
-    """Equal for values that JSON holds equal: 1 and 1.0, but not 1 and true."""
+    """Returns a key that is equal for values that JSON holds equal: 1 and 1.0, but not 1 and true."""
     if isinstance(value, dict):
         return frozenset(zip(value, map(_identity, value.values()), strict=True))
     if isinstance(value, list):
@@ -131,7 +133,7 @@ def _either(options: tuple[str, ...]) -> str:
     return "one of " + ", ".join(options[:20]) + (f" and {len(options) - 20} more" if options[20:] else "")
 
 
-def _broken_limits(outline: Outline, node: dict[str, Any], value: Any) -> Iterator[str]:
+def _broken_limits(schema: ParsedSchema, node: dict[str, Any], value: Any) -> Iterator[str]:
     if is_number(value):
         yield from _broken_bounds(node, value)
     elif isinstance(value, (str, list, dict)):
@@ -139,11 +141,7 @@ def _broken_limits(outline: Outline, node: dict[str, Any], value: Any) -> Iterat
         for prefix, words, breaks in (("min", "least", operator.lt), ("max", "most", operator.gt)):
             if prefix + suffix in node and breaks(len(value), limit := int(node[prefix + suffix])):
                 yield f"must have at {words} {limit} {unit}, has {len(value)}"
-    if (
-        isinstance(value, str)
-        and "pattern" in node
-        and not is_found(outline.patterns[node["pattern"]], value)
-    ):
+    if isinstance(value, str) and "pattern" in node and not is_found(schema.patterns[node["pattern"]], value):
         yield f"must match the pattern {shown(node['pattern'], 160)}, got {shown(value)}"
 
 
@@ -165,12 +163,12 @@ def _under(step: str | int, problems: list[Violation]) -> list[Violation]:
     return [problem._replace(path=(step, *problem.path)) for problem in problems]
 
 
-def _check_object(outline: Outline, node: dict[str, Any], value: dict[str, Any]) -> Check:
+def _check_object(schema: ParsedSchema, node: dict[str, Any], value: dict[str, Any]) -> Check:
     found = [Violation((name,), "is required") for name in node.get("required", []) if name not in value]
     declared, patterned = node.get("properties", {}), node.get("patternProperties", {})
     for name, part in value.items():
         rules = [declared[name]] if name in declared else []
-        rules += [rule for source, rule in patterned.items() if is_found(outline.patterns[source], name)]
+        rules += [rule for source, rule in patterned.items() if is_found(schema.patterns[source], name)]
         if not rules and node.get("additionalProperties") is False:
             known = (
                 f" (expected {_either(tuple(map(shown, declared)))})" if declared and not patterned else ""
@@ -217,7 +215,7 @@ def _is_wrong_tag(problem: Violation) -> bool:
 
 
 def _closest(misses: list[list[Violation]], value: Any) -> list[Violation]:
-    """The problems of the branch that the value was most likely meant for."""
+    """Returns the violations of the branch that the value was most likely meant to match."""
     misses = [m for m in misses if (m[0].path, m[0].keyword) != ((), "never")] or misses
     near = [m for m in misses if not any(p.expected and not p.path for p in m)]
     if not near:
