@@ -1,1 +1,1 @@
-"""HTTP, server-sent events, retry and rate control."""
+"""Provides the HTTP client, server-sent events, retries and rate limiting."""

@@ -1,4 +1,4 @@
-"""Opens sockets: DNS, proxies and TLS, each within a deadline and open to cancellation."""
+"""Opens sockets through DNS, proxies and TLS, with every step cancellable and within a deadline."""
 
 from __future__ import annotations
 
@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 _DNS_SECONDS = 60
 _ADDRESS_SECONDS = 10  # for one of several addresses, so that a dead IPv6 route does not use up the wait
-_SHARED = threading.Lock()
+_LOCK = threading.Lock()
 
 
 class Proxy(NamedTuple):
+    """A Proxy holds the address of an HTTP or HTTPS proxy and the headers that log in to it."""
+
     secure: bool
     host: str
     port: int
@@ -32,6 +34,8 @@ class Proxy(NamedTuple):
 
 
 class Route(NamedTuple):
+    """A Route says how to reach a URL: its host and port, whether to use TLS, and through which proxy."""
+
     secure: bool
     host: str
     port: int
@@ -87,7 +91,7 @@ def _proxy_for(scheme: str, host: str, port: int) -> Proxy | None:
 
 
 class _Lookup:
-    """getaddrinfo cannot be interrupted, so it runs in a thread that can be abandoned."""
+    """A _Lookup runs getaddrinfo, which cannot be interrupted, in a thread that can be abandoned."""
 
     def __init__(self, host: str, port: int) -> None:
         self.done, self.started = Latch(), time.monotonic()
@@ -111,7 +115,7 @@ def addresses_of(host: str, port: int, wait: Wait) -> Sequence[Any]:
         return socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
     except socket.gaierror:
         pass
-    with _SHARED:
+    with _LOCK:
         lookup = _lookups.get((host, port))
         if lookup is None or lookup.error or time.monotonic() - lookup.started > _DNS_SECONDS:
             lookup = _lookups[host, port] = _Lookup(host, port)
@@ -129,9 +133,10 @@ def _tls_context() -> ssl.SSLContext:
 
 
 def guard(sock: socket.socket, wait: Wait) -> None:
-    carrier = getattr(sock, "outer", sock)  # of a NestedTls
-    # The base class's method: SSLSocket's own would pull the TLS state from under the reading thread.
-    wait.aborts_with(lambda: socket.socket.shutdown(carrier, socket.SHUT_RDWR))
+    """Makes the wait shut the socket down if it expires or is cancelled."""
+    transport = getattr(sock, "outer", sock)  # a NestedTls has the real socket in `outer`
+    # SSLSocket.shutdown would discard the TLS state that another thread is reading with.
+    wait.aborts_with(lambda: socket.socket.shutdown(transport, socket.SHUT_RDWR))
 
 
 def connect(host: str, port: int, wait: Wait) -> socket.socket:
@@ -174,7 +179,7 @@ def tunnel(sock: socket.socket, route: Route, proxy: Proxy) -> None:
 def secure(sock: socket.socket, host: str, wait: Wait) -> socket.socket:
     import ssl
 
-    with _SHARED:  # loading the certificates is slow, so only one thread does it
+    with _LOCK:  # loading the certificates is slow, so only one thread does it
         context = _tls_context()
     if isinstance(sock, ssl.SSLSocket):
         from batchcode.net.nested_tls import NestedTls

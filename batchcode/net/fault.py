@@ -1,4 +1,4 @@
-"""A failed request, sorted by what would help."""
+"""Defines the error for a failed HTTP request, classified by how to respond to it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from batchcode.failure import Failure
 
 
 class Remedy(Enum):
+    """A Remedy says how to respond to a failed request, such as by retrying or by giving up."""
+
     RETRY = auto()
     SLOW_DOWN = auto()  # retry, with fewer requests in flight
     RECONNECT = auto()  # the host cannot be reached
@@ -19,6 +21,8 @@ class Remedy(Enum):
 
 
 class Fault(Failure):
+    """A Fault is a failed request, with the remedy for it and any wait that the server asked for."""
+
     def __init__(
         self, code: str, cause: str, next_step: str, remedy: Remedy, wait: float | None = None
     ) -> None:
@@ -27,10 +31,10 @@ class Fault(Failure):
         self.wait = wait  # the seconds that the server asked for
 
     def copy(self) -> Fault:
-        """For another thread to raise."""
-        twin = Fault(self.code, self.cause, self.next_step, self.remedy, self.wait)
-        twin.where.update(self.where)
-        return twin
+        """Returns a copy, so that two threads never raise the same exception object."""
+        copy = Fault(self.code, self.cause, self.next_step, self.remedy, self.wait)
+        copy.where.update(self.where)
+        return copy
 
 
 def remedy_for(status: int) -> Remedy:

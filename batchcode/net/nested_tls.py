@@ -1,4 +1,4 @@
-"""TLS inside TLS, for an https endpoint behind an https proxy. `ssl` cannot wrap a socket twice."""
+"""Runs TLS inside TLS, which `ssl` cannot do, for an https endpoint behind an https proxy."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _BLOCK = 65536
 
 
 class NestedTls:
-    """A TLS connection carried by another, with as much of a socket's interface as http.client uses."""
+    """NestedTls runs one TLS connection over another, with the socket methods that http.client uses."""
 
     def __init__(self, outer: socket.socket, context: ssl.SSLContext, host: str) -> None:
         self.outer = outer

@@ -1,4 +1,4 @@
-"""Rate control, shared by every task on one endpoint and key."""
+"""Limits the rate and concurrency of the requests that share one endpoint and key."""
 
 from __future__ import annotations
 
@@ -10,23 +10,23 @@ from typing import NamedTuple
 from batchcode.deadline import Deadline
 from batchcode.net.fault import Fault
 
-_MAX_STRIKES = 4
+_MAX_FAILED_RAISES = 4
 _NEVER = float("inf")
 
 
 class Ticket(NamedTuple):
-    """How things stood when a request was let in."""
+    """A Ticket records how many requests were in flight, and had succeeded, when a request was admitted."""
 
     ahead: int
     successes: int
 
 
 class RateLimiter:
-    """Admits requests in the order that they came, as many at a time as the server is seen to take.
+    """A RateLimiter admits requests in arrival order, as many at a time as the server accepts.
 
-    A refusal cuts the limit to the requests that the server did take. Successes raise it again: slowly after
-    a raise that was refused, and ever faster while raises hold. Only the head of the queue watches the clock,
-    so a pause or a per-minute allowance holds for all, and nobody saves up a turn for later.
+    Throttling cuts the limit to the requests that the server did accept. Successes raise it again: slowly
+    after a raise that was throttled, and faster while raises hold. Only the head of the queue watches the
+    clock, so a pause or a per-minute limit applies to all requests and allows no bursts.
     """
 
     def __init__(self, ceiling: float = float("inf")) -> None:
@@ -34,16 +34,16 @@ class RateLimiter:
         self.in_flight = 0
         self.successes = 0
         self.has_answered = False
-        self.trouble: Fault | None = None  # the last refusal or outage, until a request succeeds
-        self.stopped: Fault | None = None  # for a service whose callers give up together
+        self.last_fault: Fault | None = None  # the last throttling or outage, until a request succeeds
+        self.stopped: Fault | None = None  # once set, every waiting and later request raises it
         self._lock = threading.Lock()
         self._queue: deque[threading.Event] = deque()
-        self._closed_until = self._next_start = 0.0
-        self._credit = self._price = 0  # successes towards the next raise, and how many it takes
-        self._raises = self._strikes = 0  # raises since the last refusal; raises refused in a row
+        self._paused_until = self._next_start = 0.0
+        self._successes_counted = self._successes_needed = 0  # towards the next raise of the limit
+        self._raises = self._failed_raises = 0  # raises since throttling; raises throttled in a row
 
     def enter(self, deadline: Deadline, share_seconds: float = 0) -> Ticket:
-        """Waits for a place. The next request then waits out this one's share of a per-minute allowance."""
+        """Waits until the request may start, and delays the next one by `share_seconds`."""
         with self._lock:
             if not self._queue and self._delay() <= 0:
                 return self._admit(share_seconds)
@@ -53,8 +53,8 @@ class RateLimiter:
             while True:
                 with self._lock:
                     turn.clear()
-                    if hopeless := self.stopped or (self._closed_until > deadline.at and self.trouble):
-                        raise hopeless.copy()
+                    if fault := self.stopped or (self._paused_until > deadline.at and self.last_fault):
+                        raise fault.copy()
                     delay = self._delay() if self._queue[0] is turn else _NEVER
                     if delay <= 0:
                         return self._admit(share_seconds)
@@ -65,7 +65,7 @@ class RateLimiter:
                 self._wake_head()
 
     def charge(self, seconds: float) -> None:
-        """Adds to the last share, once a request is known to have been larger than its estimate."""
+        """Delays the next request further, after one turned out to be larger than its estimate."""
         with self._lock:
             self._next_start += max(0, seconds)
 
@@ -79,30 +79,30 @@ class RateLimiter:
             self.in_flight -= 1
             if succeeded:
                 self.successes += 1
-                self.trouble = None
+                self.last_fault = None
                 self._grow()
             self._wake_head()
 
-    def leave_refused(self, ticket: Ticket, pause: float) -> bool:
-        """Returns whether other requests are in flight. With none, nobody starts until the pause is over."""
+    def leave_throttled(self, ticket: Ticket, pause: float) -> bool:
+        """Lowers the limit and returns whether others are in flight. If none is, all wait for `pause`."""
         with self._lock:
             self.in_flight -= 1
-            # A refusal can be read late, when some of the requests that were taken instead have finished.
+            # A 429 can be read late, after some of the requests that were accepted have finished.
             taken = min(ticket.ahead, self.in_flight + self.successes - ticket.successes)
             self.limit = max(1, min(self.limit, max(self.in_flight, taken)))
             if self._raises:
-                self._strikes = min(self._strikes + 1, _MAX_STRIKES)
-            self._credit = self._raises = 0
-            self._price = int(self.limit) * 4 << self._strikes
+                self._failed_raises = min(self._failed_raises + 1, _MAX_FAILED_RAISES)
+            self._successes_counted = self._raises = 0
+            self._successes_needed = int(self.limit) * 4 << self._failed_raises
             if not self.in_flight:
-                self._closed_until = max(self._closed_until, time.monotonic() + pause)
+                self._paused_until = max(self._paused_until, time.monotonic() + pause)
             self._wake_head()
             return self.in_flight > 0
 
     def _delay(self) -> float:
         if self.in_flight >= self.limit:
             return _NEVER
-        return max(self._closed_until, self._next_start) - time.monotonic()
+        return max(self._paused_until, self._next_start) - time.monotonic()
 
     def _admit(self, share_seconds: float) -> Ticket:
         self._next_start = time.monotonic() + share_seconds
@@ -110,13 +110,13 @@ class RateLimiter:
         return Ticket(self.in_flight - 1, self.successes)
 
     def _grow(self) -> None:
-        self._credit += 1
-        if self._queue and self._credit >= self._price and self.limit < self._ceiling:
+        self._successes_counted += 1
+        if self._queue and self._successes_counted >= self._successes_needed and self.limit < self._ceiling:
             self.limit += 1
-            self._credit, self._price = 0, self._price // 2
+            self._successes_counted, self._successes_needed = 0, self._successes_needed // 2
             self._raises += 1
             if self._raises > 1:
-                self._strikes = 0
+                self._failed_raises = 0
 
     def _wake_head(self) -> None:
         if self._queue:

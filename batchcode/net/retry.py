@@ -1,4 +1,4 @@
-"""Repeats a request for as long as that may help."""
+"""Retries a failed request, with backoff, while the error may be temporary."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from batchcode.net.rate_limiter import RateLimiter, Ticket
 
 T = TypeVar("T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
-_PASSING = (Remedy.RETRY, Remedy.SLOW_DOWN, Remedy.RECONNECT)
+_RETRYABLE = (Remedy.RETRY, Remedy.SLOW_DOWN, Remedy.RECONNECT)
 
 
 class RetryPolicy(NamedTuple):
+    """A RetryPolicy sets how often a request is retried, how it is paced, and who is told of each wait."""
+
     retries: int
     share_seconds: float = 0  # see RateLimiter.enter
     on_wait: Callable[[Fault], None] | None = None
@@ -29,10 +31,10 @@ def with_retries(
     try:
         return _retry(attempt, limiter, deadline, policy)
     except Failure as failure:
-        if failure.code != "TASK_TIMEOUT" or not (trouble := limiter.trouble):
+        if failure.code != "TASK_TIMEOUT" or not (last_fault := limiter.last_fault):
             raise
         raise Failure(
-            failure.code, f"{failure.cause} Last seen: {trouble.cause}", trouble.next_step
+            failure.code, f"{failure.cause} Last seen: {last_fault.cause}", last_fault.next_step
         ) from None
 
 
@@ -50,13 +52,13 @@ def _retry(attempt: Callable[[], T], limiter: RateLimiter, deadline: Deadline, p
         except Fault as fault:
             pause = _pause(fault, attempts)
             if fault.remedy in (Remedy.SLOW_DOWN, Remedy.RECONNECT):
-                limiter.trouble = fault.copy()
+                limiter.last_fault = fault.copy()
             free = _leave(limiter, ticket, fault, pause, seen)
             seen, spent = limiter.successes, spent + (not free)
             too_late = fault.wait is not None and time.monotonic() + fault.wait > deadline.at
-            if too_late or spent > policy.retries or fault.remedy not in _PASSING:
+            if too_late or spent > policy.retries or fault.remedy not in _RETRYABLE:
                 fault.where.update(retries=attempts - 1, attempts=attempts)
-                if not limiter.has_answered and _shows_absence(fault, attempts):
+                if not limiter.has_answered and _is_unreachable(fault, attempts):
                     fault.remedy = Remedy.STOP_ENDPOINT
                 raise
             if policy.on_wait:
@@ -70,13 +72,13 @@ def _retry(attempt: Callable[[], T], limiter: RateLimiter, deadline: Deadline, p
             return result
 
 
-def _shows_absence(fault: Fault, attempts: int) -> bool:
-    """A forwarded port with nothing behind it takes connections, so repeated silence counts too."""
+def _is_unreachable(fault: Fault, attempts: int) -> bool:
+    """Returns whether the server seems down. Repeated errors count: a dead forwarded port still connects."""
     return fault.remedy is Remedy.RECONNECT or (fault.code == "API_NETWORK_ERROR" and attempts > 1)
 
 
 def _jitter(pause: float) -> float:
-    """So that retries fall out of step."""
+    """Returns a random extra pause, so that clients do not all retry at once."""
     return os.urandom(1)[0] / 255 * min(pause, _LONGEST_PAUSE) / 4
 
 
@@ -86,8 +88,8 @@ def _pause(fault: Fault, attempts: int) -> float:
 
 
 def _leave(limiter: RateLimiter, ticket: Ticket, fault: Fault, pause: float, successes_seen: int) -> bool:
-    """Returns whether the failure is no fault of this request's, and so does not use up a retry."""
+    """Leaves the limiter, and returns whether load or an outage caused the failure, which spends no retry."""
     if fault.remedy is Remedy.SLOW_DOWN:
-        return limiter.leave_refused(ticket, pause) or limiter.successes > successes_seen
+        return limiter.leave_throttled(ticket, pause) or limiter.successes > successes_seen
     limiter.leave(succeeded=False)
     return fault.remedy is Remedy.RECONNECT and limiter.has_answered

@@ -1,4 +1,4 @@
-"""Server-sent events: bytes in, each event's data out."""
+"""Parses a stream of server-sent events."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class EventStream:
-    """Splits before decoding, because a read can end inside a character or a CRLF."""
+    """An EventStream splits bytes into events before decoding, as a read can end inside a character."""
 
     def __init__(self) -> None:
         self._line = bytearray()
@@ -41,5 +41,5 @@ class EventStream:
         return events
 
     def unfinished(self) -> bytes:
-        """The data of an event that the stream's end left without its blank line."""
+        """Returns the data of a last event that the stream ended without its blank line."""
         return b"".join(self.feed(b"\n\n"))

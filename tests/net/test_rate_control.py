@@ -101,8 +101,8 @@ class Pacing(unittest.TestCase):
             self.gate.successes += 1
             raise refusal(10)
 
-        self.assertTrue(self.gate.leave_refused(self.gate.enter(self.time), 0))
-        self.assertFalse(self.gate.leave_refused(other, 0))
+        self.assertTrue(self.gate.leave_throttled(self.gate.enter(self.time), 0))
+        self.assertFalse(self.gate.leave_throttled(other, 0))
         with self.assertRaises(Fault):
             self.request(*(refusal(0) for _ in range(9)), retries=2)
         self.assertEqual(len(self.starts), 3)
@@ -115,7 +115,7 @@ class Pacing(unittest.TestCase):
         for _ in range(8):
             self.gate.leave(succeeded=True)
 
-        self.gate.leave_refused(tickets[-1], 0)
+        self.gate.leave_throttled(tickets[-1], 0)
 
         self.assertEqual(self.gate.limit, 8)
 
@@ -140,7 +140,7 @@ class Queueing(unittest.TestCase):
     def test_a_cancel_wakes_all_who_wait_and_leaves_no_place_taken(self):
         gate, cancellation, codes = RateLimiter(), Cancellation(), []
         deadline = Deadline(600, cancellation)
-        gate.leave_refused(gate.enter(deadline), 300)
+        gate.leave_throttled(gate.enter(deadline), 300)
 
         def wait():
             try:
