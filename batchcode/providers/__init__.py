@@ -1,1 +1,1 @@
-"""One adapter per model protocol."""
+"""Translates requests and replies to and from each model protocol, with one adapter for each."""

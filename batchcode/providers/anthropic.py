@@ -1,4 +1,4 @@
-"""Anthropic Messages requests."""
+"""Builds requests for the Anthropic Messages API."""
 
 from __future__ import annotations
 
@@ -11,16 +11,19 @@ from batchcode import codec
 from batchcode.context.compile import Message
 from batchcode.context.exchange import CACHEABLE_CHARS, Request
 from batchcode.context.history import REASONING, TEXT, Event
-from batchcode.providers.anthropic_reply import AnthropicAssembler, seal
+from batchcode.providers.anthropic_reply import AnthropicAssembler, signed_digest
 from batchcode.providers.wire import Adapter, Assembler, as_object, open_object, replayable_arguments
 
-_DEFAULT_MAX_TOKENS = 16384  # the protocol requires a figure
+_DEFAULT_MAX_TOKENS = 16384  # the protocol requires max_tokens
 _ATTACHMENT_END = "</file>\n\n"
 
 
 class Anthropic(Adapter):
-    """Three cache marks: on the system prompt, on the end of what sibling tasks share, and at the top level,
-    which the server moves to the last block."""
+    """This adapter builds Anthropic Messages requests with three prompt cache breakpoints.
+
+    They are on the system prompt, at the end of what sibling tasks share, and at the top level, which the
+    server moves to the last block.
+    """
 
     name = "anthropic"
     key_header = "x-api-key"
@@ -32,17 +35,17 @@ class Anthropic(Adapter):
             for name, text, schema in request.tools
         ]
         fields = self._options()
-        # All marks are alike, as the server refuses a long-lived one after a short-lived one.
-        self._mark = {"cache_control": fields["cache_control"]} if "cache_control" in fields else {}
+        # All breakpoints are alike, as the server refuses a long-lived one after a short-lived one.
+        self._cache_control = {"cache_control": fields["cache_control"]} if "cache_control" in fields else {}
         if request.system.strip():
-            fields["system"] = [{"type": "text", "text": request.system, **self._mark}]
+            fields["system"] = [{"type": "text", "text": request.system, **self._cache_control}]
         if tools:
             fields["tools"] = tools
         self._parts = [open_object(fields, "messages")]
         # The server refuses a thinking block once anything before it has changed, so each records this hash.
         self._prefix = hashlib.sha256(codec.encode([request.system, tools]))
         self._role = ""
-        self._size = self._markable = self._marked = 0
+        self._size = self._last_cacheable = self._breakpoint_at = 0
 
     def _options(self) -> dict[str, object]:
         settings, effort = self.settings, self.settings.reasoning_effort or "auto"
@@ -79,7 +82,7 @@ class Anthropic(Adapter):
             if len(files) >= CACHEABLE_CHARS and rest.strip():
                 self._add("user", {"type": "text", "text": files + end})
                 text = rest
-            self._marked = self._markable if self._size >= CACHEABLE_CHARS else 0
+            self._breakpoint_at = self._last_cacheable if self._size >= CACHEABLE_CHARS else 0
             self._add("user", {"type": "text", "text": text})
 
     def _assistant_blocks(self, message: Message) -> Iterator[dict[str, Any]]:
@@ -101,7 +104,7 @@ class Anthropic(Adapter):
     def _thinking(self, event: Event) -> Iterator[dict[str, Any]]:
         data = self.native_of(event, self.signed_origin)
         block = as_object(data.get("block"))
-        if block and data.get("seal") == seal(self._prefix.hexdigest(), event.value or ""):
+        if block and data.get("seal") == signed_digest(self._prefix.hexdigest(), event.value or ""):
             yield {**block, "thinking": event.value or ""} if block.get("type") == "thinking" else block
         elif block or event.value:
             self.omit("Earlier reasoning")
@@ -115,15 +118,17 @@ class Anthropic(Adapter):
         self._prefix.update(part)
         self._role, self._size = role, self._size + len(part)
         if block.get("type") in ("text", "tool_use", "tool_result"):
-            self._markable = len(self._parts) - 1
+            self._last_cacheable = len(self._parts) - 1
 
     def accepts_id(self, call_id: str) -> bool:
         return bool(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call_id)) and call_id not in self._used_ids
 
     def finish(self) -> bytes:
         parts = [*self._parts, b"]}]}" if self._role else b"]}"]
-        if self._marked and self._mark:
-            parts[self._marked] = parts[self._marked][:-1] + b"," + codec.encode(self._mark)[1:]
+        if self._breakpoint_at and self._cache_control:
+            parts[self._breakpoint_at] = (
+                parts[self._breakpoint_at][:-1] + b"," + codec.encode(self._cache_control)[1:]
+            )
         return b"".join(parts)
 
     def assembler(self) -> Assembler:

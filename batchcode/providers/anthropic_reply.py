@@ -1,4 +1,4 @@
-"""Anthropic Messages replies."""
+"""Reads replies from the Anthropic Messages API."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from batchcode.providers.wire import (
     as_list,
     as_object,
     as_text,
+    finished_call_block,
     native,
     unknown_fields,
-    whole_call,
 )
 
-_WHOLE = ("end_turn", "tool_use", "stop_sequence", "pause_turn")
+_COMPLETE_REASONS = ("end_turn", "tool_use", "stop_sequence", "pause_turn")
 # Each kind of delta: the type of its block, and its field.
 _DELTAS = {
     "text_delta": ("text", "text"),
@@ -33,12 +33,14 @@ _CALL_KEYS = ("type", "id", "name", "input", "partial_json")
 _COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
 
 
-def seal(prefix: str, thinking: str) -> str:
-    """Stands for all that a signature covers: the request before the block, and the block's own text."""
+def signed_digest(prefix: str, thinking: str) -> str:
+    """Hashes what a thinking block's signature covers: the request before the block, and its own text."""
     return codec.digest(codec.utf8(prefix + thinking))[:32]
 
 
 class AnthropicAssembler(Assembler):
+    """This assembler builds a reply from Anthropic Messages events or from an unstreamed message."""
+
     def __init__(self, origin: str, signed_origin: str, prefix: str) -> None:
         self._origin, self._signed_origin, self._prefix = origin, signed_origin, prefix
         self._blocks: list[dict[str, Any]] = []
@@ -62,7 +64,7 @@ class AnthropicAssembler(Assembler):
             self.ended = True
         return kind.startswith(("message_", "content_block_"))
 
-    def take_whole(self, document: dict[str, Any]) -> None:
+    def take_document(self, document: dict[str, Any]) -> None:
         if not isinstance(document.get("content"), (list, str)):
             raise malformed("it has no content")
         self._take_message(document)
@@ -81,7 +83,7 @@ class AnthropicAssembler(Assembler):
     def _open(self, index: str, block: dict[str, Any]) -> dict[str, Any]:
         opened: dict[str, Any] = self._by_index.get(index, {})
         if block.get("id") and all(block.get(key) == opened.get(key) for key in ("id", "name", "input")):
-            return opened  # a start that is repeated
+            return opened  # the server repeated this block's start event
         self._blocks.append(block)
         self._by_index[index] = block
         return block
@@ -107,7 +109,9 @@ class AnthropicAssembler(Assembler):
 
     def reply(self) -> Reply:
         cut = (
-            "" if self._stop in _WHOLE else self._stop or ("" if self.ended and self._blocks else UNFINISHED)
+            ""
+            if self._stop in _COMPLETE_REASONS
+            else self._stop or ("" if self.ended and self._blocks else UNFINISHED)
         )
         used: set[str] = set()
         finished = self._blocks[:-1] if cut else self._blocks  # the last one is where it was cut
@@ -124,7 +128,7 @@ class AnthropicAssembler(Assembler):
         if kind == "tool_use":
             arguments = as_text(block.get("partial_json")) or as_arguments(block.get("input"))
             extra = native(self._origin, unknown_fields(block, _CALL_KEYS))
-            return whole_call(
+            return finished_call_block(
                 as_text(block.get("id")), as_text(block.get("name")), arguments, used_ids, extra
             )
         if not kind:
@@ -137,7 +141,9 @@ class AnthropicAssembler(Assembler):
             rest["input"] = _parsed(arguments)
         text = codec.well_formed(as_text(block.get("thinking")))
         return Block(
-            REASONING, text, native(self._signed_origin, {"block": rest, "seal": seal(self._prefix, text)})
+            REASONING,
+            text,
+            native(self._signed_origin, {"block": rest, "seal": signed_digest(self._prefix, text)}),
         )
 
 

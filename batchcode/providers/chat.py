@@ -1,4 +1,4 @@
-"""Chat Completions requests."""
+"""Builds requests for the Chat Completions API."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
 
 class Chat(Adapter):
+    """This adapter builds Chat Completions requests, applying the quirks in the provider's preset."""
+
     name = "chat"
 
     def begin(self, request: Request) -> None:
@@ -59,7 +61,7 @@ class Chat(Adapter):
             del record["content"]
         if message.calls:
             first, *others = map(self._call, message.calls)
-            record["tool_calls"] = [{**self.effective.preset.stand_in_fields, **first}, *others]
+            record["tool_calls"] = [{**self.effective.preset.foreign_call_fields, **first}, *others]
         elif message.has(CALL):
             record["tool_calls"] = next(event.value for event in message.events if event.kind == CALL)
 

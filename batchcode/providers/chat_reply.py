@@ -1,4 +1,4 @@
-"""Chat Completions replies. Servers leave fields out, blank, repeat, retype and add them; all are read."""
+"""Reads Chat Completions replies, tolerating servers that omit, repeat, retype or add fields."""
 
 from __future__ import annotations
 
@@ -16,22 +16,31 @@ from batchcode.providers.wire import (
     as_list,
     as_object,
     as_text,
-    is_whole_json,
+    finished_call_block,
+    is_complete_json,
     native,
     unknown_fields,
-    whole_call,
 )
 
-_WHOLE = ("stop", "tool_calls", "function_call", "tool_use", "end_turn", "eos", "eos_token", "stop_sequence")
+_COMPLETE_REASONS = (
+    "stop",
+    "tool_calls",
+    "function_call",
+    "tool_use",
+    "end_turn",
+    "eos",
+    "eos_token",
+    "stop_sequence",
+)
 _CALL_KEYS = frozenset(("index", "id", "type", "function"))
 _FUNCTION_KEYS = frozenset(("name", "arguments"))
 _TEXT_KINDS = {"content": TEXT, "reasoning_content": REASONING}
-_NEWS = ("error", "usage", "x_groq")
+_ERROR_AND_USAGE_KEYS = ("error", "usage", "x_groq")
 _DETAIL_TEXTS = ("text", "summary", "data")
 
 
 class _Part:
-    """A block while it arrives."""
+    """A _Part accumulates one text, reasoning or tool call block as it streams in."""
 
     def __init__(self, kind: str, index: str = "") -> None:
         self.kind, self.index = kind, index
@@ -39,18 +48,18 @@ class _Part:
         self.unknown: dict[str, Any] = {}
 
     def is_continued_by(self, call_id: str, name: str, arguments: str) -> bool:
-        """For a call and a fragment that has its index, or none."""
+        """Returns whether a fragment with this call's index, or with no index, belongs to this call."""
         if call_id and self.id and call_id != self.id:
-            # A new ID opens a new call, unless this server mints one for every fragment.
+            # A new ID opens a new call, unless this server makes one for every fragment.
             midway = name == self.name and bool(self.text.strip()) and not arguments.startswith('{"')
-            return not is_whole_json(self.text) and (not name or midway)
+            return not is_complete_json(self.text) and (not name or midway)
         if not (name and self.name):
             return True
         if name != self.name:
             return bool(self.index) and not (self.text or arguments)  # a name that comes in pieces
-        if call_id and not self.id and is_whole_json(self.text):
+        if call_id and not self.id and is_complete_json(self.text):
             return self.text == arguments
-        second_object = arguments.lstrip().startswith("{") and is_whole_json(self.text)
+        second_object = arguments.lstrip().startswith("{") and is_complete_json(self.text)
         return not second_object or self.text in (arguments, "{}")
 
     def add_arguments(self, arguments: str) -> None:
@@ -63,13 +72,15 @@ class _Part:
 
     def _is_resent(self, arguments: str) -> bool:
         return (
-            is_whole_json(self.text)
-            or is_whole_json(arguments)
+            is_complete_json(self.text)
+            or is_complete_json(arguments)
             or not self.text.rstrip().endswith((":", "["))
         )
 
 
 class ChatAssembler(Assembler):
+    """This assembler builds a reply from Chat Completions chunks or from an unstreamed completion."""
+
     def __init__(self, origin: str, signed_origin: str) -> None:
         self._origin, self._signed_origin = origin, signed_origin
         self._parts: list[_Part] = []
@@ -79,7 +90,7 @@ class ChatAssembler(Assembler):
         self._usage = Usage()
 
     def _extends_last_part(self, event: dict[str, Any]) -> bool:
-        """A short cut for nearly every event of a stream: one more piece of what is arriving, and nothing else."""
+        """Takes an event that only adds text to the last part, as most do, and returns whether it did."""
         try:
             (choice,), last = event["choices"], self._parts[-1]
             ((key, piece),) = [item for item in choice["delta"].items() if item[1]]
@@ -94,7 +105,12 @@ class ChatAssembler(Assembler):
                 )
             else:
                 plain = _TEXT_KINDS.get(key) == last.kind
-            if not plain or choice.get("finish_reason") or "error" in choice or any(map(event.get, _NEWS)):
+            if (
+                not plain
+                or choice.get("finish_reason")
+                or "error" in choice
+                or any(map(event.get, _ERROR_AND_USAGE_KEYS))
+            ):
                 return False
             if event.get("object") == "error":
                 return False
@@ -121,7 +137,7 @@ class ChatAssembler(Assembler):
             self._finish = as_text(finish).lower()
         return True
 
-    def take_whole(self, document: dict[str, Any]) -> None:
+    def take_document(self, document: dict[str, Any]) -> None:
         choice = as_object(next(iter(as_list(document.get("choices"))), None))
         message = choice.get("message")
         if isinstance(message, dict):
@@ -140,9 +156,8 @@ class ChatAssembler(Assembler):
         details = as_object(usage.get("prompt_tokens_details"))
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
         counts = map(as_count, (usage.get("prompt_tokens"), cached, usage.get("completion_tokens")))
-        self._usage = Usage(
-            *(max(pair) for pair in zip(counts, self._usage[:3], strict=True))
-        )  # they are running totals
+        # The counts are running totals.
+        self._usage = Usage(*(max(pair) for pair in zip(counts, self._usage[:3], strict=True)))
 
     def _take_delta(self, delta: dict[str, Any]) -> None:
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
@@ -213,8 +228,8 @@ class ChatAssembler(Assembler):
                 latest = latest or call
         if latest and latest.is_continued_by(call_id, name, arguments):
             return latest
-        if not (name or call_id) and self._calls and not is_whole_json(self._calls[-1].text):
-            return self._calls[-1]  # an index that counts fragments
+        if not (name or call_id) and self._calls and not is_complete_json(self._calls[-1].text):
+            return self._calls[-1]  # this server's index counts fragments, not calls
         self._calls.append(_Part(CALL, index))
         self._parts.append(self._calls[-1])
         return self._calls[-1]
@@ -223,12 +238,12 @@ class ChatAssembler(Assembler):
         return "".join(part.text for part in self._parts if part.kind == TEXT)
 
     def reply(self) -> Reply:
-        cut = "" if self._finish in _WHOLE else self._finish or ("" if self.ended else UNFINISHED)
+        cut = "" if self._finish in _COMPLETE_REASONS else self._finish or ("" if self.ended else UNFINISHED)
         parts = [part for part in self._parts if part.kind != CALL or part.name or part.text]
         if cut:
             finished = parts if self._finish else parts[:-1]
             parts = [
-                part for part in finished if part.kind != CALL or (part.name and is_whole_json(part.text))
+                part for part in finished if part.kind != CALL or (part.name and is_complete_json(part.text))
             ]
         elif not parts and not self._finish and not self._refusal:
             cut = UNFINISHED  # an end marker with nothing before it
@@ -244,4 +259,6 @@ class ChatAssembler(Assembler):
     def _block(self, part: _Part, used_ids: set[str]) -> Block:
         if part.kind != CALL:
             return Block(part.kind, codec.well_formed(part.text), native(self._signed_origin, part.unknown))
-        return whole_call(part.id, part.name, part.text, used_ids, native(self._origin, part.unknown))
+        return finished_call_block(
+            part.id, part.name, part.text, used_ids, native(self._origin, part.unknown)
+        )

@@ -1,4 +1,4 @@
-"""One attempt at an OpenAI-style embeddings endpoint."""
+"""Makes one request, without retries, to an OpenAI-style embeddings endpoint."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from batchcode.net.fault import Fault
 from batchcode.net.http import Client, Post
 from batchcode.providers.chat import Chat
 from batchcode.providers.errors import http_fault, malformed, reported_fault
-from batchcode.providers.model import presentable
+from batchcode.providers.model import redacted
 from batchcode.providers.wire import as_count, as_list, as_object
 from batchcode.settings.merge import Effective
 
 
 class Embeddings(NamedTuple):
+    """Embeddings holds the vectors that one request returned and the tokens that it used."""
+
     vectors: list[list[float]]  # in the order of the texts, all of one size
     tokens: int
 
@@ -55,5 +57,5 @@ def fetch(effective: Effective, body: bytes, count: int, client: Client, deadlin
                 raise http_fault(response.status, response.headers, data)
         return parse(data, count)
     except Fault as fault:
-        fault.cause = presentable(fault.cause, effective.secrets)
+        fault.cause = redacted(fault.cause, effective.secrets)
         raise

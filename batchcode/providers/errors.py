@@ -1,4 +1,4 @@
-"""Reads a provider's error and decides what would help."""
+"""Turns a provider's error response into a Fault with a remedy and a next step for the user."""
 
 from __future__ import annotations
 
@@ -48,26 +48,30 @@ def _message_of(document: Any) -> str:
     return ""
 
 
-def _sort(status: int, said: str) -> tuple[Remedy, str]:
-    if status != 429 and re.search(_TOO_LONG, said) and not re.search(_THROTTLED, said):
+def _classify(status: int, error_text: str) -> tuple[Remedy, str]:
+    if status != 429 and re.search(_TOO_LONG, error_text) and not re.search(_THROTTLED, error_text):
         return Remedy.SHORTEN, ""
-    if re.search(_OUT_OF_MONEY, said) or (status == 402 and "in_flight_budget_exhausted" not in said):
+    if re.search(_OUT_OF_MONEY, error_text) or (
+        status == 402 and "in_flight_budget_exhausted" not in error_text
+    ):
         return Remedy.STOP_ENDPOINT, "Add credit to the account, or raise its spending limit."
-    if status == 401 or re.search(_BAD_KEY, said):
+    if status == 401 or re.search(_BAD_KEY, error_text):
         return Remedy.STOP_ENDPOINT, "Check the key: api_key, or the variable that api_key_env names."
-    if status == 404 or (status < 429 and re.search(_UNKNOWN_MODEL, said)):
+    if status == 404 or (status < 429 and re.search(_UNKNOWN_MODEL, error_text)):
         return Remedy.STOP_ENDPOINT, "Check --model, and that --url is the endpoint's full path."
     if 300 <= status < 400:
         return Remedy.STOP_ENDPOINT, "Redirects are not followed: set --url to the final address."
-    if status in (200, 402) and re.search(_THROTTLED, said):
+    if status in (200, 402) and re.search(_THROTTLED, error_text):
         return Remedy.SLOW_DOWN, ""
     return Remedy.RETRY if status == 200 else remedy_for(status), ""
 
 
-def _sizes(said: str) -> dict[str, int]:
-    """What an overflow's message tells: the `window`, the tokens `counted` as input, and those for the `reply`."""
-    said = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", said).replace("\\u003e", ">")
-    found = {name: re.search(pattern.replace("#", "([0-9]{1,9})"), said) for name, pattern in _SIZES.items()}
+def _sizes(error_text: str) -> dict[str, int]:
+    """Returns the token counts that an overflow error states: `window`, `counted` input and `reply`."""
+    error_text = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", error_text).replace("\\u003e", ">")
+    found = {
+        name: re.search(pattern.replace("#", "([0-9]{1,9})"), error_text) for name, pattern in _SIZES.items()
+    }
     sizes = {name: int(match[match.lastindex or 0]) for name, match in found.items() if match}
     return {name: size for name, size in sizes.items() if size > 1}
 
@@ -78,7 +82,7 @@ def http_fault(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
         message = _message_of(codec.parse_tolerantly(body))
     except ValueError:
         message = ""
-    remedy, next_step = _sort(status, text[:8000].lower())
+    remedy, next_step = _classify(status, text[:8000].lower())
     advice = headers.get("x-should-retry")
     if advice == "false" and remedy in (Remedy.RETRY, Remedy.SLOW_DOWN):
         remedy = Remedy.FAIL_TASK
@@ -93,14 +97,14 @@ def http_fault(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
 
 
 def reported_fault(event: Mapping[str, Any]) -> Fault:
-    """An error that came inside a 200."""
-    said = codec.compact(event.get("error") or event)
+    """Returns the Fault for an error that the provider sent in the body of an HTTP 200 response."""
+    error_text = codec.compact(event.get("error") or event)
     status = as_count(as_object(event.get("error")).get("code"))
-    remedy, next_step = _sort(status if status in (401, 402, 429) else 200, said[:8000].lower())
-    cause = f"The provider reported an error in its reply: {_message_of(event) or said}"
+    remedy, next_step = _classify(status if status in (401, 402, 429) else 200, error_text[:8000].lower())
+    cause = f"The provider reported an error in its reply: {_message_of(event) or error_text}"
     fault = Fault("API_PROTOCOL_ERROR", cause, next_step or _NEXT_STEPS[remedy], remedy)
     if remedy is Remedy.SHORTEN:
-        fault.where.update(_sizes(said[:8000].lower()))
+        fault.where.update(_sizes(error_text[:8000].lower()))
     return fault
 
 

@@ -1,4 +1,4 @@
-"""One attempt at one model call, in whichever protocol the settings ask for."""
+"""Makes one model call, without retries, in the protocol that the settings choose."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from batchcode.settings.loading import load_object
 from batchcode.settings.merge import Effective
 from batchcode.settings.protocols import PROTOCOLS
 
-_PASSING_TROUBLE = ("error", "aborted", "insufficient_system_resource")  # finish reasons worth a retry
+_RETRYABLE_REASONS = ("error", "aborted", "insufficient_system_resource")  # finish reasons worth a retry
 _MESSAGE_CHARS = 700
 
 
@@ -28,7 +28,7 @@ def adapter_for(effective: Effective) -> Adapter:
 
 
 class ReplyReader:
-    """Bytes in, a reply out. It goes by what arrives: servers mislabel bodies and ignore `stream`."""
+    """A ReplyReader parses a response body as JSON or SSE by its content, as servers mislabel both."""
 
     def __init__(self, assembler: Assembler) -> None:
         self.assembler = assembler
@@ -66,9 +66,9 @@ class ReplyReader:
         return False
 
     def finish(self) -> Reply:
-        """Call at the end of the body, or once the assembler has ended."""
+        """Returns the reply, once the body or the assembler has ended."""
         if self._stream is None:
-            self.assembler.take_whole(self._whole())
+            self.assembler.take_document(self._parse_document())
         elif not self.assembler.ended:
             try:
                 self._take(self._stream.unfinished())
@@ -77,12 +77,12 @@ class ReplyReader:
         reply = self.assembler.reply()
         if reply.cut == UNFINISHED:
             raise cut_off()
-        if reply.cut in _PASSING_TROUBLE:
+        if reply.cut in _RETRYABLE_REASONS:
             cause = f"The provider gave up on the reply: {reply.cut}."
             raise Fault("MODEL_INCOMPLETE", cause, "Try again later.", Remedy.RETRY)
         return reply
 
-    def _whole(self) -> dict[str, Any]:
+    def _parse_document(self) -> dict[str, Any]:
         if not self._document.strip():
             raise cut_off()
         try:
@@ -97,7 +97,7 @@ class ReplyReader:
 
 
 class Attempt:
-    """One HTTP exchange with a model. After a failure, `so_far` has the finished blocks and their usage."""
+    """An Attempt makes one HTTP request to a model. After a failure, `so_far` returns what did arrive."""
 
     def __init__(self, adapter: Adapter, body: bytes) -> None:
         self._adapter, self._body = adapter, body
@@ -121,7 +121,7 @@ class Attempt:
                     raise http_fault(response.status, response.headers, _error_body(response))
                 return self._read(response, on_data)
         except Fault as fault:
-            fault.cause = presentable(fault.cause, self._adapter.effective.secrets)
+            fault.cause = redacted(fault.cause, self._adapter.effective.secrets)
             raise
 
     def _read(self, response: Response, on_data: Callable[[], None]) -> Reply:
@@ -150,7 +150,8 @@ def _error_body(response: Response) -> bytes:
         return b""  # the status says enough
 
 
-def presentable(cause: str, secrets: tuple[str, ...]) -> str:
+def redacted(cause: str, secrets: tuple[str, ...]) -> str:
+    """Returns an error's text as one short sentence with the secrets hidden."""
     for secret in secrets:
         # A short placeholder such as "x" is hidden only where it stands alone, or no word would be left whole.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"

@@ -1,4 +1,4 @@
-"""OpenAI Responses requests. They are stateless: nothing is stored, and all history is sent."""
+"""Builds stateless requests for the OpenAI Responses API: each one sends the whole history."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from batchcode.providers.wire import Adapter, Assembler, open_object, replayable
 
 
 class Responses(Adapter):
+    """This adapter builds OpenAI Responses requests."""
+
     name = "responses"
 
     def begin(self, request: Request) -> None:
@@ -21,7 +23,7 @@ class Responses(Adapter):
         fields = {"model": settings.model, "stream": settings.stream, "store": False, **self.sampling()}
         if settings.reasoning_effort not in (None, "auto"):
             fields["reasoning"] = {"effort": settings.reasoning_effort}
-            # OpenAI sends it unasked, and refuses the question for a model that does not reason.
+            # Only with an effort: OpenAI sends it anyway, and refuses `include` if the model does not reason.
             fields["include"] = ["reasoning.encrypted_content"]
         if settings.max_output_tokens:
             fields["max_output_tokens"] = settings.max_output_tokens

@@ -1,4 +1,4 @@
-"""OpenAI Responses replies."""
+"""Reads replies from the OpenAI Responses API."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from batchcode.providers.wire import (
     as_list,
     as_object,
     as_text,
+    finished_call_block,
     native,
     unknown_fields,
-    whole_call,
 )
 
 _DELTAS = {
@@ -49,11 +49,13 @@ class _Item:
         held = self.fields.get(key)
         return as_text(held) + "".join(as_text(as_object(part).get(field)) for part in as_list(held))
 
-    def said(self) -> str:
+    def output_text(self) -> str:
         return self.parts("content", "text") or self.streamed
 
 
 class ResponsesAssembler(Assembler):
+    """This assembler builds a reply from OpenAI Responses events or from an unstreamed response."""
+
     def __init__(self, origin: str) -> None:
         self._origin = origin
         self._items: list[_Item] = []
@@ -82,13 +84,13 @@ class ResponsesAssembler(Assembler):
             )
         return kind.startswith("response.") and kind not in ("response.in_progress", "response.queued")
 
-    def take_whole(self, document: dict[str, Any]) -> None:
+    def take_document(self, document: dict[str, Any]) -> None:
         if not isinstance(document.get("output"), list):
             raise malformed("it has no output")
         self._end(document)
 
     def _find(self, kind: str, item_id: str, index: str, call_id: str = "") -> _Item:
-        """The item meant, by whichever of its names this server gives; a new one if there is none."""
+        """Returns the item with this ID, call ID or index, whichever the server gave, or else a new one."""
         possible = [
             item
             for item in reversed(self._items)
@@ -138,7 +140,7 @@ class ResponsesAssembler(Assembler):
             self._cut = "length" if reason == "max_output_tokens" else reason
 
     def text(self) -> str:
-        return "".join(item.said() for item in self._items if item.kind == "message")
+        return "".join(item.output_text() for item in self._items if item.kind == "message")
 
     def reply(self) -> Reply:
         items = self._items
@@ -163,11 +165,11 @@ class ResponsesAssembler(Assembler):
             return Block(REASONING, codec.well_formed(text), native(self._origin, replayed))
         extra = native(self._origin, unknown_fields(fields, _OWN_KEYS))
         if item.kind == "message":
-            return Block(TEXT, codec.well_formed(item.said()), extra)
+            return Block(TEXT, codec.well_formed(item.output_text()), extra)
         if item.kind != "function_call":
             return None
         given = as_arguments(fields.get("arguments"))
         arguments = given if given and (item.done or not item.streamed) else item.streamed
-        return whole_call(
+        return finished_call_block(
             as_text(fields.get("call_id")), as_text(fields.get("name")), arguments, used_ids, extra
         )

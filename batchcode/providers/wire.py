@@ -1,4 +1,4 @@
-"""The interface that each protocol fills in, and lenient readers for what servers send."""
+"""Defines the interface that each model protocol implements, and lenient readers for servers' JSON."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from batchcode.settings.merge import Effective
 
 
 class Assembler(ABC):
-    """Builds one reply from parsed events. It does no I/O, and raises only Fault."""
+    """An Assembler builds one reply from parsed events. It does no I/O, and raises only Fault."""
 
     ended = False  # the protocol's end marker has come
 
     @abstractmethod
     def take(self, event: dict[str, Any]) -> bool:
-        """Returns whether the event was data rather than a heartbeat."""
+        """Adds a streamed event, and returns whether it was data rather than a heartbeat."""
 
     @abstractmethod
-    def take_whole(self, document: dict[str, Any]) -> None:
-        """A reply that was not streamed."""
+    def take_document(self, document: dict[str, Any]) -> None:
+        """Reads a reply that was not streamed."""
 
     @abstractmethod
     def text(self) -> str:
@@ -35,14 +35,14 @@ class Assembler(ABC):
 
     @abstractmethod
     def reply(self) -> Reply:
-        """What has come so far; `cut` is UNFINISHED until the server says that it is all."""
+        """Returns the reply so far; its `cut` is UNFINISHED until the server says that it has ended."""
 
 
 UNFINISHED = "unfinished"
 
 
 class Adapter(ABC):
-    """One run's side of one protocol. It encodes each message once, so a step costs only what is new."""
+    """An Adapter builds one run's requests in one protocol, encoding each message only once."""
 
     name: str
     key_header = "Authorization"
@@ -71,7 +71,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def begin(self, request: Request) -> None:
-        """Starts a body afresh, with everything but the messages."""
+        """Starts a new request body with everything but the messages."""
 
     @abstractmethod
     def append(self, message: Message) -> None: ...
@@ -93,7 +93,7 @@ class Adapter(ABC):
         } | self.settings.headers
 
     def sampling(self) -> dict[str, object]:
-        """For protocols that have no penalties, and whose newer models refuse even the default temperature."""
+        """Returns temperature and top_p unless 1, which newer models refuse, and warns of any penalty."""
         if self.settings.presence_penalty or self.settings.frequency_penalty:
             text = f"The {self.name} protocol has no presence or frequency penalty."
             self.omitted = warning("PROVIDER_FIELD_OMITTED", text)
@@ -105,7 +105,7 @@ class Adapter(ABC):
         return {key: value for key, value in self.settings.extra_body.items() if key not in dropped}
 
     def with_extra_body(self, fields: Mapping[str, object], *own_keys: str) -> dict[str, object]:
-        """An object adds to ours, and a null takes away a field that a compatible server does not know."""
+        """Merges the extra_body setting into the fields: objects are merged, and a null removes a field."""
         merged = dict(fields)
         for key, value in self.extra_body(*own_keys).items():
             merged[key] = as_object(merged.get(key)) | value if isinstance(value, dict) else value
@@ -115,7 +115,7 @@ class Adapter(ABC):
     def accepts_id(self, call_id: str) -> bool: ...
 
     def wire_id(self, call: Call) -> str:
-        """The call's ID, or a stable stand-in where this provider would refuse it."""
+        """Returns the call's ID, or a stable replacement if this provider would refuse it."""
         wire = (
             call.id if self.accepts_id(call.id) else codec.digest(codec.encode([call.id, call.event.id]))[:9]
         )
@@ -127,7 +127,7 @@ class Adapter(ABC):
         return self._wire_ids.get(message.call_id, message.call_id)
 
     def native_of(self, event: Event, origin: str) -> dict[str, Any]:
-        """What only the event's own provider understands; nothing, with a warning, for any other."""
+        """Returns the event's provider-specific data, or warns and returns {} if it has another origin."""
         native = as_object(event.extra.get("native"))
         if native and native.get("origin") != origin:
             self.omit("Data from another provider or model")
@@ -140,17 +140,17 @@ class Adapter(ABC):
 
 
 def native(origin: str, data: Mapping[str, Any]) -> dict[str, Any]:
-    """An event's extra keys, holding data for one provider."""
+    """Wraps provider-specific data as an event's extra keys, labelled with its origin."""
     return {"native": {"origin": origin, "data": data}} if data else {}
 
 
 def open_object(fields: Mapping[str, object], last_key: str) -> bytes:
-    """A JSON object up to the opening of its last value, an array. Later requests only add to its end."""
+    """Encodes a JSON object up to the "[" that opens its last value, so that items can be appended."""
     return codec.encode({**fields, last_key: []})[:-2]
 
 
 def replayable_arguments(call: Call) -> str:
-    """Servers that parse old calls would refuse every later request over one that is not a JSON object."""
+    """Returns the arguments as a JSON object, as some servers refuse a history with any other kind."""
     try:
         if isinstance(codec.parse(call.arguments), dict):
             return call.arguments
@@ -159,10 +159,10 @@ def replayable_arguments(call: Call) -> str:
     return codec.compact({"invalid_arguments": call.arguments} if call.arguments.strip() else {})
 
 
-def whole_call(
+def finished_call_block(
     call_id: str, name: str, arguments: str, used_ids: set[str], extra: Mapping[str, Any]
 ) -> Block:
-    """A call as it is recorded, with what its server left blank or repeated filled in."""
+    """Returns the block that records a tool call, replacing a blank or repeated ID and other blanks."""
     if not call_id.strip() or call_id in used_ids:
         call_id = new_call_id()
     used_ids.add(call_id)
@@ -202,7 +202,7 @@ def as_arguments(value: object) -> str:
     return codec.compact(value) if isinstance(value, (dict, list)) else as_text(value)
 
 
-def is_whole_json(text: str) -> bool:
+def is_complete_json(text: str) -> bool:
     if not text.rstrip().endswith("}"):
         return False
     try:

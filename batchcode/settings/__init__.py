@@ -1,1 +1,1 @@
-"""The settings table, profiles and their merge."""
+"""Defines every setting, reads the profiles, and merges them into the settings of one run."""

@@ -1,4 +1,4 @@
-"""A table of settings is a class whose attributes are fields; an instance holds one set of values."""
+"""Provides the classes with which settings are declared, validated and masked."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class Field(Generic[T]):
+    """A Field declares one setting: its default, its validation rule, its help and whether it is secret."""
+
     def __init__(
         self, default: T, rule: Rule, help: str, *, secret: bool = False, sparse: bool = False
     ) -> None:
@@ -49,6 +51,8 @@ class Field(Generic[T]):
 
 
 class SettingsTable:
+    """A SettingsTable subclass declares settings as Field attributes; an instance holds their values."""
+
     fields: ClassVar[dict[str, Field[Any]]]
 
     def __init_subclass__(cls) -> None:
@@ -85,7 +89,7 @@ class SettingsTable:
 
     @classmethod
     def reference(cls) -> str:
-        """The table in Markdown."""
+        """Returns a Markdown table that documents every setting."""
         rows = ["| Setting | Default | Values | Meaning |", "|---|---|---|---|"]
         for name, field in cls.fields.items():
             default = "" if field.default in (None, "") else f"`{codec.compact(field.default)}`"
@@ -93,7 +97,7 @@ class SettingsTable:
         return "\n".join(rows)
 
     def values(self) -> dict[str, object]:
-        """What is set, with the defaults of the rest, in the table's order."""
+        """Returns the values that are set and the defaults of other non-sparse fields, in table order."""
         held = vars(self)
         return {
             name: held.get(name, field.default)

@@ -7,6 +7,6 @@ from typing import Any
 
 @functools.cache
 def load_object(code: str) -> Any:
-    """`code` is MODULE:NAME, as in an entry point."""
+    """Imports and returns the object that `code` names as MODULE:NAME, as in an entry point."""
     module, _, name = code.partition(":")
     return getattr(import_module(module), name)

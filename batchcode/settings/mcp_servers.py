@@ -1,4 +1,4 @@
-"""The `mcp_servers` setting: the usual mcpServers JSON."""
+"""Validates and reads the `mcp_servers` setting, which holds the usual mcpServers JSON."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from batchcode.settings.rules import Rule, is_text
 
 
 def servers_in(value: Any) -> Mapping[str, Any]:
-    """By name, with or without the outer key, and without those that are switched off."""
+    """Returns the enabled servers by name, from a value with or without the outer mcpServers key."""
     servers = value.get("mcpServers", value) if value else {}
     return {name: server for name, server in servers.items() if not server.get("disabled")}
 
@@ -40,8 +40,8 @@ def _accepts(value: Any) -> bool:
         return False
 
 
-def _anchored(value: Any) -> dict[str, Any]:
-    """Pins each command to the folder where it was given, so that its relative paths hold from anywhere."""
+def _with_absolute_cwd(value: Any) -> dict[str, Any]:
+    """Makes each command's cwd absolute, so that its relative paths still work from another folder."""
     servers = {name: dict(server) for name, server in servers_in(value).items()}
     for server in servers.values():
         folder = server.get("cwd") or "."
@@ -55,5 +55,7 @@ def _anchored(value: Any) -> dict[str, Any]:
 
 
 SERVERS = Rule(
-    "mcpServers JSON: each a command with args and env, or a url with headers", _accepts, to_store=_anchored
+    "mcpServers JSON: each a command with args and env, or a url with headers",
+    _accepts,
+    to_store=_with_absolute_cwd,
 )

@@ -1,4 +1,4 @@
-"""Defaults, then the profile, then a session's overrides: the fixed settings of one run."""
+"""Merges the defaults, a profile and a session's overrides into the checked settings of one run."""
 
 from __future__ import annotations
 
@@ -27,12 +27,14 @@ from batchcode.settings.tools import WEB, ToolChoice
 
 
 class Search(NamedTuple):
+    """Search holds the settings and the key of the web search service that a run uses."""
+
     settings: SearchSettings
     key: str
 
 
 class Effective(NamedTuple):
-    """Settings that passed the pre-check."""
+    """Effective holds a run's merged and checked settings, with the key, preset and tools they select."""
 
     settings: Settings
     key: str
@@ -63,7 +65,7 @@ class Effective(NamedTuple):
         )
 
     def share_of_minute(self, tokens: int) -> float:
-        """The seconds of the per-minute allowances that a request of this size uses up."""
+        """Returns how many seconds of the per-minute limits a request of this size uses up."""
         requests, allowed = self.settings.requests_per_minute, self.settings.tokens_per_minute
         return 60 * max(requests and 1 / requests, allowed and tokens / allowed)
 
@@ -81,7 +83,7 @@ def is_loopback(host: str) -> bool:
 
 
 def endpoint_host(url: str, allow_http: bool) -> str:
-    """The host of a URL that is safe to send a key to."""
+    """Returns the URL's host, or raises if the URL is not safe to send a key to."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -109,14 +111,14 @@ def key_of(settings: Settings | SearchSettings) -> str:
 
 def _how_to_set_key(settings: Settings | SearchSettings, profile: str) -> str:
     command = f"batchcode gconf set {profile} --api-key=KEY"
-    if settings.api_key_env.isupper():  # any other may be a key itself
+    if settings.api_key_env.isupper():  # any other name may be a pasted key, so it is not shown
         return f"Run `export {settings.api_key_env}=KEY`, or store it with `{command}`."
     variable = "Set the variable that api_key_env names, or store" if settings.api_key_env else "Store"
     return f"{variable} it with `{command}`."
 
 
 class Resolver:
-    """Reads each profile once, so that a whole batch sees one snapshot of them."""
+    """A Resolver merges and checks settings, reading each profile once so that a batch sees one version."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -154,7 +156,7 @@ class Resolver:
         return "startup" if from_startup else "modelconf/default"
 
     def check(self, conf: Mapping[str, object]) -> Effective:
-        """Raises what would stop a run before its first request."""
+        """Returns a session's effective settings, or raises if a run could not start with them."""
         memo = codec.compact(conf)
         if memo not in self._checked:
             self._checked[memo] = self._check(conf)
@@ -183,7 +185,7 @@ class Resolver:
         return effective._replace(warnings=warnings + effective.warnings)
 
     def describe(self, settings: Settings) -> Effective:
-        """All that shapes a request, whether or not there is a key to send it with."""
+        """Returns the effective settings without requiring the model's key to be set."""
         if missing := [field for field in ("url", "model") if not getattr(settings, field)]:
             hint = f"Set it with `batchcode gconf set {settings.modelconf} --{missing[0]}=…`."
             raise Failure("INVALID_CONFIG", f"No {missing[0]} is set.", hint)

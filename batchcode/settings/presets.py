@@ -1,4 +1,4 @@
-"""What differs between providers, as data."""
+"""Lists the known providers with their URLs, key variables and protocol quirks."""
 
 from __future__ import annotations
 
@@ -14,17 +14,21 @@ _LOCAL = {"auth": "none", "parallel": 2, "request_timeout_seconds": 600, **_NO_S
 
 
 class Preset(NamedTuple):
+    """A Preset holds one provider's default URL and settings, and the quirks of its API."""
+
     url: str  # only a path where the host is the user's own
     key_variable: str = ""
     defaults: Mapping[str, object] = _NO_SAMPLING  # for a new profile
     output_cap: str = "max_tokens"  # Chat Completions' name for max_output_tokens
-    call_ids: str = r"(?s).{1,40}"  # the IDs that it takes in Chat Completions; others get a stand-in
+    call_ids: str = r"(?s).{1,40}"  # the IDs that it accepts in Chat Completions; others are replaced
     thinking_switch: bool = False  # takes `thinking`, and wants reasoning_content on every assistant message
     stream_options: bool = True  # has to be asked for a stream's usage, and allows it
     key_header: str = ""  # where the key goes, if not where the protocol has it
     reply_after_results: bool = False  # refuses a user message straight after a tool result
     anthropic_path: str = ""  # where it serves Anthropic Messages, if not beside its usual protocol
-    stand_in_fields: Mapping[str, object] = {}  # what it demands on calls that another provider made
+    foreign_call_fields: Mapping[
+        str, object
+    ] = {}  # fields that it requires on calls that another provider made
 
 
 PRESETS = {
@@ -44,7 +48,7 @@ PRESETS = {
         "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions",
         "GEMINI_API_KEY",
         call_ids=r"(?s).+",
-        stand_in_fields={
+        foreign_call_fields={
             "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
         },
     ),
@@ -74,13 +78,13 @@ PRESETS = {
 
 
 def provider_at(host: str) -> str:
-    """The provider that `auto` means for a host."""
+    """Returns the provider that `auto` means for a host."""
     known = (name for name, preset in PRESETS.items() if preset.url.startswith(f"https://{host}/"))
     return next(known, "azure" if host.endswith(".openai.azure.com") else "openai")
 
 
 def profile_from(name: str, given: Mapping[str, object]) -> dict[str, object]:
-    """A new profile's values. `given` wins, and its url may be a base."""
+    """Returns a new profile from a preset and the `given` overrides, whose url may be a base URL."""
     preset = PRESETS[name]
     key: dict[str, object] = {"api_key_env": preset.key_variable} if preset.key_variable else {}
     if given.get("api_key") or given.get("api_key_env"):

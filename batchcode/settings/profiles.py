@@ -1,4 +1,4 @@
-"""Profile files, and the startup selection among them."""
+"""Reads and writes profile files, and the startup selection that names the default profiles."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from batchcode.settings.table import RETIRED, SearchSettings, Settings
 
 
 class Kind(NamedTuple):
+    """A Kind describes one kind of profile, model or search: its folder, settings and required fields."""
+
     folder: str
     table: type[SettingsTable]
     selector: str  # the setting that names a profile of this kind
@@ -27,7 +29,7 @@ SEARCH = Kind("websearch", SearchSettings, "websearch", ("url", "extract_url", "
 
 
 class Change(NamedTuple):
-    """Settings to set and to unset."""
+    """A Change lists the settings to set and those to unset."""
 
     values: Mapping[str, object] = {}
     unset: tuple[str, ...] = ()
@@ -79,11 +81,15 @@ def without_retired(values: Mapping[str, Any], origin: str) -> tuple[dict[str, A
 
 
 class Profile(NamedTuple):
+    """A Profile holds the checked values of one profile file and the warnings from reading it."""
+
     values: dict[str, Any]
     warnings: tuple[Diagnostic, ...]
 
 
 class Profiles(NamedTuple):
+    """Profiles lists, reads and writes a home's profile files of one kind."""
+
     home: Home
     kind: Kind = MODEL
 
@@ -97,11 +103,11 @@ class Profiles(NamedTuple):
         )
 
     def read(self, name: str) -> dict[str, Any]:
-        """The file's fields, unchecked."""
+        """Returns the file's fields without validating them."""
         path = self.path(name)
         data = files.read(path)
         if data is None and (name == KEYLESS or not os.path.exists(os.path.dirname(path))):
-            # Homes of v0.3 lack the keyless profile, and a dry run does not furnish a new home.
+            # Homes of v0.3 lack the keyless profile, and a dry run writes no profiles to a new home.
             data = shipped_files().get(f"{self.kind.folder}/{name}.txt")
         if data is None:
             hint = f"{did_you_mean(name, self.names())}`batchcode gconf add {name}` makes it."

@@ -1,10 +1,10 @@
-"""The table of model protocols."""
+"""Lists the supported model protocols, and recognises each by its URL."""
 
 from typing import NamedTuple
 
 
 class ProtocolEntry(NamedTuple):
-    """One row of the table. Its adapter is imported only by a run that speaks the protocol."""
+    """A ProtocolEntry names a protocol's URL path and its adapter, which is imported only when used."""
 
     path: str  # how its URLs end
     code: str  # MODULE:NAME of its Adapter

@@ -1,4 +1,4 @@
-"""What a setting may hold. One rule checks flags and files alike and prints as prose."""
+"""Defines the rules that validate settings, whether they come from flags or from files."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ def _same(value: Any) -> Any:
 
 
 class Rule(NamedTuple):
+    """A Rule validates, parses and describes the values that a setting may hold."""
+
     prose: str
     accepts: Callable[[Any], bool]
     from_flag: Callable[[str], object] = _json_or_text
@@ -42,13 +44,12 @@ def is_text(value: object) -> bool:
 
 
 def _is_encodable(text: str) -> bool:
-    return text.isascii() or not re.search(
-        "[\ud800-\udc7f\udd00-\udfff]", text
-    )  # the rest stand for a path's bytes
+    # The surrogates left out here stand for a path's undecodable bytes.
+    return text.isascii() or not re.search("[\ud800-\udc7f\udd00-\udfff]", text)
 
 
 def _is_variable(value: object) -> bool:
-    """A long name of mixed case with digits is taken for a key: `$NAME` typed where `NAME` was meant."""
+    """Checks a variable name, refusing one that looks like a key: `$NAME` typed where `NAME` was meant."""
     if not isinstance(value, str) or not value.isascii() or not (value == "" or value.isidentifier()):
         return False
     return len(value) < 20 or value.isupper() or not any(map(str.isdigit, value))
@@ -66,7 +67,7 @@ def _are_headers(value: object) -> bool:
 
 
 def _without_login(url: str) -> str:
-    """The pre-check refuses such a URL; until then its password must not be stored or shown."""
+    """Hides a URL's user name and password, which must not be stored even though a run will refuse it."""
     return re.sub(r"^([^/]*//)[^/?#]*@", r"\1hidden@", url)
 
 
@@ -75,7 +76,7 @@ def is_profile_name(value: object) -> bool:
 
 
 def tokens_in(value: object) -> int | None:
-    """The count in 32000, "32000", "32k" or "32.5k"; None for anything else."""
+    """Returns the count in 32000, "32000", "32k" or "32.5k", or None for anything else."""
     found = re.fullmatch(r"([0-9]{1,16}(?:\.[0-9]{1,9})?)(k?)", str(value).strip().lower())
     if not found or (isinstance(value, float) and not value.is_integer()):
         return None

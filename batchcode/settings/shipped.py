@@ -1,4 +1,4 @@
-"""The one source of the profiles that a new home starts with."""
+"""Defines the default profiles, and writes them into a new home."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ KEYLESS = "tavily-keyless"
 
 
 def shipped_files() -> dict[str, bytes]:
-    """Their contents, by path within a home."""
+    """Returns the content of each default file, by its path within a home."""
     deepseek = PRESETS["deepseek"]
     model = {"url": deepseek.url, "model": "deepseek-flash", "api_key_env": deepseek.key_variable}
     search = {"url": "https://api.tavily.com/search", "extract_url": "https://api.tavily.com/extract"}
@@ -41,8 +41,8 @@ def shipped_files() -> dict[str, bytes]:
     return {**contents, "startup/selection.default.json": codec.encode_line(SELECTION)}
 
 
-def furnish(home: Home) -> None:
-    """Fills the profile folders that a home lacks. One that exists is the user's, even if it is empty."""
+def create_default_profiles(home: Home) -> None:
+    """Creates each missing profile folder with its default files, and leaves existing ones alone."""
     if all(os.path.isdir(home.path(folder)) for folder in ("model", "websearch", "startup")):
         return
     with files.locked(home.lock("profiles")):

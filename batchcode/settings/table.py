@@ -1,4 +1,4 @@
-"""Every setting, once. Flags, validation, masking, help and CONFIG.md all come from here."""
+"""Declares every setting. Flags, validation, masking, help and CONFIG.md are all derived from here."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _OWN_BODY_KEYS = ("model", "messages", "tools", "tool_choice", "stream", "n", "a
 
 
 class Settings(SettingsTable):
-    """A model profile, a session's overrides, or the merge of both."""
+    """Settings holds a model profile, a session's overrides, or the merge of both."""
 
     url = Field("", URL, "The model endpoint's full URL.")
     model = Field("", TEXT, "The provider's ID of the model.")
@@ -146,7 +146,7 @@ class Settings(SettingsTable):
 
     @property
     def context_budget(self) -> int:
-        """The tokens that one request may hold; 0 if that is not known."""
+        """Returns how many tokens one request may hold, or 0 if that is not known."""
         return min(filter(None, (self.context_window, self.limit_tokens)), default=0)
 
     @property
@@ -155,7 +155,7 @@ class Settings(SettingsTable):
 
 
 class SearchSettings(SettingsTable):
-    """A websearch profile. The options from search_depth on go to the search service only if they are set."""
+    """SearchSettings holds a web search profile. Options from search_depth on are sent only if set."""
 
     url = Field("", URL, "The search endpoint.")
     extract_url = Field("", URL, "The page extraction endpoint.")

@@ -1,4 +1,4 @@
-"""The table of built-in tools, and which of them the `tools` setting asks for."""
+"""Lists the built-in tools, and works out which tools the `tools` setting asks for."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from batchcode.failure import Failure, did_you_mean
 
 
 class ToolEntry(NamedTuple):
-    """One row of the table of tools. Its code is imported only by a run that is offered the tool."""
+    """A ToolEntry says when a built-in tool is offered and names its code, which is imported only then."""
 
     code: str = ""  # MODULE:NAME of its Tool; empty if the agent makes it when it is needed
     offered: Literal["default", "on request", "always"] = "on request"
@@ -39,7 +39,7 @@ def entries_of(value: str | Sequence[str] | None) -> list[str]:
 
 
 class ToolChoice(NamedTuple):
-    """The tools that the setting names. An MCP server's name stands for all of its tools."""
+    """A ToolChoice is the parsed `tools` setting. An MCP server's name stands for all of its tools."""
 
     wanted: frozenset[str]
     named: frozenset[str]  # asked for by name, so it is an error if they are unavailable
@@ -60,7 +60,7 @@ class ToolChoice(NamedTuple):
         return cls(named.union(() if from_scratch else (*DEFAULT, *servers)) - removed, named, removed)
 
     def takes(self, server: str, tool: str) -> bool:
-        """`tool` is the full name, `server__tool`."""
+        """Returns whether an MCP tool is wanted, given its full name, `server__tool`."""
         return tool in self.wanted or (server in self.wanted and tool not in self.removed)
 
     def uses(self, server: str) -> bool:

@@ -1,4 +1,4 @@
-"""Every command shares the lifecycle lock, so that install and uninstall can have the home to themselves."""
+"""Opens the home under the lifecycle lock, which commands share and an install holds exclusively."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from batchcode import files
 from batchcode.failure import Failure
 from batchcode.home import Home, locate
-from batchcode.settings.shipped import furnish
+from batchcode.settings.shipped import create_default_profiles
 from batchcode.store.sessions import Store
 
 
@@ -21,7 +21,7 @@ def opened_home(*, alone: bool = False) -> Iterator[Home]:
         other = "A batchcode command" if alone else "An install or uninstall"
         raise Failure("BUSY", f"{other} is running in {home.root}.", "Try again when it has finished.")
     try:
-        furnish(home)
+        create_default_profiles(home)
         yield home
     finally:
         os.close(lock)
