@@ -1,1 +1,1 @@
-"""Sessions, batch records and their locks on disk."""
+"""Stores sessions and batch records on disk, under file locks."""

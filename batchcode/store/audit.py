@@ -1,4 +1,4 @@
-"""The record of one run: runs/ID.json."""
+"""Defines the record of one run, which a session keeps in runs/ID.json."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure
 from batchcode.store.folder import Folder
 
-GROWING = ("artifacts", "diagnostics")  # a run only appends to these
+APPEND_ONLY = ("artifacts", "diagnostics")  # a run only appends to these
 
 
 class Audit:
-    """The attributes are the file's keys."""
+    """An Audit records one run's status, usage and diagnostics. Its attributes are the file's keys."""
 
     def __init__(self, run_id: str, sessionid: str) -> None:
         self.run_id, self.sessionid = run_id, sessionid
@@ -38,7 +38,7 @@ class Audit:
     attempt = 1  # a resume continues a run under its ID
     answer_schema: str | None = None  # as JSON text
     reminders = 0
-    report: str | None = None  # of a chore, which has no answer
+    report: str | None = None  # printed in place of an answer by a run that has none
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Audit:

@@ -1,9 +1,9 @@
-"""Which sessions each batch has queued, and how the new ones among them begin.
+"""Records which sessions each batch has queued (its claim), and the initial state of new ones (seeds).
 
-state/claims/BATCH has a line per session: its ID, a space, and then its seed, nothing (it exists already)
-or "-" (the batch is done with it). The last line about a session counts. While the batch is live, its
-sessions are BUSY for other writers. A seed stands in for a session's files until they are first written,
-so admitting 100,000 tasks writes one file and a fork source is stored once.
+state/claims/BATCH has a line per session: its ID, a space, and then its seed, nothing (it exists already) or
+"-" (the batch is done with it). The last line about a session counts. While the batch is live, its sessions
+are BUSY for other writers. A seed replaces a session's files until they are first written, so admitting
+100,000 tasks writes one file and a fork source is stored once.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ _RELEASED = b"-"
 
 
 class Seed(NamedTuple):
+    """A Seed holds the initial state of a new session whose files are not written yet."""
+
     created_at: str
     conf: Mapping[str, Any]  # never secrets: a session that has some gets its config.json at once
     parent_id: str | None = None
@@ -38,7 +40,7 @@ class Seed(NamedTuple):
 
 
 class Snapshots:
-    """The histories that forks start from, each parsed once."""
+    """Snapshots stores and loads the histories that forked sessions start from, parsing each one once."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -66,7 +68,7 @@ class Snapshots:
 
 
 class Claim:
-    """One batch's file."""
+    """A Claim reads and writes the file that lists the sessions that one batch has queued."""
 
     def __init__(self, home: Home, batch_id: str) -> None:
         self.home, self.batch_id = home, batch_id
@@ -94,7 +96,7 @@ class Claim:
         return [key.decode(errors="replace") for key, line in self.lines.items() if line != _RELEASED]
 
     def content(self, sessions: Mapping[str, Seed | None]) -> Content:
-        """The file for a new admission. Seeds of earlier ones stay, as they may be all that a session has."""
+        """Returns the file that queues these sessions, keeping earlier seeds, which may be all they have."""
         lines = {key: line for key, line in self.lines.items() if line and line != _RELEASED}
         for session_id, seed in sessions.items():
             lines[session_id.encode()] = codec.encode(seed._asdict()) if seed else b""
@@ -102,7 +104,7 @@ class Claim:
         return self.path, b"".join(b"%s %s\n" % entry for entry in lines.items())
 
     def release(self, session_ids: Iterable[str]) -> None:
-        """For sessions whose files are written."""
+        """Marks the batch as done with these sessions, whose files must be written already."""
         released = dict.fromkeys(map(str.encode, session_ids), _RELEASED)
         if released:
             files.append_lines(self.path, b"".join(b"%s %s\n" % entry for entry in released.items()))
@@ -122,7 +124,7 @@ def all_claims(home: Home) -> list[Claim]:
 
 
 def first_conf(folder: Folder, seed: Seed | None) -> list[Content]:
-    """config.json for a session that has only its seed's."""
+    """Returns the config.json to write for a session that has only a seed, or [] if it needs none."""
     if seed is None or os.path.lexists(f"{folder.path}/config.json"):
         return []
     return [folder.conf_content(seed.conf)]

@@ -1,4 +1,4 @@
-"""compaction.json: where a session's view of its history stands. It can always be made again."""
+"""Saves and loads compaction.json, which caches how far a session's history has been compacted."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from batchcode.store.folder import Folder
 
 
 class Saved(NamedTuple):
+    """Saved holds a session's compaction marks and what was learnt about the model's token limit."""
+
     marks: Marks = Marks()
-    budget: int = 0  # that the marks were made for; 0 if someone asked for them
+    budget: int = 0  # the token budget that the marks were made for; 0 if the user asked to compact
     model: str = ""
-    learnt: int = 0  # the input that this model takes, going by its refusals
-    ratio: float = 1.0  # its reported tokens to our estimate
+    learnt: int = 0  # the model's input limit in tokens, learnt from its overflow errors
+    ratio: float = 1.0  # the provider's token count divided by our estimate
 
 
 def _ends(marks: Marks) -> dict[str, int]:
@@ -32,7 +34,7 @@ def _ends(marks: Marks) -> dict[str, int]:
 
 
 def _hashes(marks: Marks, messages: Sequence[Message]) -> dict[str, str]:
-    """Each mark's, of all that comes before it."""
+    """Returns, for each mark, a hash of the messages before it."""
     state, done, hashes = hashlib.sha256(), 0, {}
     for name, end in sorted(_ends(marks).items(), key=lambda item: item[1]):
         for message in messages[done:end]:
@@ -47,7 +49,7 @@ def save(folder: Folder, saved: Saved, messages: Sequence[Message]) -> None:
 
 
 def load(folder: Folder, messages: Sequence[Message], request: int) -> Saved:
-    """Without the marks whose messages have changed, or that would hide the request."""
+    """Loads the saved state, resetting marks whose messages have changed or that would hide the request."""
     try:
         record = codec.parse_stored(files.read(folder.compaction) or b"")
         hashes, fields = record.pop("hashes"), record.pop("marks")

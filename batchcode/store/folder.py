@@ -1,4 +1,4 @@
-"""One session's files."""
+"""Reads and writes the files in one session's folder."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ Content = tuple[str, bytes]  # a path and what to write there
 
 
 class Info(NamedTuple):
+    """Info holds a session's info.json: its parent, times, status and highest IDs."""
+
     id: str
     parent_id: str | None = None
     created_at: str | None = None
@@ -32,16 +34,21 @@ class Info(NamedTuple):
         return {**dict(zip(self._fields[:-1], self, strict=False)), **self.extra}
 
     def covering(self, history: History, now: str) -> Info:
+        """Returns a copy written at `now`, whose highest IDs include the history's."""
         evt_high, msg_high = max(self.evt_high, history.evt_high), max(self.msg_high, history.msg_high)
         return self._replace(last_write=now, evt_high=evt_high, msg_high=msg_high)
 
 
 class Stored(NamedTuple):
+    """Stored pairs a session's info with its history."""
+
     info: Info
     history: History
 
 
 class Folder:
+    """A Folder gives the paths of one session's files, and reads and writes them."""
+
     def __init__(self, home: Home, session_id: str) -> None:
         if not is_id(session_id):
             raise Failure("INVALID_ID", f"{session_id!a} is not a session ID.", "Check session_index.json.")
@@ -57,7 +64,7 @@ class Folder:
         return f"{self.path}/runs/{run_id}.json"
 
     def is_written(self) -> bool:
-        """False for a session that a batch has planned and not yet saved."""
+        """Returns whether the session has files; one that a batch has only queued may have none yet."""
         return os.path.lexists(f"{self.path}/info.json")
 
     def refuse_symlink(self) -> None:
@@ -128,7 +135,7 @@ class Folder:
             files.sync([self.path])
 
     def write_documents(self, documents: Mapping[str, Any]) -> None:
-        """Writes files as a transaction names them; each content is JSON, or its text."""
+        """Writes the files that a transaction lists by name, each given as a JSON object or as text."""
         contents = []
         for name, document in documents.items():
             if name not in ("ctx.json", "info.json", "config.json") or not isinstance(document, dict | str):

@@ -1,4 +1,4 @@
-"""session_index.json: the only place where names are kept."""
+"""Reads and changes session_index.json, the only place where sessions' names are kept."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
 
 _ID = r"s_[0-9a-f]{32}"
-_WAY_OUT = "Restore it, or run `batchcode session reindex`, which keeps a copy and recovers what it can."
+_REINDEX_HINT = "Restore it, or run `batchcode session reindex`, which keeps a copy and recovers what it can."
 
 
 class SessionRef(NamedTuple):
+    """A SessionRef identifies a session by both its name and its ID."""
+
     name: str
     id: str
 
@@ -55,6 +57,8 @@ def index_path(home: Home) -> str:
 
 
 class Index:
+    """An Index maps session names to IDs in memory; the caller saves any change."""
+
     def __init__(self, home: Home, document: Any) -> None:
         """Raises ValueError for a document of the wrong shape."""
         self.home = home
@@ -64,9 +68,8 @@ class Index:
         self.names: dict[str, str] = self._other.pop("names", None)
         try:
             ids = self.names.values()
-            self.unlisted: set[str] = set(
-                self._other.pop("unlisted", ())
-            )  # names that `session list` leaves out
+            # Names that `session list` leaves out.
+            self.unlisted: set[str] = set(self._other.pop("unlisted", ()))
             # Checked in bulk, as every command pays for this. Each ID's exact form is checked where it is used.
             stray = "".join(ids).encode().translate(None, b"s_0123456789abcdef")
             valid = not stray and set(map(len, ids)) <= {34} and len(set(ids)) == len(ids)
@@ -83,12 +86,14 @@ class Index:
         if data is None:
             folders = files.list_folder(home.path("session"))
             if any(os.path.exists(home.path("session", folder, "info.json")) for folder in folders):
-                raise Failure("INDEX_CORRUPT", f"{path} is missing, but there are sessions.", _WAY_OUT)
+                raise Failure("INDEX_CORRUPT", f"{path} is missing, but there are sessions.", _REINDEX_HINT)
             return cls(home, {"schema_version": 1, "names": {}})
         try:
             return cls(home, codec.parse_stored(data))
         except ValueError as error:
-            raise Failure("INDEX_CORRUPT", f"{path} is damaged: {codec.explain(error)}.", _WAY_OUT) from None
+            raise Failure(
+                "INDEX_CORRUPT", f"{path} is damaged: {codec.explain(error)}.", _REINDEX_HINT
+            ) from None
 
     def document(self) -> dict[str, Any]:
         unlisted = {"unlisted": sorted(self.unlisted)} if self.unlisted else {}

@@ -1,4 +1,4 @@
-"""A run's journal: one line a step, folded into the session's files once at the end."""
+"""Appends a run's steps to a journal, which is merged into the session's files once, at the run's end."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import Any
 from batchcode import codec, files
 from batchcode.context.history import Event, Msg, Turn
 from batchcode.failure import Failure
-from batchcode.store.audit import GROWING, Audit
+from batchcode.store.audit import APPEND_ONLY, Audit
 from batchcode.store.folder import Content, Folder, Stored
 
 
 class RunRecord:
-    """What a journal says."""
+    """A RunRecord holds the content of a journal: one run's audit, times and new turns."""
 
     def __init__(self, audit: Audit, started: str, effective: Mapping[str, object]) -> None:
         self.audit, self.started, self.effective = audit, started, effective
@@ -22,7 +22,7 @@ class RunRecord:
         self.finished: str | None = None
 
     def applied_to(self, base: Stored) -> Stored:
-        """Safe to repeat: a turn that the history has already is not added again."""
+        """Returns the session with this run added. Turns that it already has are not added again."""
         known = {msg.id for msg in base.history.msgs}
         history = base.history.extended([turn for turn in self.turns if turn.msg.id not in known])
         audit = self.audit
@@ -39,19 +39,19 @@ class RunRecord:
         return Stored(info, history)
 
     def folded(self, folder: Folder, base: Stored) -> list[Content]:
-        """The files to replace, in order. The audit is last because it is the commit point."""
+        """Returns the files to replace, in order. The audit is last because it is the commit point."""
         audit = folder.audit_path(self.audit.run_id), codec.encode_line(vars(self.audit))
         return [*folder.contents(self.applied_to(base)), audit]
 
 
 class Journal(RunRecord):
-    """The writing side. After a failed write it keeps what follows in memory only."""
+    """A Journal writes a run's steps as they happen. After a failed write it keeps them in memory only."""
 
     _descriptor: int | None = None
     broken = False
 
     def open(self, folder: Folder, turns: Sequence[Turn]) -> None:
-        self._written: dict[str, Any] = {key: [] for key in GROWING}
+        self._written: dict[str, Any] = {key: [] for key in APPEND_ONLY}
         try:
             files.make_folder(folder.path)  # cheaper than finding out that it is missing
             self._descriptor = files.open_private(folder.journal, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
@@ -59,7 +59,7 @@ class Journal(RunRecord):
         except OSError as error:
             raise save_failed(error) from None
         except Failure:
-            files.unlock(self._descriptor)  # on a full disk, every queued task comes this way
+            files.unlock(self._descriptor)  # or a full disk would leak a descriptor for every queued task
             self._descriptor = None
             raise
 
@@ -82,7 +82,7 @@ class Journal(RunRecord):
         state, written = vars(self.audit), self._written
         changes = {key: value for key, value in state.items() if key not in written or written[key] != value}
         for key, value in changes.items():
-            if key in GROWING:
+            if key in APPEND_ONLY:
                 changes[key] = value[len(written[key]) :]
                 written[key] += changes[key]
             else:
@@ -94,7 +94,7 @@ class Journal(RunRecord):
         try:
             self.append((), finished=self.finished)
         except Failure:
-            pass  # the fold writes the same from memory, and reports its own failure
+            pass  # the final merge writes the same from memory, and reports its own failure
         finally:
             files.unlock(self._descriptor)
             self._descriptor = None
@@ -106,7 +106,7 @@ def save_failed(error: OSError) -> Failure:
 
 
 def read_journal(folder: Folder) -> RunRecord | None:
-    """None if there is no journal, or not one whole line of it."""
+    """Returns the session's journal, or None if there is none or it has no complete line."""
     record = None
     for number, line in enumerate(files.whole_lines(files.read(folder.journal)), 1):
         try:
@@ -125,7 +125,7 @@ def read_journal(folder: Folder) -> RunRecord | None:
 def _apply(record: RunRecord, step: Mapping[str, Any]) -> None:
     state = vars(record.audit)
     for key, value in step["run"].items():
-        state[key] = state[key] + value if key in GROWING else value
+        state[key] = state[key] + value if key in APPEND_ONLY else value
     for turn in step["turns"]:
         msg, events = Msg.from_json(turn["msg"]), tuple(map(Event.from_json, turn["events"]))
         follows = not record.turns or msg.id == record.turns[-1].msg.id + 1

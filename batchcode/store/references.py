@@ -1,4 +1,4 @@
-"""Deleting a profile only when nothing names it."""
+"""Deletes a profile only if no session, other profile or startup selection refers to it."""
 
 from __future__ import annotations
 

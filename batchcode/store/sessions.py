@@ -1,4 +1,4 @@
-"""The sessions of a home, under the index lock.
+"""Creates, reads, renames, deletes and recovers the sessions of a home, under the index lock.
 
 Every writer but a running task holds that lock from start to end, so such writers queue instead of
 failing. A running task needs no index lock: its batch's claim keeps the others away.
@@ -26,7 +26,7 @@ from batchcode.store.transaction import finish_transaction, transact
 
 
 class Session:
-    """A session as it stands: its files or its seed, with what a live run has journalled on top."""
+    """A Session reads one session's current state: its files or its seed, plus any run's journal."""
 
     def __init__(self, store: Store, ref: SessionRef) -> None:
         self.ref, self._store = ref, store
@@ -53,7 +53,7 @@ class Session:
         return self._store.snapshots.stored(self.ref.id, self.seed) if self.seed else self.folder.stored()
 
     def stored(self) -> Stored:
-        record = read_journal(self.folder)  # first, so that a fold in between hides nothing
+        record = read_journal(self.folder)  # first, in case the run ends and merges it between the reads
         return record.applied_to(self._base()) if record else self._base()
 
     def info(self) -> Info:
@@ -66,7 +66,7 @@ class Session:
         return record.audit if record and record.audit.run_id == run_id else Audit.load(self.folder, run_id)
 
     def ctx_bytes(self) -> bytes:
-        """The file as it is, sound or not."""
+        """Returns the content of ctx.json, even if it is damaged, with a run's journal added if possible."""
         if self.seed or os.path.lexists(self.folder.journal):
             try:
                 return ctx.dump(self.stored().history)
@@ -79,7 +79,7 @@ class Session:
         return os.path.lexists(self.folder.journal) or os.path.lexists(self.folder.transaction)
 
     def recover(self) -> None:
-        """Finishes what a dead process left. Only for a session that is not busy."""
+        """Finishes the writes that a dead process left. The session must not be busy."""
         folder = self.folder
         if not self.needs_recovery():
             return
@@ -96,7 +96,7 @@ class Session:
         files.sync([folder.path])
 
     def settle(self) -> None:
-        """Gives a session that has only a seed its own files."""
+        """Writes the files of a session that so far has only a seed."""
         if self.seed:
             contents = [*first_conf(self.folder, self.seed), *self.folder.contents(self._base())]
             files.replace_all(contents, also_sync=[self.folder.home.path("session")])
@@ -105,8 +105,9 @@ class Session:
 
 
 class Store:
+    """A Store gives access to a home's sessions. It is for reading only unless `Store.open` made it."""
+
     def __init__(self, home: Home) -> None:
-        """Without `Store.open`'s lock, a store is for looking only."""
         self.home = home
         self.index = Index.load(home)
         self.snapshots = Snapshots(home)
@@ -123,7 +124,7 @@ class Store:
         return all_claims(self.home)
 
     def look(self, ref: SessionRef) -> Session:
-        """For reading, which a live run does not prevent."""
+        """Returns a session for reading, even while it runs. An idle one is recovered first if need be."""
         session = Session(self, ref)
         if session.needs_recovery() and not session.is_busy():
             try:
@@ -133,6 +134,7 @@ class Store:
         return session
 
     def unused(self, ref: SessionRef, own_batch: str = "") -> Session:
+        """Returns a session without recovering it, or raises BUSY if it is running, queued or locked."""
         session = Session(self, ref)
         if session.is_busy(own_batch):
             hint = "Wait for it to finish; `batchcode session show` can read it meanwhile."
@@ -140,13 +142,13 @@ class Store:
         return session
 
     def take(self, ref: SessionRef, own_batch: str = "") -> Session:
-        """For writing, or BUSY."""
+        """Returns a session for writing, recovered if it needs it, or raises BUSY."""
         session = self.unused(ref, own_batch)
         session.recover()
         return session
 
     def create(self, name: str, conf: Mapping[str, object], start: Stored | None = None) -> SessionRef:
-        """`start` is the parent's info and the history to begin with."""
+        """Creates a session. For a fork, `start` has the parent's info and the history to begin with."""
         ref, now = self.index.add(SessionRef(name, new_id())), codec.timestamp()
         history = start.history if start else ctx.History()
         info = Info(ref.id, start.info.id if start else None, now).covering(history, now)
@@ -161,7 +163,7 @@ class Store:
         return renamed
 
     def delete(self, refs: Sequence[SessionRef]) -> None:
-        """Artifacts stay."""
+        """Deletes the sessions, but keeps their artifacts."""
         for ref in refs:
             self.index.remove(self.unused(ref).ref)
         if refs:
@@ -170,10 +172,10 @@ class Store:
                 self.home, {"op": "delete", "index": self.index.document(), "id": ids[0], "also": ids[1:]}
             )
         self.sweep_claims()
-        self._sweep_remains()
+        self._remove_partial_batches()
 
-    def _sweep_remains(self) -> None:
-        """A record that a kill left without its plan, while it was made or removed, may still hold text."""
+    def _remove_partial_batches(self) -> None:
+        """Removes batch folders that a kill left without a plan, as they may still hold users' text."""
         for name in files.list_folder(self.home.path("state", "batches")):
             batch = BatchFolder(self.home, name)
             if name.startswith("b_") and not batch.exists() and not batch.is_live():
@@ -192,7 +194,7 @@ class Store:
 
 
 class Rehearsal(Store):
-    """For a dry run: it takes no lock and recovers nothing."""
+    """A Rehearsal is a store for dry runs and reading: it is used unlocked, and `take` recovers nothing."""
 
     def take(self, ref: SessionRef, own_batch: str = "") -> Session:
         return self.unused(ref, own_batch)

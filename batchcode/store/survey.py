@@ -1,4 +1,4 @@
-"""What can be said of many sessions at once."""
+"""Summarises sessions for listing, and finds those that are active or idle."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from batchcode.store.index import SessionRef
 from batchcode.store.journal import read_journal
 from batchcode.store.sessions import Store
 
-_PROBED_ALL = 2000  # in a larger home, only sessions that a live batch has claimed are probed
+_PROBE_ALL_LIMIT = 2000  # in a larger home, only sessions that a live batch has claimed are probed
 
 
 class Overview(NamedTuple):
+    """An Overview holds what `session list` shows about one session."""
+
     name: str
     sessionid: str
     active: bool
@@ -29,25 +31,25 @@ class Overview(NamedTuple):
 
 def active_ids(store: Store) -> set[str]:
     ids = list(store.index.names.values())
-    if len(ids) > _PROBED_ALL:
+    if len(ids) > _PROBE_ALL_LIMIT:
         ids = [key for claim in store.claims if claim.is_live for key in claim.queued()]
     return {key for key in ids if files.is_locked(store.home.path("running", f"{key}.lock"))}
 
 
-def _passed_over(ref: SessionRef, error: Exception) -> Diagnostic:
+def _skip_warning(ref: SessionRef, error: Exception) -> Diagnostic:
     failure = as_failure(error)
     return warning(failure.code, failure.message, session=ref.name)
 
 
 def overview(store: Store, ref: SessionRef, active: bool, problems: list[Diagnostic]) -> Overview:
-    """A damaged session is still listed, and adds to `problems`."""
+    """Returns a session's overview. A damaged session still gets one, and a warning in `problems`."""
     try:
         session = store.look(ref)
         record, (info, history) = read_journal(session.folder), session.stored()
         run_ids = (name.removesuffix(".json") for name in files.list_folder(f"{session.folder.path}/runs"))
         audits = [*(Audit.load(session.folder, run_id) for run_id in run_ids), record and record.audit]
     except (Failure, OSError) as error:
-        problems.append(_passed_over(ref, error))
+        problems.append(_skip_warning(ref, error))
         return Overview(*ref, active)
     tokens = sum({audit.run_id: audit.tokens.total for audit in audits if audit}.values())
     turns = sum(history.events[msg.evt_ids[0]].kind == USER for msg in history.msgs if msg.evt_ids)
@@ -60,7 +62,7 @@ def overview(store: Store, ref: SessionRef, active: bool, problems: list[Diagnos
 
 
 def idle_since(store: Store, cutoff: str, problems: list[Diagnostic]) -> list[SessionRef]:
-    """The sessions that nothing holds and nothing has written since that time. Damaged ones are left."""
+    """Returns the sessions that are not busy and have been idle since `cutoff`, skipping damaged ones."""
     idle = []
     for ref in map(SessionRef._make, sorted(store.index.names.items())):
         try:
@@ -70,5 +72,5 @@ def idle_since(store: Store, cutoff: str, problems: list[Diagnostic]) -> list[Se
             if max(filter(None, times), default="~") <= cutoff and not session.is_busy():
                 idle.append(ref)
         except (Failure, OSError) as error:
-            problems.append(_passed_over(ref, error))
+            problems.append(_skip_warning(ref, error))
     return idle

@@ -1,4 +1,4 @@
-"""Where a session's checkout and its git metadata lie, and how far its patches have come."""
+"""Stores a session's private git checkout, its git metadata and the baseline of its patches."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from batchcode.home import Home
 
 
 class Baseline(NamedTuple):
-    """The latest patch, that of `run_id`, leads from the git tree `before` to the tree `after`."""
+    """A Baseline records that the latest patch, made by `run_id`, leads from git tree `before` to `after`."""
 
     repository: str
     before: str
@@ -21,7 +21,10 @@ class Baseline(NamedTuple):
 
 
 class Worktree:
-    """It exists once its baseline is saved. Whoever changes it holds the session's lock."""
+    """A Worktree manages the files of a session's private checkout, which exists once a baseline is saved.
+
+    Whoever changes it must hold the session's lock.
+    """
 
     def __init__(self, home: Home, session_id: str) -> None:
         self.checkout = f"{home.resolve('worktrees')}/{session_id}"
@@ -43,7 +46,7 @@ class Worktree:
         files.replace(self._baseline, codec.encode_line(baseline._asdict()))
 
     def note_written(self, path: str) -> None:
-        """What the agent wrote by name belongs in the patch even if git would ignore it."""
+        """Records a file that the agent wrote, so that the patch includes it even if git would ignore it."""
         files.append_lines(self._written, codec.encode_line(os.path.relpath(path, self.checkout)))
 
     def written(self) -> list[str]:
@@ -58,7 +61,7 @@ class Worktree:
 
 
 def _unlock_folders(top: str) -> None:
-    """Some build tools leave folders that their owner may not change."""
+    """Makes every folder writable, as some build tools leave read-only ones."""
     waiting = [] if os.path.islink(top) else [top]
     while waiting:
         os.chmod(folder := waiting.pop(), 0o700)
