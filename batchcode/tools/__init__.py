@@ -1,1 +1,1 @@
-"""What a model can call, one module per tool family."""
+"""Implements the tools that a model can call, with one module for each family of tools."""

@@ -1,4 +1,4 @@
-"""A helper program of ours, run to its end within a time limit."""
+"""Runs a helper program to its end, within a time limit."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from batchcode.deadline import Deadline, Wait
 
 
 class ChildExit(NamedTuple):
+    """A ChildExit holds a finished child process's exit status and output."""
+
     status: int
     output: bytes
     errors: bytes
@@ -19,7 +21,7 @@ class ChildExit(NamedTuple):
 def run_child(
     command: Sequence[str], environment: Mapping[str, str], given: bytes, deadline: Deadline, seconds: float
 ) -> ChildExit:
-    """Raises if the deadline ends it. It has a session of its own, or Ctrl-C would make it look like a crash."""
+    """Runs a command in its own session, out of Ctrl-C's way, and raises if the deadline ends it."""
     pipe = subprocess.PIPE
     with (
         subprocess.Popen(

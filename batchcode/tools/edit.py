@@ -1,4 +1,4 @@
-"""edit_file."""
+"""Implements the edit_file tool, which replaces one piece of text in a file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from batchcode import codec
-from batchcode.tools.file_tools import check_size, save, sole_writer
+from batchcode.tools.file_tools import check_size, save, write_lock
 from batchcode.tools.path_policy import open_regular
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import TEXT, Arguments, Tool, ToolContext, spec
@@ -17,7 +17,7 @@ def _with_crlf(text: str) -> str:
 
 
 def replaced(text: str, old: str, new: str) -> tuple[str, int]:
-    """The text with its one `old` made `new`, and the number of the line where that begins."""
+    """Returns the text with its only `old` replaced by `new`, and the line number where that begins."""
     if not old:
         raise Refusal("INVALID_ARGUMENT", "old is empty. To make a file, use write_file.")
     # Models write \n whatever the file has.
@@ -50,7 +50,7 @@ def _text_of(context: ToolContext, real: str) -> str:
 
 def _edit_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     real = context.paths.editable(arguments["path"])
-    with sole_writer(context, real):
+    with write_lock(context, real):
         text, line = replaced(_text_of(context, real), arguments["old"], arguments["new"])
         data = codec.utf8(text)
         check_size(context, len(data))

@@ -1,4 +1,4 @@
-"""exec_command: a shell command, only ever inside an OS sandbox."""
+"""Implements the exec_command tool, which runs a shell command, always inside an OS sandbox."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from batchcode.failure import Failure
 from batchcode.settings.table import Settings
 from batchcode.tools.path_policy import PathPolicy, open_folder
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.sandbox import choice
-from batchcode.tools.sandbox.policy import Unenforceable, policy_of
+from batchcode.tools.sandbox import backends
+from batchcode.tools.sandbox.policy import SandboxUnavailable, policy_of
 from batchcode.tools.sandbox.process import CommandResult
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
 
@@ -29,16 +29,16 @@ _FIX = "`batchcode doctor --sandbox` tries each backend; without exec_command no
 
 
 def require_sandbox(settings: Settings, paths: PathPolicy) -> None:
-    if obstacles := _obstacles(settings.sandbox, settings.sandbox_network, paths):
-        raise Failure("SANDBOX_UNAVAILABLE", f"exec_command has no working sandbox. {obstacles}", _FIX)
+    if reasons := _why_no_sandbox(settings.sandbox, settings.sandbox_network, paths):
+        raise Failure("SANDBOX_UNAVAILABLE", f"exec_command has no working sandbox. {reasons}", _FIX)
 
 
 @functools.lru_cache(maxsize=256)
-def _obstacles(setting: str, network: bool, paths: PathPolicy) -> str:
-    """Why no backend works; empty if one does."""
+def _why_no_sandbox(setting: str, network: bool, paths: PathPolicy) -> str:
+    """Returns why no sandbox backend works, or "" if one does."""
     reasons = []
-    for backend in choice.candidates(setting):
-        if not (reason := choice.obstacle(backend, paths, network)):
+    for backend in backends.candidates(setting):
+        if not (reason := backends.why_unavailable(backend, paths, network)):
             return ""
         reasons.append(f"{backend}: {reason}")
     return " ".join(reasons)
@@ -54,12 +54,12 @@ def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
         raise Refusal("INVALID_ARGUMENT", "timeout_seconds must be 1 or more.")
     os.close(open_folder(context.paths.workspace, create=True))
     before = dict(_workspace_files(context.paths))
-    # Batches that share a process share its gates, so one `parallel` holds for the commands of them all.
+    # Batches that share a process share its limiters, so one `parallel` limits all their commands.
     limiter = context.network.limiter("exec_command", "")
     limiter.enter(context.deadline)
     try:
         outcome = _run(context, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))
-    except Unenforceable as error:
+    except SandboxUnavailable as error:
         raise Refusal("SANDBOX_UNAVAILABLE", f"The command was not run. {error}", _FIX) from None
     finally:
         limiter.leave(succeeded=False)
@@ -74,24 +74,24 @@ def _run(context: ToolContext, command: str, seconds: float) -> CommandResult:
     settings, reasons = context.effective.settings, {}
     kept = min(settings.max_tool_result_chars, _MOST_KEPT)
     policy = policy_of(context.paths, settings.sandbox_network)
-    if not (os.path.isdir(policy.folder) and policy.grant(policy.folder)):
-        raise Unenforceable(f"Its folder, {policy.folder}, is missing or private.")
-    for backend in choice.candidates(settings.sandbox):
+    if not (os.path.isdir(policy.folder) and policy.access(policy.folder)):
+        raise SandboxUnavailable(f"Its folder, {policy.folder}, is missing or private.")
+    for backend in backends.candidates(settings.sandbox):
         for _ in range(3):
             try:
                 with Wait(context.deadline, seconds) as wait:
-                    return choice.run(backend, policy, command, wait, kept)
-            except Unenforceable as error:
+                    return backends.run(backend, policy, command, wait, kept)
+            except SandboxUnavailable as error:
                 reasons[backend] = f"{backend}: {error}"
-            # A file that was to be hidden may just have gone, as another agent's draft does.
+            # A file that was to be hidden may just have gone, such as another agent's temporary file.
             if all(map(os.path.exists, policy.hidden)):
                 break
             policy = policy_of(context.paths, settings.sandbox_network)
-    raise Unenforceable(" ".join(reasons.values()))
+    raise SandboxUnavailable(" ".join(reasons.values()))
 
 
 def _workspace_files(paths: PathPolicy) -> Iterator[tuple[str, tuple[int, int]]]:
-    """Regular files only: whoever gets an artifact must not be led elsewhere by a link."""
+    """Yields each regular file with its size and ctime. Links are left out, as they could lead anywhere."""
     pending, room = [paths.workspace], _MOST_LOOKED_AT
     for folder in pending:  # breadth first, so that one large folder does not crowd out the rest
         try:
@@ -112,7 +112,7 @@ def _workspace_files(paths: PathPolicy) -> Iterator[tuple[str, tuple[int, int]]]
 
 
 def _feedback(outcome: CommandResult, limit: int) -> dict[str, Any]:
-    """Cut here, as the toolbox would keep the head alone, and a failure is usually at the end."""
+    """Returns the result cut in the middle; the toolbox would cut off the end, where errors usually are."""
     data = outcome.head + outcome.tail
     whole = len(data) == outcome.size
     each = (len(data) + 1) // 2 if whole else min(len(outcome.head), len(outcome.tail))

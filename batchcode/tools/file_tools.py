@@ -1,4 +1,4 @@
-"""read_file, list_directory and write_file."""
+"""Implements the read_file, list_directory and write_file tools."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _list_directory(context: ToolContext, arguments: Arguments) -> dict[str, Any
         os.close(listing)
     page = names[offset : offset + context.effective.settings.max_directory_entries]
     while len(page) > 1 and len(codec.compact(page)) + 60 > context.effective.settings.max_tool_result_chars:
-        del page[len(page) * 3 // 4 :]  # cut as an oversize result, it would lose its next_offset
+        del page[len(page) * 3 // 4 :]  # if the toolbox cut it instead, next_offset would be lost
     return {"entries": page, "next_offset": offset + len(page), "truncated": offset + len(page) < len(names)}
 
 
@@ -83,8 +83,8 @@ def _is_listed(context: ToolContext, folder: str, entry: os.DirEntry[str]) -> bo
 
 
 @contextmanager
-def sole_writer(context: ToolContext, real: str) -> Iterator[None]:
-    """Keeps other sessions' edits out. It locks the folder, as each write puts a new file in the old one's place."""
+def write_lock(context: ToolContext, real: str) -> Iterator[None]:
+    """Keeps other writers of a file out by locking its folder, as each write replaces the file itself."""
     with ExitStack() as held:
         folder = open_listing(os.path.dirname(real))
         held.callback(os.close, folder)
@@ -118,7 +118,7 @@ def _write_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     if within(real, context.paths.workspace):
         return save(context, real, data)
     os.close(open_folder(os.path.dirname(real), create=True, private=False))
-    with sole_writer(context, real):
+    with write_lock(context, real):
         return save(context, real, data)
 
 

@@ -1,4 +1,4 @@
-"""Running git: on the user's repository only to read, and on a checkout through a private repository."""
+"""Runs git: read-only on the user's repository, and on a session's checkout through a private repository."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ def _paths(output: bytes) -> list[str]:
 
 
 class Git:
+    """Git runs git commands in one folder, with a minimal environment and within a deadline."""
+
     def __init__(self, folder: str, deadline: Deadline, environment: Mapping[str, str]) -> None:
         self.folder, self._deadline = folder, deadline
         self._environment = {
@@ -47,9 +49,9 @@ class Git:
         given = b"".join(os.fsencode(path) + b"\0" for path in paths)
         ended = run_child(command, self._environment, given, self._deadline, float("inf"))
         if ended.status and not (may_say_no and ended.status == 1):
-            said = " ".join(ended.errors.decode(errors="replace").split())[:400] or f"status {ended.status}"
+            detail = " ".join(ended.errors.decode(errors="replace").split())[:400] or f"status {ended.status}"
             raise Failure(
-                "WORKTREE_FAILED", f"git {arguments[0]} failed in {self.folder}: {said.rstrip('.')}."
+                "WORKTREE_FAILED", f"git {arguments[0]} failed in {self.folder}: {detail.rstrip('.')}."
             )
         return ended.output
 
@@ -57,16 +59,18 @@ class Git:
         return os.fsdecode(self.run(*arguments, may_say_no=may_say_no)).removesuffix("\n")
 
     def listed(self) -> list[str]:
-        """What is tracked, and what is neither tracked nor ignored. A nested repository is one entry."""
+        """Returns the tracked files and the untracked ones not ignored. A nested repository is one entry."""
         return _paths(self.run("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
 
 
 class UserRepository(Git):
+    """A UserRepository reads the user's own repository, with their git configuration."""
+
     def __init__(self, folder: str, deadline: Deadline) -> None:
         super().__init__(folder, deadline, _environment(_FINDS_USER_CONFIG))
 
     def files(self, wanted: Callable[[str], bool]) -> Iterator[str]:
-        """Those of submodules and nested repositories too. `wanted` is asked about absolute paths."""
+        """Yields the files whose absolute paths are `wanted`, also in submodules and nested repositories."""
         for name in (name.rstrip("/") for name in self.listed()):
             path = os.path.join(self.folder, name)
             if not wanted(path):
@@ -77,7 +81,7 @@ class UserRepository(Git):
                 yield name
 
     def ignore_rules(self) -> bytes:
-        """Those that are in no .gitignore."""
+        """Returns the ignore rules from outside .gitignore: the user's global file and info/exclude."""
         usual = f"{os.environ.get('XDG_CONFIG_HOME') or os.path.expanduser('~/.config')}/git/ignore"
         personal = self.text("config", "--path", "core.excludesFile", may_say_no=True) or usual
         rules = b""
@@ -88,7 +92,7 @@ class UserRepository(Git):
 
 
 class PrivateRepository(Git):
-    """It never looks inside a .git in the checkout, where a command could have planted a hook or a config."""
+    """A PrivateRepository tracks a checkout from outside, as a .git within could hold a planted hook."""
 
     def __init__(self, checkout: str, metadata: str, deadline: Deadline) -> None:
         self._metadata = metadata
@@ -113,7 +117,7 @@ class PrivateRepository(Git):
                 yield from (os.path.relpath(f"{folder}/{each}", self.folder) for each in (*folders, *names))
 
     def snapshot(self, names: Iterable[str]) -> str:
-        """The ID of a tree with those of these files that exist. They include all that it had before."""
+        """Returns the ID of a tree of the named files that exist. `names` must cover the previous tree."""
         present, gone = [], []
         for name in (name for name in names if not in_git(name)):
             path = f"{self.folder}/{name}"
@@ -122,7 +126,7 @@ class PrivateRepository(Git):
                 present.append(name)
             else:
                 gone.append(name)
-        files.remove(f"{self._metadata}/index.lock")  # of a run that was killed
+        files.remove(f"{self._metadata}/index.lock")  # a killed run may have left it
         if gone:
             self.run("update-index", "--force-remove", "-z", "--stdin", paths=gone)
         self.run("update-index", "--add", "--replace", "-z", "--stdin", paths=present)

@@ -1,4 +1,4 @@
-"""Which files a run's tools may touch, and opening them so that no symlink leads elsewhere."""
+"""Decides which files a run's tools may read and write, and opens them without following symlinks."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _PRIVATE_SUFFIXES = (".pem", ".key", ".model", ".search")
 _ALWAYS_PRIVATE = (
     "Hidden files, key files, the home's state and deny_read_paths are unreadable in any --workdir."
 )
-_PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_TRAVERSE_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def within(path: str, folder: str) -> bool:
@@ -34,7 +34,7 @@ def in_git(path: str) -> bool:
 
 
 class PathPolicy(NamedTuple):
-    """Every path in it is absolute and free of symlinks."""
+    """A PathPolicy decides what one run may read and write. Its paths are absolute and free of symlinks."""
 
     start: str  # where relative paths begin
     roots: tuple[str, ...]
@@ -43,13 +43,13 @@ class PathPolicy(NamedTuple):
     write_roots: tuple[str, ...] = ()  # beyond the workspace; they are among `roots` too
     checkout: str = ""  # the session's worktree: a write root, and open even if its parent is denied
     original: str = ""  # the repository that it is a copy of
-    subject: str = ""  # the user's file or folder that the task names, for which its copy stands in
+    subject: str = ""  # the user's file or folder that the task names, redirected to its copy
 
     def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> PathPolicy:
         return self._replace(workspace=workspace, roots=(*self.roots, workspace, *also_readable))
 
     def in_checkout(self, repository: str, checkout: str) -> PathPolicy:
-        """The checkout takes the place of the workdir, and of the write roots in the repository."""
+        """Returns a policy with the checkout in place of the workdir and the repository's write roots."""
 
         def counterpart(path: str) -> str:
             return checkout + path[len(repository.rstrip("/")) :]
@@ -68,7 +68,7 @@ class PathPolicy(NamedTuple):
         )
 
     def about(self, subject: str) -> PathPolicy:
-        """What the checkout lacks, such as an ignored file, is still read where it is."""
+        """Returns a policy that redirects `subject` to its copy in the checkout, if there is a copy."""
         copy = self._copy_of(subject)
         return self._replace(subject=subject) if copy and os.path.lexists(copy) else self
 
@@ -79,7 +79,7 @@ class PathPolicy(NamedTuple):
         return self.checkout + path[len(self.original.rstrip("/")) :]
 
     def denials(self, real: str) -> Iterable[str]:
-        """The denied paths that count for this one."""
+        """Returns the denied paths that apply to this path."""
         if self.checkout and within(real, self.checkout):
             return (path for path in self.denied if within(path, self.checkout))
         return self.denied
@@ -102,7 +102,7 @@ class PathPolicy(NamedTuple):
         return open_regular(self.readable(path))
 
     def readable(self, path: str) -> str:
-        """The real path, if the model may read it."""
+        """Returns the real path, or raises Refusal if the model may not read it."""
         real = os.path.realpath(self._from_start(path))
         allowed = self.allows(real)
         if (own := self._in_workspace(path)) and not (allowed and os.path.lexists(real)):
@@ -111,7 +111,7 @@ class PathPolicy(NamedTuple):
                 return own  # where write_file put it
         if allowed:
             return real
-        if redirection := self._to_copy("READ_DENIED", path):
+        if redirection := self._refusal_naming_copy("READ_DENIED", path):
             raise redirection
         if any(within(real, root) for root in self.roots):
             raise Refusal("READ_DENIED", f"{path} is private.", _ALWAYS_PRIVATE)
@@ -120,7 +120,7 @@ class PathPolicy(NamedTuple):
         raise Refusal("READ_DENIED", message, "Pass --workdir=DIR to make a folder readable.")
 
     def writable(self, path: str) -> str:
-        """Where write_file puts it."""
+        """Returns where write_file puts this path, or raises Refusal if the model may not write it."""
         if self.write_roots:
             return self._changeable(path)
         if {"", ".", ".."} & set(checked(path).split("/")):
@@ -154,10 +154,10 @@ class PathPolicy(NamedTuple):
     def _not_writable(self, path: str) -> Refusal:
         message = f"{path} is outside what you may write: {', '.join((*self.write_roots, self.workspace))}."
         advice = "Pass --worktree or --write-roots to open a folder."
-        return self._to_copy("WRITE_DENIED", path) or Refusal("WRITE_DENIED", message, advice)
+        return self._refusal_naming_copy("WRITE_DENIED", path) or Refusal("WRITE_DENIED", message, advice)
 
-    def _to_copy(self, code: str, path: str) -> Refusal | None:
-        """Prompts and attachments name the user's files, and the model cannot know where its own are."""
+    def _refusal_naming_copy(self, code: str, path: str) -> Refusal | None:
+        """Returns a refusal that points the model from a file of the user's to its copy in the checkout."""
         copy = self._copy_of(os.path.normpath(self._from_start(path)))
         if not (copy and self.allows(copy)):
             return None
@@ -170,7 +170,7 @@ class PathPolicy(NamedTuple):
         return named
 
     def _in_workspace(self, path: str) -> str | None:
-        """Where a plain relative path leads from the workspace."""
+        """Returns where a plain relative path leads from the workspace, or None for any other path."""
         parts = [part for part in path.split("/") if part not in ("", ".")]
         if os.path.isabs(os.path.expanduser(path)) or ".." in parts or not (parts and self.workspace):
             return None
@@ -193,8 +193,8 @@ def checked(path: str) -> str:
 
 
 def open_folder(real: str, create: bool = False, private: bool = True) -> int:
-    """Walks down from / following no symlink, so one that is swapped in after the check leads nowhere."""
-    folder = os.open("/", _PASS_THROUGH)
+    """Opens a folder step by step from /, so that a symlink swapped in after a check is not followed."""
+    folder = os.open("/", _TRAVERSE_FLAGS)
     try:
         for name in filter(None, real.split("/")):
             parent, folder = folder, _step(folder, name, create, private)
@@ -206,7 +206,7 @@ def open_folder(real: str, create: bool = False, private: bool = True) -> int:
 
 
 def open_listing(real: str) -> int:
-    """Unlike that of `open_folder`, this descriptor can be listed and locked."""
+    """Opens a folder like `open_folder`, but returns a descriptor that can be listed and locked."""
     folder = open_folder(real)
     try:
         return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
@@ -216,7 +216,7 @@ def open_listing(real: str) -> int:
 
 def _step(folder: int, name: str, create: bool, private: bool) -> int:
     try:
-        return os.open(name, _PASS_THROUGH, dir_fd=folder)
+        return os.open(name, _TRAVERSE_FLAGS, dir_fd=folder)
     except FileNotFoundError:
         if not create:
             raise
@@ -231,7 +231,7 @@ def _step(folder: int, name: str, create: bool, private: bool) -> int:
 
 
 def kind_of(name: str, folder: int) -> int:
-    """The entry's st_mode; a symlink is refused."""
+    """Returns the entry's st_mode, or raises OSError if it is a symlink."""
     mode = os.lstat(name, dir_fd=folder).st_mode
     if stat.S_ISLNK(mode):
         raise OSError(errno.ELOOP, "A symbolic link is in the way")
@@ -262,9 +262,9 @@ def open_regular(real: str) -> int:
 
 
 def replace_regular(real: str, data: bytes, private: bool = True) -> None:
-    """Atomic, and keeps an existing file's mode. Other hard links to it keep the old bytes.
+    """Replaces a file atomically, keeping its mode. Other hard links to it keep the old bytes.
 
-    What is not `private` is a file of the user's: their umask applies, and a power cut must not empty it.
+    A file that is not `private` is the user's: their umask applies, and it is synced to survive a power cut.
     """
     parent, name = os.path.split(real)
     folder, draft = open_folder(parent, True, private), f".{os.urandom(6).hex()}.draft"

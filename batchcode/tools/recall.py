@@ -1,4 +1,4 @@
-"""recall: gets back what compaction has hidden."""
+"""Implements the recall tool, which gets back the parts of a conversation that compaction has hidden."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ SPEC = spec(
 _MATCHES = 5
 _WORD = r"[\u2e80-\ud7ff]{1,2}|[^\W\u2e80-\ud7ff]+"  # CJK has no spaces, so it goes by pairs
 
-# The texts by evt ID: of the hidden events if given True, else of all.
+# Returns texts by event ID: of the hidden events if given True, or else of all events.
 Texts = Callable[[bool], Mapping[int, str]]
 
 
@@ -45,7 +45,7 @@ def _page(texts: Mapping[int, str], evt_id: int, offset: int, tokens: int) -> di
 
 
 def _search(texts: Mapping[int, str], query: str, tokens: int) -> list[dict[str, Any]]:
-    """Rare words count most, a whole word more than a part of one, and the whole phrase most of all."""
+    """Returns the best matches. Rare words score most, and a whole word or phrase adds to the score."""
     words = list(dict.fromkeys(re.findall(_WORD, query.lower())))[:32]
     patterns = [
         re.escape(query.strip()),

@@ -1,4 +1,4 @@
-"""A call that failed. It goes back to the model as feedback, and the run goes on."""
+"""Defines the error that a tool raises when a call fails."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ _OS_CODES = {
 
 
 class Refusal(Exception):
+    """A Refusal is a failed tool call. It goes back to the model as the result, and the run continues."""
+
     def __init__(self, code: str, message: str, advice: str = "", **details: object) -> None:
         super().__init__(code, message)
         self.code, self.message, self.details = code, message, details
-        self.advice = advice  # for the caller, who can change what the model cannot
+        self.advice = advice  # shown to the user, who can change settings that the model cannot
 
     @classmethod
     def of(cls, error: OSError, operation: str, path: object) -> Refusal:

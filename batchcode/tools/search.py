@@ -1,4 +1,4 @@
-"""search_files. A regular expression holds the GIL for as long as it likes, so a child does the work."""
+"""Implements the search_files tool, in a child process because a regular expression can hold the GIL."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _search_files(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
         raise Refusal("TOOL_IO_ERROR", f"The search ended with status {ended.status}. {_ADVICE}")
     page = found[: settings.max_directory_entries]
     while len(page) > 1 and len(codec.compact(page)) + _ROOM_FOR_OTHER_KEYS > settings.max_tool_result_chars:
-        del page[len(page) * 3 // 4 :]  # cut as an oversize result, it would lose its next_offset
+        del page[len(page) * 3 // 4 :]  # if the toolbox cut it instead, next_offset would be lost
     result = {"matches": page, "next_offset": offset + len(page), "truncated": len(page) < len(found)}
     if skipped := len(records) - len(found):
         result["skipped"] = skipped

@@ -1,4 +1,4 @@
-"""The child of search_files: a query on standard input, a line of JSON for each match on standard output."""
+"""Runs one search for search_files: reads a query on stdin, and prints a line of JSON for each match."""
 
 from __future__ import annotations
 
@@ -35,19 +35,19 @@ def _fits(names: list[str], globs: list[str]) -> bool:
 
 
 def glob_matches(glob: str, path: str) -> bool:
-    """A glob with no slash is about the file's name alone."""
+    """Returns whether the path matches. A glob with no slash is matched against the file's name alone."""
     return any(
         _fits(path.split("/"), (each.removeprefix("./") if "/" in each else f"**/{each}").split("/"))
         for each in _alternatives(glob)
     )
 
 
-def _say(record: dict[str, object]) -> None:
+def _emit(record: dict[str, object]) -> None:
     print(json.dumps(record), flush=True)  # at once, as we may be killed
 
 
 def _files(paths: PathPolicy, top: str) -> Iterator[str]:
-    """In the same order every time, for paging. Links are passed over."""
+    """Yields the readable files, skipping links, in the same order every time so that paging works."""
     waiting = [(top, os.path.isdir(top))]
     while waiting:
         path, is_folder = waiting.pop()
@@ -66,13 +66,13 @@ def _files(paths: PathPolicy, top: str) -> Iterator[str]:
             finally:
                 os.close(listing)
         except OSError:
-            _say({"skipped": path})
+            _emit({"skipped": path})
             continue
         waiting += sorted((each for each in found if paths.allows(each[0])), reverse=True)
 
 
 def _lines(path: str) -> list[str]:
-    """None of a file that is not text."""
+    """Returns a file's lines, or [] if it is binary, too large or unreadable."""
     try:
         with open(open_regular(path), "rb") as file:
             if b"\0" in file.peek():
@@ -82,7 +82,7 @@ def _lines(path: str) -> list[str]:
                 return text.removesuffix("\n").split("\n") if text and "\0" not in text else []
     except (OSError, Refusal, UnicodeDecodeError):
         pass
-    _say({"skipped": path})
+    _emit({"skipped": path})
     return []
 
 
@@ -108,9 +108,9 @@ def main() -> None:
     try:
         pattern = re.compile(query["pattern"])
     except (re.error, OverflowError, RecursionError, ValueError) as error:
-        _say({"invalid": f"pattern is not a regular expression: {error}."})
+        _emit({"invalid": f"pattern is not a regular expression: {error}."})
         return
     for match in islice(
         _matches(PathPolicy(*query["paths"]), query["real"], pattern, query["glob"]), *query["span"]
     ):
-        _say(match)
+        _emit(match)

@@ -1,4 +1,4 @@
-"""submit_answer: the one way for a model to deliver."""
+"""Implements the submit_answer tool, with which a model delivers its final answer."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _submit(_: ToolContext, arguments: Arguments) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def typed(schema_text: str) -> Tool:
-    """submit_answer with this JSON Schema as the type of its answer."""
+    """Returns a submit_answer tool whose answer must match this JSON Schema."""
     from batchcode.schema.schema import schema_of
 
     schema = schema_of(schema_text)
@@ -52,6 +52,6 @@ SUBMIT_ANSWER: Tool = Tool(
     spec(NAME, DESCRIPTION, {"answer": TEXT}),
     _submit,
     repeatable=True,
-    checks_itself=True,
+    validates_arguments=True,
     variant=lambda _, schema: typed(schema) if schema else SUBMIT_ANSWER,
 )

@@ -1,4 +1,4 @@
-"""What a tool is, and what the agent hands it."""
+"""Defines a tool and the context in which it is called."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ INTEGER = {"type": "integer"}
 
 
 class ToolContext(NamedTuple):
-    """The settings, paths, network and deadline that one run's tools may use."""
+    """A ToolContext holds the settings, paths, network and deadline that one run's tools may use."""
 
     effective: Effective
     paths: PathPolicy
@@ -28,15 +28,14 @@ class ToolContext(NamedTuple):
 
 
 class Tool(NamedTuple):
-    """A function that the model can call, with what the model is told about it."""
+    """A Tool is a function that the model can call, together with what the model is told about it."""
 
     spec: ToolSpec
     run: Callable[[ToolContext, Arguments], dict[str, Any]]
     repeatable: bool = False  # it has no side effects, so a call of unknown outcome may run again
-    checks_itself: bool = False  # its schema is more than a flat list of strings and integers
-    variant: Callable[[Settings, str | None], Tool] | None = (
-        None  # its form for these settings and answer schema
-    )
+    validates_arguments: bool = False  # its schema is more than a flat list of strings and integers
+    # Returns the form of the tool for a run's settings and answer schema.
+    variant: Callable[[Settings, str | None], Tool] | None = None
     pre_check: Callable[[Settings, PathPolicy], None] | None = None  # raises Failure if it could not work
 
 

@@ -20,7 +20,7 @@ _TYPES = {"string": str, "integer": int}
 
 
 class Feedback(NamedTuple):
-    """What the model is told about a call, and why the call was refused if it was."""
+    """Feedback holds the result that the model is sent for a tool call, and the refusal if it failed."""
 
     content: str
     refusal: Refusal | None = None
@@ -63,7 +63,7 @@ def _check_fields(spec: ToolSpec, arguments: Arguments) -> None:
 
 
 class Toolbox:
-    """The tools of one run."""
+    """A Toolbox holds one run's tools, checks each call's arguments, runs it and limits the result's size."""
 
     def __init__(self, tools: Iterable[Tool], context: ToolContext) -> None:
         self.context = context
@@ -92,7 +92,7 @@ class Toolbox:
             hint = f"{did_you_mean(call.name, self._tools)}There are: {', '.join(self._tools)}."
             raise Refusal("INVALID_TOOL", f"There is no tool {codec.shorten(call.name, 80)}. {hint}")
         arguments = arguments_of(call)
-        if not tool.checks_itself:
+        if not tool.validates_arguments:
             _check_fields(tool.spec, arguments)
         try:
             return tool.run(self.context, arguments)

@@ -1,4 +1,4 @@
-"""web_search and fetch_url, through Tavily's API."""
+"""Implements the web_search and fetch_url tools with Tavily's API."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ def _service(context: ToolContext) -> Search:
     return context.effective.search
 
 
-def _ask(context: ToolContext, url: str, fields: dict[str, object], extra_seconds: int = 0) -> dict[str, Any]:
+def _request(
+    context: ToolContext, url: str, fields: dict[str, object], extra_seconds: int = 0
+) -> dict[str, Any]:
     key, settings = _service(context).key, context.effective.settings
     headers = {"Authorization": f"Bearer {key}"} if key else {"X-Tavily-Access-Mode": "keyless"}
     timeout = settings.request_timeout_seconds + extra_seconds
@@ -73,7 +75,7 @@ def _web_search(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     if not 0 < len(query) <= _QUERY_CHARS:
         raise Refusal("INVALID_ARGUMENT", f"The query must have 1 to {_QUERY_CHARS} characters.")
     options = {name: value for name in _OPTIONS if (value := getattr(profile, name)) is not None}
-    found = _ask(context, profile.url, {"query": query, **options})
+    found = _request(context, profile.url, {"query": query, **options})
     return {key: found[key] for key in ("answer", "results", "images") if key in found}
 
 
@@ -100,7 +102,7 @@ def _fetch_url(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     settings = context.effective.settings
     seconds = settings.fetch_timeout_seconds
     fields = {"urls": [arguments["url"]], "extract_depth": settings.extract_depth, "timeout": seconds}
-    found = _ask(context, _service(context).settings.extract_url, fields, seconds)
+    found = _request(context, _service(context).settings.extract_url, fields, seconds)
     return {key: found.get(key, []) for key in ("results", "failed_results")}
 
 

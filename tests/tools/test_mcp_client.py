@@ -12,9 +12,9 @@ from support.mcp_http import McpHttp, rpc_error
 from support.mcp_peer import ODD_NAMES, text
 
 from batchcode.settings.mcp_servers import SERVERS
-from batchcode.tools.mcp.mapping import feedback_of, offered_name, remotes_of
+from batchcode.tools.mcp.mapping import feedback_of, offered_name, remote_tools_of
 from batchcode.tools.mcp.masking import Mask
-from batchcode.tools.mcp.mirror import header_value, paths_in
+from batchcode.tools.mcp.param_headers import header_paths_in, header_value
 
 PEER = REPO / "tests" / "support" / "mcp_peer.py"
 TOKEN = "tok-5f1c9e7a3b"
@@ -337,7 +337,7 @@ class Mapping(unittest.TestCase):
             {"name": "b"},
         ]
 
-        first, second = remotes_of(
+        first, second = remote_tools_of(
             "s", [*listing, {"name": "a", "description": TOKEN, "inputSchema": schema}], mask, True
         )
 
@@ -378,7 +378,7 @@ class Mapping(unittest.TestCase):
         env |= {"MODE": "fast", "AUTH": "false", "ROOT": str(REPO), "url": "https://h/mcp?api_key=abcde&v=1"}
         mask = Mask(env.items(), {"Authorization": "Bearer xyz12"})
         for secret in ('p"w/d', 'p\\"w/d', "p%22w%2Fd", "hunter2", 4711, "second-line", "abcde", "xyz12"):
-            self.assertEqual(mask.within([{str(secret): secret}]), [{"[hidden]": "[hidden]"}])
+            self.assertEqual(mask.json_value([{str(secret): secret}]), [{"[hidden]": "[hidden]"}])
         self.assertEqual(mask.text(plain := f"fast false Bearer {REPO}"), plain)
 
     def test_marks_for_headers_are_checked(self):
@@ -390,14 +390,14 @@ class Mapping(unittest.TestCase):
             }
 
         self.assertEqual(
-            paths_in({"properties": {"o": schema(a=("integer", "A"))}}), {"Mcp-Param-A": ("o", "a")}
+            header_paths_in({"properties": {"o": schema(a=("integer", "A"))}}), {"Mcp-Param-A": ("o", "a")}
         )
         for bad in (
             schema(a=("number", "A")),
             schema(a=("string", "A\n")),
             schema(a=("string", "A"), b=("string", "a")),
         ):
-            self.assertIsNone(paths_in(bad))
+            self.assertIsNone(header_paths_in(bad))
         self.assertEqual(list(map(header_value, (True, -7, " a"))), ["true", "-7", "=?base64?IGE=?="])
 
     def test_the_setting_refuses_entries_that_could_not_be_started(self):

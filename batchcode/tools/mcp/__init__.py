@@ -1,1 +1,1 @@
-"""The MCP client: the tools of other programs, offered as our own."""
+"""Implements the Model Context Protocol (MCP) client, which offers other programs' tools to the model."""

@@ -1,4 +1,4 @@
-"""One entry of `mcp_servers`, with its variables filled in: what to start, or where to post."""
+"""Turns an entry of `mcp_servers` into a command to start or a URL to post to, expanding its variables."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from batchcode.settings.merge import endpoint_host
 from batchcode.settings.rules import HEADERS
 from batchcode.settings.table import Settings
 from batchcode.tools.mcp.masking import Mask
-from batchcode.tools.mcp.protocol import Trouble
+from batchcode.tools.mcp.protocol import McpError
 
 NO_OLD_SSE = "The deprecated HTTP+SSE transport is not supported: use its streamable HTTP url, often /mcp."
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")
@@ -21,17 +21,23 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 class Program(NamedTuple):
+    """A Program is the command, environment and folder that start a stdio MCP server."""
+
     argv: list[str]
     env: Mapping[str, str]
     cwd: str
 
 
 class Address(NamedTuple):
+    """An Address is the URL and headers of an HTTP MCP server."""
+
     url: str
     headers: Mapping[str, str]
 
 
 class ServerConfig(NamedTuple):
+    """A ServerConfig says how to reach one MCP server and which secrets to hide in its output."""
+
     target: Program | Address
     mask: Mask
     max_bytes: int  # of one message
@@ -45,7 +51,7 @@ def config_of(entry: Mapping[str, Any], settings: Settings) -> ServerConfig:
         if default is not None and not os.environ.get(name):
             return default
         if name not in os.environ:
-            raise Trouble(f"Its entry needs the variable {name}, which is not set.")
+            raise McpError(f"Its entry needs the variable {name}, which is not set.")
         return used.setdefault(name, os.environ[name])
 
     def filled(text: str) -> str:
@@ -53,7 +59,7 @@ def config_of(entry: Mapping[str, Any], settings: Settings) -> ServerConfig:
 
     target: Program | Address
     if entry.get("type") == "sse":
-        raise Trouble(NO_OLD_SSE)
+        raise McpError(NO_OLD_SSE)
     if entry.get("url"):
         headers = {name: filled(text).strip() for name, text in entry.get("headers", {}).items()}
         target = _checked(Address(filled(entry["url"]), headers), settings)
@@ -68,7 +74,7 @@ def config_of(entry: Mapping[str, Any], settings: Settings) -> ServerConfig:
 
 
 def _folder(cwd: str, command: str) -> str:
-    """Only a profile written by hand can lack an absolute cwd. Its relative paths start at the home."""
+    """Returns a server's working folder. In a hand-written profile, relative paths start at the home."""
     is_relative = "/" in command and not os.path.isabs(command)
     return locate().resolve(cwd) if cwd or is_relative else "."
 
@@ -77,8 +83,8 @@ def _checked(address: Address, settings: Settings) -> Address:
     try:
         endpoint_host(address.url, settings.allow_http_endpoints)
     except Failure as failure:
-        # The other next steps name --url, which is the model's.
-        raise Trouble(failure.cause if "--url" in failure.next_step else failure.message) from None
+        # A hint that names --url is dropped, as that flag sets the model's URL.
+        raise McpError(failure.cause if "--url" in failure.next_step else failure.message) from None
     if not HEADERS.accepts(address.headers):
-        raise Trouble("Its headers hold a name or a character that cannot be sent.")
+        raise McpError("Its headers hold a name or a character that cannot be sent.")
     return address

@@ -1,4 +1,4 @@
-"""A server at a URL: each message is a POST, answered by JSON or by a stream of events."""
+"""Implements MCP's streamable HTTP transport: each message is a POST, answered by JSON or by events."""
 
 from __future__ import annotations
 
@@ -14,111 +14,118 @@ from batchcode.net.http import Client, Post, Response
 from batchcode.net.sse import EventStream
 from batchcode.tools.mcp import protocol
 from batchcode.tools.mcp.config import NO_OLD_SSE, Address
-from batchcode.tools.mcp.mirror import header_value
-from batchcode.tools.mcp.protocol import MODERN, Expired, Lost, Message, Rejected, TimedOut, Trouble
-from batchcode.tools.mcp.transport import Terms
+from batchcode.tools.mcp.param_headers import header_value
+from batchcode.tools.mcp.protocol import (
+    MODERN,
+    ConnectionLost,
+    McpError,
+    Message,
+    RequestRejected,
+    RequestTimedOut,
+    SessionExpired,
+)
+from batchcode.tools.mcp.transport import RequestOptions
 
-_FAREWELL_SECONDS = 0.3
-_NOTICE_SECONDS = 1
+_CLOSE_SECONDS = 0.3
+_NOTIFY_SECONDS = 1
 _CREDENTIALS = "Give it a valid token in its headers; there is no OAuth login."
 _ADDRESS = f"Check its url. {NO_OLD_SSE}"
 _ADVICE = {401: _CREDENTIALS, 403: _CREDENTIALS, 404: _ADDRESS, 405: _ADDRESS}
 
 
-class Http:
+class HttpTransport:
+    """An HttpTransport exchanges messages with an MCP server at a URL, and keeps its session ID."""
+
     def __init__(self, address: Address, max_bytes: int, client: Client, cancellation: Cancellation) -> None:
         self.revision: str | None = None
         self.is_open = True
         self._address, self._max_bytes, self._client = address, max_bytes, client
-        self._cancellation = (
-            cancellation  # for notices, which are due just when a task's own deadline has passed
-        )
+        self._cancellation = cancellation  # for cancel(), which runs after a task's deadline
         self._session = ""
 
-    def exchange(self, request: Message, terms: Terms) -> Message:
-        if terms.repeatable:
-            return self._exchange(self._client, request, terms)
-        # A kept connection that breaks looks like one that was closed while idle, and is tried again.
+    def exchange(self, request: Message, options: RequestOptions) -> Message:
+        if options.repeatable:
+            return self._exchange(self._client, request, options)
+        # The client resends a request when a reused connection breaks, so this one gets a new connection.
         with closing(Client()) as fresh:
-            return self._exchange(fresh, request, terms)
+            return self._exchange(fresh, request, options)
 
-    def notify(self, message: Message, terms: Terms) -> None:
+    def notify(self, message: Message, options: RequestOptions) -> None:
         try:
-            with self._client.open(self._post(message, terms), terms.deadline) as response:
-                response.drain()  # a server that minds a refused notice says so at the next request
+            with self._client.open(self._post(message, options), options.deadline) as response:
+                response.drain()  # the status is ignored: a real problem fails the next request too
         except Fault as fault:
-            raise Lost(fault.cause) from None
+            raise ConnectionLost(fault.cause) from None
 
     def cancel(self, number: int) -> None:
-        if self.revision != MODERN:  # there, hanging up has said it
-            terms = Terms(Deadline(_NOTICE_SECONDS, self._cancellation), _NOTICE_SECONDS)
-            with suppress(Trouble, Failure):
-                self.notify(protocol.notification("cancelled", requestId=number), terms)
+        if self.revision != MODERN:  # in that revision, closing the connection cancels the request
+            options = RequestOptions(Deadline(_NOTIFY_SECONDS, self._cancellation), _NOTIFY_SECONDS)
+            with suppress(McpError, Failure):
+                self.notify(protocol.notification("cancelled", requestId=number), options)
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return ""
 
     def close(self) -> None:
         self.is_open = False
         if self._session:
-            terms = Terms(
-                Deadline(_FAREWELL_SECONDS), _FAREWELL_SECONDS
-            )  # the server's own is cancelled by now
-            farewell = self._post({}, terms)._replace(body=b"", method="DELETE")
-            with suppress(Failure), self._client.open(farewell, terms.deadline):
+            # This deadline ignores self._cancellation, which has fired by now.
+            options = RequestOptions(Deadline(_CLOSE_SECONDS), _CLOSE_SECONDS)
+            delete = self._post({}, options)._replace(body=b"", method="DELETE")
+            with suppress(Failure), self._client.open(delete, options.deadline):
                 self._session = ""
 
-    def _post(self, message: Message, terms: Terms) -> Post:
+    def _post(self, message: Message, options: RequestOptions) -> Post:
         headers = {**self._address.headers, "Accept": "application/json, text/event-stream"}
         if self.revision:
             headers["MCP-Protocol-Version"] = self.revision
         if self._session:
             headers["Mcp-Session-Id"] = self._session
         if self.revision == MODERN and "method" in message:
-            headers |= {"Mcp-Method": message["method"], **terms.mirrored}
+            headers |= {"Mcp-Method": message["method"], **options.param_headers}
             if "name" in message["params"]:
                 headers["Mcp-Name"] = header_value(message["params"]["name"])
-        return Post(self._address.url, headers, codec.encode(message), terms.seconds, self._max_bytes)
+        return Post(self._address.url, headers, codec.encode(message), options.seconds, self._max_bytes)
 
-    def _exchange(self, client: Client, request: Message, terms: Terms) -> Message:
-        heard = time.monotonic()
+    def _exchange(self, client: Client, request: Message, options: RequestOptions) -> Message:
+        last_progress = time.monotonic()
         try:
-            with client.open(self._post(request, terms), terms.deadline) as response:
+            with client.open(self._post(request, options), options.deadline) as response:
                 if response.status >= 300:
                     raise self._rejection(response, request)
                 if request["method"] == "initialize":
                     self._session = response.headers.get("mcp-session-id", "")
                 for message in _messages(response):
-                    if protocol.answered(message) == request["id"]:
+                    if protocol.response_id(message) == request["id"]:
                         response.drain()
                         return message
-                    if protocol.progressed(message) == request["id"]:
-                        heard = time.monotonic()
+                    if protocol.progress_id(message) == request["id"]:
+                        last_progress = time.monotonic()
                         response.progress()
                     elif reply := protocol.reply_to(message):
-                        self.notify(reply, terms)
+                        self.notify(reply, options)
         except Fault as fault:
             if fault.code == "HTTP_SIZE_LIMIT":
-                raise Trouble("Its answer is larger than max_http_response_bytes.") from None
-            late = time.monotonic() - heard >= terms.seconds
-            raise (TimedOut(terms.seconds) if late else Lost(fault.cause)) from None
-        raise Lost(f"Its HTTP {response.status} response ended without an MCP answer.")
+                raise McpError("Its answer is larger than max_http_response_bytes.") from None
+            late = time.monotonic() - last_progress >= options.seconds
+            raise (RequestTimedOut(options.seconds) if late else ConnectionLost(fault.cause)) from None
+        raise ConnectionLost(f"Its HTTP {response.status} response ended without an MCP answer.")
 
-    def _rejection(self, response: Response, request: Message) -> Rejected:
+    def _rejection(self, response: Response, request: Message) -> RequestRejected:
         status, body = response.status, response.read_all()
         message = next(iter(protocol.messages_in(body)), {})
         error = protocol.object_in(message.get("error"))
-        said = f": {error['message']}" if error.get("message") else "."
+        detail = f": {error['message']}" if error.get("message") else "."
         # The rule is 404, but many servers say 400 for a session that they do not know.
-        if self._session and status in (400, 404) and protocol.answered(message) != request["id"]:
+        if self._session and status in (400, 404) and protocol.response_id(message) != request["id"]:
             self.is_open = False
-            return Expired(f"It ended the session with HTTP {status}{said}")
+            return SessionExpired(f"It ended the session with HTTP {status}{detail}")
         advice = (
             "Redirects are not followed; give the final url." if status < 400 else _ADVICE.get(status, "")
         )
         if status in (404, 405) and error:
             advice = ""
-        return Rejected(f"It answered HTTP {status}{said} {advice}".rstrip(), error)
+        return RequestRejected(f"It answered HTTP {status}{detail} {advice}".rstrip(), error)
 
 
 def _messages(response: Response) -> Iterator[Message]:
@@ -129,6 +136,6 @@ def _messages(response: Response) -> Iterator[Message]:
     for block in iter(response.read_some, b""):
         for data in stream.feed(block):
             if data.startswith((b"/", b"http")):  # the old transport's first event: where to post
-                raise Trouble(NO_OLD_SSE)
+                raise McpError(NO_OLD_SSE)
             yield from protocol.messages_in(data)
     yield from protocol.messages_in(stream.unfinished())

@@ -1,4 +1,4 @@
-"""A server's tools and results, in the shapes that models take. No I/O."""
+"""Converts an MCP server's tools and results into the forms that models accept."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from batchcode import codec
 from batchcode.context.exchange import ToolSpec
 from batchcode.tools.mcp.masking import Mask
-from batchcode.tools.mcp.mirror import Paths, paths_in
+from batchcode.tools.mcp.param_headers import HeaderPaths, header_paths_in
 from batchcode.tools.mcp.protocol import Message, list_in, object_in
 
 _MAX_NAME = 64
@@ -18,15 +18,17 @@ _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_THE_TOP = (*_COMBINATORS, "not", "enum", "const", "$schema")
 
 
-class Remote(NamedTuple):
-    name: str  # the server's own for it
+class RemoteTool(NamedTuple):
+    """A RemoteTool is one tool of an MCP server, with the spec under which the model sees it."""
+
+    name: str  # as the server knows it
     spec: ToolSpec
     read_only: bool
-    mirrored: Paths
+    header_paths: HeaderPaths
 
 
 def offered_name(server: str, tool: str) -> str:
-    """One that every provider takes. It depends on nothing else, so it stays when other tools come and go."""
+    """Returns a tool name that every provider accepts and that does not depend on the other tools."""
     name = f"{server}__{tool}"
     safe = re.sub(r"^(?=[0-9-])|[^A-Za-z0-9_-]", "_", name)
     if safe == name and len(name) <= _MAX_NAME and name.index("__") == len(server):
@@ -34,33 +36,33 @@ def offered_name(server: str, tool: str) -> str:
     return f"{safe[: _MAX_NAME - 9]}_{codec.digest(codec.encode([server, tool]))[:8]}"
 
 
-def remotes_of(server: str, listing: list[Any], mask: Mask, over_http: bool) -> list[Remote]:
-    """Sorted, since a server's own order may differ from run to run and a cached prompt would be lost."""
+def remote_tools_of(server: str, listing: list[Any], mask: Mask, over_http: bool) -> list[RemoteTool]:
+    """Returns a server's usable tools, sorted so that a change in its order cannot spoil the prompt cache."""
     remotes = {}
     for tool in map(object_in, listing):
         name, schema = tool.get("name"), object_in(tool.get("inputSchema"))
-        mirrored = paths_in(schema) if over_http else {}
+        header_paths = header_paths_in(schema) if over_http else {}
         needs_tasks = object_in(tool.get("execution")).get("taskSupport") == "required"
-        if isinstance(name, str) and name and mirrored is not None and not needs_tasks:
+        if isinstance(name, str) and name and header_paths is not None and not needs_tasks:
             description = mask.text(str(tool.get("description") or tool.get("title") or name))
             spec = ToolSpec(offered_name(server, name), description, _parameters(_masked(schema, mask)))
             read_only = object_in(tool.get("annotations")).get("readOnlyHint") is True
-            remotes[spec.name] = Remote(name, spec, read_only, mirrored)
+            remotes[spec.name] = RemoteTool(name, spec, read_only, header_paths)
     return [remotes[name] for name in sorted(remotes)]
 
 
 def _masked(schema: Any, mask: Mask) -> Any:
-    """Spares the structure, or a server's env value that is also a field's name would break the tool."""
+    """Hides secrets in a schema but not in its keys or structure, where a chance match would break it."""
     if isinstance(schema, dict):
         return {
             key: part if key in _STRUCTURE and not isinstance(part, dict) else _masked(part, mask)
             for key, part in schema.items()
         }
-    return [_masked(part, mask) for part in schema] if isinstance(schema, list) else mask.within(schema)
+    return [_masked(part, mask) for part in schema] if isinstance(schema, list) else mask.json_value(schema)
 
 
 def _parameters(schema: Message) -> Message:
-    """Providers want a plain object at the top. It may allow more than the server does, which checks anyway."""
+    """Flattens a schema into the plain object that providers require. The server still checks the rest."""
     properties = dict(object_in(schema.get("properties")))
     for branch in (branch for key in _COMBINATORS for branch in list_in(schema.get(key))):
         for name, field in object_in(object_in(branch).get("properties")).items():

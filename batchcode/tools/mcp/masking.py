@@ -1,4 +1,4 @@
-"""Keeps what a server was given in confidence out of everything that it says."""
+"""Hides the secrets that an MCP server was given wherever they appear in its output."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SENSITIVE = re.compile("key|token|secret|pass|pwd|auth|credential|cookie", re.I
 
 
 def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:
-    """The value, and the pieces of it that a server may quote alone."""
+    """Yields the value and the pieces of it that a server may quote alone, each with a name."""
     for line in (value, *value.splitlines()):
         yield name, line.strip()
     for password in re.findall(r"://[^/:@\s]*:([^/\s]+)@", value):
@@ -27,7 +27,7 @@ def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """Hiding a short word or a folder would garble results that have nothing to do with it."""
+    """Returns whether to hide a value. Hiding a short word or a path would garble unrelated results."""
     if value.lower() in ("true", "false", "none", "null") or (
         value.startswith("/") and os.path.exists(value)
     ):
@@ -36,6 +36,8 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 class Mask:
+    """A Mask replaces one server's secrets, plain or escaped, with "[hidden]"."""
+
     def __init__(self, values: Iterable[tuple[str, str]], headers: Mapping[str, str]) -> None:
         tokens = ((name, value.rpartition(" ")[2]) for name, value in headers.items())  # without "Bearer"
         parts = (part for pair in (*values, *headers.items(), *tokens) for part in _parts(*pair))
@@ -56,12 +58,12 @@ class Mask:
     def text(self, text: str) -> str:
         return self._pattern.sub(HIDDEN, text)
 
-    def within(self, value: Any) -> Any:
-        """Any JSON value, keys included."""
+    def json_value(self, value: Any) -> Any:
+        """Hides the secrets anywhere in a JSON value, keys included."""
         if isinstance(value, dict):
-            return {self.text(key): self.within(item) for key, item in value.items()}
+            return {self.text(key): self.json_value(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.within(item) for item in value]
+            return [self.json_value(item) for item in value]
         if type(value) is int and self._pattern.fullmatch(str(value)):
             return HIDDEN
         return self.text(value) if isinstance(value, str) else value

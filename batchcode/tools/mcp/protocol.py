@@ -1,4 +1,4 @@
-"""JSON-RPC messages and the protocol's revisions, with no I/O."""
+"""Builds and reads MCP's JSON-RPC messages, and defines its revisions and errors."""
 
 from __future__ import annotations
 
@@ -20,29 +20,33 @@ MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
 
-class Trouble(Exception):
-    """A request got no result. Its text is a sentence about "it", the server, and may quote secrets."""
+class McpError(Exception):
+    """An McpError means that a request got no result. Its text calls the server "it" and may hold secrets."""
 
     code = "MCP_ERROR"
 
 
-class Rejected(Trouble):
-    """The server said no."""
+class RequestRejected(McpError):
+    """The server answered the request with an error."""
 
     def __init__(self, text: str, error: object = None) -> None:
         super().__init__(text)
         self.error = object_in(error)
 
 
-class Expired(Rejected):
+class SessionExpired(RequestRejected):
     """The server has forgotten our session, so it did not act on the request."""
 
 
-class Lost(Trouble):
+class ConnectionLost(McpError):
+    """The connection broke, or the server exited, before the answer came."""
+
     code = "MCP_CONNECTION_LOST"
 
 
-class TimedOut(Trouble):
+class RequestTimedOut(McpError):
+    """The server sent neither an answer nor a progress report in time."""
+
     code = "MCP_TIMEOUT"
 
     def __init__(self, seconds: float) -> None:
@@ -74,7 +78,7 @@ def notification(method: str, **params: object) -> Message:
 
 
 def messages_in(data: bytes) -> list[Message]:
-    """Nothing for noise, and several for the batches that one old revision allowed."""
+    """Returns the JSON-RPC messages in the data: none for other output, and several for a batch."""
     try:
         value = codec.parse_tolerantly(data)
     except ValueError:
@@ -82,20 +86,20 @@ def messages_in(data: bytes) -> list[Message]:
     return [each for each in list_in(value) or [value] if object_in(each).get("jsonrpc") == "2.0"]
 
 
-def answered(message: Message) -> int | None:
-    """The request that this is the response to."""
+def response_id(message: Message) -> int | None:
+    """Returns the ID of the request that this message answers, or None."""
     number = message.get("id")
     return number if "method" not in message and codec.is_integer(number) else None
 
 
-def progressed(message: Message) -> int | None:
-    """The request that this reports progress of."""
+def progress_id(message: Message) -> int | None:
+    """Returns the ID of the request whose progress this message reports, or None."""
     token = object_in(message.get("params")).get("progressToken")
     return token if message.get("method") == "notifications/progress" and codec.is_integer(token) else None
 
 
 def reply_to(message: Message) -> Message | None:
-    """What a server's own request gets. We declare no capability, so all but a ping is declined."""
+    """Returns the response to a server's request, declining all but ping, or None for other messages."""
     if "method" not in message or message.get("id") is None:
         return None
     declined = {"error": {"code": METHOD_NOT_FOUND, "message": "This client only calls tools."}}
@@ -111,10 +115,12 @@ def result_of(response: Message) -> Message:
     for _ in range(codec.MAX_DEPTH):
         level = [part for each in level for part in (*object_in(each).values(), *list_in(each))]
     if level:
-        raise Trouble(f"Its answer is nested deeper than the limit of {codec.MAX_DEPTH}.")
+        raise McpError(f"Its answer is nested deeper than the limit of {codec.MAX_DEPTH}.")
     if error := response.get("error"):
-        said = object_in(error)
-        raise Rejected(f"It answered with error {said.get('code')}: {said.get('message', error)}", error)
+        detail = object_in(error)
+        raise RequestRejected(
+            f"It answered with error {detail.get('code')}: {detail.get('message', error)}", error
+        )
     if not isinstance(result := response.get("result"), dict):
-        raise Trouble("It answered with neither a result nor an error.")
+        raise McpError("It answered with neither a result nor an error.")
     return result

@@ -1,4 +1,4 @@
-"""One configured MCP server, which is started once and again whenever it has gone."""
+"""Manages one configured MCP server, starting it on first use and again whenever it has stopped."""
 
 from __future__ import annotations
 
@@ -13,69 +13,73 @@ from batchcode.deadline import Cancellation, Deadline, Latch
 from batchcode.failure import as_failure, interrupted
 from batchcode.net.http import Client
 from batchcode.tools.mcp.config import Address, ServerConfig
-from batchcode.tools.mcp.http import Http
-from batchcode.tools.mcp.link import Link
-from batchcode.tools.mcp.protocol import Expired, Lost, Message, Trouble
-from batchcode.tools.mcp.stdio import Stdio
-from batchcode.tools.mcp.transport import Terms, Transport
+from batchcode.tools.mcp.connection import Connection
+from batchcode.tools.mcp.http import HttpTransport
+from batchcode.tools.mcp.protocol import ConnectionLost, McpError, Message, SessionExpired
+from batchcode.tools.mcp.stdio import StdioTransport
+from batchcode.tools.mcp.transport import RequestOptions, Transport
 
-_COOL_DOWN_SECONDS = 10  # so that a thousand waiting tasks do not each try a server that has just failed
+_RESTART_DELAY_SECONDS = 10  # so that a thousand waiting tasks do not each try a server that has just failed
 _QUOTED_CHARS = 600
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 
 
-class Unavailable(Trouble):
+class ServerUnavailable(McpError):
+    """The server could not be started or reached."""
+
     code = "MCP_UNAVAILABLE"
 
 
-class _Start:
-    """Runs in a thread of its own, so that it belongs to no task and outlives any one's deadline."""
+class _Startup:
+    """A _Startup is one attempt to start the server, in its own thread so that no task's deadline ends it."""
 
     def __init__(self) -> None:
-        self.over = Latch()
-        self.link: Link | None = None
+        self.done = Latch()
+        self.connection: Connection | None = None
         self.problem = ""
         self.retry_at = float("inf")
 
     @property
-    def is_spent(self) -> bool:
-        return not self.link.transport.is_open if self.link else time.monotonic() >= self.retry_at
+    def needs_restart(self) -> bool:
+        return not self.connection.transport.is_open if self.connection else time.monotonic() >= self.retry_at
 
-    def wait(self, deadline: Deadline) -> Link:
-        while not self.over.wait(deadline):
+    def wait(self, deadline: Deadline) -> Connection:
+        while not self.done.wait(deadline):
             pass
-        if self.link is None:
-            raise Unavailable(self.problem)
-        return self.link
+        if self.connection is None:
+            raise ServerUnavailable(self.problem)
+        return self.connection
 
 
 class RemoteServer:
+    """A RemoteServer lists and calls one MCP server's tools, connecting or reconnecting as needed."""
+
     def __init__(self, config: ServerConfig, client: Client) -> None:
         self.config, self._client = config, client
         self._cancellation = Cancellation()  # for the waits that belong to no task
-        self._listed: list[Any] | None = None  # kept through restarts, as prompts are made of it
+        self._listed: list[Any] | None = None  # kept through restarts, so that prompts stay the same
         self._lock = threading.Lock()
-        self._start: _Start | None = None
+        self._start: _Startup | None = None
         self._transport: Transport | None = None
 
-    def start(self, seconds: float) -> _Start:
+    def start(self, seconds: float) -> _Startup:
         with self._lock:
-            if self._start is None or self._start.is_spent:
-                start = _Start()
+            if self._start is None or self._start.needs_restart:
+                start = _Startup()
                 threading.Thread(target=self._run, args=(start, seconds), daemon=True).start()
                 self._start = start
             return self._start
 
-    def listing(self, terms: Terms) -> list[Any]:
+    def listing(self, options: RequestOptions) -> list[Any]:
         if self._listed is None:
-            self.start(terms.seconds).wait(terms.deadline)
+            self.start(options.seconds).wait(options.deadline)
         return self._listed or []
 
-    def call(self, name: str, arguments: Mapping[str, Any], terms: Terms) -> Message:
+    def call(self, name: str, arguments: Mapping[str, Any], options: RequestOptions) -> Message:
         try:
-            return self._call(name, arguments, terms)
-        except Expired:
-            return self._call(name, arguments, terms)
+            return self._call(name, arguments, options)
+        except SessionExpired:
+            return self._call(name, arguments, options)
 
     def close(self) -> None:
         self._cancellation.cancel(interrupted())  # first, so that nothing starts after this
@@ -84,51 +88,51 @@ class RemoteServer:
         if transport:
             transport.close()
 
-    def _call(self, name: str, arguments: Mapping[str, Any], terms: Terms) -> Message:
-        link = self.start(terms.seconds).wait(terms.deadline)
+    def _call(self, name: str, arguments: Mapping[str, Any], options: RequestOptions) -> Message:
+        connection = self.start(options.seconds).wait(options.deadline)
         try:
-            return link.call(name, arguments, terms)
-        except Lost as lost:
-            raise Lost(f"{lost}{self._last_words(link.transport)}") from None
+            return connection.call(name, arguments, options)
+        except ConnectionLost as lost:
+            raise ConnectionLost(f"{lost}{self._log_excerpt(connection.transport)}") from None
 
-    def _run(self, start: _Start, seconds: float) -> None:
-        terms = Terms(Deadline(float("inf"), self._cancellation), seconds)
+    def _run(self, start: _Startup, seconds: float) -> None:
+        options = RequestOptions(Deadline(float("inf"), self._cancellation), seconds)
         try:
-            link = self._connect(terms)
+            connection = self._connect(options)
             if self._listed is None:
-                self._listed = link.list_tools(terms)
-            start.link = link
+                self._listed = connection.list_tools(options)
+            start.connection = connection
         except Exception as error:
-            start.problem = str(error) if isinstance(error, Trouble) else as_failure(error).message
+            start.problem = str(error) if isinstance(error, McpError) else as_failure(error).message
             if self._transport:
                 self._transport.close()
-                start.problem += self._last_words(self._transport)
-            start.retry_at = time.monotonic() + _COOL_DOWN_SECONDS
+                start.problem += self._log_excerpt(self._transport)
+            start.retry_at = time.monotonic() + _RESTART_DELAY_SECONDS
         finally:
-            start.over.open()
+            start.done.open()
 
-    def _connect(self, terms: Terms) -> Link:
-        link = self._open(terms.deadline)
+    def _connect(self, options: RequestOptions) -> Connection:
+        connection = self._open(options.deadline)
         try:
-            link.negotiate(terms)
-        except Lost:  # some older servers quit when their first message is not the handshake
-            link.transport.close()
-            link = self._open(terms.deadline)
-            link.shake_hands(terms)
-        return link
+            connection.negotiate(options)
+        except ConnectionLost:  # some older servers quit when their first message is not the handshake
+            connection.transport.close()
+            connection = self._open(options.deadline)
+            connection.handshake(options)
+        return connection
 
-    def _open(self, deadline: Deadline) -> Link:
+    def _open(self, deadline: Deadline) -> Connection:
         target, _, max_bytes = self.config
         with self._lock:
             deadline.check()
             if isinstance(target, Address):
-                self._transport = Http(target, max_bytes, self._client, self._cancellation)
+                self._transport = HttpTransport(target, max_bytes, self._client, self._cancellation)
             else:
-                self._transport = Stdio(target, max_bytes)
-            return Link(self._transport)
+                self._transport = StdioTransport(target, max_bytes)
+            return Connection(self._transport)
 
-    def _last_words(self, transport: Transport) -> str:
+    def _log_excerpt(self, transport: Transport) -> str:
         # Masked before it is cut or reflowed, either of which could disguise a secret.
-        words = " ".join(self.config.mask.text(_CONTROLS.sub("", transport.last_words())).split())
+        words = " ".join(self.config.mask.text(_CONTROLS.sub("", transport.log_tail())).split())
         cut = "…" if len(words) > _QUOTED_CHARS else ""
         return codec.well_formed(f" Its log ends: {cut}{words[-_QUOTED_CHARS:]}") if words else ""

@@ -1,4 +1,4 @@
-"""The MCP servers that a process has started, and which of their tools a run gets."""
+"""Keeps the MCP servers that a process has started, and chooses which of their tools a run gets."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
 from batchcode.settings.tools import ToolChoice
 from batchcode.tools.mcp.config import Address, config_of
-from batchcode.tools.mcp.mapping import Remote, feedback_of, remotes_of
-from batchcode.tools.mcp.mirror import headers_for
-from batchcode.tools.mcp.protocol import Lost, TimedOut, Trouble
+from batchcode.tools.mcp.mapping import RemoteTool, feedback_of, remote_tools_of
+from batchcode.tools.mcp.param_headers import headers_for
+from batchcode.tools.mcp.protocol import ConnectionLost, McpError, RequestTimedOut
 from batchcode.tools.mcp.server import RemoteServer
-from batchcode.tools.mcp.transport import Terms
+from batchcode.tools.mcp.transport import RequestOptions
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import Arguments, Tool, ToolContext
 
@@ -29,13 +29,13 @@ _MAX_CAUSE_CHARS = 1500
 
 
 class Servers:
-    """Starts each MCP server at its first use. Threads may share it."""
+    """Servers starts each MCP server on first use and offers its tools. Threads may share it."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
         self._lock = threading.Lock()
         self._servers: dict[str, RemoteServer] = {}
-        self._remotes: dict[RemoteServer, list[Remote]] = {}
+        self._remotes: dict[RemoteServer, list[RemoteTool]] = {}
 
     def tools(self, effective: Effective, deadline: Deadline) -> list[Tool]:
         settings, choice = effective.settings, effective.tools
@@ -47,12 +47,16 @@ class Servers:
         tools: list[Tool] = []
         known = set(entries)
         for name, server in servers.items():
-            for remote in self._remotes_of(name, server, Terms(deadline, settings.request_timeout_seconds)):
+            for remote in self._remote_tools_of(
+                name, server, RequestOptions(deadline, settings.request_timeout_seconds)
+            ):
                 spellings = {remote.spec.name, f"{name}__{remote.name}"}
                 known |= spellings
                 if not spellings & choice.removed and any(choice.takes(name, each) for each in spellings):
                     run = partial(_call, name, server, remote)
-                    tools.append(Tool(remote.spec, run, repeatable=remote.read_only, checks_itself=True))
+                    tools.append(
+                        Tool(remote.spec, run, repeatable=remote.read_only, validates_arguments=True)
+                    )
         _require_named(choice, tuple(f"{name}__" for name in servers), known)
         return tools
 
@@ -75,20 +79,20 @@ class Servers:
             if key not in self._servers:
                 try:
                     config = config_of(entry, settings)
-                except Trouble as trouble:
-                    raise _unavailable(name, str(trouble)) from None
+                except McpError as error:
+                    raise _unavailable(name, str(error)) from None
                 self._servers[key] = RemoteServer(config, self._network.client)
                 self._servers[key].start(settings.request_timeout_seconds)
             return self._servers[key]
 
-    def _remotes_of(self, name: str, server: RemoteServer, terms: Terms) -> list[Remote]:
+    def _remote_tools_of(self, name: str, server: RemoteServer, options: RequestOptions) -> list[RemoteTool]:
         if server not in self._remotes:
             target, mask, _ = server.config
             try:
-                listing = server.listing(terms)
-            except Trouble as trouble:
-                raise _unavailable(name, mask.text(str(trouble))) from None
-            self._remotes[server] = remotes_of(name, listing, mask, isinstance(target, Address))
+                listing = server.listing(options)
+            except McpError as error:
+                raise _unavailable(name, mask.text(str(error))) from None
+            self._remotes[server] = remote_tools_of(name, listing, mask, isinstance(target, Address))
         return self._remotes[server]
 
 
@@ -99,7 +103,7 @@ def _unavailable(name: str, cause: str) -> Failure:
 
 
 def _require_named(choice: ToolChoice, prefixes: tuple[str, ...], known: set[str]) -> None:
-    """Removals too: a misspelt one would leave the model the very tool that it was not to have."""
+    """Raises if the `tools` setting names an unknown MCP tool, as a misspelt removal would leave it on."""
     for name in sorted((choice.named | choice.removed) - known):
         if name.startswith(prefixes):
             others = sorted(each for each in known if each.startswith(prefixes))
@@ -109,19 +113,23 @@ def _require_named(choice: ToolChoice, prefixes: tuple[str, ...], known: set[str
 
 
 def _call(
-    name: str, server: RemoteServer, remote: Remote, context: ToolContext, arguments: Arguments
+    name: str, server: RemoteServer, remote: RemoteTool, context: ToolContext, arguments: Arguments
 ) -> dict[str, Any]:
     seconds, mask = context.effective.settings.request_timeout_seconds, server.config.mask
-    terms = Terms(context.deadline, seconds, remote.read_only, headers_for(remote.mirrored, arguments))
+    options = RequestOptions(
+        context.deadline, seconds, remote.read_only, headers_for(remote.header_paths, arguments)
+    )
     try:
-        result = server.call(remote.name, arguments, terms)
-    except Trouble as trouble:
-        unsure = isinstance(trouble, (Lost, TimedOut)) and not remote.read_only
-        verdict = "failed, and the call may or may not have had its effect" if unsure else "failed"
-        advice = "Raise --request-timeout-seconds for a slow tool." if isinstance(trouble, TimedOut) else ""
-        message = f"The MCP server {name} {verdict}. {mask.text(str(trouble))}"
-        raise Refusal(trouble.code, message, advice) from None
-    feedback = {key: mask.within(value) for key, value in feedback_of(result).items()}
+        result = server.call(remote.name, arguments, options)
+    except McpError as error:
+        unsure = isinstance(error, (ConnectionLost, RequestTimedOut)) and not remote.read_only
+        outcome = "failed, and the call may or may not have had its effect" if unsure else "failed"
+        advice = (
+            "Raise --request-timeout-seconds for a slow tool." if isinstance(error, RequestTimedOut) else ""
+        )
+        message = f"The MCP server {name} {outcome}. {mask.text(str(error))}"
+        raise Refusal(error.code, message, advice) from None
+    feedback = {key: mask.json_value(value) for key, value in feedback_of(result).items()}
     if result.get("isError"):
         raise Refusal("MCP_TOOL_ERROR", feedback.pop("content", "") or "The tool failed.", **feedback)
     return feedback

@@ -1,6 +1,6 @@
-"""A server as a child process: one JSON message a line, each way.
+"""Implements MCP's stdio transport: the server is a child process, and each message is a line of JSON.
 
-Threads of its own do all the reading and writing, so a task waits only on its deadline, whatever the child does.
+Separate threads do all the reading and writing, so a stuck child cannot hold a task past its deadline.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from typing import IO
 from batchcode import codec
 from batchcode.tools.mcp import protocol
 from batchcode.tools.mcp.config import Program
-from batchcode.tools.mcp.protocol import Lost, Message, TimedOut, Trouble
-from batchcode.tools.mcp.transport import Terms
+from batchcode.tools.mcp.protocol import ConnectionLost, McpError, Message, RequestTimedOut
+from batchcode.tools.mcp.transport import RequestOptions
 
 _GRACE_SECONDS = 0.5  # after the end of its input, and again after SIGTERM
 _BLOCK = 65536
@@ -31,22 +31,24 @@ _ID_AT_AN_END = re.compile(
 class _Waiter:
     def __init__(self) -> None:
         self.done = threading.Event()
-        self.heard = time.monotonic()
-        self.outcome: Message | Trouble | None = None
+        self.last_progress = time.monotonic()
+        self.outcome: Message | McpError | None = None
 
-    def settle(self, outcome: Message | Trouble) -> None:
+    def settle(self, outcome: Message | McpError) -> None:
         self.outcome = self.outcome or outcome
         self.done.set()
 
 
-class Stdio:
+class StdioTransport:
+    """A StdioTransport starts an MCP server as a child process and exchanges messages over its pipes."""
+
     def __init__(self, program: Program, max_bytes: int) -> None:
         self.revision: str | None = None
         self._max_bytes = max_bytes
         self._waiters: dict[int | None, _Waiter] = {}
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._log = b""
-        self._ending = ""  # why it is gone
+        self._exit_reason = ""  # why it is gone
         self._exited = threading.Event()
         self._process = process = _spawn(program)
         self._readers = [
@@ -59,35 +61,35 @@ class Stdio:
                 thread.start()
         except RuntimeError:
             self._signal(signal.SIGKILL)
-            raise Trouble("There is no room for another thread; lower --parallel.") from None
+            raise McpError("There is no room for another thread; lower --parallel.") from None
 
     @property
     def is_open(self) -> bool:
         return not self._exited.is_set()
 
-    def exchange(self, request: Message, terms: Terms) -> Message:
+    def exchange(self, request: Message, options: RequestOptions) -> Message:
         waiter = self._waiters[request["id"]] = _Waiter()
         try:
-            if self._ending:
-                raise Lost(self._ending)
+            if self._exit_reason:
+                raise ConnectionLost(self._exit_reason)
             self._send(request)
             while waiter.outcome is None:
-                if (left := waiter.heard + terms.seconds - time.monotonic()) <= 0:
-                    raise TimedOut(terms.seconds)
-                terms.deadline.wait(waiter.done, left)
+                if (left := waiter.last_progress + options.seconds - time.monotonic()) <= 0:
+                    raise RequestTimedOut(options.seconds)
+                options.deadline.wait(waiter.done, left)
         finally:
             del self._waiters[request["id"]]
-        if isinstance(waiter.outcome, Trouble):
+        if isinstance(waiter.outcome, McpError):
             raise waiter.outcome
         return waiter.outcome
 
-    def notify(self, message: Message, terms: Terms) -> None:
+    def notify(self, message: Message, options: RequestOptions) -> None:
         self._send(message)
 
     def cancel(self, number: int) -> None:
         self._send(protocol.notification("cancelled", requestId=number))
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return self._log.decode(errors="replace")
 
     def close(self) -> None:
@@ -120,56 +122,56 @@ class Stdio:
                     for message in messages:
                         self._take(message)
                 else:
-                    self._note(line)
-        self._outbox.put(None)  # a server that can say no more is of no use
+                    self._append_log(line)
+        self._outbox.put(None)  # stop a server that has closed its stdout
 
     def _take(self, message: Message) -> None:
-        if waiter := self._waiters.get(protocol.answered(message)):
+        if waiter := self._waiters.get(protocol.response_id(message)):
             waiter.settle(message)
-        elif waiter := self._waiters.get(protocol.progressed(message)):
-            waiter.heard = time.monotonic()
+        elif waiter := self._waiters.get(protocol.progress_id(message)):
+            waiter.last_progress = time.monotonic()
         elif reply := protocol.reply_to(message):
             self._send(reply)
 
     def _skip_rest(self, start: bytes, pipe: IO[bytes]) -> None:
-        """A line too long to keep fails only its own request, whose id is at one of its ends."""
+        """Discards an oversize line, and fails only the request whose ID is at the line's start or end."""
         end = start[-80:]
         while not end.endswith(b"\n") and (more := pipe.readline(_BLOCK)):
             end = (end + more)[-80:]
         found = _ID_AT_AN_END.search(start[:80] + b"..." + end)
         if found and (waiter := self._waiters.get(int(found[1] or found[2]))):
-            waiter.settle(Trouble("Its answer is larger than max_http_response_bytes."))
+            waiter.settle(McpError("Its answer is larger than max_http_response_bytes."))
 
     def _keep_log(self, pipe: IO[bytes]) -> None:
         with pipe:
             while block := os.read(pipe.fileno(), _BLOCK):
-                self._note(block)
+                self._append_log(block)
 
-    def _note(self, block: bytes) -> None:
+    def _append_log(self, block: bytes) -> None:
         self._log = (self._log + block)[-_BLOCK:]
 
     def _reap(self) -> None:
         status = self._process.wait()
-        self._signal(signal.SIGKILL)  # whatever it started
+        self._signal(signal.SIGKILL)  # ends any processes that it started
         self._exited.set()
         self._outbox.put(None)
         for reader in self._readers:
             reader.join(_GRACE_SECONDS)
-        self._ending = (
+        self._exit_reason = (
             f"It was ended by signal {-status}." if status < 0 else f"It exited with status {status}."
         )
         for waiter in list(self._waiters.values()):
-            waiter.settle(Lost(self._ending))
+            waiter.settle(ConnectionLost(self._exit_reason))
 
 
 def _messages_after_noise(line: bytes) -> list[Message]:
-    """A stray print without a line end lands in front of the next message."""
+    """Returns a line's messages, skipping text that a stray print left in front of them."""
     return protocol.messages_in(line) or protocol.messages_in(line[max(line.find(b'{"'), 0) :])
 
 
 def _spawn(program: Program) -> subprocess.Popen[bytes]:
     if not os.path.isdir(program.cwd):
-        raise Trouble(f"Its cwd {program.cwd} is no folder.")
+        raise McpError(f"Its cwd {program.cwd} is no folder.")
     pipe = subprocess.PIPE
     try:
         # A group of its own, so that its children end with it and a Ctrl-C reaches us first.
@@ -183,4 +185,4 @@ def _spawn(program: Program) -> subprocess.Popen[bytes]:
             start_new_session=True,
         )
     except OSError as error:
-        raise Trouble(f"Its command {program.argv[0]} cannot be run: {error.strerror}.") from None
+        raise McpError(f"Its command {program.argv[0]} cannot be run: {error.strerror}.") from None

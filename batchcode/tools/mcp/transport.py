@@ -1,4 +1,4 @@
-"""What stdio and HTTP have in common."""
+"""Defines the interface that the stdio and HTTP transports of MCP share."""
 
 from __future__ import annotations
 
@@ -9,32 +9,32 @@ from batchcode.deadline import Deadline
 from batchcode.tools.mcp.protocol import Message
 
 
-class Terms(NamedTuple):
-    """How one request is to be sent."""
+class RequestOptions(NamedTuple):
+    """RequestOptions holds one request's time limits and extra headers, and whether it is safe to resend."""
 
     deadline: Deadline
     seconds: float  # for the answer, or from one report of progress to the next
     repeatable: bool = True
-    mirrored: Mapping[str, str] = {}  # arguments that HTTP also carries as headers
+    param_headers: Mapping[str, str] = {}  # arguments that HTTP also carries as headers
 
 
 class Transport(Protocol):
-    """Safe to share between threads."""
+    """A Transport carries JSON-RPC messages to and from one MCP server. Threads may share it."""
 
     revision: str | None
 
     @property
     def is_open(self) -> bool: ...
 
-    def exchange(self, request: Message, terms: Terms) -> Message:
-        """The response. Raises Trouble, or the deadline's Failure."""
+    def exchange(self, request: Message, options: RequestOptions) -> Message:
+        """Sends a request and returns the response, or raises McpError or the deadline's Failure."""
 
-    def notify(self, message: Message, terms: Terms) -> None: ...
+    def notify(self, message: Message, options: RequestOptions) -> None: ...
 
     def cancel(self, number: int) -> None:
-        """Says that nobody waits for that request any more. Never raises."""
+        """Tells the server that the request's answer is no longer wanted. It never raises."""
 
-    def last_words(self) -> str:
-        """The end of the server's log, unmasked."""
+    def log_tail(self) -> str:
+        """Returns the end of the server's log, with secrets not yet hidden."""
 
     def close(self) -> None: ...

@@ -1,1 +1,1 @@
-"""OS sandboxes for exec_command: one policy, and a module for each backend that can enforce it."""
+"""Confines exec_command with one policy, and a module for each OS sandbox that can enforce it."""

@@ -1,4 +1,4 @@
-"""bubblewrap: new namespaces, in which only what the policy names is mounted."""
+"""Runs a command with bubblewrap, in new namespaces where only what the policy allows is mounted."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from batchcode.tools.sandbox import seccomp
-from batchcode.tools.sandbox.policy import SandboxPolicy, Unenforceable, inside
+from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable, inside
 from batchcode.tools.sandbox.process import Launch, environment, shell
 
 _HOME, _TEMPORARY = "/dev/shm/home", "/dev/shm/tmp"  # in memory, and under no possible root
@@ -20,7 +20,7 @@ _EMPTY = ("--tmpfs",)
 def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
     program = shutil.which("bwrap")
     if not program:
-        raise Unenforceable("It is not installed.", "Install the bubblewrap package.")
+        raise SandboxUnavailable("It is not installed.", "Install the bubblewrap package.")
     rules = seccomp.program(seccomp.INTERNET)
     argv = [os.path.abspath(program), "--unshare-all", *["--share-net"] * policy.network]
     argv += ["--die-with-parent", "--cap-drop", "ALL", *_mounts(policy), "--chdir", policy.folder]
@@ -49,25 +49,29 @@ def _mounts(policy: SandboxPolicy) -> list[str]:
 
 
 def _plan(policy: SandboxPolicy) -> dict[str, tuple[str, ...]]:
-    """How each path is mounted."""
+    """Returns the bwrap arguments that mount each path."""
 
     def shown(path: str) -> tuple[str, ...]:
-        return "--bind-try" if policy.grant(path) == "write" else "--ro-bind-try", path
+        return "--bind-try" if policy.access(path) == "write" else "--ro-bind-try", path
 
     plan = {path: shown(path) for path in (*policy.readable, *policy.writable)}
-    holes = policy.holes()
-    if policy.grant(policy.home):
+    blocked_paths = policy.blocked_paths()
+    if policy.access(policy.home):
         # Built anew, entry by entry: a mask on config.json would fall off when that file is replaced.
         plan[policy.home] = _EMPTY
-        holes = [path for path in holes if os.path.dirname(path) != policy.home or os.path.isdir(path)]
+        blocked_paths = [
+            path for path in blocked_paths if os.path.dirname(path) != policy.home or os.path.isdir(path)
+        ]
         for path in (f"{policy.home}/{name}" for name in os.listdir(policy.home)):
-            if policy.grant(path):
+            if policy.access(path):
                 plan[path] = ("--symlink", os.readlink(path)) if os.path.islink(path) else shown(path)
-    plan.update({path: _EMPTY if os.path.isdir(path) else ("--ro-bind", "/dev/null") for path in holes})
+    plan.update(
+        {path: _EMPTY if os.path.isdir(path) else ("--ro-bind", "/dev/null") for path in blocked_paths}
+    )
     for path in list(plan):
         # A mount point cannot be renamed, so nothing can be moved from under the path that protects it.
         while (path := os.path.dirname(path)) != "/":
-            if path not in plan and policy.grant(path) == "write":
+            if path not in plan and policy.access(path) == "write":
                 plan[path] = shown(path)
             elif os.path.dirname(path) == "/tmp" and not inside(path, plan):
                 plan[path] = _EMPTY  # or a write beside a root would seem to work

@@ -1,4 +1,4 @@
-"""The Linux calls that Python does not wrap."""
+"""Wraps the Linux calls for Landlock, seccomp and capabilities, which Python does not provide."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def landlock_version() -> int:
 
 
 def drop_privileges() -> None:
-    """For good: with no_new_privs, not even root gets a capability back by running a program."""
+    """Drops all capabilities for good: with no_new_privs, not even root regains one by running a program."""
     prctl(_SET_NO_NEW_PRIVS, 1)
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
     checked(LIBC.capset(header, bytes(24)), "capset")
@@ -67,7 +67,7 @@ def restrict(rules: list[tuple[str, int]]) -> None:
 
 
 def install_filter(program: bytes) -> int:
-    """Returns the descriptor on which the filter's questions arrive. It closes on exec."""
+    """Installs a seccomp filter and returns its notification descriptor, which closes on exec."""
     steps = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(steps))
     return _call("seccomp", _SECCOMP[os.uname().machine], _SET_MODE_FILTER, _NEW_LISTENER, header)

@@ -1,4 +1,4 @@
-"""Landlock and a system call filter. They need no namespaces, so they work in containers and under proot.
+"""Confines a command with Landlock and seccomp, which need no namespaces and so work in containers.
 
 A Landlock rule opens a whole folder. To leave something out, its neighbours are opened one by one, and that
 cannot be done for writing: new files need a right on the folder itself.
@@ -11,14 +11,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from batchcode.tools.sandbox import kernel, seccomp
-from batchcode.tools.sandbox.policy import SandboxPolicy, Unenforceable, inside
+from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable, inside
 from batchcode.tools.sandbox.process import Launch, environment, shell
-from batchcode.tools.sandbox.reaper import Orders
+from batchcode.tools.sandbox.reaper import ReaperConfig
 from batchcode.tools.sandbox.scratch import new_scratch
 
 _OLDEST_VERSION = 6  # before it, a command could signal any process of the user's, its reaper included
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/sys/devices/system/cpu/online")
+_SYSTEM_INFO = (
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/loadavg",
+    "/sys/devices/system/cpu/online",
+)
 
 
 @contextmanager
@@ -26,25 +32,24 @@ def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
     program = seccomp.program(seccomp.INTERNET if policy.network else (), shares_host=True)
     if (version := kernel.landlock_version()) < _OLDEST_VERSION:
         has = f"Landlock version {version}" if version else "no Landlock"
-        raise Unenforceable(f"This kernel has {has}.", "Use Linux 6.12 or later with Landlock enabled.")
-    for path in (*policy.holes(), policy.home):
+        raise SandboxUnavailable(f"This kernel has {has}.", "Use Linux 6.12 or later with Landlock enabled.")
+    for path in (*policy.blocked_paths(), policy.home):
         if inside(path, policy.writable):
             fix = "Use bwrap, or --worktree, or narrower write_roots."
-            raise Unenforceable(f"It cannot protect {path} inside a writable folder.", fix)
+            raise SandboxUnavailable(f"It cannot protect {path} inside a writable folder.", fix)
     with new_scratch() as scratch:
         writable = [*policy.writable, scratch.home, scratch.temporary]
         rules = [(path, kernel.WRITE) for path in (*writable, *_DEVICES)]
-        rules += [(path, kernel.READ) for path in (*_FACTS, *_proot_loaders())]
-        orders = Orders(shell(command), policy.folder, [*rules, *_reading(policy)], program, writable)
-        yield scratch.launch(orders, environment(policy, scratch.home, scratch.temporary))
+        rules += [(path, kernel.READ) for path in (*_SYSTEM_INFO, *_proot_loaders())]
+        config = ReaperConfig(shell(command), policy.folder, [*rules, *_reading(policy)], program, writable)
+        yield scratch.launch(config, environment(policy, scratch.home, scratch.temporary))
 
 
 def _reading(policy: SandboxPolicy) -> Iterator[tuple[str, int]]:
     closed = {*policy.denied, *policy.hidden}
     split = _folders_above(closed)
-    unlisted = _folders_above(
-        filter(os.path.isdir, policy.denied)
-    )  # the right to list reaches all the way down
+    # The right to list also covers subfolders.
+    unlisted = _folders_above(filter(os.path.isdir, policy.denied))
     pending = list(policy.readable)
     while pending:
         path = pending.pop()
@@ -62,7 +67,7 @@ def _folders_above(paths: Iterable[str]) -> set[str]:
 
 
 def _proot_loaders() -> set[str]:
-    """Under proot every program is started through a loader, which is then among our own mappings."""
+    """Returns the loaders through which proot starts every program, found in our own memory maps."""
     with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:
         paths = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
     named = os.environ.get("PROOT_LOADER")

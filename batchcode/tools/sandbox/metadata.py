@@ -1,4 +1,4 @@
-"""chmod, chown and utimensat on behalf of a command, in its writable folders only.
+"""Performs chmod, chown and utimensat for a sandboxed command, in its writable folders only.
 
 Landlock does not govern them, so the filter hands each call to the reaper. The reaper makes the change
 itself, on the file that it checked: were it to let the call go on, the path could be swapped meanwhile.
@@ -34,11 +34,11 @@ _RECEIVE, _SEND = ctypes.c_ulong(0xC0502100), ctypes.c_ulong(0xC0182101)
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 
 
-def answer(listener: int, writable: list[str]) -> None:
-    question = ctypes.create_string_buffer(80)
-    if LIBC.ioctl(listener, _RECEIVE, question) < 0:
+def handle_notification(listener: int, writable: list[str]) -> None:
+    notification = ctypes.create_string_buffer(80)
+    if LIBC.ioctl(listener, _RECEIVE, notification) < 0:
         return  # the caller has died
-    ticket, process, _, number, _, _, *values = struct.unpack("QIIiIQ6Q", question.raw)
+    notification_id, process, _, number, _, _, *values = struct.unpack("QIIiIQ6Q", notification.raw)
     try:
         _change(process, dict(zip(SIGNATURES[number], values, strict=False)), writable)
         error = 0
@@ -46,7 +46,7 @@ def answer(listener: int, writable: list[str]) -> None:
         error = failure.errno or errno.EPERM
     except (OverflowError, ValueError):
         error = errno.EFAULT
-    LIBC.ioctl(listener, _SEND, struct.pack("QqiI", ticket, 0, -error, 0))
+    LIBC.ioctl(listener, _SEND, struct.pack("QqiI", notification_id, 0, -error, 0))
 
 
 def _change(process: int, given: dict[str, int], writable: list[str]) -> None:

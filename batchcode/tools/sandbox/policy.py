@@ -1,4 +1,4 @@
-"""What a command may touch, worked out from a run's path policy and from what is on disk just now."""
+"""Works out what a sandboxed command may access, from a run's path policy and the files now on disk."""
 
 from __future__ import annotations
 
@@ -27,13 +27,15 @@ _MOST_HIDDEN = 1000
 _NARROW = "Choose a narrower workdir or roots, or put large folders in deny_read_paths."
 
 
-class Unenforceable(Exception):
+class SandboxUnavailable(Exception):
+    """The sandbox cannot enforce the policy here, so the command was not run."""
+
     def __init__(self, reason: str, fix: str = "") -> None:
         super().__init__(f"{reason} {fix}".rstrip())
 
 
 class SandboxPolicy(NamedTuple):
-    """Real paths. Where they nest, the deepest one decides; whatever none covers is out of reach."""
+    """A SandboxPolicy lists the real paths that a command may use. Where they nest, the deepest decides."""
 
     folder: str  # where the command starts
     workspace: str
@@ -41,18 +43,18 @@ class SandboxPolicy(NamedTuple):
     writable: tuple[str, ...]
     denied: tuple[str, ...]  # the home's state and deny_read_paths, whether they exist or not
     hidden: tuple[str, ...]  # dot files, key files, sockets and pipes that were found
-    home: str  # if a root shows it, it must gain no entry: a new config.json would be obeyed
+    home: str  # a command must not add files to it: batchcode would obey a new config.json
     network: bool
 
-    def grant(self, path: str) -> str:
-        """One of "write", "read" and ""."""
+    def access(self, path: str) -> str:
+        """Returns "write", "read", or "" if the command may not access the path."""
         kinds = (("", self.denied), ("", self.hidden), ("write", self.writable), ("read", self.readable))
         around = [(top, kind) for kind, tops in kinds for top in tops if within(path, top)]
         return max(around, key=lambda each: len(each[0]))[1] if around else ""
 
-    def holes(self) -> list[str]:
-        """What exists inside an open folder and has to be taken out of it."""
-        denied = [path for path in self.denied if os.path.exists(path) and self.grant(os.path.dirname(path))]
+    def blocked_paths(self) -> list[str]:
+        """Returns the existing paths that must be blocked although they are inside an allowed folder."""
+        denied = [path for path in self.denied if os.path.exists(path) and self.access(os.path.dirname(path))]
         return [*denied, *self.hidden]
 
 
@@ -68,7 +70,7 @@ def policy_of(paths: PathPolicy, network: bool) -> SandboxPolicy:
 
     roots, system = usable(paths.roots), usable(map(os.path.realpath, _SYSTEM.split()))
     if "/" in roots:
-        raise Unenforceable("A root is the whole file system, devices included.", _NARROW)
+        raise SandboxUnavailable("A root is the whole file system, devices included.", _NARROW)
     roots = [root for root in roots if not root.lower().endswith(_KEY_SUFFIXES)]
     writable = [path for path in usable((paths.workspace, *paths.write_roots)) if not in_git(path)]
     home = next(os.path.dirname(path) for path in paths.denied if path.endswith("/session_index.json"))
@@ -77,7 +79,7 @@ def policy_of(paths: PathPolicy, network: bool) -> SandboxPolicy:
     searched = [root for root in roots if root not in unsearched and os.path.isdir(root)]
     hidden = list(_private(searched, {*paths.denied, *roots, *unsearched}, writable))
     if len(hidden) > _MOST_HIDDEN:
-        raise Unenforceable(f"The roots hold more than {_MOST_HIDDEN} dot files and key files.", _NARROW)
+        raise SandboxUnavailable(f"The roots hold more than {_MOST_HIDDEN} dot files and key files.", _NARROW)
     secrets = [path for path in usable(_system_secrets()) if path not in roots and not inside(path, hidden)]
     hidden += secrets
     folder = paths.start if paths.start in paths.roots or not paths.workspace else paths.workspace
@@ -85,14 +87,14 @@ def policy_of(paths: PathPolicy, network: bool) -> SandboxPolicy:
         folder, paths.workspace, (), tuple(writable), paths.denied, tuple(hidden), home, network
     )
     readable = [
-        root for root in dict.fromkeys((*system, *roots)) if policy.grant(root) != "write" or in_git(root)
+        root for root in dict.fromkeys((*system, *roots)) if policy.access(root) != "write" or in_git(root)
     ]
     return policy._replace(readable=tuple(readable))
 
 
 @functools.cache
 def _system_secrets() -> list[str]:
-    """What in /etc is not for every user. Root owns it, and so needs no capability to read it."""
+    """Returns the private files in /etc, which a command run as root could read as their owner."""
     found = []
     for folder, folders, names in os.walk("/etc"):
         for name in (*folders, *names):
@@ -109,7 +111,7 @@ def _system_secrets() -> list[str]:
 
 
 def _private(roots: list[str], skipped: set[str], writable: list[str]) -> Iterator[str]:
-    """What the file tools would not show."""
+    """Yields the paths under the roots that must be hidden, such as dot files, key files and sockets."""
     pending, seen = list(roots), 0
     while pending:
         folder = pending.pop()
@@ -122,10 +124,12 @@ def _private(roots: list[str], skipped: set[str], writable: list[str]) -> Iterat
         except (FileNotFoundError, NotADirectoryError):
             continue
         if (seen := seen + len(entries)) > _MOST_ENTRIES:
-            raise Unenforceable(f"The roots hold more than {_MOST_ENTRIES} files to look through.", _NARROW)
+            raise SandboxUnavailable(
+                f"The roots hold more than {_MOST_ENTRIES} files to look through.", _NARROW
+            )
         for entry in entries:
             if entry.name == ".git" and entry.is_symlink() and inside(entry.path, writable):
-                raise Unenforceable(f"{entry.path} is a link, which a command could replace.", _NARROW)
+                raise SandboxUnavailable(f"{entry.path} is a link, which a command could replace.", _NARROW)
             if entry.path in skipped or entry.is_symlink():  # a link is as readable as its target
                 continue
             if _is_private(entry.name) or not (entry.is_dir() or entry.is_file()):

@@ -1,4 +1,4 @@
-"""Running one sandboxed command: its environment, its output and its end."""
+"""Runs one sandboxed command: sets its environment, collects its output and ends its processes."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from batchcode.deadline import Wait
-from batchcode.tools.sandbox.policy import SandboxPolicy, Unenforceable
+from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _READY = b"<sandbox ready>"
 
 
 class Launch(NamedTuple):
-    """How a backend starts. Its stdin is a pipe that closes when the command has to end, or when we die."""
+    """A Launch says how to start a backend. Its stdin closes when the command must end or batchcode dies."""
 
     argv: list[str]
     environment: Mapping[str, str]
@@ -25,6 +25,8 @@ class Launch(NamedTuple):
 
 
 class CommandResult(NamedTuple):
+    """A CommandResult holds a command's exit code and the start and end of its output."""
+
     exit_code: int
     head: bytes
     tail: bytes  # what came last, after the head
@@ -38,14 +40,20 @@ def environment(policy: SandboxPolicy, home: str, temporary: str) -> dict[str, s
 
 
 def shell(command: str) -> list[str]:
-    """The mark tells a sandbox that failed from a command that did, and stops here if we have died."""
+    """Returns a command's argv. It first prints a marker, to tell a failed sandbox from a failed command.
+
+    That print also fails if batchcode has died, so that the command does not start.
+    """
     program = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     script = f'printf "{_READY.decode()}" && exec {program} -c "$0" </dev/null'
     return ["/bin/sh", "-c", script, command]
 
 
 def run(launch: Launch, wait: Wait, kept: int) -> CommandResult:
-    """Keeps `kept` bytes of each end of the output. This thread stays, as bwrap dies with the one that began it."""
+    """Runs the command and keeps at least `kept` bytes of each end of its output.
+
+    It must start and wait in one thread, because bwrap dies with the thread that started it.
+    """
     with subprocess.Popen(
         launch.argv,
         bufsize=0,
@@ -65,15 +73,14 @@ def run(launch: Launch, wait: Wait, kept: int) -> CommandResult:
             while data := process.stdout.read(65536):
                 size, free = size + len(data), room - len(head)
                 head, tail = head + data[:free], (tail + data[free:])[-kept:]
-            os.waitid(
-                os.P_PID, process.pid, os.WEXITED | os.WNOWAIT
-            )  # unreaped, its ID is still ours to kill
+            # Wait without reaping, so that its ID cannot be reused before the kill.
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         finally:
             wait.aborts_with(None)
             end()
     noise, ready, head = head.partition(_READY)
     if not ready and not wait.expired:
-        said = " ".join(noise.decode(errors="replace").split())[-300:].rstrip(".")
-        raise Unenforceable(f"It did not start: {said or f'exit status {process.returncode}'}.")
+        detail = " ".join(noise.decode(errors="replace").split())[-300:].rstrip(".")
+        raise SandboxUnavailable(f"It did not start: {detail or f'exit status {process.returncode}'}.")
     code = process.returncode if process.returncode >= 0 else 128 - process.returncode
     return CommandResult(code, head, tail, size - len(noise) - len(ready), wait.expired)

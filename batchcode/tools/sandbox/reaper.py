@@ -1,6 +1,6 @@
-"""A process that outlives the command, and us: it ends the command's tree and removes its scratch folder.
+"""Supervises a sandboxed command, then kills its processes and removes its scratch folder.
 
-It is the tree's subreaper, so whatever leaves its parent or its session still comes back to it as a child.
+It is a separate process, so it cleans up even if batchcode dies, and a subreaper, so it inherits all orphans.
 It is started for every command, so it imports little.
 """
 
@@ -19,7 +19,9 @@ from batchcode.tools.sandbox import kernel, metadata
 _SET_CHILD_SUBREAPER = 36
 
 
-class Orders(NamedTuple):
+class ReaperConfig(NamedTuple):
+    """A ReaperConfig tells the reaper which command to start and how to confine it."""
+
     argv: list[str]
     folder: str
     rules: list[tuple[str, int]]  # Landlock's; none if the program confines itself
@@ -31,9 +33,9 @@ def main(scratch: str) -> None:
     code = 125
     try:
         with open(f"{scratch}/orders", "rb") as file:
-            orders = Orders(*marshal.load(file))
+            config = ReaperConfig(*marshal.load(file))
         kernel.prctl(_SET_CHILD_SUBREAPER, 1)
-        code = _attend(*_start(orders), orders.writable)
+        code = _supervise(*_start(config), config.writable)
     except OSError as error:
         print(error, file=sys.stderr)
     finally:
@@ -42,31 +44,31 @@ def main(scratch: str) -> None:
     os._exit(code if code >= 0 else 128 - code)
 
 
-def _start(orders: Orders) -> tuple[int, list[int]]:
-    """The child, and the descriptor on which its filter asks us about changes of mode, owner and times."""
+def _start(config: ReaperConfig) -> tuple[int, list[int]]:
+    """Starts the command, and returns its process ID and its seccomp notification descriptor, if any."""
     ours, theirs = socket.socketpair()
-    if orders.rules:
-        kernel.drop_privileges()  # ours too, as we act for it
+    if config.rules:
+        kernel.drop_privileges()  # the reaper's too, as it changes files for the command
     if child := os.fork():
         theirs.close()
         return child, socket.recv_fds(ours, 1, 1)[1]
     try:
         os.setsid()
-        os.chdir(orders.folder)
+        os.chdir(config.folder)
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
-        if orders.rules:
-            kernel.restrict(orders.rules)
-            socket.send_fds(theirs, [b"."], [kernel.install_filter(orders.seccomp)])
+        if config.rules:
+            kernel.restrict(config.rules)
+            socket.send_fds(theirs, [b"."], [kernel.install_filter(config.seccomp)])
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited
             kernel.LIBC.signal(number, None)
-        os.execv(orders.argv[0], orders.argv)
+        os.execv(config.argv[0], config.argv)
     except OSError as error:
         print(error, file=sys.stderr)
     finally:
         os._exit(125)
 
 
-def _attend(child: int, listeners: list[int], writable: list[str]) -> int:
+def _supervise(child: int, listeners: list[int], writable: list[str]) -> int:
     poll, ended = select.poll(), os.pidfd_open(child)
     for descriptor in (0, ended, *listeners):
         poll.register(descriptor, select.POLLIN)
@@ -79,11 +81,11 @@ def _attend(child: int, listeners: list[int], writable: list[str]) -> int:
             return -signal.SIGKILL
         for listener in listeners:
             if ready.get(listener, 0) & select.POLLIN:
-                metadata.answer(listener, writable)
+                metadata.handle_notification(listener, writable)
 
 
 def _end_tree() -> None:
-    """Only our own unreaped children are killed, so no ID can have passed to a stranger."""
+    """Kills every descendant. It signals only unreaped children, whose IDs cannot have been reused."""
     try:
         while True:
             children = _children()
@@ -114,7 +116,7 @@ def _parent(process: str) -> int:
 
 
 def _remove(scratch: str) -> None:
-    """Also folders that the command left read-only, as Go's module cache is."""
+    """Removes the scratch folder, including read-only folders such as Go's module cache."""
     pending, folders = [scratch], []
     try:
         while pending:
@@ -128,4 +130,4 @@ def _remove(scratch: str) -> None:
         for folder in reversed(folders):
             os.rmdir(folder)
     except OSError:
-        pass  # litter in the temporary folder is no reason to lose the command's result
+        pass  # leftover temporary files are no reason to lose the command's result

@@ -1,4 +1,4 @@
-"""A system call filter for what neither mounts nor Landlock cover: sockets, key rings and io_uring."""
+"""Builds a system call filter for what neither mounts nor Landlock cover: sockets, key rings, io_uring."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ import socket
 import struct
 from collections.abc import Iterable
 
-from batchcode.tools.sandbox.policy import Unenforceable
+from batchcode.tools.sandbox.policy import SandboxUnavailable
 
-_MACHINES = {
-    "x86_64": (0, 0xC000003E),
-    "aarch64": (1, 0xC00000B7),
-}  # place in the pairs below, and audit number
+# Each machine's index in the pairs below, and its audit number.
+_MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _SOCKET, _SOCKETPAIR, _IOCTL, _PRLIMIT = (41, 198), (53, 199), (16, 29), (302, 261)
 # The key rings, and io_uring, whose operations pass no filter.
 _NEVER = ((248, 249, 250, 425), (217, 218, 219, 425))
@@ -27,7 +25,7 @@ _ATTRIBUTES = ((188, 189, 190, 197, 198, 199, 463, 466, 469), (5, 6, 7, 14, 15, 
 _CHATTR = (0x40086602, 0x401C5820)
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST, _SECOND = 0, 4, 16, 24  # offsets in struct seccomp_data
-_ALLOW, _ASK, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x50000
+_ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x50000
 _DENY, _ABSENT = _ERRNO | errno.EACCES, _ERRNO | errno.ENOSYS
 _X32 = 0x40000000
 INTERNET = (socket.AF_INET, socket.AF_INET6, 16)  # netlink, as resolvers ask it for the interfaces
@@ -47,10 +45,12 @@ def _by_argument(call: int, argument: int, cases: list[bytes], otherwise: int = 
 
 
 def program(families: Iterable[int], shares_host: bool = False) -> bytes:
-    """Classic BPF that allows sockets of these families only."""
+    """Returns a classic BPF program that allows sockets of these families only."""
     machine = os.uname().machine
     if machine not in _MACHINES or struct.calcsize("P") != 8:
-        raise Unenforceable(f"There is no system call filter for {machine}.", "Use 64-bit x86 or ARM Linux.")
+        raise SandboxUnavailable(
+            f"There is no system call filter for {machine}.", "Use 64-bit x86 or ARM Linux."
+        )
     column, architecture = _MACHINES[machine]
     steps = [_step(_LOAD, _ARCHITECTURE), _step(_IF_EQUAL, architecture, 1, 0), _step(_RETURN, _ABSENT)]
     steps += [_step(_LOAD, _NUMBER), _step(_IF_AT_LEAST, _X32, 0, 1), _step(_RETURN, _ABSENT)]
@@ -62,7 +62,7 @@ def program(families: Iterable[int], shares_host: bool = False) -> bytes:
     if shares_host:
         from batchcode.tools.sandbox.metadata import SIGNATURES
 
-        steps += _each(SIGNATURES, _ASK)
+        steps += _each(SIGNATURES, _NOTIFY)
         steps += _each(_NOT_ON_THE_HOST[column], _ABSENT)
         steps += _each(_ATTRIBUTES[column], _ERRNO | errno.ENOTSUP)
         steps += _by_argument(_IOCTL[column], _SECOND, _each(_CHATTR, _DENY), _ALLOW)

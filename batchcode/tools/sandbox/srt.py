@@ -1,4 +1,4 @@
-"""Anthropic's sandbox runtime. It leaves reads open by default, so everything is denied and then given back."""
+"""Runs a command with Anthropic's sandbox runtime (srt), denying all reads and then allowing the policy's."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from batchcode.tools.sandbox import seccomp
-from batchcode.tools.sandbox.policy import SandboxPolicy, Unenforceable, inside
+from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable, inside
 from batchcode.tools.sandbox.process import PATH, Launch, environment, shell
-from batchcode.tools.sandbox.reaper import Orders
+from batchcode.tools.sandbox.reaper import ReaperConfig
 from batchcode.tools.sandbox.scratch import Scratch, new_scratch
 
 _INSTALL = "Run `npm install -g @anthropic-ai/sandbox-runtime`; it needs bubblewrap, socat and ripgrep."
@@ -24,14 +24,14 @@ _FILTERS = {"x86_64": "x64", "aarch64": "arm64"}
 def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
     program = shutil.which("srt")
     if not program:
-        raise Unenforceable("It is not installed.", _INSTALL)
+        raise SandboxUnavailable("It is not installed.", _INSTALL)
     if policy.network:
-        raise Unenforceable("It can open named domains, but not the network.", "Use bwrap or landlock.")
+        raise SandboxUnavailable("It can open named domains, but not the network.", "Use bwrap or landlock.")
     program = os.path.realpath(program)
     package = os.path.dirname(os.path.dirname(program))
     helper = f"{package}/vendor/seccomp/{_FILTERS.get(os.uname().machine)}/apply-seccomp"
     if not os.path.isfile(helper):  # srt would go on without it
-        raise Unenforceable("Its filter for Unix sockets is missing.", _INSTALL)
+        raise SandboxUnavailable("Its filter for Unix sockets is missing.", _INSTALL)
     with new_scratch() as scratch:
         settings = {
             "network": {"allowedDomains": [], "deniedDomains": []},
@@ -44,12 +44,12 @@ def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
         inner = shlex.join(("exec", "/bin/sh", f"{scratch.folder}/run"))
         argv = [program, "--settings", f"{scratch.folder}/srt.json", "-c", inner]
         # Not started in the command's folder, where it would leave empty files of its own.
-        orders = Orders(argv, scratch.folder, [], b"", [])
-        yield scratch.launch(orders, {"PATH": _path(), "HOME": scratch.folder, "TMPDIR": scratch.folder})
+        config = ReaperConfig(argv, scratch.folder, [], b"", [])
+        yield scratch.launch(config, {"PATH": _path(), "HOME": scratch.folder, "TMPDIR": scratch.folder})
 
 
 def _write_script(policy: SandboxPolicy, scratch: Scratch, command: str) -> None:
-    """A file, as srt quotes a command three times over.
+    """Writes the command to a script file, as srt would quote it three times over.
 
     srt leaves root its capabilities and a writable /proc/sys, so a second bubblewrap inside it takes them
     away, and adds our filter.
@@ -71,19 +71,19 @@ def _write_script(policy: SandboxPolicy, scratch: Scratch, command: str) -> None
 
 
 def _path() -> str:
-    """srt looks for its shell outside the sandbox and runs it inside, so the system's comes first."""
+    """Returns PATH with the system's folders first, as srt finds its shell outside the sandbox."""
     return f"{PATH}:{os.environ.get('PATH', '')}".rstrip(":")
 
 
 def _filesystem(policy: SandboxPolicy, scratch: Scratch, helper: str) -> dict[str, list[str]]:
     if inside(policy.home, policy.writable):
-        raise Unenforceable("It cannot protect a home inside a writable folder.", "Use bwrap.")
-    closed, readable = policy.holes(), list(policy.readable)
-    if policy.grant(policy.home):
+        raise SandboxUnavailable("It cannot protect a home inside a writable folder.", "Use bwrap.")
+    closed, readable = policy.blocked_paths(), list(policy.readable)
+    if policy.access(policy.home):
         # Closed and given back entry by entry: a mask on config.json would fall off when that file is replaced.
         entries = (f"{policy.home}/{name}" for name in os.listdir(policy.home))
         readable = [path for path in readable if path != policy.home]
-        readable += [path for path in entries if policy.grant(path) and not os.path.islink(path)]
+        readable += [path for path in entries if policy.access(path) and not os.path.islink(path)]
         closed = [policy.home, *(path for path in closed if os.path.dirname(path) != policy.home)]
     # A readable folder is mounted over a writable one inside it, unless that is denied and so given back later.
     closed += [path for path in policy.writable if inside(path, readable)]
@@ -99,5 +99,5 @@ def _filesystem(policy: SandboxPolicy, scratch: Scratch, helper: str) -> dict[st
     }
     for path in (path for paths in rules.values() for path in paths):
         if set(path) & set("*?[]") or not path.isprintable():
-            raise Unenforceable(f"It would misread the path {path!r}.", "Use bwrap.")
+            raise SandboxUnavailable(f"It would misread the path {path!r}.", "Use bwrap.")
     return rules

@@ -1,4 +1,4 @@
-"""The conversation over one transport: agreeing on a revision, listing tools and calling them."""
+"""Speaks MCP over one transport: negotiates a protocol revision, lists tools and calls them."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from batchcode.tools.mcp import protocol
 from batchcode.tools.mcp.protocol import (
     LEGACY,
     MODERN,
+    McpError,
     Message,
-    Rejected,
-    TimedOut,
-    Trouble,
+    RequestRejected,
+    RequestTimedOut,
     list_in,
     object_in,
 )
-from batchcode.tools.mcp.transport import Terms, Transport
+from batchcode.tools.mcp.transport import RequestOptions, Transport
 
 _PROBE_SECONDS = 3  # some older servers ignore a method that they do not know
 _MAX_PAGES = 1000
@@ -26,42 +26,44 @@ _MAX_ROUNDS = 20
 _ROUND_PAUSE_SECONDS = 0.05
 
 
-class Link:
+class Connection:
+    """A Connection sends MCP requests to one running server over its transport."""
+
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self._numbers = itertools.count(1)
         self._capabilities: Message = {}
 
-    def negotiate(self, terms: Terms) -> None:
+    def negotiate(self, options: RequestOptions) -> None:
         silent = False
         try:
-            if self._discover(terms._replace(seconds=min(_PROBE_SECONDS, terms.seconds))):
+            if self._discover(options._replace(seconds=min(_PROBE_SECONDS, options.seconds))):
                 return
-        except TimedOut:
+        except RequestTimedOut:
             silent = True
         try:
-            self.shake_hands(terms)
-        except Rejected:
-            if not (silent and self._discover(terms)):  # it may only have been slow to start
+            self.handshake(options)
+        except RequestRejected:
+            if not (silent and self._discover(options)):  # it may only have been slow to start
                 raise
 
-    def shake_hands(self, terms: Terms) -> None:
+    def handshake(self, options: RequestOptions) -> None:
         self.transport.revision = None
         offer = {"protocolVersion": LEGACY[0], "capabilities": {}, "clientInfo": protocol.IDENTITY}
-        result = self._ask("initialize", offer, terms)
+        result = self._request("initialize", offer, options)
         if result.get("protocolVersion") not in LEGACY:
             raise _no_common_revision([result.get("protocolVersion")])
         self.transport.revision = result["protocolVersion"]
         self._capabilities = object_in(result.get("capabilities"))
-        self.transport.notify(protocol.notification("initialized"), terms)
+        self.transport.notify(protocol.notification("initialized"), options)
 
-    def list_tools(self, terms: Terms) -> list[Any]:
+    def list_tools(self, options: RequestOptions) -> list[Any]:
         tools: list[Any] = []
         params: Message = {}
         for _ in range(_MAX_PAGES):
             try:
-                page = self._ask("tools/list", params, terms)
-            except Rejected:
+                page = self._request("tools/list", params, options)
+            except RequestRejected:
                 if "tools" in self._capabilities:
                     raise
                 return []
@@ -72,29 +74,31 @@ class Link:
             if cursor == params.get("cursor"):
                 break
             params = {"cursor": cursor}
-        raise Trouble("Its list of tools never ends.")
+        raise McpError("Its list of tools never ends.")
 
-    def call(self, name: str, arguments: Mapping[str, Any], terms: Terms) -> Message:
+    def call(self, name: str, arguments: Mapping[str, Any], options: RequestOptions) -> Message:
         state: Message = {}
         for turn in range(_MAX_ROUNDS):
-            terms.deadline.sleep(turn * _ROUND_PAUSE_SECONDS)
-            result = self._ask("tools/call", {"name": name, "arguments": arguments, **state}, terms)
+            options.deadline.sleep(turn * _ROUND_PAUSE_SECONDS)
+            result = self._request("tools/call", {"name": name, "arguments": arguments, **state}, options)
             kind = result.get("resultType", "complete")
             if kind == "complete":
                 return result
             if kind != "input_required":
-                raise Trouble(f"It answered with a result of the unknown type {kind}.")
+                raise McpError(f"It answered with a result of the unknown type {kind}.")
             if result.get("inputRequests"):
-                raise Trouble("It asked for input from a person or a model, which this client does not give.")
+                raise McpError(
+                    "It asked for input from a person or a model, which this client does not give."
+                )
             state = {"requestState": result["requestState"]} if "requestState" in result else {}
-        raise Trouble(f"It put the call off {_MAX_ROUNDS} times.")
+        raise McpError(f"It put the call off {_MAX_ROUNDS} times.")
 
-    def _discover(self, terms: Terms) -> bool:
-        """Whether it speaks the revision that has no handshake."""
+    def _discover(self, options: RequestOptions) -> bool:
+        """Returns whether the server speaks the modern revision, which has no handshake."""
         self.transport.revision = MODERN
         try:
-            result = self._ask("server/discover", {}, terms)
-        except Rejected as rejection:
+            result = self._request("server/discover", {}, options)
+        except RequestRejected as rejection:
             code = rejection.error.get("code")
             if code in (protocol.HEADER_MISMATCH, protocol.MISSING_CAPABILITY):
                 raise
@@ -109,17 +113,17 @@ class Link:
             raise _no_common_revision(offered)
         return False
 
-    def _ask(self, method: str, params: Mapping[str, Any], terms: Terms) -> Message:
-        terms.deadline.check()
+    def _request(self, method: str, params: Mapping[str, Any], options: RequestOptions) -> Message:
+        options.deadline.check()
         request = protocol.request(next(self._numbers), method, params, self.transport.revision)
         try:
-            return protocol.result_of(self.transport.exchange(request, terms))
-        except (TimedOut, Failure):
+            return protocol.result_of(self.transport.exchange(request, options))
+        except (RequestTimedOut, Failure):
             if method == "tools/call":
                 self.transport.cancel(request["id"])
             raise
 
 
-def _no_common_revision(offered: list[Any]) -> Trouble:
+def _no_common_revision(offered: list[Any]) -> McpError:
     theirs = ", ".join(map(str, offered))
-    return Trouble(f"It speaks the revision {theirs}; batchcode speaks {LEGACY[-1]} to {MODERN}.")
+    return McpError(f"It speaks the revision {theirs}; batchcode speaks {LEGACY[-1]} to {MODERN}.")

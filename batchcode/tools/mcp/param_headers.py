@@ -1,4 +1,4 @@
-"""Arguments that a tool's schema marks with `x-mcp-header`, which HTTP must repeat as headers."""
+"""Builds the HTTP headers that repeat the arguments that a tool's schema marks with `x-mcp-header`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from batchcode import codec
 from batchcode.tools.mcp.protocol import list_in, object_in
 
 _MARK = "x-mcp-header"
-Paths = Mapping[str, tuple[str, ...]]  # by header, the keys that lead to its argument
+HeaderPaths = Mapping[str, tuple[str, ...]]  # by header, the keys that lead to its argument
 
 
 def header_value(value: object) -> str:
@@ -38,8 +38,8 @@ def _marks(value: object) -> int:
     return isinstance(fields.get(_MARK), str) + sum(map(_marks, (*fields.values(), *list_in(value))))
 
 
-def paths_in(schema: Mapping[str, Any]) -> Paths | None:
-    """None if a mark breaks the rules, which disqualifies the tool."""
+def header_paths_in(schema: Mapping[str, Any]) -> HeaderPaths | None:
+    """Returns the path to each marked argument, or None if a mark is invalid and the tool cannot be used."""
     paths = {}
     for path, field in _reachable(schema, ()):
         name = field[_MARK]
@@ -50,7 +50,7 @@ def paths_in(schema: Mapping[str, Any]) -> Paths | None:
     return paths if len(paths) == _marks(schema) else None
 
 
-def headers_for(paths: Paths, arguments: Mapping[str, Any]) -> dict[str, str]:
+def headers_for(paths: HeaderPaths, arguments: Mapping[str, Any]) -> dict[str, str]:
     headers = {}
     for header, path in paths.items():
         value: object = arguments
