@@ -1,1 +1,1 @@
-"""Looking after an installation: install, self-check and doctor."""
+"""Installs, uninstalls and checks batchcode for the install, self-check and doctor commands."""

@@ -1,4 +1,4 @@
-"""Times the system resolver on the hosts that tasks would use. It sends nothing to them and repairs nothing."""
+"""Times DNS lookups of the hosts that tasks would use, without connecting to them."""
 
 from __future__ import annotations
 
@@ -20,11 +20,15 @@ _SLOW_SECONDS = 1
 
 
 class Sample(NamedTuple):
+    """A Sample records the outcome and duration of one DNS lookup."""
+
     status: str  # ok, timeout or failed
     elapsed: float
 
 
 class HostReport(NamedTuple):
+    """A HostReport summarises the DNS lookups of one host."""
+
     host: str
     samples: tuple[Sample, ...]
 
@@ -59,7 +63,7 @@ class HostReport(NamedTuple):
 
 
 def hosts_in_use(home: Home, conf: Mapping[str, object]) -> list[str]:
-    """The model's host, then the search service's. Neither needs a key."""
+    """Returns the hosts of the model and the search service, without requiring their keys."""
     settings = Resolver(home).merge(conf)
     urls = [settings.url]
     if settings.websearch and settings.websearch != "none":

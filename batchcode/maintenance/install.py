@@ -1,4 +1,4 @@
-"""Install and uninstall, each with the home to itself."""
+"""Installs and uninstalls batchcode while holding a lock that keeps other commands out."""
 
 from __future__ import annotations
 
@@ -10,19 +10,21 @@ from typing import NamedTuple
 from batchcode import files
 from batchcode.failure import Failure
 from batchcode.home import Home
+from batchcode.maintenance.cleanup import CleanupResult, clean_home
 from batchcode.maintenance.installation import Installation
-from batchcode.maintenance.tidy import Tidied, tidy
 from batchcode.store.lifecycle import opened_home
 
 
 class Installed(NamedTuple):
+    """Installed reports the path of the new command, its home and what was cleaned up there."""
+
     command: str
     home: Home
-    tidied: Tidied
+    cleanup: CleanupResult
 
 
 @contextmanager
-def _alone(installation: Installation) -> Iterator[Home]:
+def _exclusive_home(installation: Installation) -> Iterator[Home]:
     with opened_home(alone=True) as home, ExitStack() as held:
         # BATCHCODE_HOME may be set in this shell only, while another runs commands in the checkout's own home.
         own = Home(installation.root).lock("lifecycle")
@@ -38,15 +40,15 @@ def _alone(installation: Installation) -> Iterator[Home]:
 def install(installation: Installation, *, local: bool) -> Installed:
     installation.require_venv_free()
     link = None if local else installation.choose_link()
-    with _alone(installation) as home:
+    with _exclusive_home(installation) as home:
         installation.build()
-        tidied = tidy(home)
+        cleanup = clean_home(home)
         if link:
             installation.register(link)
-    return Installed(link or installation.launcher, home, tidied)
+    return Installed(link or installation.launcher, home, cleanup)
 
 
 def uninstall(installation: Installation) -> list[str]:
-    """Returns what it removed."""
-    with _alone(installation):
+    """Removes the installation and returns the paths that it removed."""
+    with _exclusive_home(installation):
         return installation.remove()

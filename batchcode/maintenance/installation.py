@@ -1,4 +1,4 @@
-"""What install.sh adds to a checkout and to PATH: a private .venv, a launcher in it, and a link to that."""
+"""Manages what install.sh creates: a private .venv, a launcher in it, and a link to that on PATH."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from batchcode.failure import Failure
 _LAUNCHER = "/.venv/bin/batchcode"
 _MARKER = "batchcode-links"  # says that the .venv is ours, and lists the links made to it
 _STOCK_PACKAGES = ("pip", "setuptools", "pkg_resources", "_distutils_hack", "distutils", "__pycache__")
-# -I keeps the current folder and PYTHONPATH off sys.path, -S spares importing site, and the checkout comes
-# last, so that nothing in it can stand in for the standard library.
+# -I keeps the current folder and PYTHONPATH off sys.path, -S skips importing site, and the checkout comes
+# last, so that nothing in it can shadow the standard library.
 _SCRIPT = """\
 #!/bin/sh
 # Written by install.sh. Run that again after moving this folder or replacing Python.
@@ -32,7 +32,7 @@ def link_folders() -> tuple[str, str]:
 
 
 def _is_writable(folder: str) -> bool:
-    """By trying, as proot can answer access() for the host's path. A missing folder counts if we can make it."""
+    """Tries a write in the folder, or its nearest existing parent, as access() can be wrong under proot."""
     while not os.path.lexists(folder):
         folder = os.path.dirname(folder)
     try:
@@ -46,11 +46,13 @@ def _target(link: str) -> str:
     return os.readlink(link) if os.path.islink(link) else ""
 
 
-def _left_by_a_move(link: str) -> bool:
+def _is_dangling_launcher_link(link: str) -> bool:
     return _target(link).endswith(_LAUNCHER) and not os.path.exists(link)
 
 
 class Installation(NamedTuple):
+    """An Installation builds and removes the .venv, launcher and PATH link of one checkout."""
+
     root: str
 
     @property
@@ -69,7 +71,7 @@ class Installation(NamedTuple):
         return not os.path.islink(self.venv) and os.path.isfile(self._marker)
 
     def require_venv_free(self) -> None:
-        """A .venv with nothing installed in it, as v0.3 made, is taken over; a developer's own is not."""
+        """Raises if .venv is the user's own. One with no packages in it, as v0.3 made, may be replaced."""
         if ":" in self.root:
             raise Failure("INSTALL_FAILED", f"{self.root} cannot hold a venv.", "Use a path with no colon.")
         if self.owns_venv() or not os.path.lexists(self.venv):
@@ -84,7 +86,7 @@ class Installation(NamedTuple):
             raise Failure("TARGET_EXISTS", cause, "Move it away, or run `pip install .` in it instead.")
 
     def choose_link(self) -> str:
-        """Where the command goes on PATH. Changes nothing."""
+        """Returns where on PATH the link should go, without creating it."""
         on_path = {os.path.realpath(folder) for folder in os.get_exec_path() if os.path.isabs(folder)}
         links = [f"{folder}/batchcode" for folder in link_folders() if os.path.realpath(folder) in on_path]
         if ours := next((link for link in links if _target(link) == self.launcher), None):
@@ -96,17 +98,17 @@ class Installation(NamedTuple):
             )
             cause = "Neither /usr/local/bin nor ~/.local/bin is both on PATH and writable."
             raise Failure("INSTALL_FAILED", cause, hint)
-        if os.path.lexists(link) and not _left_by_a_move(link):
+        if os.path.lexists(link) and not _is_dangling_launcher_link(link):
             hint = "Run that one's uninstall.sh or remove the file, or use `bash install.sh --local`."
             raise Failure("TARGET_EXISTS", f"{link} belongs to another installation.", hint)
         return link
 
     def build(self) -> None:
-        """Always afresh, which mends a .venv whose folder or Python has moved."""
+        """Builds the .venv from scratch, which also repairs one whose folder or Python has moved."""
         os.makedirs(self.venv, exist_ok=True)
         files.append_lines(self._marker, b"")
         self._empty_venv()
-        venv.create(self.venv, symlinks=True)  # without pip: Debian ships ensurepip apart
+        venv.create(self.venv, symlinks=True)  # without pip: Debian packages ensurepip separately
         site_packages = f"{self.venv}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
         if os.path.isdir(site_packages):  # for Python programs that import batchcode
             files.publish(f"{site_packages}/batchcode.pth", os.fsencode(self.root) + b"\n")
@@ -124,10 +126,10 @@ class Installation(NamedTuple):
             os.symlink(self.launcher, link)
 
     def remove(self) -> list[str]:
-        """Returns what it removed."""
+        """Removes the links and the .venv, and returns the paths that it removed."""
         recorded, removed = self._recorded_links(), []
         for link in sorted({*recorded, *(f"{folder}/batchcode" for folder in link_folders())}):
-            if _target(link) == self.launcher or (link in recorded and _left_by_a_move(link)):
+            if _target(link) == self.launcher or (link in recorded and _is_dangling_launcher_link(link)):
                 os.unlink(link)
                 removed.append(link)
         if self.owns_venv():
@@ -141,6 +143,6 @@ class Installation(NamedTuple):
         return list(map(os.fsdecode, files.whole_lines(files.read(self._marker)))) if self.owns_venv() else []
 
     def _empty_venv(self) -> None:
-        """The marker stays, so that a half-made or half-removed .venv is still known to be ours."""
+        """Removes all but the marker, so that a half-built .venv is still recognised as ours."""
         for path in (f"{self.venv}/{name}" for name in os.listdir(self.venv) if name != _MARKER):
             (files.remove_tree if os.path.isdir(path) else files.remove)(path)

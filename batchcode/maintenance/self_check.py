@@ -1,4 +1,4 @@
-"""The offline check of a home: its filesystem, its profiles and every indexed session."""
+"""Checks a home without using the network: its filesystem, its profiles and every indexed session."""
 
 from __future__ import annotations
 
@@ -17,24 +17,24 @@ from batchcode.store.sessions import Store
 
 
 def check_home(home: Home) -> list[Diagnostic]:
-    """All that is wrong, not just the first. What a kill left half done is completed, and is no problem."""
+    """Returns every problem found. Writes that a kill left half done are completed, not reported."""
     found: list[Diagnostic] = []
-    # Fixed names under a lock, so that a killed check leaves nothing that the next one does not reuse.
-    with _noting(found), files.locked(home.lock("self-check")):
+    # The test files have fixed names, under a lock, so that killed checks do not pile up leftovers.
+    with _collecting_errors(found), files.locked(home.lock("self-check")):
         _exercise_locks(home)
         _exercise_renames(home)
     for kind in (MODEL, SEARCH):
-        with _noting(found):
+        with _collecting_errors(found):
             _check_profiles(Profiles(home, kind), found)
-    with _noting(found), Store.open(home) as store:
+    with _collecting_errors(found), Store.open(home) as store:
         for ref in map(SessionRef._make, sorted(store.index.names.items())):
-            with _noting(found, session=ref.name):
+            with _collecting_errors(found, session=ref.name):
                 found += _check_session(store, ref)
     return found
 
 
 @contextmanager
-def _noting(found: list[Diagnostic], level: str = "critical", **where: object) -> Iterator[None]:
+def _collecting_errors(found: list[Diagnostic], level: str = "critical", **where: object) -> Iterator[None]:
     try:
         yield
     except (Failure, OSError) as error:
@@ -71,7 +71,7 @@ def _exercise_renames(home: Home) -> None:
         files.replace(path, b"old")
         with open(path, "rb") as reader:
             files.replace(path, b"new")
-            # A reader from before sees the new bytes only if the rename was really a copy.
+            # A file opened earlier shows the new bytes only if the rename was really a copy.
             if reader.read() != b"old" or files.read(path) != b"new" or os.path.lexists(path + ".draft"):
                 raise _unfit(home, "does not replace files atomically")
     finally:
@@ -85,7 +85,7 @@ def _level(kind: Kind) -> str:
 def _check_profiles(profiles: Profiles, found: list[Diagnostic]) -> None:
     names = profiles.names()
     for name in names:
-        with _noting(found, _level(profiles.kind)):
+        with _collecting_errors(found, _level(profiles.kind)):
             found += profiles.load(name).warnings
     default = profiles.default()
     if default not in (None, "none", *names):
@@ -97,7 +97,7 @@ def _check_session(store: Store, ref: SessionRef) -> tuple[Diagnostic, ...]:
     session = store.look(ref)
     session.stored()
     for name in files.list_folder(f"{session.folder.path}/runs"):
-        Audit.load(session.folder, name.removesuffix(".json"))  # which passes over drafts
+        Audit.load(session.folder, name.removesuffix(".json"))  # ignores .draft files
     conf, warnings = without_retired(session.conf(), f"session {ref.name}")
     Settings.check(conf)
     refuse_batch_only(conf)

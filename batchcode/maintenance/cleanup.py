@@ -1,4 +1,4 @@
-"""What an install does to the home. The caller has the home to itself."""
+"""Cleans up the home during an install. The caller holds the lifecycle lock exclusively."""
 
 from __future__ import annotations
 
@@ -18,14 +18,16 @@ from batchcode.store.index import Index, is_id
 from batchcode.store.sessions import Store
 
 
-class Tidied(NamedTuple):
+class CleanupResult(NamedTuple):
+    """A CleanupResult reports what an install changed in the home and what it had to skip."""
+
     backup: str | None  # where the originals of the cleaned files are
     locks_removed: int
     notices: list[Diagnostic]
 
 
-def tidy(home: Home) -> Tidied:
-    """Damage is left as it is, with a notice: mending it takes the command that is being installed."""
+def clean_home(home: Home) -> CleanupResult:
+    """Sets profile modes, and removes orphan locks and retired settings. Damaged files only get a notice."""
     notices: list[Diagnostic] = []
     _write_selection(home)
     _make_profiles_private(home)
@@ -35,7 +37,7 @@ def tidy(home: Home) -> Tidied:
     except Failure as failure:
         notices.append(warning("LOCK_SKIPPED", f"No lock file was removed. {failure.cause}"))
         removed = 0
-    return Tidied(_remove_retired_setting(home, notices), removed, notices)
+    return CleanupResult(_remove_retired_setting(home, notices), removed, notices)
 
 
 def _write_selection(home: Home) -> None:
@@ -46,7 +48,7 @@ def _write_selection(home: Home) -> None:
 
 
 def _make_profiles_private(home: Home) -> None:
-    """Git and unzip leave them readable by all, and keys are about to be typed into them."""
+    """Makes the profiles private, as git and unzip leave them readable by all and they will hold keys."""
     for profiles in (Profiles(home, MODEL), Profiles(home, SEARCH)):
         for path in map(profiles.path, profiles.names()):
             status = os.lstat(path)
@@ -103,15 +105,15 @@ def _remove_orphan_locks(index: Index, notices: list[Diagnostic]) -> int:
                 continue
             if index.find(session_id) or os.path.lexists(home.path("session", session_id)):
                 continue
-            if obstacle := _remove_lock(f"{folder}/{name}"):
-                notices.append(warning("LOCK_SKIPPED", f"{folder}/{name} was left alone: {obstacle}."))
+            if reason := _remove_lock(f"{folder}/{name}"):
+                notices.append(warning("LOCK_SKIPPED", f"{folder}/{name} was left alone: {reason}."))
             else:
                 removed += 1
     return removed
 
 
 def _remove_lock(path: str) -> str | None:
-    """Returns why it did not."""
+    """Removes an unused lock file and returns None, or returns why it could not."""
     try:
         status = os.lstat(path)
         if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1 or status.st_size:
