@@ -7,10 +7,10 @@ for result in batchcode.run(["Name a prime", "Name a planet"], parallel=2):
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from batchcode.scripting.api import Failure, Problem, Result, Usage, run
+    from batchcode.api.run import Failure, Problem, Result, Usage, run
     from batchcode.scripting.script_api import ScriptApi
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["Failure", "Problem", "Result", "ScriptApi", "Usage", "run"]
 
 
@@ -22,6 +22,6 @@ def __getattr__(name: str) -> object:
         from batchcode.scripting.script_api import ScriptApi
 
         return ScriptApi
-    from batchcode.scripting import api
+    from batchcode.api import run as public
 
-    return getattr(api, name)
+    return getattr(public, name)

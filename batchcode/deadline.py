@@ -1,4 +1,4 @@
-"""Deadlines and cancellation for every wait.
+"""Gives every wait a deadline and a way to be cancelled.
 
 Sockets stay blocking. Whoever waits registers a way to be woken, and one watchdog thread uses it when
 the time is up, so a trickling server is caught as surely as a silent one.
@@ -19,7 +19,7 @@ _waits: set[Wait] = set()
 
 
 class Cancellation:
-    """A signal that stops some work, and all the work of its children."""
+    """Stops some work, and all the work of its children."""
 
     def __init__(self, parent: Cancellation | None = None) -> None:
         self._parent = parent
@@ -39,7 +39,7 @@ class Cancellation:
 
 
 class Deadline:
-    """The time that a piece of work may take, and the cancellation that can end it sooner."""
+    """Holds the time that a piece of work may take, and the cancellation that can end it sooner."""
 
     def __init__(self, seconds: float, cancellation: Cancellation | None = None) -> None:
         self.seconds, self.at = seconds, time.monotonic() + seconds
@@ -66,7 +66,7 @@ class Deadline:
 
 
 class Wait:
-    """A blocking call with a timeout of its own, which another thread ends by calling `abort`."""
+    """Guards a blocking call with a timeout of its own. Another thread ends it by calling `abort`."""
 
     def __init__(self, deadline: Deadline, seconds: float, abort: Callable[[], object] | None = None) -> None:
         self.deadline, self.seconds, self._abort = deadline, seconds, abort
@@ -109,7 +109,7 @@ class Wait:
 
 
 class Latch:
-    """Something that happens once and that many tasks wait for, each under its own deadline."""
+    """Marks something that happens once and that many tasks wait for, each under its own deadline."""
 
     def __init__(self) -> None:
         self.is_open = False

@@ -94,6 +94,14 @@ def interrupted() -> Failure:
     return Failure("INTERRUPTED", "The call was interrupted.", "What was recorded so far is kept.")
 
 
+def cancelled(work: str) -> Failure:
+    return Failure("INTERRUPTED", f"The {work} was cancelled.", "What was recorded so far is kept.")
+
+
+def no_thread() -> Failure:
+    return Failure("WORKER_FAILED", "No thread can be started.", "Raise `ulimit -u`, or run less at a time.")
+
+
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
     """Returns a sentence naming the closest choice, with a trailing space, or "" if none is close."""
     import difflib

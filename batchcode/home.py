@@ -17,6 +17,10 @@ class Home(NamedTuple):
     def lock(self, name: str) -> str:
         return f"{self.root}/locks/{name}.lock"
 
+    def has_notes(self) -> bool:
+        """Says whether memory was ever used here, so that its code need not be loaded otherwise."""
+        return os.path.lexists(self.path("state", "memory"))
+
     def workspace(self, session_id: str) -> str:
         return f"{self.root}/sub_workspace/{session_id}"
 

@@ -1,4 +1,4 @@
-"""CSV and TSV to rows, with every value as it was typed."""
+"""Reads CSV and TSV into rows, with every value as it was typed."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _from_header_on(document: Document, header: HeaderRow) -> list[CsvRecord]:
 def _columns(
     document: Document, head: CsvRecord, body: Sequence[CsvRecord], wanted: Set[str]
 ) -> dict[str, int]:
-    """Each column's name and place. One with no name or a repeated name gets its number, so it is not lost."""
+    """Returns each column's name and place. One with no name or a repeated name gets its number."""
     columns: dict[str, int] = {}
     for at, name in enumerate(head.cells):
         if not name.strip():
@@ -83,7 +83,7 @@ def _odd_lines(body: Sequence[CsvRecord]) -> list[int]:
 
 
 def read_delimited(document: Document, wanted: Set[str]) -> InputTable:
-    """`wanted` has the folded names of the columns that the templates use."""
+    """Reads a table. `wanted` has the folded names of the columns that the templates use."""
     header = find_header(document, wanted)
     found = _from_header_on(document, header) if header else []
     if not header or not found:

@@ -22,6 +22,8 @@ _SAMPLE_CHARS = 1 << 20
 
 
 class CsvRecord(NamedTuple):
+    """Holds the cells of one record, and the lines that it stands on."""
+
     cells: list[str]
     line: int
     last_line: int
@@ -32,6 +34,8 @@ class CsvRecord(NamedTuple):
 
 
 class Dialect(NamedTuple):
+    """Says how a file separates and quotes its cells."""
+
     delimiter: str
     padded: bool = False  # a space follows each delimiter
     quoted: bool = True
@@ -39,13 +43,15 @@ class Dialect(NamedTuple):
 
 
 class HeaderRow(NamedTuple):
+    """Holds a table's header, its dialect, and the title lines above it."""
+
     record: CsvRecord
     dialect: Dialect
     titles: tuple[int, ...]  # the lines above it that are not blank
 
 
 def records(text: str, dialect: Dialect, first_line: int = 1) -> Iterator[CsvRecord]:
-    """Those that are not blank. A csv.Error gets the record's first line as its argument."""
+    """Yields the records that are not blank. A csv.Error gets the record's first line as its argument."""
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(
         islice(io.StringIO(text), first_line - 1, None),
@@ -70,7 +76,7 @@ class _Guess(NamedTuple):
 
 
 def _is_title(above: list[CsvRecord], header: CsvRecord) -> bool:
-    """Prose, whose commas have a space after them, or what a blank row sets apart, or narrower than the table."""
+    """Says whether a row is a title: it is prose, is set apart by a blank row, or is narrower than the table."""
     if not above or above[-1].last_line + 1 < header.line or header.filled == 1:
         return True
     return all(sum(bool(cell[:1].strip()) for cell in record.cells) < header.filled for record in above)
@@ -88,7 +94,7 @@ def _by_names(sample: list[CsvRecord], wanted: Set[str]) -> int | None:
 
 
 def _by_shape(sample: list[CsvRecord]) -> int:
-    """The first row that is as wide as most are, and is no title padded with empty cells."""
+    """Picks the first row that is as wide as most are, and is no title padded with empty cells."""
     width = Counter(len(record.cells) for record in sample[::-1]).most_common(1)[0][0]
     most = max(record.filled for record in sample)
     enough = (
@@ -118,7 +124,7 @@ def _guess(text: str, delimiter: str, first_line: int, wanted: Set[str]) -> _Gue
 
 
 def find_header(document: Document, wanted: Set[str]) -> HeaderRow | None:
-    """`wanted` has the folded names that the templates use: the row that has them all is the header."""
+    """Finds the header, which is the row with all the `wanted` folded names if there is one."""
     text = document.text[:_SAMPLE_CHARS]
     declared = re.match(r'(?i)"?sep=([^"\n])"?[,;\t]*\n', text)  # Excel's way to name the delimiter
     delimiters = declared[1] if declared else _DELIMITERS

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.bulk.decoding import decode
 from batchcode.bulk.table import SHARD_KEY, ResultTable
+from batchcode.documents.text import decode
 from batchcode.failure import Failure
 
 _HINT = "Merge the files that `batchcode task --shard=K/N --out=PART.jsonl` wrote."
@@ -16,6 +16,8 @@ _AGAIN = " `batchcode batch show BATCH --out=PART.jsonl` writes one for a shard 
 
 
 class Merged(NamedTuple):
+    """Holds the joined table, and says which of its rows are missing or unfinished."""
+
     table: ResultTable
     total: int
     unfinished: int  # rows that are there, but whose task did not complete
@@ -53,7 +55,7 @@ def _rows(path: str) -> Iterator[tuple[_Place, dict[str, Any]]]:
 
 
 def merge(paths: Sequence[str]) -> Merged:
-    """Of two rows for one task, a completed one wins, and otherwise the later."""
+    """Joins the tables. Of two rows for one task, a completed one wins, and otherwise the later."""
     found: dict[int, tuple[_Place, dict[str, Any]]] = {}
     total, delimiter = None, ","
     for path in paths:

@@ -1,51 +1,52 @@
-"""Files of the caller, and the JSON values in them."""
+"""Holds the caller's files, and reads the JSON values in them."""
 
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.documents.text import UNICODE, Encoding, decode
 from batchcode.failure import Failure
 
 _scan = json.JSONDecoder().raw_decode
 
 
 class Document(NamedTuple):
+    """Holds the text of one of the caller's files."""
+
     text: str
     origin: str  # what messages call it
     extension: str = ""
 
 
+class InputFile(NamedTuple):
+    """Holds the bytes of one of the caller's files, or of standard input."""
+
+    data: bytes
+    origin: str
+    extension: str = ""
+
+    def decoded(self, encoding: Encoding = UNICODE) -> Document:
+        return Document(decode(self.data, self.origin, encoding), self.origin, self.extension)
+
+
 class Item(NamedTuple):
+    """Holds one JSON value of a file."""
+
     value: Any
     place: str  # for messages
 
 
-def read_file(path: str, limit: int) -> bytes:
-    """Up to one byte more than the limit."""
-    blocks, size = [], 0
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            while size <= limit and (block := file.read(1 << 20)):
-                blocks.append(block)
-                size += len(block)
-    except OSError as error:
-        cause = f"The file {path} cannot be read: {error.strerror}."
-        raise Failure("LOCAL_OPERATION_FAILED", cause, "Check its path.") from None
-    return b"".join(blocks)
-
-
 def is_sequence(document: Document) -> bool:
-    """Whether it is objects one after another, as in JSON Lines and the output of jq, and not one array."""
+    """Says whether it is objects one after another, as in JSON Lines, and not one array."""
     return bool(re.match(r"\s*\{", document.text))
 
 
 def pieces(document: Document) -> Iterator[tuple[str, int]]:
-    """The source of each value of a sequence, and the line on which it starts."""
+    """Yields the source of each value of a sequence, and the line on which it starts."""
     text, line, start, end = document.text, 1, 0, 0
     next_value = re.compile(r"[^\s\ufeff]").search  # files joined by cat keep their byte-order marks
     while found := next_value(text, end):
@@ -66,7 +67,7 @@ def _line(source: str, origin: str, line: int) -> Item:
 
 
 def json_items(document: Document, noun: str) -> list[Item]:
-    """The members of a JSON array, or the values of JSON Lines. Anything else that is JSON has none."""
+    """Returns the members of a JSON array, or the values of JSON Lines. Other JSON has none."""
     origin = document.origin
     if is_sequence(document):
         return [_line(source, origin, line) for source, line in pieces(document)]
@@ -77,7 +78,7 @@ def json_items(document: Document, noun: str) -> list[Item]:
 
 
 def _with_plain_keys(item: Item) -> Item:
-    """`Fork From` is `fork_from`, as a list exported from a spreadsheet may spell it."""
+    """Turns `Fork From` into `fork_from`, as a list from a spreadsheet may spell it so."""
     if not isinstance(item.value, dict) or all(key.islower() and " " not in key for key in item.value):
         return item
     record = {"_".join(key.lower().split()): value for key, value in item.value.items()}

@@ -1,4 +1,4 @@
-"""A batch as one self-contained page: this module makes the data, and report.html draws it."""
+"""Shows a batch as one self-contained page: this module makes the data, and report.html draws it."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.runner.result import Outcome, Result
-from batchcode.runner.task import Erased, Prompt, Task
 from batchcode.store.batches import RESULTS, BatchFolder
+from batchcode.tasks.result import Outcome, Result
+from batchcode.tasks.task import Erased, Prompt, Task
 
 _TEMPLATE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "report.html")
 _IDLE_SECONDS = 2.0  # a longer gap is folded out of the time axis
@@ -22,7 +22,7 @@ _MOST_COLUMNS = 40  # of inputs, and of answers; a task's own view has the rest
 
 
 class Interval(NamedTuple):
-    """When a task ran, in Unix time. Each repeat or resume of a batch is a new attempt."""
+    """Says when a task ran, in Unix time. Each repeat or resume of a batch is a new attempt."""
 
     attempt: int
     start: float
@@ -30,12 +30,14 @@ class Interval(NamedTuple):
 
 
 class Fold(NamedTuple):
+    """Marks an idle stretch that is left out of the time axis."""
+
     at: float  # on the axis
     seconds: float  # left out there
 
 
 class Axis:
-    """Seconds since the first start, without the long gaps between the `busy` stretches."""
+    """Counts seconds since the first start, without the long gaps between the `busy` stretches."""
 
     def __init__(self, busy: Iterable[tuple[float, float]]) -> None:
         self.folds: list[Fold] = []
@@ -58,7 +60,7 @@ class Axis:
 
 
 def runs_of(folder: BatchFolder) -> list[Interval]:
-    """Every recorded run, also those whose result a later attempt has replaced."""
+    """Returns every recorded run, also those whose result a later attempt has replaced."""
     return [
         Interval(line["attempt"], line["started"], line["started"] + line.get("elapsed", 0))
         for line in folder.read(RESULTS)
@@ -84,7 +86,7 @@ def _hash_of(tag: str, template: str) -> str:
 
 
 def _attempts(runs: Iterable[Interval]) -> dict[int, Interval]:
-    """Each attempt from its first start to its last end."""
+    """Returns each attempt's interval, from its first start to its last end."""
     whole: dict[int, Interval] = {}
     for run in runs:
         known = whole.get(run.attempt, run)
@@ -176,7 +178,7 @@ def _cut(text: str) -> str:
 
 
 def _columns(records: Iterable[Sequence[tuple[str, str]]]) -> list[str]:
-    """The most used keys, in the order in which they first appear."""
+    """Returns the most used keys, in the order in which they first appear."""
     uses = Counter(key for record in records for key, _ in record)
     kept = dict(uses.most_common(_MOST_COLUMNS))
     return [key for key in uses if key in kept]

@@ -1,4 +1,4 @@
-"""Rows, whichever source they came from."""
+"""Defines the rows of a call's input, whichever source they came from."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from batchcode.failure import Diagnostic
 
 
 class Row(NamedTuple):
+    """Holds one row's values, and where it came from."""
+
     values: Mapping[str, Any]  # by column
     place: str  # for messages
     spelled: Mapping[str, Any] | None = None  # the same with JSON's numbers as text, so that 1.50 stays 1.50
@@ -17,6 +19,8 @@ class Row(NamedTuple):
 
 
 class InputTable(NamedTuple):
+    """Holds the rows of one file, or the matches of some globs."""
+
     origin: str
     columns: tuple[str, ...]
     rows: list[Row]

@@ -1,4 +1,4 @@
-"""A share of a call's tasks that every machine works out alike, with no word between them."""
+"""Splits a call's tasks into shards, which every machine works out alike without asking the others."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _ASKED = ("content", "attach", "name", "session", "fork_from", "needs", "rerun",
 
 
 class Shard(NamedTuple):
+    """Names one of several stable shares of a call's tasks."""
+
     number: int  # from 1
     of: int
 
@@ -28,7 +30,7 @@ class Shard(NamedTuple):
         return cls(int(found[1]), int(found[2]))
 
     def positions(self, records: Iterable[Any]) -> list[int]:
-        """Those of this share's batch objects. They need not be valid: their own shard will refuse them."""
+        """Returns the positions of this shard's batch objects. Invalid ones are left for their shard to refuse."""
         seen: Counter[str] = Counter()
         shares: list[int] = []
         ties = _Ties()
@@ -44,7 +46,7 @@ class Shard(NamedTuple):
 
 
 class _Ties:
-    """Groups of tasks that must run in one home. A group goes where its first task goes."""
+    """Groups the tasks that must run in one home. A group goes where its first task goes."""
 
     def __init__(self) -> None:
         self._runners: dict[str, int] = {}  # the first task that runs in the session of each label

@@ -1,4 +1,4 @@
-"""The rows of a table file or a glob, and the batch object that templates make of each."""
+"""Reads the rows of a table file or a glob, and fills in templates to make a batch object of each."""
 
 from __future__ import annotations
 
@@ -10,16 +10,18 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.bulk import reading
-from batchcode.bulk.reading import Document
+from batchcode.bulk.reading import Document, InputFile
 from batchcode.bulk.rows import InputTable, Row
 from batchcode.bulk.templates import INDEX, Template, column_for, folded, listing
+from batchcode.documents.text import UNICODE, Encoding
 from batchcode.failure import Diagnostic, Failure, warning
 
+_JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 _with_numbers_as_text = json.JSONDecoder(parse_float=str).decode
 
 
 class Form:
-    """The templates of one call."""
+    """Holds the templates of one call, and fills them in from a row."""
 
     def __init__(self, content: Template, name: Template | None, attach: Sequence[Template]) -> None:
         self._content, self._name, self._attach = content, name, attach
@@ -37,7 +39,7 @@ class Form:
         return (warning("SAME_PROMPT", text),)
 
     def _columns(self, row: Row) -> dict[str, str | None]:
-        """By placeholder. The rows of a JSON file may each have other keys."""
+        """Returns the column for each placeholder. The rows of a JSON file may each have other keys."""
         shape = tuple(row.values)
         if shape not in self._columns_by_shape:
             columns = {name: column_for(name, shape) for name in self._names}
@@ -55,7 +57,7 @@ class Form:
             raise failure.within(row.place) from None
 
     def portable_record(self, row: Row, position: int) -> dict[str, Any]:
-        """For choosing shards: the same on machines that keep the matches under different folders."""
+        """Returns the record that chooses a shard, which is the same wherever the matches are kept."""
         if row.match is None:
             return self.record(row, position)
         record = self.record(row._replace(values={**row.values, "path": row.match}), position)
@@ -102,9 +104,12 @@ def _json_table(document: Document) -> InputTable:
     return InputTable(document.origin, tuple(dict.fromkeys(key for row in rows for key in row.values)), rows)
 
 
-def table_of(document: Document, form: Form) -> InputTable:
-    looks_like_json = re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{"])', document.text)
-    if looks_like_json or document.extension in (".json", ".jsonl", ".ndjson"):
+def table_of(file: InputFile, form: Form, encoding: Encoding = UNICODE) -> InputTable:
+    """Reads JSON, JSON Lines or delimited text. The encoding is only the last one's: JSON is always Unicode."""
+    start = file.data[:4096].decode(json.detect_encoding(file.data), "replace").lstrip("\ufeff")
+    is_json = file.extension in _JSON_ENDINGS or re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{"])', start)
+    document = file.decoded(UNICODE if is_json else encoding)
+    if is_json:
         table = _json_table(document) if document.text.strip() else InputTable(document.origin, (), [])
     else:
         from batchcode.bulk.delimited import read_delimited

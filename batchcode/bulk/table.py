@@ -1,4 +1,4 @@
-"""A batch's results as a table: a row a task, in input order."""
+"""Writes a batch's results as a table, with a row for each task in input order."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec, files
-from batchcode.bulk.target import layout_of
-from batchcode.runner.result import Outcome, Result
-from batchcode.runner.task import Prompt, Task
+from batchcode.tasks.result import Outcome, Result
+from batchcode.tasks.task import Prompt, Task
 
 SHARD_KEY = "_shard"  # in a shard's JSON rows: what `batch merge` needs
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
@@ -19,6 +18,8 @@ _NUMBER = re.compile(r"\s*[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?\s*
 
 
 class ResultTable(NamedTuple):
+    """Holds a table of results that is ready to be written."""
+
     columns: Sequence[str]
     rows: Sequence[Mapping[str, Any]]
     delimiter: str = ","
@@ -39,7 +40,7 @@ def _properties(task: Task) -> list[str]:
 
 
 def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str, str]:
-    """The input's columns keep their names; ours give way."""
+    """Names our columns so that they give way to the input's."""
     names = {}
     for name in wanted:
         free = name
@@ -51,7 +52,7 @@ def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str
 
 
 def table_of(outcome: Outcome, for_merge: bool = False) -> ResultTable:
-    layout = layout_of(outcome.notes)
+    layout = outcome.layout
     asked = [
         (task, result) for task, result in zip(outcome.tasks, outcome.results, strict=True) if not task.role
     ]

@@ -1,10 +1,9 @@
-"""Where a table may be written: checked before anything is paid for, and never over an input."""
+"""Checks where a table may be written, before anything is paid for. It is never written over an input."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
 from batchcode.failure import Failure
 from batchcode.home import locate
@@ -14,21 +13,8 @@ _HOME_DATA = ("session_index.json", "session", "state", "startup")
 _STDIN = 0
 
 
-class Layout(NamedTuple):
-    """What a table needs to know of the input. It is kept in the batch's notes."""
-
-    columns: Sequence[str] = ()
-    delimiter: str = ","
-    total: int | None = None  # of all shards' tasks
-    inputs: Sequence[str] = ()  # absolute
-
-
-def layout_of(notes: Mapping[str, Any]) -> Layout:
-    return Layout(*notes.get("layout", ()))
-
-
 def could_be_replaced(paths: Iterable[str]) -> list[str]:
-    """Of the inputs, those that an --out could name."""
+    """Returns the real paths of those inputs that an --out could name."""
     real = (os.path.realpath(os.path.expanduser(path)) for path in paths)
     return [path for path in dict.fromkeys(real) if path.lower().endswith(ENDINGS)]
 

@@ -1,4 +1,4 @@
-"""Text with {column} placeholders, and how a placeholder finds its column."""
+"""Fills in text with {column} placeholders, and finds the column that a placeholder means."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _BRACES = "Write {{ and }} for literal braces."
 
 
 def folded(name: str) -> str:
-    """The same for `Ticket Text`, `ticket_text` and `TICKET-TEXT `."""
+    """Returns a name that is the same for `Ticket Text`, `ticket_text` and `TICKET-TEXT `."""
     letters = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_\-\u200b-\u200f\ufeff]+", "", letters) or name.strip()
 
@@ -26,7 +26,7 @@ def listing(columns: Sequence[str]) -> str:
 
 
 def column_for(name: str, columns: Iterable[str]) -> str | None:
-    """The column spelled exactly so, else the only one that is spelled alike."""
+    """Returns the column spelled exactly so, or else the only one that is spelled alike."""
     wanted = folded(name)
     alike = [column for column in columns if folded(column) == wanted]
     if name in alike:
@@ -38,6 +38,8 @@ def column_for(name: str, columns: Iterable[str]) -> str | None:
 
 
 class Template:
+    """Holds a text split at its placeholders."""
+
     def __init__(self, text: str, flag: str) -> None:
         self._flag = flag
         self._literals = [""]  # one ahead of each placeholder, and one at the end
@@ -67,7 +69,7 @@ class Template:
                 raise Failure("INVALID_TEMPLATE", cause, f"{hint}; there is also {{{INDEX}}}. {_BRACES}")
 
     def render(self, values: Mapping[str, str]) -> str:
-        """`values` is by placeholder. They are joined, never scanned, so braces in them stay as they are."""
+        """Fills in the values, which are given by placeholder. Braces in them stay as they are."""
         parts = [self._literals[0]]
         for name, literal in zip(self.names, self._literals[1:], strict=True):
             parts += values[name], literal

@@ -1,1 +1,1 @@
-"""Turns argv into typed requests and results into text."""
+"""Turns argv into calls of the API, and results into text."""

@@ -1,4 +1,4 @@
-"""What install.sh and uninstall.sh run once they have found a Python. Neither is a batchcode command."""
+"""Does the work of install.sh and uninstall.sh, once they have found a Python."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _uninstall(installation: Installation) -> int:
 
 
 def main(root: str, action: str) -> int:
-    """`action` is install, local or uninstall."""
+    """Carries out the `action`, which is install, local or uninstall."""
     installation = Installation(os.path.realpath(root))
     try:
         return (

@@ -1,96 +1,56 @@
-"""Runs a batch for a command: in the foreground with its progress, or detached."""
-
-from __future__ import annotations
+"""Follows a command's batch in the foreground with its progress, or leaves it to run detached."""
 
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import TypeVar
 
 from batchcode import codec
+from batchcode.api.handle import Handle
+from batchcode.api.start import admit
 from batchcode.cli import terminal
-from batchcode.cli.results import print_outcome
-from batchcode.cli.run_flags import View, parallel_of, view_of
-from batchcode.failure import Failure, as_failure
-from batchcode.runner.batch import Batch, Options
-from batchcode.runner.progress import Listener, Progress
-from batchcode.runner.result import Outcome, Result
-from batchcode.runner.task import Task
-from batchcode.store.batches import check_batch_name
+from batchcode.cli.render.results import print_outcome
+from batchcode.cli.run_flags import OutputFormat, format_of
 from batchcode.store.lifecycle import opened_home
+from batchcode.tasks.events import Event, Progress, TaskEnded
+from batchcode.tasks.options import Options
+from batchcode.tasks.stage import Stage
 
-# It calls its second argument once the first tasks are admitted: that is where a detached call returns.
-Work = Callable[[Batch, Callable[[], None]], Outcome]
-
-
-class Console(Listener):
-    def __init__(self, view: View) -> None:
-        self._view, self.panel = view, terminal.Panel()
-
-    def finished(self, result: Result) -> None:
-        if self._view.jsonl:
-            self.panel.erase()
-            terminal.out(codec.compact(result.public()))
-
-    def progressed(self, progress: Progress) -> None:
-        if self.panel.is_usable():
-            from batchcode.cli.progress import lines_of
-
-            self.panel.draw(lines_of(progress, self.panel.columns()))
+T = TypeVar("T")
 
 
-def options_of(arguments: Namespace) -> Options:
-    name = getattr(arguments, "batch", None)
-    return Options(
-        parallel_of(arguments),
-        None if name is None else check_batch_name(name),
-        budget_tokens=arguments.budget_tokens,
-        budget_cost=arguments.budget_cost,
-        fail_fast=arguments.fail_fast,
-        redo_changed=arguments.redo_changed,
-    )
+class Console:
+    """Shows a batch's events: its progress on a terminal, and with --jsonl each result as it comes."""
 
+    def __init__(self, output: OutputFormat, detach: bool = False) -> None:
+        self._output, self._detach, self._panel = output, detach, terminal.Panel()
 
-def launch(
-    tasks: Sequence[Task], arguments: Namespace, options: Options | None = None, view: View | None = None
-) -> int:
-    def work(batch: Batch, admitted: Callable[[], None]) -> Outcome:
-        batch.admit(tasks)
-        admitted()
-        return batch.complete()
-
-    return conduct(work, options or options_of(arguments), view or view_of(arguments), arguments.detach)
-
-
-def conduct(work: Work, options: Options, view: View, detach: bool) -> int:
-    console = Console(view)
-    with opened_home() as home, Batch(home, options, console) as batch:
-
-        def admitted() -> None:
-            if detach:
+    def follow(self, handle: Handle[T]) -> T:
+        """Waits for the work. With --detach, the first call returns in a background process alone."""
+        with handle:
+            if self._detach:
                 from batchcode.cli.detach import go_on_in_background
 
-                go_on_in_background(batch, view)
+                self._detach = False
+                go_on_in_background(handle, self._output)
+            try:
+                return handle.follow(self._show)
+            finally:
+                self._panel.erase()
 
-        try:
-            outcome = work(batch, admitted)
-        finally:
-            console.panel.erase()
-        outcome, view = with_table(
-            outcome._replace(warnings=view.warnings + outcome.warnings), view
-        )  # still under the batch's lock, so that `batch wait` finds it
-    return print_outcome(outcome, view, streamed=True)
+    def _show(self, event: Event) -> None:
+        if isinstance(event, TaskEnded) and self._output.jsonl:
+            self._panel.erase()
+            terminal.out(codec.compact(event.result.public()))
+        elif isinstance(event, Progress) and self._panel.is_usable():
+            from batchcode.cli.render.progress import lines_of
+
+            self._panel.draw(lines_of(event, self._panel.columns()))
 
 
-def with_table(outcome: Outcome, view: View) -> tuple[Outcome, View]:
-    """Writes --out. If that fails, the answers are printed instead."""
-    if view.out:
-        from batchcode.bulk.table import write_outcome
-
-        try:
-            write_outcome(outcome, view.out)
-        except OSError as error:
-            again = f"`batchcode batch show {outcome.batch_id} --out=FILE` writes it again."
-            failure = Failure("SAVE_FAILED", f"The table was not written: {as_failure(error).cause}", again)
-            return outcome._replace(warnings=(*outcome.warnings, failure.diagnostic())), view._replace(
-                out=None
-            )
-    return outcome, view
+def launch(stages: Sequence[Stage], options: Options, arguments: Namespace) -> int:
+    """Runs a batch as the run flags say, prints its outcome and returns the exit status."""
+    output = format_of(arguments)
+    console = Console(output, arguments.detach)
+    with opened_home() as home:
+        outcome = console.follow(admit(home, stages, options))
+    return print_outcome(outcome, output, streamed=True)

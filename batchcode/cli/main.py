@@ -1,4 +1,4 @@
-"""The entry point: signals, the choice of a command, and the one place where errors are printed."""
+"""Handles signals, chooses the command, and reports whatever error ends it."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from batchcode import __version__, codec
+from batchcode import __version__
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Group, dispatch, group_help, unknown_command
 from batchcode.failure import as_failure
 
-# Each command's module under cli/, which is imported only when the command is chosen, and its line in the help.
+# Each command's module under commands/, which is imported only when the command is chosen, and its line in the help.
 COMMANDS = {
     "task": ("task", "Run agents in parallel and print their answers."),
     "session": ("session", "List, read, fork, edit and delete sessions."),
@@ -39,7 +39,7 @@ _COLLECT_AFTER = 50_000  # new objects; nearly all of ours either live long or g
 
 
 def load(name: str) -> Command | Group:
-    node: Command | Group = import_module(f"batchcode.cli.{COMMANDS[name][0]}").COMMANDS[name]
+    node: Command | Group = import_module(f"batchcode.cli.commands.{COMMANDS[name][0]}").COMMANDS[name]
     return node
 
 
@@ -72,21 +72,14 @@ def _interrupt(*_: object) -> NoReturn:
 def main(words: Sequence[str]) -> int:
     try:
         return _choose(words)
-    except SystemExit as done:  # after --help or --detach
+    except SystemExit as done:  # after --help
         return done.code if isinstance(done.code, int) else 0
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("BATCHCODE_DEBUG"):
             raise
         failure = as_failure(error)
     runs_tasks = words[0] in ("task", "batch", "script", "eval") or "--rerun" in words
-    if runs_tasks and "--json" in words and 1 not in terminal.written_to:
-        problem = {"code": failure.code, "message": failure.message}
-        try:
-            terminal.out(codec.compact({"tasks": [], "error": problem, "exit": failure.exit_status}))
-        except OSError:
-            pass  # standard output may be the very thing that failed
-    terminal.report([failure.diagnostic()])
-    return failure.exit_status
+    return terminal.report_failure(failure, runs_tasks and "--json" in words)
 
 
 def run() -> NoReturn:

@@ -1,41 +1,43 @@
-"""argparse with our manners: coded errors, no abbreviations, and only the chosen command is built."""
+"""Parses commands with argparse, with coded errors and no abbreviations. Only the chosen command is built."""
 
 from __future__ import annotations
 
 import argparse
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from batchcode.cli import terminal
 from batchcode.failure import Failure, did_you_mean
 
-
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=30, width=100)  # a fixed width spares importing shutil
-
-    def _format_action_invocation(self, action: argparse.Action) -> str:
-        if not action.option_strings:
-            return super()._format_action_invocation(action)
-        flag = max(action.option_strings[:2], key=lambda name: name.startswith("--"))
-        return flag if action.nargs == 0 else f"{flag}={action.metavar or action.dest.upper()}"
+_WIDTH, _HELP_COLUMN = 100, 30
 
 
 class Parser(argparse.ArgumentParser):
+    """Declares and parses one command's arguments."""
+
     def __init__(self, prog: str, command: Command, words: Sequence[str] | None = None) -> None:
         """Given the `words` that it is to parse, it declares only the settings among them."""
-        super().__init__(prog, formatter_class=_Formatter, allow_abbrev=False, usage=argparse.SUPPRESS)
+        self.arguments: list[argparse.Action] = []
+        self.by_flag: dict[str, argparse.Action] = {}
+        formatter = functools.partial(argparse.HelpFormatter, width=_WIDTH)  # which spares importing shutil
+        super().__init__(prog, formatter_class=formatter, allow_abbrev=False)
         self.command = command
         self.passes_on = False  # the words after -- are another program's
         flags = {word.partition("=")[0].replace("_", "-") for word in words or ()}
         self._given = None if words is None or flags & {"-h", "--help"} else flags
         command.declare(self)
 
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        self.arguments.append(action := super().add_argument(*names, **options))
+        self.by_flag.update(dict.fromkeys(action.option_strings, action))
+        return action
+
     def may_need(self, flag: str) -> bool:
         return self._given is None or flag in self._given
 
     def flag(self, name: str, help: str, **options: Any) -> None:
-        """Either `-` or `_` may join a flag's words."""
+        """Declares a flag whose words either `-` or `_` may join."""
         spellings = dict.fromkeys(
             (name, "--" + name[2:].replace("-", "_"), "--" + name[2:].replace("_", "-"))
         )
@@ -50,21 +52,18 @@ class Parser(argparse.ArgumentParser):
     def batch(self) -> None:
         self.add_argument("ref", metavar="BATCH", help="A batch's name or ID, or `last`.")
 
-    def flags(self) -> list[str]:
-        return [
-            action.option_strings[-1 if action.dest == "help" else 0]
-            for action in self._actions
-            if action.option_strings
-        ]
-
     def format_help(self) -> str:
+        shown = sorted(self.arguments, key=lambda action: bool(action.option_strings))
+        positional = (action for action in shown if not action.option_strings)
         words = (
-            f"[{action.metavar}]" if action.nargs == "?" else str(action.metavar)
-            for action in self._get_positional_actions()
+            f"[{action.metavar}]" if action.nargs == "?" else str(action.metavar) for action in positional
         )
+        rows = (line for action in shown if action.help != argparse.SUPPRESS for line in _help_lines(action))
         examples = "\n".join(f"  {line}" for line in self.command.example.splitlines())
-        usage = " ".join((self.prog, *words, "[flags]"))
-        return f"Example:\n{examples}\n\n{self.command.summary}\n\nUsage: {usage}\n\n{super().format_help()}"
+        usage = " ".join(("Usage:", self.prog, *words, "[flags]"))
+        return "\n\n".join(
+            (f"Example:\n{examples}", self.command.summary, usage, "\n".join(rows), self.epilog or "")
+        )
 
     def print_help(self, file: object = None) -> None:
         terminal.out(self.format_help().rstrip())
@@ -92,20 +91,31 @@ class Parser(argparse.ArgumentParser):
         """Names the flag but never its value, which may be a key."""
         for word in words[: words.index("--")] if "--" in words else words:
             flag = word.partition("=")[0]
-            if flag.startswith("--") and " " not in flag and flag not in self._option_string_actions:
-                hint = (
-                    f"{did_you_mean(flag, Parser(self.prog, self.command).flags())}See `{self.prog} --help`."
-                )
+            if flag.startswith("--") and " " not in flag and flag not in self.by_flag:
+                known = map(flag_of, Parser(self.prog, self.command).by_flag.values())
+                hint = f"{did_you_mean(flag, known)}See `{self.prog} --help`."
                 raise Failure("INVALID_ARGUMENT", f"The flag {flag[:60]} is unknown.", hint)
-            if (
-                flag != word
-                and flag in self._option_string_actions
-                and self._option_string_actions[flag].nargs == 0
-            ):
+            if flag != word and flag in self.by_flag and self.by_flag[flag].nargs == 0:
                 self.error(f"the flag {flag} takes no value here")
 
 
+def flag_of(action: argparse.Action) -> str:
+    return next(name for name in action.option_strings if name.startswith("--"))
+
+
+def _help_lines(action: argparse.Action) -> list[str]:
+    import textwrap
+
+    name = f"  {flag_of(action) if action.option_strings else action.metavar}"
+    if action.option_strings and action.nargs != 0:
+        name += f"={action.metavar or action.dest.upper()}"
+    lines = [" " * _HELP_COLUMN + line for line in textwrap.wrap(action.help or "", _WIDTH - _HELP_COLUMN)]
+    return [name + lines[0][len(name) :], *lines[1:]] if len(name) < _HELP_COLUMN - 1 else [name, *lines]
+
+
 class Command(NamedTuple):
+    """Describes a command: its help, and the functions that declare and run it."""
+
     summary: str
     example: str
     declare: Callable[[Parser], None]
@@ -113,6 +123,8 @@ class Command(NamedTuple):
 
 
 class Group(NamedTuple):
+    """Describes a command that has subcommands."""
+
     summary: str
     example: str
     members: Mapping[str, Command | Group]

@@ -1,43 +1,56 @@
-"""The flags of every command that runs tasks or prints their results."""
+"""Declares and reads the flags of every command that runs tasks or prints their results."""
 
 from __future__ import annotations
 
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from batchcode.cli.parser import Parser
 from batchcode.cli.setting_flags import add_settings, change_of
-from batchcode.failure import Diagnostic, Failure
+from batchcode.documents.text import Encoding
+from batchcode.failure import Failure
 from batchcode.settings.profiles import Change
 
+if TYPE_CHECKING:
+    from batchcode.tasks.options import Options
 
-class View(NamedTuple):
-    """How results are shown."""
+_OPTIONS = ("budget_tokens", "budget_cost", "fail_fast", "redo_changed", "limit", "out")
+
+
+class OutputFormat(NamedTuple):
+    """Says how results are printed."""
 
     json: bool = False
     jsonl: bool = False
     usage: bool = False
-    out: str | None = None  # the table's absolute path; then the streams hold only a summary
-    warnings: tuple[Diagnostic, ...] = ()  # about the input, to go with the batch's own
+
+    @property
+    def is_json(self) -> bool:
+        return self.json or self.jsonl
 
 
-def count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and 0 < len(text) < 16 and int(text)):
-        raise ArgumentTypeError("give a whole number from 1")
-    return int(text)
-
-
-def amount(text: str) -> float:
+def number(text: str) -> float:
+    """Parses a flag's number, and leaves its range to whoever takes it."""
     try:
-        if 0 <= float(text) < float("inf"):
-            return float(text)
+        return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        pass
-    raise ArgumentTypeError("give a number that is not negative")
+        raise ArgumentTypeError("give a number") from None
 
 
-def add_view_flags(parser: Parser) -> None:
+def add_budget_flags(parser: Parser, most: str) -> None:
+    parser.flag("--budget-tokens", f"The most that {most}.", type=number, metavar="N")
+    parser.flag("--budget-cost", "The same in money; the profile needs prices.", type=number, metavar="X")
+
+
+def add_attach_encoding(parser: Parser) -> None:
+    parser.flag("--attach-encoding", "The attachments' legacy encoding, such as cp1252.", metavar="NAME")
+
+
+def attach_encoding_of(arguments: Namespace) -> Encoding:
+    return Encoding(arguments.attach_encoding, "--attach-encoding=cp1252")
+
+
+def add_output_flags(parser: Parser) -> None:
     parser.switch("--json", "Print one JSON document.")
     parser.switch("--jsonl", "Print each task's JSON object on a line, as it finishes.")
     parser.switch("--usage", "Add tokens and cost to the plain output.")
@@ -47,28 +60,20 @@ def add_view_flags(parser: Parser) -> None:
 
 
 def add_run_flags(parser: Parser, named: bool = True) -> None:
-    add_view_flags(parser)
+    add_output_flags(parser)
     if named:
         parser.flag("--batch", "Name the batch. Repeating the command then resumes it.", metavar="NAME")
     parser.switch("--redo-changed", "Accept that a named batch's tasks have changed, and run the new ones.")
     parser.switch("--detach", "Print the batch's ID and go on in the background.")
-    parser.flag(
-        "--budget-tokens", "The most that the batch may use, over all resumes.", type=count, metavar="N"
-    )
-    parser.flag("--budget-cost", "The same in money; the profile needs prices.", type=amount, metavar="X")
+    add_budget_flags(parser, "the batch may use, over all resumes")
     parser.switch("--fail-fast", "Start no further task after the first failure.")
     add_settings(parser, ("parallel", "modelconf", "workdir", "tools", "answer", "granularity"))
 
 
-def view_of(arguments: Namespace, inputs: Sequence[str] = ()) -> View:
+def format_of(arguments: Namespace) -> OutputFormat:
     if arguments.json and arguments.jsonl:
         raise Failure("INPUT_CONFLICT", "--json cannot go with --jsonl.", "Choose one.")
-    view = View(arguments.json, arguments.jsonl, arguments.usage)
-    if arguments.out is None:
-        return view
-    from batchcode.bulk.target import checked_target
-
-    return view._replace(out=checked_target(arguments.out, inputs))
+    return OutputFormat(arguments.json, arguments.jsonl, arguments.usage)
 
 
 def session_change(arguments: Namespace) -> Change:
@@ -76,6 +81,10 @@ def session_change(arguments: Namespace) -> Change:
     return Change({name: value for name, value in values.items() if name != "parallel"}, unset)
 
 
-def parallel_of(arguments: Namespace) -> int | None:
+def options_of(arguments: Namespace) -> Options:
+    """Returns the options among a command's flags, which need not have them all."""
+    from batchcode.tasks.options import Options
+
+    given = {key: getattr(arguments, key) for key in _OPTIONS if key in arguments}
     parallel = change_of(arguments).values.get("parallel")
-    return parallel if isinstance(parallel, int) else None
+    return Options(**given).replace(name=getattr(arguments, "batch", None), parallel=parallel)

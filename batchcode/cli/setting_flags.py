@@ -1,16 +1,16 @@
-"""Flags made from the settings table."""
+"""Makes a flag of each setting in the settings table."""
 
 from __future__ import annotations
 
 import argparse
 import functools
-import os
 from collections.abc import Collection
 from typing import Any
 
 from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Parser
+from batchcode.documents.text import MAX_TASK_BYTES, read_text
 from batchcode.failure import Failure
 from batchcode.settings.field import Field, SettingsTable
 from batchcode.settings.profiles import Change, checked_change
@@ -25,9 +25,9 @@ def _fields(search_too: bool) -> dict[str, Field[Any]]:
 
 
 def add_settings(parser: Parser, shown: Collection[str] = (), search_too: bool = False) -> None:
-    """Only those `shown` appear in the help, so that the rest do not bury its example."""
+    """Adds each setting's flag that the command lacks. Only those `shown` appear in the help."""
     for name, field in _fields(search_too).items():
-        if name not in shown and not parser.may_need(field.flag):
+        if field.flag in parser.by_flag or not (name in shown or parser.may_need(field.flag)):
             continue
         choices = field.rule.choices
         parser.flag(
@@ -70,15 +70,12 @@ def change_of(arguments: argparse.Namespace, table: type[SettingsTable] = Settin
 
 @functools.cache  # it may be a pipe, which can be read only once
 def _json_file(path: str) -> object:
-    from batchcode.bulk.decoding import decode
-
-    with open(os.path.expanduser(path), "rb") as file:
-        return codec.parse_input(decode(file.read(16 << 20), path), path)
+    return codec.parse_input(read_text(path, MAX_TASK_BYTES), path)
 
 
 def heredoc(table: type[SettingsTable]) -> Change:
-    data = terminal.read_stdin("--heredoc", "echo '{\"temperature\":0.6}' | batchcode … --heredoc", 16 << 20)
-    values = codec.parse_input(data, "Standard input")
+    stdin = terminal.piped_stdin("--heredoc", "echo '{\"temperature\":0.6}' | batchcode … --heredoc")
+    values = codec.parse_input(stdin.read(MAX_TASK_BYTES), "Standard input")
     if not isinstance(values, dict):
         raise Failure("INVALID_CONFIG", "Standard input is not a JSON object.", "Give settings by name.")
     return Change(table.from_caller(values))

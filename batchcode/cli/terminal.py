@@ -1,4 +1,4 @@
-"""The process's three streams: UTF-8 whatever the locale, and safe on a TTY."""
+"""Reads and writes the process's three streams: in UTF-8 whatever the locale, and safely on a terminal."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import BinaryIO
 
 from batchcode import codec
 from batchcode.failure import Diagnostic, Failure
@@ -21,7 +23,7 @@ def without_escapes(text: str) -> str:
 
 
 def write_raw(descriptor: int, data: bytes) -> None:
-    """A reader that has gone, as `head` does, is no error."""
+    """Writes all of the data. A reader that has gone, as `head` does, is no error."""
     view = memoryview(data)
     while view:
         try:
@@ -59,7 +61,7 @@ def err(*lines: str) -> None:
 
 
 def flat(text: str) -> str:
-    """For text that must not break its line, or start one that looks like ours."""
+    """Returns the text on one line, so that it cannot start a line that looks like ours."""
     return text if text.isprintable() else without_escapes(" ".join(text.splitlines()))
 
 
@@ -83,28 +85,33 @@ def report(problems: Iterable[Diagnostic]) -> None:
         err(*diagnostic_lines(listed))
 
 
-def read_stdin(flag: str, example: str, limit: int) -> bytes:
-    """Up to one byte more than the limit."""
+def report_failure(failure: Failure, as_json: bool) -> int:
+    """Prints what ended a command, and returns its exit status."""
+    if as_json and 1 not in written_to:
+        problem = {"code": failure.code, "message": failure.message}
+        with suppress(OSError):  # standard output may be the very thing that failed
+            out(codec.compact({"tasks": [], "error": problem, "exit": failure.exit_status}))
+    report([failure.diagnostic()])
+    return failure.exit_status
+
+
+def piped_stdin(flag: str, example: str) -> BinaryIO:
     if sys.stdin is None or sys.stdin.isatty():
         raise Failure(
             "STDIN_REQUIRED", f"{flag} reads standard input, which is no pipe or file.", f"Try: {example}"
         )
-    blocks, size = [], 0
-    while size <= limit and (block := sys.stdin.buffer.read(1 << 20)):
-        blocks.append(block)
-        size += len(block)
-    return b"".join(blocks)
+    return sys.stdin.buffer
 
 
 def table(rows: Iterable[Iterable[object]]) -> list[str]:
-    """Aligned columns; None shows as a dash."""
+    """Returns lines with aligned columns, in which None shows as a dash."""
     cells = [[flat("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 class Panel:
-    """A few lines on stderr that are redrawn in place. None may be wider than the terminal."""
+    """Redraws a few lines in place on stderr. None may be wider than the terminal."""
 
     def __init__(self) -> None:
         self._height = 0

@@ -14,8 +14,8 @@ from batchcode import codec
 from batchcode.context.exchange import Usage
 from batchcode.deadline import Deadline, Wait
 from batchcode.failure import Diagnostic, Failure
+from batchcode.maintenance.single_request import Exchange, ask_once
 from batchcode.net import connect
-from batchcode.runner.probe import Exchange, ask_once
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
 from batchcode.tools import submit
@@ -34,6 +34,8 @@ _OWN_FIXES = {"proxy": _PROXY_FIX, "streaming": _STREAM_FIX, "tools": _TOOLS_FIX
 
 
 class ProbeStage(NamedTuple):
+    """Reports how one stage of the probe went."""
+
     stage: str
     status: str  # ok, warning, failed, skipped (it does not apply) or untested
     elapsed: float | None = None
@@ -50,6 +52,8 @@ class ProbeStage(NamedTuple):
 
 
 class Report(NamedTuple):
+    """Holds the stages of a probe, and what its request used."""
+
     stages: list[ProbeStage]
     usage: Usage
 
@@ -63,8 +67,8 @@ class Report(NamedTuple):
         return "failed" if "failed" in found else "warning" if found else "ok"
 
 
-class _Way:
-    """The steps of `dial`, one at a time, on a connection that carries no request."""
+class _TestConnection:
+    """Connects one step at a time, and sends no request."""
 
     route: connect.Route
     sock: socket.socket
@@ -172,7 +176,7 @@ def _tools(exchange: Exchange) -> ProbeStage:
 
 
 def _request_stages(exchange: Exchange, effective: Effective) -> Iterator[ProbeStage]:
-    """A later stage replaces an earlier one of its name."""
+    """Yields the stages of one real request. A later stage replaces an earlier one of its name."""
     settings, failure = effective.settings, exchange.failure
     if exchange.status == 200:  # an error of any other kind may have come before the key was looked at
         detail = "The key was accepted." if effective.key else "No key is needed."
@@ -195,10 +199,10 @@ def _fix(stage: str, exchange: Exchange, failure: Failure) -> str:
 
 
 def probe(effective: Effective, timeout: float) -> Report:
-    """`timeout` bounds each stage of connecting; the request has the timeouts of a task."""
+    """Tries an endpoint. `timeout` bounds each stage of connecting; the request has a task's timeouts."""
     usage = Usage()
     deadline = Deadline(effective.settings.task_timeout_seconds)
-    stages = list(_Way(effective.settings.url, deadline, timeout).stages())
+    stages = list(_TestConnection(effective.settings.url, deadline, timeout).stages())
     if stages[-1].status != "failed":
         exchange = ask_once(effective, deadline)
         stages += _request_stages(exchange, effective)

@@ -28,7 +28,7 @@ _HEADERS = {
 
 
 class Post(NamedTuple):
-    """One HTTP request, with its limits."""
+    """Holds one HTTP request, with its limits."""
 
     url: str
     headers: Mapping[str, str]
@@ -39,7 +39,7 @@ class Post(NamedTuple):
 
 
 class Response:
-    """An HTTP response whose head has come. Reading its body raises Fault for a cut, a stall or too many bytes."""
+    """Reads the body of an HTTP response, and raises Fault for a cut, a stall or too many bytes."""
 
     def __init__(self, connection: socket.socket, wait: Wait, max_bytes: int, reusable: bool) -> None:
         self._http, self._wait, self._room = http.client.HTTPResponse(connection), wait, max_bytes
@@ -221,7 +221,7 @@ class Client:
 
 
 class Network:
-    """The connections and the rate control that the runs of one process share."""
+    """Holds the connections and the rate control that the runs of one process share."""
 
     def __init__(self, most_in_flight: float = float("inf")) -> None:
         self.client, self._most_in_flight = Client(), most_in_flight

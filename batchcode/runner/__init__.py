@@ -1,1 +1,1 @@
-"""Admits a batch, schedules it and runs one agent loop per session."""
+"""Runs one batch: `plan` decides what is left to do, `pool` runs and saves it, and the record keeps it."""

@@ -1,33 +1,45 @@
-"""A batch's record as values. CONTEXT.md has its form on disk."""
+"""Reads and writes a batch's record as values. CONTEXT.md has its form on disk."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from batchcode import codec, files
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure
-from batchcode.runner.result import Result
-from batchcode.runner.task import Task, fingerprint
-from batchcode.store.batches import PLAN, RESULTS, BatchFolder, Line
+from batchcode.settings.profiles import Change
+from batchcode.settings.table import Settings
+from batchcode.store.batches import PLAN, RESULTS, STATUS, BatchFolder, Line
+from batchcode.tasks.events import Activity, Progress
+from batchcode.tasks.result import Result
+from batchcode.tasks.stage import Layout, ScriptCall, Source
+from batchcode.tasks.task import Task, fingerprint
 
 _FORMAT = 1
 
 
 class Header(NamedTuple):
+    """Holds what a record says of the batch as a whole."""
+
     name: str | None = None
     created_at: str = ""
     attempt: int = 0  # each repeat or resume adds one
     parallel: int | None = None
-    budget_tokens: int | None = None
+    budget_tokens: float | None = None
     budget_cost: float | None = None
     fail_fast: bool = False
     reduce: Task | None = None
-    notes: Mapping[str, Any] = {}  # what the caller needs to make the same tasks or table again
+    source: Source = Source()
+    out: str | None = None  # the absolute path of its table
     retired: Usage = Usage()  # spent on tasks that --redo-changed has replaced
 
 
 class Entry(NamedTuple):
+    """Holds a recorded task, with the session and the run that were planned for it."""
+
     key: str
     task: Task
     name: str
@@ -40,6 +52,8 @@ class Entry(NamedTuple):
 
 
 class Record(NamedTuple):
+    """Holds a batch's plan and its results so far."""
+
     header: Header = Header()
     entries: Sequence[Entry] = ()
     results: Mapping[str, Result] = {}  # the last for each key
@@ -50,6 +64,9 @@ class Record(NamedTuple):
     def spent_on(self, entry: Entry) -> Usage:
         return self.results[entry.key].usage if entry.key in self.results else Usage()
 
+    def created_sessions(self) -> set[str]:
+        return {entry.sessionid for entry in self.entries if entry.sessionid and entry.created}
+
 
 def plan_lines(header: Header, entries: Sequence[Entry]) -> Iterator[Line]:
     shared: dict[str, str] = {}
@@ -58,7 +75,9 @@ def plan_lines(header: Header, entries: Sequence[Entry]) -> Iterator[Line]:
         shared[fingerprint(text)] = text
         return fingerprint(text)
 
-    yield {"format": _FORMAT, **header._asdict(), "reduce": header.reduce and header.reduce.to_json(refer)}
+    first = {key: value for key, value in header._asdict().items() if key not in ("source", "out")}
+    reduce = header.reduce and header.reduce.to_json(refer)
+    yield {"format": _FORMAT, **first, "reduce": reduce, "notes": _notes_of(header)}
     for entry in entries:
         fields = {
             key: value for key, value in entry._asdict().items() if value or key not in Entry._field_defaults
@@ -67,12 +86,25 @@ def plan_lines(header: Header, entries: Sequence[Entry]) -> Iterator[Line]:
     yield from ({"shared": key, "text": text} for key, text in shared.items())
 
 
+def _notes_of(header: Header) -> dict[str, Any]:
+    layout, script, replaced = header.source
+    call = script and (*script[:3], Settings.without_secrets(script.change.values), script.change.unset)
+    notes = {"layout": layout != Layout() and layout, "out": header.out, "script": call, "replaced": replaced}
+    return {key: value for key, value in notes.items() if value}
+
+
+def _source_in(notes: Mapping[str, Any]) -> Source:
+    call = notes.get("script")
+    script = ScriptCall(call[0], call[1], call[2], Change(call[3], tuple(call[4]))) if call else None
+    return Source(Layout(*notes.get("layout", ())), script, notes.get("replaced", ()))
+
+
 def result_line(key: str, attempt: int, result: Result) -> Line:
     return {"key": key, "attempt": attempt, **result.to_json()}
 
 
 def load(folder: BatchFolder) -> Record:
-    """An empty record if there is none."""
+    """Returns the batch's record, which is empty if there is none."""
     if not folder.exists():
         return Record()
     # The plan is read last, as a live batch writes it first.
@@ -94,7 +126,23 @@ def _plan_of(folder: BatchFolder, plan: list[Line]) -> tuple[Header, list[Entry]
     if first.pop("format") != _FORMAT:
         raise Failure("BATCH_CORRUPT", f"{folder.path(PLAN)} is from a later version.", "Upgrade batchcode.")
     shared = {line["shared"]: line["text"] for line in plan if "shared" in line}
-    reduce = first["reduce"] and Task.from_json(first["reduce"], shared)
-    header = Header(**first)._replace(reduce=reduce, retired=Usage(*first["retired"]))
+    notes, reduce = first.pop("notes", {}), first["reduce"] and Task.from_json(first["reduce"], shared)
+    header = Header(**first, source=_source_in(notes), out=notes.get("out"))
+    header = header._replace(reduce=reduce, retired=Usage(*header.retired))
     tasks = (line for line in plan if "key" in line)
     return header, [Entry(**line)._replace(task=Task.from_json(line["task"], shared)) for line in tasks]
+
+
+def save_progress(folder: BatchFolder, progress: Progress) -> None:
+    """Tells other processes how far the batch is. Nothing depends on it, so it is not synced."""
+    with suppress(OSError):
+        files.write(folder.path(STATUS + ".draft"), codec.encode_line(progress._asdict()))
+        os.replace(folder.path(STATUS + ".draft"), folder.path(STATUS))
+
+
+def load_progress(folder: BatchFolder) -> Progress | None:
+    try:
+        saved = Progress(**codec.parse(files.read(folder.path(STATUS)) or b""))
+        return saved._replace(usage=Usage(*saved.usage), oldest=tuple(map(Activity._make, saved.oldest)))
+    except (ValueError, TypeError):
+        return None

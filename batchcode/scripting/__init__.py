@@ -1,1 +1,1 @@
-"""Other ways in: batch scripts, the Python API and evals."""
+"""Runs batch scripts that are written in Python, Lua, JavaScript or TypeScript."""

@@ -1,4 +1,4 @@
-"""The model profiles as scripts name them: `provider/modelId`."""
+"""Lists the model profiles under the names that scripts use: `provider/modelId`."""
 
 from __future__ import annotations
 
@@ -48,6 +48,8 @@ def thinking_change(level: str, settings: Settings) -> Change:
 
 
 class Model(NamedTuple):
+    """Describes one profile's model to a script."""
+
     id: str  # provider/modelId, or profile/modelId if another profile answers to that
     profile: str
     provider: str
@@ -65,6 +67,8 @@ class Model(NamedTuple):
 
 
 class Catalog:
+    """Finds the profile that a script's model name means."""
+
     def __init__(self, home: Home, default: str | None) -> None:
         """`default` is the profile whose provider is preferred; None is the startup one."""
         profiles = Profiles(home)
@@ -85,7 +89,7 @@ class Catalog:
         return model.profile != model.provider, model.settings.disabled, model.profile != self._default
 
     def id_of(self, settings: Settings) -> str:
-        """Of a session's model."""
+        """Returns the ID of a session's model."""
         used = (settings.modelconf, settings.model)
         known = (model.id for model in self.models if (model.profile, model.settings.model) == used)
         return next(known, f"{provider_of(settings)}/{settings.model}")
@@ -112,7 +116,7 @@ class Catalog:
         )
 
     def select(self, name: str) -> Model:
-        """A profile's name, or what `resolve` takes."""
+        """Finds a model by its profile's name, or by what `resolve` takes."""
         model = next((model for model in self.models if model.profile == name.strip()), None)
         return _usable(model, name) if model else self.resolve(name)
 

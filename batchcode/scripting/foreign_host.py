@@ -49,7 +49,7 @@ def _command(script: Script) -> list[str]:
 
 
 def _lua(value: object) -> str:
-    """Lua has no JSON reader, so it gets a literal of its own."""
+    """Returns the value as a Lua literal, as Lua has no JSON reader."""
     if isinstance(value, str):
         data = value.encode(errors="surrogateescape")
         return (

@@ -14,7 +14,7 @@ from batchcode.scripting.script_api import Script, ScriptApi
 
 
 class Prints:
-    """While a script has control, standard output goes to stderr, also for the programs that it starts."""
+    """Sends standard output to stderr while a script has control, also for the programs that it starts."""
 
     _saved: int | None = None
 
@@ -57,7 +57,7 @@ def _place(error: BaseException, script: Script) -> str:
 
 
 def _make_importable(folder: str) -> None:
-    """After the standard library, or an email.py beside the script would stand in for a module that we load."""
+    """Adds the folder after the standard library, so that its email.py cannot shadow a module of ours."""
     library = os.path.dirname(os.__file__)
     standard = [at for at, entry in enumerate(sys.path) if entry == library or entry.endswith("lib-dynload")]
     sys.path.insert(max(standard, default=len(sys.path)) + 1, folder)

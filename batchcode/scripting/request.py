@@ -1,4 +1,4 @@
-"""One call of open_tab, checked. The same rules hold for every language."""
+"""Checks one call of open_tab. The same rules hold for every language."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _TEXTS = ("prompt", "workdir", "model", "thinking", "system_prompt", "mode")
 
 
 class TabRequest(NamedTuple):
+    """Holds the checked arguments of one call of open_tab."""
+
     name: str  # as the script wrote it
     prompt: str | None = None
     prompts: tuple[str, ...] | None = None  # without the blank ones

@@ -1,26 +1,26 @@
-"""Runs a batch script: collects its requests, checks all of them, and hands them to the runner in stages."""
-
-from __future__ import annotations
+"""Runs a batch script: collects its requests, checks all of them, and admits them in stages."""
 
 import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from batchcode.api.batches import StoredBatch
+from batchcode.api.handle import Handle
+from batchcode.api.run import Result, public
+from batchcode.api.start import StagedBatch
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
-from batchcode.runner import record
-from batchcode.runner.batch import Batch
-from batchcode.runner.result import Outcome
-from batchcode.runner.task import Chore, Task
-from batchcode.scripting.api import Result, public
 from batchcode.scripting.foreign_host import run_foreign
 from batchcode.scripting.python_host import Prints, run_python
 from batchcode.scripting.request import TabRequest, wrong
 from batchcode.scripting.script_api import NODE_ENDINGS, Script, ScriptApi
 from batchcode.scripting.tabs import Snapshot, Tabs
 from batchcode.settings.profiles import Change
-from batchcode.settings.table import Settings
 from batchcode.store.sessions import Rehearsal
+from batchcode.tasks.result import Ended, Outcome
+from batchcode.tasks.stage import ScriptCall, Source, Stage
+from batchcode.tasks.task import Chore
 
+Follow = Callable[[Handle[list[Ended]]], list[Ended]]  # waits for a stage, and may show its events
 _ENDINGS = (".py", ".lua", *NODE_ENDINGS)
 STUBS = tuple(f"{os.path.dirname(__file__)}/stubs/batchcode.d.{ending}" for ending in ("ts", "lua"))
 
@@ -47,10 +47,9 @@ def script_at(path: str, args: list[str], workdir: str) -> Script:
     return script
 
 
-def _tabs_for(batch: Batch, script: Script, change: Change) -> Tabs:
-    known = record.load(batch.folder)
-    made = {entry.sessionid for entry in known.entries if entry.created and entry.sessionid}
-    snapshot = Snapshot(Rehearsal(batch.home), made, known.header.notes.get("replaced", ()))
+def _tabs_for(batch: StagedBatch, script: Script, change: Change) -> Tabs:
+    stored = StoredBatch(batch.folder)
+    snapshot = Snapshot(Rehearsal(batch.home), stored.created_sessions(), stored.source().replaced)
     return Tabs(snapshot, batch.resolver, change, script.workdir)
 
 
@@ -70,22 +69,24 @@ def _evaluate(script: Script, tabs: Tabs, run: Callable[[], list[Result]]) -> No
         run_foreign(script, ScriptApi(script, tabs, refuse))
 
 
-def _refusals(batch: Batch, tasks: list[Task]) -> list[Failure]:
-    """Each cause once, with the first tab that has it."""
+def _refusals(batch: StagedBatch, stage: Stage) -> list[Failure]:
+    """Returns each cause once, with the first tab that has it."""
     found: dict[str, Failure] = {}
-    for job in batch.rehearse(tasks):
-        if job.failure:
-            found.setdefault(job.failure.cause, job.failure.within(f"Tab {job.task.label}"))
+    for each in batch.preview(stage):
+        if each.failure:
+            found.setdefault(each.failure.cause, each.failure.within(f"Tab {each.task.label}"))
     return list(found.values())
 
 
 class DryRun(NamedTuple):
+    """Holds the requests that a script made, with none of them run."""
+
     requests: list[TabRequest]
     stopped: bool  # at the script's first run()
     warnings: list[Diagnostic]
 
 
-def dry_run(batch: Batch, script: Script, change: Change) -> DryRun:
+def dry_run(batch: StagedBatch, script: Script, change: Change) -> DryRun:
     def stop() -> list[Result]:
         raise _Stop
 
@@ -96,65 +97,59 @@ def dry_run(batch: Batch, script: Script, change: Change) -> DryRun:
         stopped = True
     requests = tabs.requests
     # Keys, folders and locks can be put right before the real run; the plan itself is sound.
-    notes = [warning(failure.code, failure.message) for failure in _refusals(batch, tabs.take_stage())]
+    notes = [warning(each.code, each.message) for each in _refusals(batch, Stage(tabs.take_stage()))]
     return DryRun(requests, stopped, [*dict.fromkeys(tabs.warnings), *notes])
 
 
 class ScriptRun:
-    def __init__(self, batch: Batch, script: Script, change: Change, admitted: Callable[[], None]) -> None:
-        self._batch, self._script, self._change, self._admitted = batch, script, change, admitted
+    """Runs a script in a batch, with a stage for each of its calls of run() and one for what is left."""
+
+    def __init__(self, batch: StagedBatch, script: Script, change: Change, follow: Follow) -> None:
+        self._batch, self._script, self._change, self._follow = batch, script, change, follow
         self._tabs = _tabs_for(batch, script, change)
-        self._began = False
+        self._began = self._calls_run = self._has_new_answers = False
         self._pasts: dict[str | None, str] = {}  # how each tab's last stage ended
 
     def outcome(self) -> Outcome:
-        batch = self._batch
         try:
             _evaluate(self._script, self._tabs, self._run_for_script)
-            if (tasks := self._tabs.take_stage()) or not self._began:
-                self._run(tasks)
+            if self._tabs.has_work or not self._began:
+                self._run_stage()
         except (_Stop, Failure, OSError, KeyboardInterrupt) as error:
             failure = error.failure if isinstance(error, _Stop) else as_failure(error)
             if failure and not self._began:
                 raise failure from None
             if failure:  # what has run is still the caller's
-                batch.abandon(failure)
-        outcome = batch.conclude()
+                self._batch.abandon(failure)
+        outcome = self._batch.conclude()
         return outcome._replace(warnings=(*dict.fromkeys(self._tabs.warnings), *outcome.warnings))
 
     def _run_for_script(self) -> list[Result]:
-        # Only the script knows what comes after this stage, so `batch resume` has to run it again.
-        self._note(script=[*self._script, Settings.without_secrets(self._change.values), self._change.unset])
+        self._calls_run = True
         try:
-            results = self._run(self._tabs.take_stage())
+            results = self._run_stage()
         except (Failure, OSError) as error:
             raise _Stop(as_failure(error)) from None
-        if self._batch.is_interrupted:
+        if self._batch.is_cancelled:
             raise _Stop
         if halt := self._batch.halt:
             is_told = any(result.error and result.error.code == halt.code for result in results)
             raise _Stop(None if is_told else halt)
         return results
 
-    def _note(self, **notes: object) -> None:
-        options = self._batch.options
-        self._batch.options = options._replace(notes={**options.notes, **notes})
-
-    def _run(self, tasks: list[Task]) -> list[Result]:
-        batch = self._batch
-        tasks = [task._replace(follows=self._pasts.get(task.label, "")) for task in tasks]
-        if refused := _refusals(batch, tasks):
+    def _run_stage(self) -> list[Result]:
+        tasks = [task._replace(follows=self._pasts.get(task.label, "")) for task in self._tabs.take_stage()]
+        # Only the script knows what comes after a run(), so `batch resume` has to run it again.
+        call = ScriptCall(*self._script, self._change) if self._calls_run else None
+        source = Source(script=call, replaced=sorted(self._tabs.replaced))
+        # New answers may rightly lead to other prompts than those on record.
+        stage = Stage(tasks, source, redo_changed=self._has_new_answers)
+        if refused := _refusals(self._batch, stage):
             raise refused[0]
-        self._note(replaced=sorted(self._tabs.replaced))
-        jobs = batch.admit(tasks)
-        if not self._began:
+        with self._batch.admit(stage) as handle:
             self._began = True
-            self._admitted()
-        if any(job.result is None and job.adopted is None for job in jobs):
-            # New answers may rightly lead to other prompts than those on record.
-            batch.options = batch.options._replace(redo_changed=True)
-        batch.run()
-        for job in jobs:
-            if job.result:
-                self._pasts[job.task.label] = f"{job.key} {job.result.sessionid} {job.result.status}"
-        return [public(job.result) for job in jobs if job.result and not isinstance(job.task.action, Chore)]
+            self._has_new_answers |= any(each.state != "done" for each in handle.planned)
+            ended = self._follow(handle)
+        for key, task, result in ended:
+            self._pasts[task.label] = f"{key} {result.sessionid} {result.status}"
+        return [public(result) for _, task, result in ended if not isinstance(task.action, Chore)]

@@ -1,4 +1,4 @@
-"""The object that a script calls. Python's `main(batch)` gets it; the Lua and Node shims forward to it."""
+"""Defines the object that a script calls. Python's `main(batch)` gets it; the Lua and Node shims forward to it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, overload
 
 from batchcode import codec
+from batchcode.api.run import Result
 from batchcode.bulk.templates import Template
 from batchcode.failure import Failure, did_you_mean
-from batchcode.scripting.api import Result
 from batchcode.scripting.request import request_of, wrong
 from batchcode.scripting.tabs import Tabs
 
@@ -17,6 +17,8 @@ NODE_ENDINGS = (".js", ".mjs", ".ts", ".mts")
 
 
 class Script(NamedTuple):
+    """Names a script's file, its arguments and the folder that it starts in."""
+
     path: str  # absolute, like the workdir
     args: list[str]
     workdir: str
@@ -26,13 +28,13 @@ class Script(NamedTuple):
         return self.path.lower().endswith(NODE_ENDINGS)
 
     def failure(self, cause: str, place: str = "", next_step: str = "") -> Failure:
-        """`place` is a file and line; the file may be a module that the script loaded."""
+        """Returns a script error. `place` is a file and line, perhaps in a module that the script loaded."""
         where = place if place.startswith(self.path) else f"{self.path} ({place})" if place else self.path
         return Failure("SCRIPT_ERROR", f"Batch script error in {where}: {cause}", next_step)
 
 
 class ScriptApi:
-    """The `batch` of a Python script's `main(batch)`."""
+    """This is the `batch` that a Python script's `main(batch)` receives."""
 
     def __init__(self, script: Script, tabs: Tabs, run: Callable[[], list[Result]]) -> None:
         self._script, self._tabs, self._run = script, tabs, run
@@ -95,7 +97,7 @@ class ScriptApi:
         return [model.public() for model in self._tabs.catalog.models]
 
     def resolve_model(self, query: str) -> str:
-        """A model's ID, as `provider/modelId`."""
+        """Returns a model's ID, as `provider/modelId`."""
         return self._tabs.catalog.resolve(query).id
 
     def render(self, template: str, variables: Mapping[str, Any] | None = None, /, **more: Any) -> str:

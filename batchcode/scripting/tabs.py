@@ -7,22 +7,23 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from batchcode.api.attachments import attachment_reader
 from batchcode.failure import Diagnostic, warning
-from batchcode.runner.intake import Intake, check_count
-from batchcode.runner.task import Action, Chore, Origin, Task
 from batchcode.scripting.catalog import Catalog, thinking_change
 from batchcode.scripting.request import TabRequest, limit_of, session_name, wrong
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
+from batchcode.tasks.parse import TaskParser, check_count
+from batchcode.tasks.task import Action, Chore, Origin, Task
 
 _DISPLAY_COMMANDS = ("/color", "/theme", "/tree", "/hotkeys")
 _CHORES = {"/reset": Chore("clear"), "/compact": Chore("compact")}
 
 
 class Snapshot(NamedTuple):
-    """The sessions as they were when the batch first began, so that a repeat makes the same plan."""
+    """Shows the sessions as they were when the batch first began, so that a repeat makes the same plan."""
 
     store: Store
     made: Collection[str] = ()  # the IDs of sessions that the batch itself has made since
@@ -44,12 +45,14 @@ class _Tab:
 
 
 class Tabs:
+    """Collects a script's requests as the tasks of its next stage."""
+
     def __init__(self, snapshot: Snapshot, resolver: Resolver, change: Change, workdir: str) -> None:
         self.snapshot, self.workdir, self._resolver, self._change = snapshot, workdir, resolver, change
         self.requests: list[TabRequest] = []  # of this stage
         self.warnings: list[Diagnostic] = []
         self.replaced = set(snapshot.replaced)
-        self._intake = Intake(Change())
+        self._parser = TaskParser(Change(), attachment_reader())
         self._tabs: dict[str, _Tab] = {}
         self._in_stage: set[str] = set()
         self._ran: set[str] = set()
@@ -60,6 +63,10 @@ class Tabs:
     def catalog(self) -> Catalog:
         default = self._change.values.get("modelconf")
         return Catalog(self._resolver.home, default if isinstance(default, str) else None)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._tasks) or any(tab.unsaved for tab in self._tabs.values())
 
     def exists(self, title: str) -> bool:
         name = title.replace("/", "-")
@@ -75,7 +82,7 @@ class Tabs:
         return rows
 
     def add(self, request: TabRequest) -> None:
-        """All is checked before anything is kept, as a script may catch the error and go on."""
+        """Adds a request. It checks all before it keeps anything, as a script may catch the error and go on."""
         name = session_name(request.name)
         first, fresh = name not in self._in_stage, request.mode == "delete" or not self.exists(name)
         if name in self._tabs and self._tabs[name].title != request.name:
@@ -144,7 +151,7 @@ class Tabs:
                 warning("COMMAND_SKIPPED", f"{command} only changes a display, and there is none.")
             )
             return None
-        return self._intake.task({"content": text}).action
+        return self._parser.task({"content": text}).action
 
     def _append(self, name: str, action: Action) -> None:
         tab = self._tabs[name]
@@ -159,7 +166,7 @@ class Tabs:
         tab.exists, tab.unsaved, tab.steps = True, False, tab.steps + 1
 
     def take_stage(self) -> list[Task]:
-        """The tasks collected since the last call."""
+        """Returns the tasks collected since the last call."""
         for name, tab in self._tabs.items():
             if tab.unsaved:
                 self._append(name, Chore("setup"))

@@ -1,1 +1,1 @@
-"""The MCP server: a way in for hosts that have no shell."""
+"""Serves batchcode over MCP, as a way in for hosts that have no shell."""

@@ -1,4 +1,4 @@
-"""One tools/call in flight: its progress and its cancellation."""
+"""Tracks one tools/call request while it is in flight."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ _HEARTBEAT_SECONDS = 10  # hosts may give up on a request that stays silent
 
 
 class PendingCall:
+    """Sends a call's progress and its answer, and passes its cancellation on to its batch."""
+
     def __init__(self, token: str | int | None, send: Callable[[dict[str, Any]], None]) -> None:
         self.cancelled = False
         self._token, self._send = token, send
@@ -19,7 +21,7 @@ class PendingCall:
         self._done, self._beats, self._reported = -1, 0, 0.0
 
     def send(self, message: dict[str, Any]) -> None:
-        """Nothing is said about a request once it is cancelled."""
+        """Sends a message about the request, unless that is cancelled."""
         with self._lock:
             if not self.cancelled:
                 self._send(message)
@@ -36,7 +38,7 @@ class PendingCall:
             self._stop()
 
     def progress(self, done: int, total: int) -> None:
-        """The figure must rise every time, so a heartbeat adds a growing fraction of a task."""
+        """Reports progress. The figure must rise every time, so a heartbeat adds a growing fraction of a task."""
         if self._token is None:
             return
         if done > self._done:

@@ -1,10 +1,10 @@
-"""The three tools as a host's model sees them. The same schemas check their arguments."""
+"""Describes the three tools to a host's model. The same schemas check their arguments."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from batchcode.serve.policy import FREE, QUOTAS
+from batchcode.api.policy import FREE, QUOTAS
 
 INSTRUCTIONS = (
     "Runs LLM agents in parallel, each in a durable session, and returns only their answers. "
@@ -72,7 +72,7 @@ TOOLS = {
 
 
 def argument_schema(name: str) -> dict[str, Any]:
-    """Leaves each task to the intake, which takes more forms than are advertised and explains better."""
+    """Leaves each task to the task parser, which takes more forms than are advertised and explains better."""
     schema: dict[str, Any] = TOOLS[name]["inputSchema"]
     if name != "run_tasks":
         return schema

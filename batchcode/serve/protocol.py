@@ -1,4 +1,4 @@
-"""The shapes of MCP's messages, in the revision without a handshake and in those with one. No I/O."""
+"""Reads and builds MCP's messages, in the revision without a handshake and in those with one."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ Json = dict[str, Any]
 
 
 class ProtocolError(Exception):
+    """Refuses a message with a JSON-RPC error."""
+
     def __init__(self, code: int, message: str, **data: object) -> None:
         super().__init__(code, message)
         self.error = {"code": code, "message": message, **({"data": data} if data else {})}
@@ -28,6 +30,8 @@ def is_id(value: object) -> bool:
 
 
 class RpcRequest(NamedTuple):
+    """Holds one JSON-RPC request from the host."""
+
     id: str | int
     method: str
     params: Mapping[str, Any]
@@ -86,7 +90,7 @@ class RpcRequest(NamedTuple):
 
 
 def plain_result(request: RpcRequest) -> Json:
-    """For every method but tools/call."""
+    """Returns the result of any method but tools/call."""
     if request.method == "ping":
         return {}
     if request.method == "server/discover":
@@ -106,7 +110,7 @@ def plain_result(request: RpcRequest) -> Json:
 
 
 def tool_result(document: Json) -> Json:
-    """An error is a call that came to nothing; failures beside answers are for the caller to read."""
+    """Wraps a document as a tool's result. It is marked as an error only if the call came to nothing."""
     fruitless = document.get("state") != "running" and "completed" not in document.get("counts", ())
     return {
         "content": [{"type": "text", "text": codec.compact(document)}],

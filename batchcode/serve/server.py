@@ -1,4 +1,4 @@
-"""MCP over a pair of streams, a message on each line. Each tool call gets a thread."""
+"""Speaks MCP over a pair of streams, a message on each line. Each tool call gets a thread."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from batchcode import codec
-from batchcode.failure import as_failure
+from batchcode.failure import as_failure, no_thread
 from batchcode.serve import protocol
 from batchcode.serve.call import PendingCall
 from batchcode.serve.protocol import Json, ProtocolError, RpcRequest
 from batchcode.serve.service import Service
-from batchcode.serve.work import no_thread
 
 MAX_MESSAGE_BYTES = 64 << 20
 _SAVING_SECONDS = 30
@@ -23,6 +22,8 @@ _PARTING_SECONDS = 2  # for the last responses, which the host may no longer be 
 
 
 class Server:
+    """Reads a host's requests, and answers each through the service."""
+
     def __init__(self, service: Service, source: BinaryIO, write: Callable[[bytes], None]) -> None:
         self._service, self._source, self._write = service, source, write
         self._initialized = False
@@ -33,7 +34,7 @@ class Server:
         self._threads: list[threading.Thread] = []
 
     def serve(self) -> None:
-        """Until the source ends or KeyboardInterrupt, which is raised once the batches are saved."""
+        """Serves until the source ends or KeyboardInterrupt, which is raised once the batches are saved."""
         self._writer.start()
         try:
             while line := self._source.readline(MAX_MESSAGE_BYTES + 1):

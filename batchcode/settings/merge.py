@@ -64,6 +64,15 @@ class Effective(NamedTuple):
             None if fresh is None or output is None else (fresh, fresh if cached is None else cached, output)
         )
 
+    def require_prices(self) -> None:
+        """Raises Failure if a budget in money could not be kept."""
+        if not self.prices:
+            name = self.settings.modelconf
+            hint = (
+                f"Run `batchcode gconf set {name} --price-input=X --price-output=Y`, or use --budget-tokens."
+            )
+            raise Failure("MISSING_PRICES", f"--budget-cost needs prices, and {name} has none.", hint)
+
     def share_of_minute(self, tokens: int) -> float:
         """Returns how many seconds of the per-minute limits a request of this size uses up."""
         requests, allowed = self.settings.requests_per_minute, self.settings.tokens_per_minute

@@ -1,4 +1,4 @@
-"""A batch's record on disk: its plan, its results and its one lock."""
+"""Reads and writes the files of a batch's record: its plan, its results and its one lock."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ Line = dict[str, Any]
 
 
 def batch_id_for(name: str | None) -> str:
-    """A name determines its ID, so no index of names is needed."""
+    """Returns a batch's ID. A name determines it, so no index of names is needed."""
     return "b_" + (codec.digest(codec.utf8(name))[:16] if name else os.urandom(8).hex())
 
 
 def check_batch_name(name: str) -> str:
     try:
-        if name != "last" and len(name) <= 100 and not re.fullmatch(_ID, name):
+        if isinstance(name, str) and name != "last" and len(name) <= 100 and not re.fullmatch(_ID, name):
             return check_name(name)
     except Failure:
         pass
@@ -33,6 +33,8 @@ def check_batch_name(name: str) -> str:
 
 
 class BatchFolder(NamedTuple):
+    """Gives access to the files and the lock of one batch's record."""
+
     home: Home
     id: str
 
@@ -46,7 +48,7 @@ class BatchFolder(NamedTuple):
         return files.is_locked(self.path("lock"))
 
     def acquire(self) -> int | None:
-        """Call under the index lock, once is_live() has said no: then only a passing probe can be in the way."""
+        """Takes the batch's lock. Call it under the index lock, once is_live() has said no."""
         for stale in (CANCEL, STATUS, *(() if self.exists() else (RESULTS,))):
             files.remove(self.path(stale))
         descriptor = files.lock(self.path("lock"))
@@ -92,21 +94,21 @@ class BatchFolder(NamedTuple):
         return path
 
     def remove(self) -> None:
-        """Call under the index lock."""
+        """Removes the record. Call it under the index lock."""
         files.remove(self.path(RESULTS))  # first, while a repeat can still find the record
         files.remove(self.path(PLAN))  # from here on it does not exist, whatever is left
         files.remove_tree(self.path().rstrip("/"))
 
 
 def all_batches(home: Home) -> list[BatchFolder]:
-    """Oldest first."""
+    """Returns the home's batches, oldest first."""
     names = files.list_folder(home.path("state", "batches"))
     folders = (BatchFolder(home, name) for name in names if re.fullmatch(_ID, name))
     return sorted(filter(BatchFolder.exists, folders), key=BatchFolder.last_start)
 
 
 def find_batch(home: Home, ref: str) -> BatchFolder:
-    """By name, by ID, or `last`."""
+    """Finds a batch by its name, its ID or `last`."""
     folder = BatchFolder(home, ref if re.fullmatch(_ID, ref) else batch_id_for(ref))
     if folder.exists():
         return folder

@@ -1,14 +1,12 @@
-"""What people do to whole sessions. Each runs under `Store.open`."""
+"""Forks, configures and clears sessions, and rebuilds their index. Callers hold `Store.open`'s lock."""
 
 from __future__ import annotations
 
 import os
 import re
 import time
-from collections.abc import Callable
 
 from batchcode import codec, files
-from batchcode.context.edits import Edit
 from batchcode.context.history import History
 from batchcode.failure import Failure
 from batchcode.home import Home
@@ -26,7 +24,7 @@ def _writable(store: Store, ref: SessionRef) -> Session:
 
 
 def fork(store: Store, source: SessionRef, name: str, part: str) -> SessionRef:
-    """`part` is ctx, conf or all."""
+    """Copies a session's history (`part` is ctx), its settings (conf) or both (all) into a new one."""
     store.index.require_free(name)
     session = store.take(source)
     start = Stored(session.info(), History()) if part == "conf" else session.stored()
@@ -48,35 +46,13 @@ def _save_conf(folder: Folder, conf: dict[str, object]) -> None:
     files.replace_all([folder.conf_content(conf), folder.info_content(info)])
 
 
-def forget_notes(folder: Folder, change: tuple[History, History] | None = None) -> None:
-    """All of a session's, or those that a change outdates. Call it first: no note may outlive its turn."""
-    if os.path.lexists(folder.home.path("state", "memory")):
-        from batchcode.context.notes import changed_inputs
-        from batchcode.store.memory import forget
-
-        if (inputs := changed_inputs(*change) if change else None) != set():
-            forget(folder.home, [folder.id], inputs)
-
-
 def clear_history(store: Store, ref: SessionRef) -> None:
     folder = _writable(store, ref).folder
     files.remove(folder.compaction)  # its summary quotes the history
-    forget_notes(folder)
     try:
         folder.save_history(folder.info(), folder.stored().history.emptied())
     except Failure:
         folder.save_history(folder.info(), History())  # this is the way out of a damaged ctx.json
-
-
-def edit(store: Store, ref: SessionRef, change: Callable[[History], Edit]) -> tuple[History, Edit]:
-    """Returns the history as it was, and the edit."""
-    session = store.take(ref)
-    info, history = session.stored()
-    edited = change(history)
-    session.settle()
-    forget_notes(session.folder, (history, edited.history))
-    session.folder.save_history(info, edited.history)
-    return history, edited
 
 
 def reindex(home: Home) -> tuple[Index, str | None]:

@@ -1,8 +1,7 @@
-"""Changes to the index and to session folders that must happen together, or be completed after a kill."""
+"""Makes changes to the index and to session folders together, and completes them after a kill."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,10 +45,6 @@ def _apply(home: Home, change: Mapping[str, Any]) -> None:
         documents = {"config.json": entry["conf"], "ctx.json": entry["ctx"], "info.json": entry["info"]}
         Folder(home, entry["id"]).write_documents(documents)
     files.replace_all([index.content()])
-    if deleted and os.path.lexists(home.path("state", "memory")):
-        from batchcode.store.memory import forget
-
-        forget(home, [folder.id for folder in deleted])
     for folder in deleted:
         Worktree(home, folder.id).remove()
         files.remove_tree(folder.path)

@@ -1,16 +1,11 @@
-"""Decoding, delimited text, JSON rows, templates and shards, as pure functions."""
+"""Delimited text, JSON rows, templates and shards, as pure functions."""
 
 import csv
 import io
 import random
-import sys
 import unittest
 
-from support import REPO
-
-sys.path.insert(0, str(REPO))
-from batchcode.bulk.decoding import decode
-from batchcode.bulk.reading import Document, task_items
+from batchcode.bulk.reading import Document, InputFile, task_items
 from batchcode.bulk.shard import Shard
 from batchcode.bulk.sources import Form, table_of
 from batchcode.bulk.templates import Template
@@ -22,9 +17,7 @@ PROMPTS = ["007|Café, 1,5 €", "8|two\nlines"]
 
 def read(data, template="{id}|{text}", extension=""):
     form = Form(Template(template, "--content"), None, [])
-    table = table_of(
-        Document(decode(data if isinstance(data, bytes) else data.encode(), "f"), "f", extension), form
-    )
+    table = table_of(InputFile(data if isinstance(data, bytes) else data.encode(), "f", extension), form)
     form.check(table)
     return table, [form.record(row, at)["content"] for at, row in enumerate(table.rows)]
 
@@ -37,25 +30,6 @@ class Case(unittest.TestCase):
     def assert_refused(self, pattern, function, *args):
         with self.subTest(args), self.assertRaisesRegex(Failure, pattern):
             function(*args)
-
-
-class Decoding(Case):
-    def test_encodings_and_line_ends_give_the_same_text(self):
-        text = "Größe: „groß“, «\xa0café\xa0» 5 €\nnext\n"
-        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"):
-            for end in ("\n", "\r\n", "\r"):
-                self.assertEqual(decode(text.replace("\n", end).encode(encoding), "f"), text, encoding)
-
-    def test_what_windows_1252_would_garble_is_refused_with_its_line(self):
-        for data in (
-            "é\n".encode() + "é".encode("cp1252"),
-            "a\nПривет".encode("cp1251"),
-            "a\nこんにちは".encode("shift_jis"),
-            b"\xef\xbb\xbfa\r\n\xe9",
-            "a\nb".encode("utf-16")[:-1],
-        ):
-            self.assert_refused("UNSUPPORTED_FILE: f, line 2", decode, data, "f")
-        self.assert_refused("not text: line 1.*CSV", decode, b"PK\x03\x04\x14\x00\xff", "f")
 
 
 class Delimited(Case):

@@ -11,8 +11,8 @@ from html.parser import HTMLParser
 from support import CliTestCase, call, calls, http_error, stall, submit
 
 from batchcode.bulk import report
-from batchcode.runner.result import Outcome, Result
-from batchcode.runner.task import Origin, Prompt, Task
+from batchcode.tasks.result import Outcome, Result
+from batchcode.tasks.task import Origin, Prompt, Task
 
 MARKUP = '</script><!-- <script> <img src="x"> </SCRIPT > --> @DATA@ @POLICY@ \u2028 é😀'
 

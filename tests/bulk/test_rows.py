@@ -2,18 +2,18 @@
 
 import json
 import os
-import sys
 
-from support import REPO, CliTestCase, call, calls, submit
+from support import CliTestCase, call, calls, submit
 
-sys.path.insert(0, str(REPO))
+from batchcode.api.attachments import attachment_reader
+from batchcode.cli.commands.task import COMMANDS
+from batchcode.cli.commands.task_input import read_stage
 from batchcode.cli.parser import Parser
-from batchcode.cli.task import COMMANDS
-from batchcode.cli.task_input import read_input
 from batchcode.failure import Failure
-from batchcode.runner.intake import Intake
-from batchcode.runner.task import Origin
 from batchcode.settings.profiles import Change
+from batchcode.tasks.options import Options
+from batchcode.tasks.parse import TaskParser
+from batchcode.tasks.task import Origin
 
 
 def answers(result):
@@ -30,6 +30,7 @@ class Rows(CliTestCase):
         result = self.ok(
             "task",
             "--rows=t.csv",
+            "--encoding=cp1252",
             "--content-file=prompt.txt",
             "--name=t{id}",
             "--attach={file}.txt",
@@ -97,16 +98,18 @@ class Inputs(CliTestCase):
     def read(self, *flags, folder="cwd"):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(self.root / folder)
-        return read_input(Parser("task", COMMANDS["task"].default).parse(flags), Intake(Change()))
+        arguments = Parser("task", COMMANDS["task"].default).parse(flags)
+        return read_stage(arguments, TaskParser(Change(), attachment_reader()), Options())
 
     def test_rows_keep_their_columns_delimiter_and_files(self):
-        for name, text in (("t.csv", "Id ;File\n007;a.txt\n"), ("a.txt", "A"), ("p.txt", "{id}")):
+        for name, text in (("t.csv", "Id ;File\n007;a.tsv\n"), ("a.tsv", "A"), ("p.json", "{id}")):
             self.write(f"cwd/{name}", text)
 
-        given = self.read("--rows=t.csv", "--content-file=p.txt", "--attach={file}")
+        given = self.read("--rows=t.csv", "--content-file=p.json", "--attach={file}")
 
-        self.assertEqual(given[1:], (("Id ", "File"), ";", None, ("t.csv", "p.txt", "a.txt"), ()))
-        self.assertEqual(given.tasks[0].origin, Origin(0, {"Id ": "007", "File": "a.txt"}))
+        inputs = [f"{self.cwd}/{name}" for name in ("t.csv", "p.json", "a.tsv")]
+        self.assertEqual((given.source.layout, given.warnings), ((("Id ", "File"), ";", None, inputs), ()))
+        self.assertEqual(given.tasks[0].origin, Origin(0, {"Id ": "007", "File": "a.tsv"}))
 
     def test_each_takes_files_and_folders_once_and_in_order(self):
         for name in ("d/b.tar.gz", "d/v1.2/c [1].md", "d/.hidden", "real.txt"):
@@ -119,16 +122,15 @@ class Inputs(CliTestCase):
         contents = [task.action.content for task in given.tasks]
         self.assertEqual(contents, ["b.tar.gz=b.tar", "link=link", "v1.2=v1.2", "c [1].md=c [1]"])
         self.assertEqual(given.tasks[1].origin.readable, f"{self.cwd}/real.txt")
-        self.assertEqual(given.paths, tuple(task.origin.row["path"] for task in given.tasks))
         self.assertEqual([each.code for each in given.warnings], ["MATCHES_SKIPPED"])
 
     def test_machines_with_the_files_in_different_places_share_them_out_exactly(self):
         positions = []
         for shard in (1, 2, 3):
             for at in range(30):
-                self.write(f"m{shard}/{at:02}.md", "x")
-            given = self.read("--each=*.md", "--content={path}", f"--shard={shard}/3", folder=f"m{shard}")
-            self.assertEqual((given.total, len(given.paths)), (30, 30))
+                self.write(f"m{shard}/{at:02}.csv", "x")
+            given = self.read("--each=*.csv", "--content={path}", f"--shard={shard}/3", folder=f"m{shard}")
+            self.assertEqual((given.source.layout.total, len(given.source.layout.inputs)), (30, 30))
             positions += [task.origin.position for task in given.tasks]
 
         self.assertEqual(sorted(positions), list(range(30)))
@@ -138,7 +140,7 @@ class Inputs(CliTestCase):
 
         given = self.read("--tasks-file=t.json", "--shard=1/1000")
 
-        self.assertEqual(given.total, 100_001)
+        self.assertEqual(given.source.layout.total, 100_001)
         self.assertTrue(given.tasks)
         self.assertTrue(all(task.origin == Origin(int(task.action.content)) for task in given.tasks))
 

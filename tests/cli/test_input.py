@@ -171,4 +171,4 @@ class Help(CliTestCase):
 
         self.assertIn("batchcode task", bare.stdout + bare.stderr)
         self.assertRegex(self.ok("task", "--help").stdout, "(?s)batchcode task .*--tasks-stdin")
-        self.assertEqual(self.ok("--version").stdout, "0.4.0\n")
+        self.assertEqual(self.ok("--version").stdout, "0.5.0\n")

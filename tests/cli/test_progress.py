@@ -4,16 +4,14 @@ import json
 import os
 import pty
 import select
-import sys
 import unicodedata
 import unittest
 
-from support import PATIENCE, REPO, CliTestCase, echo, http_error
+from support import PATIENCE, CliTestCase, echo, http_error
 
-sys.path.insert(0, str(REPO))
-from batchcode.cli.progress import lines_of
+from batchcode.cli.render.progress import lines_of
 from batchcode.context.exchange import Usage
-from batchcode.runner.progress import RATE_LIMITED, Activity, Progress
+from batchcode.tasks.events import RATE_LIMITED, Activity, Progress
 
 OLDEST = (Activity("報告" * 30 + "-17", 75, "running read_file"), Activity("a\x1b[2J\nb", 3, RATE_LIMITED))
 BUSY = Progress(0, 90, 200, 50, 2, 8, Usage(1_200_000, 0, 34_000, 1.5), 3725, 7, 1, OLDEST)

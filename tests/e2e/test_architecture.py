@@ -10,11 +10,15 @@ PACKAGE = REPO / "batchcode"
 ROWS = (
     ("__init__", "__main__"),
     ("cli",),
-    ("scripting", "serve", "maintenance"),
-    ("bulk",),
+    ("chat", "gateway", "serve", "evals", "maintenance"),
+    ("scripting",),
+    ("api",),
+    ("bulk", "channels"),
     ("runner",),
-    ("providers", "tools", "store"),
-    ("context", "schema"),
+    ("agent",),
+    ("tasks",),
+    ("providers", "tools", "store", "memory"),
+    ("context", "schema", "documents", "plugins"),
     ("net", "settings"),
     ("home", "files", "deadline"),
     ("codec",),
@@ -65,6 +69,25 @@ class Architecture(unittest.TestCase):
                     upward.append(f"{path.relative_to(REPO)} imports {'.'.join([top, *rest])}")
         self.assertEqual(upward, [])
 
+    def test_every_way_in_goes_through_the_api(self):
+        ways_in = [path for path in self.modules if DEPTH[room_of(path)] < DEPTH["api"]]
+        self.assertIn(PACKAGE / "serve" / "service.py", ways_in)
+        inside = (["batchcode", "runner"], ["batchcode", "agent"])
+        self.assertEqual(
+            [path for path in ways_in if any(parts[:2] in inside for parts in imports(path))], []
+        )
+
+    def test_every_module_and_public_class_opens_with_a_sentence(self):
+        lacking = []
+        for path in self.modules:
+            tree = ast.parse(path.read_bytes())
+            classes = [node for node in tree.body if isinstance(node, ast.ClassDef) and node.name[0] != "_"]
+            for node in (tree, *classes):
+                opening = (ast.get_docstring(node) or "").partition("\n\n")[0]
+                if len(opening.split()) < 4 or not opening.endswith("."):
+                    lacking.append(f"{path.relative_to(PACKAGE)} {getattr(node, 'name', '')}")
+        self.assertEqual(lacking, [])
+
     def test_the_package_and_its_tests_need_only_the_standard_library(self):
         tests = sorted((REPO / "tests").rglob("*.py"))
         ours = {"batchcode", "support", "tests"}
@@ -72,11 +95,11 @@ class Architecture(unittest.TestCase):
             imported = {parts[0] for path in paths for parts in imports(path)}
             self.assertEqual(imported - sys.stdlib_module_names - allowed, set())
 
-    def test_only_the_cli_handles_signals_and_the_context_does_no_io(self):
+    def test_only_the_cli_handles_signals_and_rooms_of_values_do_no_io(self):
         for path in self.modules:
             with self.subTest(str(path.relative_to(REPO))):
                 if room_of(path) != "cli":
                     self.assertNotIn("signal.signal(", path.read_text(encoding="utf-8"))
-                if room_of(path) == "context":
+                if room_of(path) in ("context", "tasks"):
                     used = {parts[parts[0] == "batchcode"] for parts in imports(path)}
                     self.assertFalse(used & {"os", "socket", "subprocess", "files", "home", "net"})

@@ -8,6 +8,7 @@ from support import CliTestCase, call, calls, submit, tally
 from support.home import assistant_evt, make_ctx, user_evt
 
 OPTIONAL_ROOMS = ("batchcode.bulk", "batchcode.maintenance", "batchcode.scripting", "batchcode.serve")
+OPTIONAL_ROOMS += ("batchcode.evals", "batchcode.memory")
 SLOW_MODULES = ("asyncio", "concurrent", "csv", "ctypes", "dataclasses", "decimal", "difflib", "inspect")
 SLOW_MODULES += ("logging", "multiprocessing", "pathlib", "sqlite3", "subprocess")
 
@@ -45,12 +46,12 @@ class Work(CliTestCase):
             self.assertEqual(sum(path.endswith("model/mock.txt") for _, _, path in work), 1)
 
     def test_tasks_that_end_together_are_synced_together(self):
-        tasks = 64
+        tasks = 192
         self.provider.default = self.provider.gate(opens_at=tasks).hold(submit("done"))
         work = self.tally(numbered(tasks, stop_on_submit=True), f"--parallel={tasks}")
 
-        # One group takes 16 syncs and lone tasks several each. Timing shapes the groups: hence the slack.
-        self.assertIn(sum(kind == "sync" for kind, _, _ in work), range(1, 2 * tasks))
+        # Timing shapes the groups here, and a small one syncs each file; test_saver counts exactly.
+        self.assertIn(sum(kind == "sync" for kind, _, _ in work), range(1, tasks))
 
     def test_a_late_step_writes_no_more_than_an_early_one(self):
         page = self.write("inbox/page.md", "A line of the page.\n" * 50)
@@ -103,7 +104,10 @@ class StartUp(CliTestCase):
         self.assert_none_of(modules, *OPTIONAL_ROOMS, *SLOW_MODULES)
         self.assert_none_of(modules, "batchcode.providers.anthropic", "batchcode.providers.responses")
         self.assert_none_of(
-            modules, "batchcode.schema.validate", "batchcode.cli.session", "batchcode.cli.gconf"
+            modules,
+            "batchcode.schema.validate",
+            "batchcode.cli.commands.session",
+            "batchcode.cli.commands.gconf",
         )
 
     def test_session_list_loads_no_network_code(self):
@@ -111,4 +115,6 @@ class StartUp(CliTestCase):
         modules = self.imported("session", "list")
 
         self.assert_none_of(modules, *OPTIONAL_ROOMS, *SLOW_MODULES, "ssl", "_ssl", "socket", "http", "email")
-        self.assert_none_of(modules, "batchcode.providers", "batchcode.runner", "batchcode.tools")
+        self.assert_none_of(
+            modules, "batchcode.providers", "batchcode.runner", "batchcode.agent", "batchcode.tools"
+        )

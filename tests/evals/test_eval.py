@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -11,13 +10,12 @@ from xml.etree import ElementTree
 
 from support import REPO, CliTestCase, call, calls, http_error, say, stall, submit
 
-sys.path.insert(0, str(REPO))
+from batchcode.evals.expectations import Evidence, expectations_of
+from batchcode.evals.scores import Tally
+from batchcode.evals.suite import read_suite
 from batchcode.failure import Failure
-from batchcode.runner.result import Result
-from batchcode.scripting.expectations import Evidence, expectations_of
-from batchcode.scripting.scores import Tally
-from batchcode.scripting.suite import read_suite
 from batchcode.settings.profiles import Change
+from batchcode.tasks.result import Result
 
 
 def case(name, expect=None, **keys):

@@ -10,18 +10,17 @@ from pathlib import Path
 
 from support import REPO
 
-sys.path.insert(0, str(REPO))
 from batchcode import codec
 from batchcode.context import edits
 from batchcode.context.history import TEXT, USER, Block, History, Numbering
-from batchcode.context.notes import Note, changed_inputs
-from batchcode.context.ranking import features_of, fuse
 from batchcode.home import Home
+from batchcode.memory.note import Note, changed_inputs
+from batchcode.memory.ranking import features_of, fuse
+from batchcode.memory.scope import Scope, forget
+from batchcode.memory.search import NoteSearch
+from batchcode.memory.word_index import NoteIndex
 from batchcode.net.fault import Fault
 from batchcode.providers import embeddings
-from batchcode.runner.library import Library
-from batchcode.store.memory import Scope, forget
-from batchcode.store.memory_index import NoteIndex
 
 # A note, and requests that should find it. Model-labelled, as are the unrelated requests.
 CASES = [
@@ -83,13 +82,13 @@ class ScopeTestCase(unittest.TestCase):
         return scope
 
     def found(self, query, library=None):
-        return [note.text for note, _ in (library or Library(Scope(self.home, "ops"))).search(query, 3)]
+        return [note.text for note, _ in (library or NoteSearch(Scope(self.home, "ops"))).search(query, 3)]
 
 
 class Relevance(ScopeTestCase):
     def test_a_lone_note_is_found_by_related_requests_only(self):
         for number, (text, queries) in enumerate(CASES):
-            library = Library(self.scope_of([text], f"scope{number}"))
+            library = NoteSearch(self.scope_of([text], f"scope{number}"))
             found = {query: self.found(query, library) for query in (*queries, *UNRELATED)}
             self.assertEqual(found, {query: [text] * (query in queries) for query in found})
 
@@ -97,7 +96,7 @@ class Relevance(ScopeTestCase):
         texts = filler(10_000 - len(CASES))
         for number, (text, _) in enumerate(CASES):
             texts.insert(number * 1427, text)
-        library = Library(self.scope_of(texts))
+        library = NoteSearch(self.scope_of(texts))
         expected = {query: [text] for text, queries in CASES for query in queries}
         expected |= {query: [] for query in (*UNRELATED, "Classify the ticket: my screen is blank")}
         self.assertEqual({query: self.found(query, library) for query in expected}, expected)
@@ -117,7 +116,7 @@ class Relevance(ScopeTestCase):
         self.assertEqual(self.found("backup server"), ["backup server\n2", "backup server\n1"])
 
     def test_unwanted_notes_do_not_crowd_out_a_wanted_one(self):
-        library = Library(self.scope_of(["backup server in Oslo\nyes", *["backup server\nyes"] * 100]))
+        library = NoteSearch(self.scope_of(["backup server in Oslo\nyes", *["backup server\nyes"] * 100]))
         found = library.search("backup server", 3, lambda note: note.msg_id == 0)
         self.assertEqual([note.request for note, _ in found], ["backup server in Oslo"])
 
@@ -162,9 +161,9 @@ class Index(ScopeTestCase):
 
 WRITER = """
 import sys
-from batchcode.context.notes import Note
+from batchcode.memory.note import Note
 from batchcode.home import Home
-from batchcode.store.memory import Scope, forget
+from batchcode.memory.scope import Scope, forget
 home, name = Home(sys.argv[1]), sys.argv[2]
 scope = Scope(home, "ops")
 for number in range(60):

@@ -2,25 +2,23 @@
 
 import os
 import signal
-import sys
-import threading
 import unittest
 from unittest import mock
 
-from support import MODEL_KEY, REPO, CliTestCase, Usage, call, calls, echo, http_error, stall, submit
+from support import MODEL_KEY, CliTestCase, Usage, call, calls, echo, http_error, stall, submit
 from support.mcp_host import META, Host
 
-sys.path.insert(0, str(REPO))
+from batchcode.api.policy import FREE, QUOTAS, OperatorPolicy
+from batchcode.api.start import start
 from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.runner.batch import Batch, Options
-from batchcode.runner.capacity import calm_switching
-from batchcode.runner.intake import Intake
 from batchcode.serve.call import PendingCall
-from batchcode.serve.policy import FREE, QUOTAS, Policy
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
+from batchcode.tasks.options import Options
+from batchcode.tasks.stage import Stage
+from batchcode.tasks.task import Prompt, Task
 
 
 def tasks(*names):
@@ -332,15 +330,19 @@ class Limits(CliTestCase):
         self.assertEqual(self.home.session("modest").conf["max_model_calls"], 4)
 
     def test_what_admission_resolved_is_checked_whatever_came_before(self):
-        with Batch(Home(str(self.home.path)), Options()) as batch, self.assertRaises(Failure) as caught:
-            task = Intake(Change()).task({"content": "Hi", "write_roots": [str(self.root)]})
-            batch.admit([task], guard=Policy(batch.resolver, Change(), needs_prices=False))
+        home, task = (
+            Home(str(self.home.path)),
+            Task(Prompt("Hi"), change=Change({"write_roots": [str(self.root)]})),
+        )
+        policy = OperatorPolicy(Resolver(home), Change(), needs_prices=False)
+        with self.assertRaises(Failure) as caught:
+            start(home, [Stage([task], guard=policy)], Options())
         self.assertEqual((caught.exception.where, self.home.names), ({"key": "write_roots"}, {}))
 
     def test_a_tool_that_the_operator_took_from_an_mcp_server_stays_away(self):
         servers = {"fs": {"command": "never-started"}, "db": {"command": "never-started"}}
         granted = Change({"mcp_servers": servers, "tools": "fs,-fs__write,db__read"})
-        policy = Policy(Resolver(Home(str(self.home.path))), granted, needs_prices=False)
+        policy = OperatorPolicy(Resolver(Home(str(self.home.path))), granted, needs_prices=False)
         self.assertEqual(policy.confined({"tools": "fs"})["tools"], ["fs", "-fs__write"])
         self.assertEqual(policy.confined({"tools": "fs__read,db__read"})["tools"], ["fs__read", "db__read"])
         for asked in ("fs__write", "+fs__write", "db", "+db__write", "none,+fs"):
@@ -356,23 +358,3 @@ class Parts(unittest.TestCase):
                 reporter.progress(done, 2)
         figures = [message["params"]["progress"] for message in sent]
         self.assertEqual((len(figures), figures[-1], figures), (504, 2, sorted(set(figures))))
-
-    def test_overlapping_batches_leave_the_switch_interval_as_it_was(self):
-        usual, inside, leave = sys.getswitchinterval(), threading.Event(), threading.Event()
-
-        def other():
-            with calm_switching(10):
-                inside.set()
-                leave.wait()
-
-        thread = threading.Thread(target=other)
-        with calm_switching(20):
-            thread.start()
-            inside.wait()
-            both = sys.getswitchinterval()
-        one = sys.getswitchinterval()
-        leave.set()
-        thread.join()
-        self.assertEqual(
-            [round(each, 4) for each in (both, one, sys.getswitchinterval())], [0.06, 0.02, round(usual, 4)]
-        )

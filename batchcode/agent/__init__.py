@@ -1,0 +1,1 @@
+"""One run of one agent: its loop, model client, compaction, tools and budget."""

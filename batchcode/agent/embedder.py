@@ -1,0 +1,50 @@
+"""Makes embedding calls, under the runtime's rate control, retries and budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from batchcode.agent.runtime import Runtime
+from batchcode.context.exchange import Usage
+from batchcode.context.tokens import estimate
+from batchcode.deadline import Deadline
+from batchcode.memory.vectors import Vector
+from batchcode.net.fault import Fault, Remedy
+from batchcode.net.retry import RetryPolicy, with_retries
+from batchcode.providers import embeddings
+
+
+class Embedder:
+    """Turns texts into vectors with the model of one profile."""
+
+    def __init__(self, runtime: Runtime, profile: str) -> None:
+        self._effective = runtime.resolver.check(
+            {"modelconf": profile, "websearch": "none", "price_output": 0}
+        )
+        settings, self._runtime = self._effective.settings, runtime
+        self.model = f"{settings.url} {settings.model} {settings.extra_body}"
+        # Its own limiter even if the profile is a chat model's by mistake, as a fatal error stops it.
+        self._limiter = runtime.network.limiter(self.model, self._effective.key)
+
+    def embed(self, texts: Sequence[str], deadline: Deadline, spend: Callable[[Usage], None]) -> list[Vector]:
+        effective, budget = self._effective, self._runtime.budget
+        body, guess = embeddings.body_for(effective, texts), sum(map(estimate, texts))
+
+        def attempt() -> embeddings.Embeddings:
+            with budget.reserved(effective, len(body), deadline):
+                found = embeddings.fetch(effective, body, len(texts), self._runtime.network.client, deadline)
+                self._limiter.has_answered = True
+                usage = Usage(found.tokens or (guess if budget.is_set else 0)).priced(effective.prices)
+                budget.learn(effective, len(body), usage)
+                budget.add(usage)
+                spend(usage)
+                return found
+
+        policy = RetryPolicy(effective.settings.http_retries, effective.share_of_minute(guess))
+        try:
+            found = with_retries(attempt, self._limiter, deadline, policy)
+        except Fault as fault:
+            if fault.remedy is Remedy.STOP_ENDPOINT:
+                self._limiter.stop(fault)  # later tasks fall back at once
+            raise
+        return list(map(Vector.of, found.vectors))

@@ -1,0 +1,53 @@
+"""Works out what a run would send, with nothing sent or written."""
+
+from batchcode import codec
+from batchcode.agent.prompt import system_prompt
+from batchcode.agent.session_recorder import stored_compaction
+from batchcode.agent.start_history import start_for
+from batchcode.agent.token_window import TokenWindow
+from batchcode.context.compile import Transcript, unknown_outcome
+from batchcode.context.exchange import Request
+from batchcode.context.history import USER, Block, History, Numbering
+from batchcode.context.tokens import estimate
+from batchcode.failure import warning
+from batchcode.home import Home
+from batchcode.providers.model import adapter_for
+from batchcode.settings.merge import Effective
+from batchcode.store.folder import Stored
+from batchcode.tasks.preview import RequestPreview
+from batchcode.tasks.task import Action
+from batchcode.tools.toolbox import chosen_tools
+
+
+def next_request(effective: Effective, home: Home, stored: Stored, content: str | None) -> RequestPreview:
+    """Returns a session's next request, with `content` as its new input."""
+    transcript, numbering = Transcript(stored.history), Numbering(stored.history)
+    new = [Block(USER, content)] if content else []
+    for block in [*map(unknown_outcome, transcript.unanswered.values()), *new]:
+        transcript.add(numbering.turn([block], codec.timestamp()))
+    notes, messages = [*effective.warnings, *transcript.warnings], transcript.messages
+
+    def no_summary(*_: object) -> str:
+        notes.append(
+            warning("SUMMARY_DUE", "A run would first ask for a summary; an extract stands in here.")
+        )
+        return ""
+
+    specs = tuple(tool.spec for tool in chosen_tools(effective))
+    window = TokenWindow(effective.settings, stored_compaction(home, stored.info, messages), messages)
+    request = window.fit(Request(system_prompt(effective), specs, messages), no_summary)
+    adapter = adapter_for(effective)
+    body = adapter.body(request)
+    return RequestPreview(body, [*notes, *filter(None, [adapter.omitted])], window.explain(request))
+
+
+def fixed_tokens(effective: Effective, answer_schema: str | None) -> int:
+    """Estimates the tokens of the system prompt and the tools."""
+    specs = [tool.spec for tool in chosen_tools(effective, answer_schema)]
+    return estimate(system_prompt(effective) + codec.compact(specs))
+
+
+def history_tokens(action: Action, history: History) -> int:
+    """Estimates the tokens of the history as the action leaves it. Raises what would stop the action."""
+    sizes = ((each.text or "", each.chars) for each in start_for(action, history).transcript.messages)
+    return sum(estimate(text) + (chars - len(text)) // 4 for text, chars in sizes)

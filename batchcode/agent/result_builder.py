@@ -1,0 +1,61 @@
+"""Builds a run's result from its audit and history alone, so that no finished run is repeated to get it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from batchcode.context.compile import Call, message_of
+from batchcode.context.history import CALL, TEXT, Event, History
+from batchcode.failure import Diagnostic
+from batchcode.store.audit import Audit
+from batchcode.tasks.result import Result, Trace
+from batchcode.tools import submit
+from batchcode.tools.refusal import Refusal
+from batchcode.tools.toolbox import arguments_of
+
+_TRACED = ("path", "query", "url", "offset")
+
+
+def build_result(blank: Result, audit: Audit, history: History) -> Result:
+    diagnostics = [Diagnostic.from_json(record) for record in audit.diagnostics]
+    full, fine = audit.answer == "full", audit.granularity == "fine"
+    numbers = range(audit.new_evt_start, audit.evt_end + 1) if full or fine else ()
+    events = [history.events[number] for number in numbers if number in history.events]
+    return blank._replace(
+        status=audit.status,
+        answer=_answer(audit, history),
+        submitted=audit.submitted,
+        error=next((problem for problem in diagnostics if problem.level == "critical"), None),
+        warnings=tuple(problem for problem in diagnostics if problem.level != "critical"),
+        artifacts=tuple(audit.artifacts),
+        usage=audit.tokens,
+        elapsed=audit.elapsed,
+        input_msg_id=audit.input_msg_id,
+        input_evt_ids=tuple(audit.input_evt_ids),
+        remarks=tuple(
+            (event.id, event.value) for event in events if full and event.kind == TEXT and event.value
+        ),
+        traces=tuple(_trace(event) for event in events if fine and event.kind == CALL and event.value),
+    )
+
+
+def _answer(audit: Audit, history: History) -> Any:
+    if audit.report:
+        return audit.report
+    if audit.answer_evt and audit.answer_evt in history.events:
+        return arguments_of(Call.of(history.events[audit.answer_evt]))["answer"]
+    holder = next((msg for msg in history.msgs[::-1] if audit.fallback_evt in msg.evt_ids), None)
+    return message_of(history.turn(holder)).text if holder else None
+
+
+def _trace(event: Event) -> Trace:
+    call = Call.of(event)
+    if call.name == submit.NAME:
+        return Trace(event.id, call.name, {"answer": "[submission body hidden]"})
+    try:
+        arguments = arguments_of(call)
+    except Refusal:
+        arguments = {}
+    return Trace(
+        event.id, call.name, {key: str(value)[:200] for key, value in arguments.items() if key in _TRACED}
+    )

@@ -1,0 +1,102 @@
+"""Holds what runs share: one runtime for the process, with a child for each group of runs such as a batch."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from typing import TYPE_CHECKING
+
+from batchcode import codec
+from batchcode.agent.budget import NO_LIMITS, Budget, Limits
+from batchcode.deadline import Cancellation, Latch
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.net.http import Network
+from batchcode.settings.merge import Effective, Resolver
+
+if TYPE_CHECKING:
+    from batchcode.memory.search import NoteSearch
+    from batchcode.tools.mcp.servers import Servers
+
+
+class ProcessRuntime:
+    """Owns a process's connections, rate control and MCP servers, and limits that all its runs share."""
+
+    def __init__(self, most_in_flight: float = float("inf"), limits: Limits = NO_LIMITS) -> None:
+        """`most_in_flight` bounds the requests to each endpoint."""
+        self.network, self.budget = Network(most_in_flight), Budget(limits, is_shared=True)
+        self._lock = threading.Lock()
+        self._children = 0
+        self._mcp_servers: Servers | None = None
+
+    def mcp_servers(self) -> Servers:
+        from batchcode.tools.mcp.servers import Servers
+
+        with self._lock:
+            self._mcp_servers = self._mcp_servers or Servers(self.network)
+        return self._mcp_servers
+
+    def retain(self) -> None:
+        with self._lock:
+            self._children += 1
+
+    def release(self) -> None:
+        """After the last child, leaves no connection or server open and forgets the outages that were seen."""
+        with self._lock:
+            self._children -= 1
+            if not self._children:
+                if self._mcp_servers:
+                    self._mcp_servers.close()
+                self.network.reset()
+
+
+@functools.cache
+def _default_runtime(_pid: int) -> ProcessRuntime:
+    return ProcessRuntime()  # a forked process gets its own, as it must not use its parent's sockets
+
+
+class Runtime:
+    """Gives a group of runs its budget, its cancellation and what they learn together. Close it after use."""
+
+    def __init__(self, home: Home, process: ProcessRuntime | None = None) -> None:
+        self.home, self.resolver = home, Resolver(home)
+        self.process = process or _default_runtime(os.getpid())
+        self.network = self.process.network
+        self.budget, self.cancellation = Budget(parent=self.process.budget), Cancellation()
+        self.windows: dict[tuple[str, str, str], int] = {}  # the sizes that endpoints have named in refusals
+        self.rate_waits = 0
+        self.now = codec.timestamp()  # on every input, so that sibling runs share a cacheable prefix
+        self._halts: list[Failure] = []
+        self._stopped: dict[tuple[str, str, str], Failure] = {}
+        self._prefixes: dict[int, Latch] = {}
+        self._note_searches: dict[str, NoteSearch] = {}
+        self.process.retain()
+
+    def close(self) -> None:
+        self.process.release()
+
+    def halt(self, reason: Failure) -> None:
+        """Lets the running runs finish, and no other start."""
+        self._halts.append(reason)
+
+    def stop_endpoint(self, effective: Effective, reason: Failure) -> None:
+        self._stopped.setdefault(effective.endpoint, reason)
+
+    def reason_not_to_start(self, effective: Effective | None = None) -> Failure | None:
+        """Returns why no further run should start: with these settings, or with any."""
+        stopped = self._stopped.get(effective.endpoint) if effective else None
+        return self._halts[0] if self._halts else stopped or self.budget.exceeded
+
+    def claim_prefix(self, effective: Effective, start: str) -> tuple[Latch, bool]:
+        """Returns the latch that opens once the provider has seen this start, and whether to send it first."""
+        own = Latch()
+        latch = self._prefixes.setdefault(hash((effective.endpoint, start)), own)
+        return latch, latch is own
+
+    def note_search(self, scope: str) -> NoteSearch:
+        from batchcode.memory.scope import Scope
+        from batchcode.memory.search import NoteSearch
+
+        known = self._note_searches.get(scope)
+        return known or self._note_searches.setdefault(scope, NoteSearch(Scope(self.home, scope)))

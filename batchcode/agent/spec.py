@@ -1,0 +1,42 @@
+"""Defines the frozen description of one run. An agent needs this, a runtime and a recorder, and nothing else."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from batchcode.settings.merge import Effective
+from batchcode.store.audit import Audit
+from batchcode.tasks.result import Result
+from batchcode.tasks.task import Action
+
+
+class Checkpoint(NamedTuple):
+    """Says where an unfinished run goes on."""
+
+    audit: Audit  # of the run's last attempt
+    restart: bool  # from its input, rather than from its last step
+
+    def next_audit(self) -> Audit:
+        """Returns the new attempt's audit, which keeps what was spent and made but not how it ended."""
+        before = self.audit
+        carried = ("usage", "model_calls", "tool_calls", "artifacts", "answer_schema")
+        kept = {key: value for key, value in vars(before).items() if not self.restart or key in carried}
+        kept.pop("error", None)
+        audit = Audit.from_json({**kept, "run_id": before.run_id, "sessionid": before.sessionid})
+        audit.status, audit.attempt, audit.fallback_evt = "running", before.attempt + 1, None
+        audit.diagnostics = [note for note in audit.diagnostics if note["code"] == "TOOL_FAILED"]
+        return audit
+
+
+class RunSpec(NamedTuple):
+    """Says what one agent is to do, and with which settings."""
+
+    action: Action
+    effective: Effective
+    session_id: str
+    run_id: str
+    blank: Result  # the result before any step: the run's name, and what earlier attempts spent
+    answer_schema: str | None = None  # as JSON text
+    readable: str | None = None  # a file or folder that its tools may read, beside the roots
+    inputs: tuple[Result, ...] = ()  # of the runs that it builds on
+    checkpoint: Checkpoint | None = None

@@ -1,0 +1,81 @@
+"""Sets up a run's tools and the paths that they may use, before the run changes any history."""
+
+from __future__ import annotations
+
+import os
+
+from batchcode.agent.run_log import RunLog
+from batchcode.agent.runtime import Runtime
+from batchcode.agent.spec import RunSpec
+from batchcode.deadline import Deadline
+from batchcode.failure import Failure, as_failure, warning
+from batchcode.home import Home
+from batchcode.settings.merge import Effective
+from batchcode.tasks.task import Chore
+from batchcode.tools.path_policy import path_policy_of, within
+from batchcode.tools.tool import ToolContext
+from batchcode.tools.toolbox import Toolbox, chosen_tools
+
+
+def pre_check(home: Home, effective: Effective) -> None:
+    """Raises what would stop the tools from working, as far as that is known before the run."""
+    paths = None
+    if effective.settings.worktree:
+        from batchcode.agent.worktree import checked_paths
+
+        paths = checked_paths(home, effective.settings)
+    for tool in chosen_tools(effective):
+        if tool.pre_check:
+            tool.pre_check(effective.settings, paths or path_policy_of(home, effective.settings))
+
+
+def _is_plain_file(path: str) -> bool:
+    return os.path.isfile(path) and os.path.realpath(path) == path
+
+
+class ToolSetup:
+    """Holds one run's tools, path policy and checkout. Making it raises Failure if one is unavailable."""
+
+    def __init__(self, spec: RunSpec, runtime: Runtime, deadline: Deadline, parent_id: str | None) -> None:
+        home, effective = runtime.home, spec.effective
+        self._effective, self._network, self._deadline = effective, runtime.network, deadline
+        given = (*(path for each in spec.inputs for path in each.artifacts), *filter(None, [spec.readable]))
+        paths = path_policy_of(home, effective.settings).for_session(home.workspace(spec.session_id), given)
+        schema = spec.answer_schema or (spec.checkpoint.audit.answer_schema if spec.checkpoint else None)
+        self._tools = chosen_tools(effective, schema)
+        if effective.settings.mcp_servers:
+            self._tools += runtime.process.mcp_servers().tools(effective, deadline)
+        self._checkout = None
+        if effective.settings.worktree and not isinstance(spec.action, Chore):
+            from batchcode.agent.worktree import Checkout
+
+            self._checkout = Checkout(home, spec, paths)
+            self._checkout.open(parent_id, deadline)
+            paths = self._checkout.paths.about(spec.readable) if spec.readable else self._checkout.paths
+        self._paths = paths
+
+    def toolbox(self, log: RunLog) -> Toolbox:
+        def on_artifact(path: str) -> None:
+            if self._checkout and within(path, self._paths.checkout):
+                self._checkout.note_written(path)
+            elif path not in log.audit.artifacts:
+                log.audit.artifacts.append(path)
+
+        context = ToolContext(self._effective, self._paths, self._network, self._deadline, on_artifact)
+        return Toolbox(self._tools, context)
+
+    def finish(self, log: RunLog, failure: Failure | None) -> Failure | None:
+        """Saves the checkout's patch, however the run ended. Returns the run's failure, which may be this."""
+        # A command may have removed an artifact, or put a link in its place that would lead the caller astray.
+        if "exec_command" in self._effective.tools.wanted:
+            log.audit.artifacts = [path for path in log.audit.artifacts if _is_plain_file(path)]
+        try:
+            if self._checkout:
+                self._checkout.save_patch(log)
+        except Exception as error:
+            cause = f"The patch could not be saved. {as_failure(error).cause}"
+            hint = f"The changes are kept in {self._paths.checkout}. Mend the cause, then resume the session."
+            if failure is None:
+                return Failure("SAVE_FAILED", cause, hint)
+            log.audit.note(warning("SAVE_FAILED", f"{cause} {hint}"))  # a resume goes by the first failure
+        return failure

@@ -1,0 +1,131 @@
+"""Reads, waits for, resumes, cancels and deletes a batch by its record, whichever process runs it."""
+
+import os
+import time
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from batchcode import files
+from batchcode.api.tables import checked_out, with_table, write_table
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.runner import record
+from batchcode.runner.stored_batches import outcome_of
+from batchcode.settings.profiles import Change
+from batchcode.store.batches import CANCEL, BatchFolder, all_batches, batch_id_for, find_batch
+from batchcode.store.sessions import Store
+from batchcode.tasks.events import Progress
+from batchcode.tasks.options import Options
+from batchcode.tasks.result import Outcome
+from batchcode.tasks.stage import ScriptCall, Source, Stage
+
+_POLL_SECONDS = 0.05
+_CANCEL_SECONDS = 30
+
+
+class Resumption(NamedTuple):
+    """Holds what goes on with a batch: stages to start with the options, or else a script to run again."""
+
+    stages: list[Stage]
+    options: Options
+    script: ScriptCall | None
+
+
+class StoredBatch(NamedTuple):
+    """Acts on a batch through its record."""
+
+    folder: BatchFolder
+
+    @classmethod
+    def find(cls, home: Home, ref: str) -> "StoredBatch":
+        """Finds it by its name, its ID or `last`."""
+        return cls(find_batch(home, ref))
+
+    def outcome(self, out: str | None = None) -> Outcome:
+        """Returns the results so far, and writes them to the table `out`."""
+        outcome = outcome_of(self.folder)
+        return write_table(outcome, checked_out(out, outcome.layout.inputs))
+
+    def summary(self) -> Outcome:
+        """Returns the results that the record has, without looking into sessions."""
+        return outcome_of(self.folder, thorough=False)
+
+    def source(self) -> Source:
+        return record.load(self.folder).header.source
+
+    def sessions(self) -> set[str]:
+        return {entry.sessionid for entry in record.load(self.folder).entries if entry.sessionid}
+
+    def created_sessions(self) -> set[str]:
+        return record.load(self.folder).created_sessions()
+
+    def progress(self, seconds: float | None = None) -> Iterator[Progress | None]:
+        """Yields many times a second, until the batch has ended or the time is up; None if there is no news."""
+        deadline, last = time.monotonic() + (float("inf") if seconds is None else seconds), None
+        while self.folder.is_live() and time.monotonic() < deadline:
+            previous, last = last, record.load_progress(self.folder)
+            yield None if last == previous else last
+            time.sleep(_POLL_SECONDS)
+
+    def with_own_table(self, outcome: Outcome) -> Outcome:
+        """Writes the table that an ended batch was started with, unless its runner has done so."""
+        known = record.load(self.folder)
+        if (out := known.header.out) and known.state and files.modified(out) >= self.folder.last_start():
+            return outcome._replace(table=out)
+        return with_table(outcome, out)
+
+    def resumption(self, given: Options, change: Change) -> Resumption:
+        """Returns the recorded call, with these options and settings on top."""
+        known = record.load(self.folder)
+        header, script = known.header, known.header.source.script
+        options = given.replace(
+            name=header.name,
+            batch_id=self.folder.id,
+            parallel=given.parallel or header.parallel,
+            fail_fast=given.fail_fast or header.fail_fast,
+            reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),
+            out=given.out or header.out,
+        )
+        asked = groupby((entry for entry in known.entries if not entry.task.role), lambda entry: entry.stage)
+        groups = [
+            [each.task._replace(change=each.task.change.then(change)) for each in own] for _, own in asked
+        ]
+        stages = [Stage(tasks, header.source) for tasks in groups or [[]]]
+        return Resumption(stages, options, script and script._replace(change=script.change.then(change)))
+
+    def cancel(self) -> bool:
+        """Stops the batch and waits for its end. Returns whether it was running."""
+        if was_live := self.folder.is_live():
+            files.write(self.folder.path(CANCEL), b"")
+        for _ in self.progress(_CANCEL_SECONDS):
+            pass
+        if self.folder.is_live():
+            hint = "It will once its process runs again."
+            raise Failure("BUSY", "The batch was told to stop but has not yet.", hint)
+        return was_live
+
+    def delete(self, with_sessions: bool) -> int:
+        """Deletes the record, and returns how many of the sessions that it made went with it."""
+        from batchcode.runner.erase import delete_batch
+
+        with Store.open(self.folder.home) as store:
+            return delete_batch(store, self.folder, with_sessions)
+
+    def report(self) -> bytes:
+        """Returns the batch as one HTML page."""
+        from batchcode.bulk import report
+
+        return report.page(self.outcome(), report.runs_of(self.folder))
+
+
+def list_batches(home: Home) -> list[StoredBatch]:
+    return list(map(StoredBatch, all_batches(home)))
+
+
+def own_table(home: Home, options: Options) -> str | None:
+    """Returns the table if an earlier call wrote it for this batch: a repeat must not take it for an input."""
+    if not (options.name and options.out):
+        return None
+    written = record.load(BatchFolder(home, batch_id_for(options.name))).header.out
+    return written if written == os.path.realpath(os.path.expanduser(options.out)) else None

@@ -1,0 +1,189 @@
+"""Says what the operator has fixed, and the little that a remote client may change.
+
+It is an allowlist: a setting that is named nowhere here is the operator's alone.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from batchcode.failure import Failure
+from batchcode.runner import record
+from batchcode.settings.mcp_servers import servers_in
+from batchcode.settings.merge import Resolver
+from batchcode.settings.profiles import Change, without_retired
+from batchcode.settings.table import Settings
+from batchcode.settings.tools import ALWAYS, ToolChoice, entries_of
+from batchcode.store.batches import BatchFolder
+from batchcode.store.index import SessionRef
+from batchcode.store.sessions import Session, Store
+from batchcode.tasks.task import Prompt, Task
+from batchcode.tools.path_policy import path_policy_of
+
+FREE = (
+    "system_prompt",
+    "temperature",
+    "top_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "thinking",
+    "reasoning_effort",
+    "answer",
+    "granularity",
+    "stop_on_submit",
+)
+QUOTAS = (  # 0 and null mean no limit
+    "max_model_calls",
+    "max_tool_calls",
+    "max_output_tokens",
+    "max_context_chars",
+    "context_limit",
+    "task_timeout_seconds",
+    "max_read_bytes",
+    "max_write_bytes",
+    "max_tool_result_chars",
+    "max_directory_entries",
+    "max_http_response_bytes",
+)
+# A client may not set these, but a session that was made with less than the operator grants is no threat.
+_NARROWER: dict[str, Callable[[Any, Any], bool]] = {
+    "read_roots": lambda own, granted: set(own) <= set(granted),
+    "write_roots": lambda own, granted: set(own) <= set(granted),
+    "deny_read_paths": lambda own, denied: set(own) >= set(denied),
+    "websearch": lambda own, _: own in (None, "none"),
+    "memory": lambda own, _: own is None,
+    "sandbox_network": lambda own, _: not own,
+}
+_OWN_SESSION = "Start a new session instead."
+_OWN_BATCH = "Use another batch name."
+
+
+def denied(key: str, cause: str, next_step: str) -> Failure:
+    return Failure("POLICY_DENIED", cause, next_step, key=key)
+
+
+class OperatorPolicy:
+    """Applies the operator's settings to one call, as the profiles stand. It guards that call's admission."""
+
+    def __init__(self, resolver: Resolver, change: Change, needs_prices: bool) -> None:
+        self.change = change
+        granted = resolver.check(change.apply({}))
+        self.settings, self._tools = granted.settings, granted.tools
+        self._servers = servers_in(self.settings.mcp_servers)
+        self.paths = path_policy_of(resolver.home, self.settings)
+        if needs_prices:
+            granted.require_prices()
+
+    def confined(self, asked: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns a client's task, with `+a` and `-a` in its tools made relative to the operator's."""
+        unset = asked.get("unset")
+        for name in unset if isinstance(unset, list) else ():
+            if (key := str(name).replace("-", "_")) in Settings.fields and key not in FREE:
+                raise denied(key, f"{key} cannot be unset here.", "Leave it out of unset.")
+        task = dict(asked)
+        for key, value in asked.items():
+            if key not in Settings.fields or key in FREE:
+                continue
+            if key not in (*QUOTAS, "tools"):  # whatever its value, so that a key cannot be guessed at
+                raise denied(key, f"{key} is fixed by the server's operator.", "Leave it out.")
+            value = Settings.from_caller({key: value})[key]
+            if key == "tools":
+                value = task[key] = self._narrowed(value)
+            if self._widens(key, value):
+                raise denied(key, f"{key} can only be narrowed here.", self._bound_of(key))
+        return task
+
+    def _narrowed(self, value: Any) -> Any:
+        entries = entries_of(value)
+        if entries and all(entry[0] in "+-" for entry in entries):
+            added = [entry[1:] for entry in entries if entry[0] == "+"]
+            if not all(map(self._grants, added)):
+                return added
+            return [*entries_of(self.settings.tools), *entries]
+        # Naming a server asks for those of its tools that the operator has left.
+        withheld = (name for name in sorted(self._tools.removed) if self._servers_of(name) & set(entries))
+        return [*entries, *(f"-{name}" for name in withheld if name not in entries)] or None
+
+    def _bound_of(self, key: str) -> str:
+        if key == "tools":
+            return f"Choose from: {', '.join(sorted(self._tools.wanted | {'none'}))}."
+        return f"Use 1 to {self._quota(key, getattr(self.settings, key))}."
+
+    @staticmethod
+    def _quota(key: str, value: Any) -> float:
+        limit = Settings({key: value}).limit_tokens if key == "context_limit" else value
+        return limit or float("inf")
+
+    def _servers_of(self, tool: str) -> set[str]:
+        return {server for server in self._servers if tool.startswith(f"{server}__")}
+
+    def _grants(self, tool: str) -> bool:
+        by_server = any(self._tools.takes(server, tool) for server in self._servers_of(tool))
+        return by_server or tool in self._tools.wanted or tool in ALWAYS
+
+    def _adds_tools(self, value: Any) -> bool:
+        try:
+            choice = ToolChoice.of(value, self._servers)
+        except Failure:
+            return True
+        restored = self._tools.removed - choice.removed
+        return not all(map(self._grants, choice.wanted)) or any(
+            self._servers_of(name) & choice.wanted for name in restored
+        )
+
+    def _widens(self, key: str, value: Any) -> bool:
+        granted = getattr(self.settings, key)
+        if key in FREE or value == granted:
+            return False
+        if key in QUOTAS:
+            return self._quota(key, value) > self._quota(key, granted)
+        if key == "tools":
+            return self._adds_tools(value)
+        return not (key in _NARROWER and _NARROWER[key](value, granted))
+
+    def _widening(self, stored: Mapping[str, object]) -> str | None:
+        """Returns a stored setting beyond the grant. A flag cannot mend it: what it read is in the history."""
+        overrides, _ = without_retired(stored, "the session")
+        Settings.check(overrides)
+        kept = (key for key in overrides if not (key in QUOTAS and key in self.change.values))
+        return next((key for key in kept if self._widens(key, overrides[key])), None)
+
+    def check_session(self, store: Store, ref: SessionRef) -> None:
+        if key := self._widening(Session(store, ref).conf()):
+            cause = f"The session {ref.name} has its own {key}, beyond what this server allows."
+            raise denied(key, cause, _OWN_SESSION)
+
+    def check_batch(self, store: Store, folder: BatchFolder) -> None:
+        """Refuses a recorded batch that a client of this server could not have asked for."""
+        known = record.load(folder)
+        if known.header.source.script:
+            raise denied("script", "That batch is a script's, which this server does not run.", _OWN_BATCH)
+        for entry in known.entries:
+            if key := self._forbidden_input(entry.task) or self._widening(entry.task.change.values):
+                raise denied(key, f"That batch used {key} beyond what this server allows.", _OWN_BATCH)
+        for session_id in {entry.sessionid for entry in known.entries}:
+            if ref := store.index.find(session_id or ""):
+                self.check_session(store, ref)
+
+    def _forbidden_input(self, task: Task) -> str | None:
+        if task.origin and (task.origin.row is not None or task.origin.readable):
+            return "each" if task.origin.readable else "rows"
+        for path, _ in task.action.attachments if isinstance(task.action, Prompt) else ():
+            if not (os.path.isabs(path) and self.paths.allows(os.path.realpath(path))):
+                return "attach"  # nobody knows where a relative path started
+        return None
+
+    def check_stored(self, store: Store, folder: BatchFolder, tasks: Sequence[Task]) -> None:
+        self.check_batch(store, folder)
+        for name in dict.fromkeys(task.session or task.fork_from for task in tasks):
+            if name and (ref := store.index.find(name)):
+                self.check_session(store, ref)
+
+    def check_resolved(self, names: Mapping[Settings, str]) -> None:
+        for settings, name in names.items():
+            for key in Settings.fields:
+                if self._widens(key, getattr(settings, key)):
+                    cause = f"{name} would run with {key} beyond what this server allows."
+                    raise denied(key, cause, _OWN_SESSION)

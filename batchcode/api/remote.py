@@ -1,0 +1,78 @@
+"""Starts work for remote clients, under the operator's policy and within limits that all of them share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.agent.budget import Limits
+from batchcode.agent.runtime import ProcessRuntime
+from batchcode.agent.tool_setup import pre_check
+from batchcode.api.handle import Handle
+from batchcode.api.policy import OperatorPolicy, denied
+from batchcode.api.start import admit
+from batchcode.documents.text import MAX_TASK_BYTES, UNICODE, Encoding, decode, read_stream, unreadable
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.settings.merge import Resolver
+from batchcode.settings.profiles import Change
+from batchcode.tasks.options import Options
+from batchcode.tasks.parse import TaskParser, check_count
+from batchcode.tasks.result import Outcome
+from batchcode.tasks.stage import Stage
+from batchcode.tasks.task import Attachment, Task
+from batchcode.tools.path_policy import PathPolicy, open_regular
+from batchcode.tools.refusal import Refusal
+
+
+class Grant(NamedTuple):
+    """Holds what the operator gives all clients together."""
+
+    change: Change
+    options: Options  # of which `parallel` and the budgets count
+    attach_encoding: Encoding = UNICODE
+
+
+class RemoteAccess:
+    """Admits clients' batches under one grant. Making it raises Failure if no task could run under that."""
+
+    def __init__(self, home: Home, grant: Grant) -> None:
+        self._home, self._grant, self._encoding = home, grant, grant.attach_encoding.checked()
+        granted = self.policy().settings
+        self._parallel = grant.options.parallel or granted.parallel
+        pre_check(home, Resolver(home).check(grant.change.apply({})))
+        limits = Limits(grant.options.budget_tokens, grant.options.budget_cost)
+        self._process = ProcessRuntime(self._parallel, limits)
+
+    def policy(self) -> OperatorPolicy:
+        """Reads the profiles anew, as the operator may have changed them."""
+        needs_prices = self._grant.options.budget_cost is not None
+        return OperatorPolicy(Resolver(self._home), self._grant.change, needs_prices)
+
+    def admit(self, records: Sequence[object], name: str | None) -> Handle[Outcome]:
+        """Admits a client's batch objects. The caller starts the handle."""
+        options, policy = Options(name=name, parallel=self._parallel), self.policy()
+        parser = TaskParser(policy.change, lambda path: self._attachment(policy.paths, path))
+        check_count(len(records))
+        tasks = [_task(parser, policy, record, f"Task {number}") for number, record in enumerate(records, 1)]
+        return admit(self._home, [Stage(tasks, guard=policy)], options, self._process)
+
+    def _attachment(self, paths: PathPolicy, path: str) -> Attachment:
+        """Reads a file as the agent's own read_file would, and labels it with its real path."""
+        about = f"The attachment {codec.shorten(path, 500)}"
+        try:
+            with open(open_regular(real := paths.readable(path)), "rb") as file:
+                return Attachment.of(
+                    real, decode(read_stream(file, about, MAX_TASK_BYTES), about, self._encoding)
+                )
+        except Refusal as refusal:
+            cause = f"attach is refused: {codec.shorten(refusal.message, 2000)}"
+            raise denied("attach", cause, "Put the text in content instead.") from None
+        except OSError as error:
+            raise unreadable(about, error) from None
+
+
+def _task(parser: TaskParser, policy: OperatorPolicy, record: Any, place: str) -> Task:
+    try:
+        return parser.task(policy.confined(record) if isinstance(record, Mapping) else record)
+    except Failure as failure:
+        raise failure.within(place) from None

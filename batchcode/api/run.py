@@ -1,0 +1,122 @@
+"""Defines the public Python API: `batchcode.run` and what it returns."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from batchcode import codec
+from batchcode.api.attachments import attachment_reader
+from batchcode.api.start import admit
+from batchcode.context.exchange import Usage
+from batchcode.documents.text import Encoding
+from batchcode.failure import Failure, interrupted
+from batchcode.settings.profiles import checked_change
+from batchcode.settings.table import Settings
+from batchcode.store.lifecycle import opened_home
+from batchcode.tasks import result as inner
+from batchcode.tasks.options import Options
+from batchcode.tasks.parse import TaskParser, checked_schema
+from batchcode.tasks.stage import Stage
+
+__all__ = ["Failure", "Problem", "Result", "Usage", "run"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Describes a task's error or warning. Programs can rely on its `code`."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """Holds one task's result, under the keys of `task --json`."""
+
+    index: int
+    name: str
+    sessionid: str | None
+    status: str
+    submitted: bool
+    answer: Any
+    artifacts: tuple[str, ...]
+    elapsed: float
+    usage: Usage
+    warnings: tuple[Problem, ...]
+    error: Problem | None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "completed"
+
+
+def public(result: inner.Result) -> Result:
+    warnings = tuple(Problem(warning.code, warning.text) for warning in result.warnings)
+    error = result.error and Problem(result.error.code, result.error.text)
+    typed = {"artifacts": result.artifacts, "usage": result.usage, "warnings": warnings, "error": error}
+    fields: dict[str, Any] = {key: value for key, value in result.public().items() if key != "events"}
+    fields.update(typed)
+    return Result(**fields)
+
+
+def _as_json(value: object) -> Any:
+    """Turns tuples into lists and paths into text, under the limits on JSON input."""
+    try:
+        return codec.parse(
+            json.dumps(
+                value, default=lambda other: dict(other) if isinstance(other, Mapping) else os.fspath(other)
+            )
+        )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Failure(
+            "INVALID_TASK", f"A task or setting is not JSON data: {error}.", "Convert it first."
+        ) from None
+
+
+def run(
+    tasks: Iterable[str | Mapping[str, Any]],
+    *,
+    batch: str | None = None,
+    budget_tokens: float | None = None,
+    budget_cost: float | None = None,
+    fail_fast: bool = False,
+    redo_changed: bool = False,
+    answer_schema: Mapping[str, Any] | None = None,
+    encoding: str | None = None,
+    attach_encoding: str | None = None,
+    **settings: Any,
+) -> list[Result]:
+    """Runs the tasks as `batchcode task` does, and returns their results in order. It prints nothing.
+
+    A task is its text or a batch object. `settings` are those of CONFIG.md, `parallel` included. A task that
+    fails has an `error`; input that is refused raises Failure, with nothing run.
+    """
+    records, values = (
+        _as_json([tasks] if isinstance(tasks, (str, Mapping)) else list(tasks)),
+        _as_json(settings),
+    )
+    options = Options(
+        name=batch,
+        parallel=values.pop("parallel", None),
+        budget_tokens=budget_tokens,
+        budget_cost=budget_cost,
+        fail_fast=fail_fast,
+        redo_changed=redo_changed,
+    )
+    Encoding(encoding, 'encoding="cp1252"').checked()
+    read = attachment_reader(Encoding(attach_encoding, 'attach_encoding="cp1252"'))
+    schema = None if answer_schema is None else checked_schema(_as_json(answer_schema))
+    parser = TaskParser(checked_change(Settings, values, []), read, schema)
+    asked = parser.tasks([{"content": record} if isinstance(record, str) else record for record in records])
+    if not asked:
+        return []
+    with opened_home() as home:
+        handle = admit(home, [Stage(asked)], options)
+        outcome = handle.follow()
+    if handle.cancel_reason and handle.cancel_reason.cause == interrupted().cause:
+        raise KeyboardInterrupt  # after all is saved; the same `batch` goes on from here
+    return [public(result) for result in outcome.results]

@@ -1,0 +1,114 @@
+"""Starts work: a batch whose tasks are all known, or one whose caller decides stage by stage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from batchcode.agent.runtime import ProcessRuntime, Runtime
+from batchcode.api.handle import EventQueue, Handle
+from batchcode.api.tables import checked_out, with_table
+from batchcode.failure import Failure, as_failure
+from batchcode.home import Home
+from batchcode.runner.batch import Admitted, Batch
+from batchcode.tasks.options import Options
+from batchcode.tasks.result import Ended, Outcome
+from batchcode.tasks.stage import Stage
+
+if TYPE_CHECKING:
+    from batchcode.tasks.preview import Forecast, TaskPreview
+
+
+def start(home: Home, stages: Sequence[Stage], options: Options) -> Handle[Outcome]:
+    """Starts a batch. Raises Failure, with nothing written or sent, if its first stage is refused."""
+    return admit(home, stages, options).start()
+
+
+def admit(
+    home: Home, stages: Sequence[Stage], options: Options, process: ProcessRuntime | None = None
+) -> Handle[Outcome]:
+    """Does what `start` does short of starting a thread, so that the caller may still fork."""
+    with ExitStack() as on_refusal:
+        batch = on_refusal.enter_context(StagedBatch(home, options, stages[0].source.layout.inputs, process))
+        handle = batch.admit_last(stages)
+        on_refusal.pop_all()
+    return handle
+
+
+def dry_run(home: Home, stage: Stage, options: Options) -> Forecast:
+    """Checks a batch as `start` does, and writes nothing."""
+    with StagedBatch(home, options, stage.source.layout.inputs) as batch:
+        return batch.forecast(stage)
+
+
+class StagedBatch:
+    """Runs a batch whose tasks come in stages. Wait for each stage's handle before admitting the next."""
+
+    def __init__(
+        self, home: Home, options: Options, inputs: Sequence[str] = (), process: ProcessRuntime | None = None
+    ) -> None:
+        """`inputs` are the files that the batch's table may not replace."""
+        self.home, self.options = home, options.replace(out=checked_out(options.out, inputs))
+        self._events, self._open, runtime = EventQueue(), ExitStack(), Runtime(home, process)
+        self._batch = Batch(runtime, self.options, self._events.put)
+        self.folder, self.resolver = self._batch.folder, runtime.resolver
+        self._open.callback(self._batch.close)
+        self._open.callback(runtime.close)
+
+    def __enter__(self) -> StagedBatch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._batch.is_cancelled
+
+    @property
+    def halt(self) -> Failure | None:
+        """Returns why no further task would start: the budget, or --fail-fast."""
+        return self._batch.runtime.reason_not_to_start()
+
+    def preview(self, stage: Stage) -> list[TaskPreview]:
+        """Says what `admit` would plan for each task, and writes nothing."""
+        return [task.preview() for task in self._batch.rehearse(stage).tasks]
+
+    def forecast(self, stage: Stage) -> Forecast:
+        from batchcode.runner.dry_run import forecast
+
+        found = forecast(self._batch.rehearse(stage), self._batch.runtime)
+        return found._replace(warnings=[*stage.warnings, *found.warnings])
+
+    def admit(self, stage: Stage) -> Handle[list[Ended]]:
+        """Admits one stage. After the last, call `conclude`."""
+        admitted = self._batch.admit(stage)
+        return Handle(self._batch, admitted.plan, self._events, lambda: self._batch.run(admitted))
+
+    def admit_last(self, stages: Sequence[Stage]) -> Handle[Outcome]:
+        """Admits all that remains. The handle runs it and the reduce, then concludes and closes the batch."""
+        first = self._batch.admit(stages[0])
+        return Handle(self._batch, first.plan, self._events, lambda: self._finish(first, stages))
+
+    def _finish(self, first: Admitted, stages: Sequence[Stage]) -> Outcome:
+        with self:
+            self._batch.run(first)
+            for stage in stages[1:]:
+                self._batch.run(self._batch.admit(stage))
+            if self.options.reduce:
+                from batchcode.api.reduce import run_reduce
+
+                try:
+                    run_reduce(self._batch, self.options.reduce, stages[-1].source)
+                except (Failure, OSError) as error:
+                    self.abandon(as_failure(error).within("The reduce"))
+            return self.conclude()
+
+    def abandon(self, failure: Failure) -> None:
+        """Gives up the stages that were to follow. The answers so far are still in the outcome."""
+        self._batch.abandon(failure)
+
+    def conclude(self) -> Outcome:
+        """Records the end and writes the table, still under the batch's lock so that `batch wait` finds it."""
+        return with_table(self._batch.conclude(), self.options.out)

@@ -1,0 +1,181 @@
+"""Declares and runs `batchcode batch`, which acts on batches after the call that started them."""
+
+from argparse import Namespace
+
+from batchcode import codec
+from batchcode.api.batches import StoredBatch, list_batches
+from batchcode.api.tables import checked_out, write_table
+from batchcode.cli import terminal
+from batchcode.cli.commands.batch_merge import MERGE
+from batchcode.cli.commands.batch_report import REPORT
+from batchcode.cli.parser import Command, Group, Parser
+from batchcode.cli.render.results import cost_text, counts_line, print_counts, print_outcome
+from batchcode.cli.run_flags import (
+    OutputFormat,
+    add_output_flags,
+    add_run_flags,
+    format_of,
+    options_of,
+    session_change,
+)
+from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.store.lifecycle import opened_home
+from batchcode.tasks.result import Outcome
+
+
+def _declare_list(parser: Parser) -> None:
+    parser.switch("--json", "Print a JSON array.")
+
+
+def _list(arguments: Namespace) -> None:
+    rows: list[dict[str, object]] = []
+    problems: list[Diagnostic] = []
+    with opened_home() as home:
+        for batch in list_batches(home):
+            folder, started = batch.folder, codec.timestamp(batch.folder.last_start())
+            try:
+                outcome = batch.summary()
+            except Failure as failure:
+                problems.append(warning(failure.code, failure.message))
+                outcome = Outcome(folder.id, folder.name(), "damaged", (), ())
+            about = {
+                "batch": folder.id,
+                "name": outcome.batch_name,
+                "state": outcome.state,
+                "started": started,
+            }
+            counts = {"tasks": len(outcome.results), "completed": outcome.counts.get("completed", 0)}
+            cost = outcome.usage.cost if arguments.json else cost_text(outcome.usage)
+            rows.append({**about, **counts, "tokens": outcome.usage.total, "cost": cost})
+    heading = ("ID", "NAME", "STATE", "STARTED", "TASKS", "COMPLETED", "TOKENS", "COST")
+    cells = [heading, *(row.values() for row in rows)]
+    terminal.out(*([codec.indented(rows)] if arguments.json else terminal.table(cells)))
+    terminal.report(problems)
+
+
+def _declare_show(parser: Parser) -> None:
+    parser.batch()
+    add_output_flags(parser)
+
+
+def _show(arguments: Namespace) -> int:
+    output = format_of(arguments)
+    with opened_home() as home:
+        outcome = StoredBatch.find(home, arguments.ref).outcome(arguments.out)
+    return print_outcome(outcome, output)
+
+
+def _declare_wait(parser: Parser) -> None:
+    _declare_show(parser)
+    parser.flag("--timeout", "Give up after this many seconds, with exit status 3.", type=float, metavar="S")
+    parser.switch("--partial", "On a timeout, also print the tasks that have finished.")
+
+
+def _wait(arguments: Namespace) -> int:
+    if not 0 <= (arguments.timeout or 0) < float("inf"):
+        raise Failure("INVALID_ARGUMENT", "--timeout is not a number from 0.", "Give the seconds to wait.")
+    output = format_of(arguments)
+    with opened_home() as home:
+        batch = StoredBatch.find(home, arguments.ref)
+        out = checked_out(arguments.out, batch.source().layout.inputs)
+        _follow(batch, arguments.timeout, log=False)
+        outcome = batch.outcome()
+    if outcome.state == "running" and not arguments.partial:
+        return print_counts(outcome, output._replace(usage=output.usage or bool(out)))
+    if out or outcome.state == "running":  # its own table is left to its runner, which may be writing it now
+        return print_outcome(write_table(outcome, out), output)
+    return print_outcome(batch.with_own_table(outcome), output)
+
+
+def _follow(batch: StoredBatch, seconds: float | None, log: bool) -> None:
+    """Shows progress on a terminal. With `log`, elsewhere it prints a line whenever more tasks are done."""
+    from batchcode.cli.render.progress import lines_of
+
+    panel, done = terminal.Panel(), -1
+    try:
+        for progress in filter(None, batch.progress(seconds)):
+            if panel.is_usable():
+                panel.draw(lines_of(progress, panel.columns()))
+            elif log and progress.done != done:
+                bar, facts, *_ = lines_of(progress, 1000)
+                terminal.out(f"{bar.lstrip('█░ ')}  {facts}")
+            done = progress.done
+    except KeyboardInterrupt:
+        hint = "`batchcode batch cancel` stops it."
+        raise Failure("INTERRUPTED", "The wait was interrupted; the batch goes on.", hint) from None
+    finally:
+        panel.erase()
+
+
+def _watch(arguments: Namespace) -> int:
+    with opened_home() as home:
+        batch = StoredBatch.find(home, arguments.ref)
+        _follow(batch, None, log=True)
+        return print_counts(batch.outcome(), OutputFormat(usage=True))
+
+
+def _declare_resume(parser: Parser) -> None:
+    parser.batch()
+    add_run_flags(parser, named=False)
+
+
+def _resume(arguments: Namespace) -> int:
+    with opened_home() as home:
+        batch = StoredBatch.find(home, arguments.ref)
+        stages, options, script = batch.resumption(options_of(arguments), session_change(arguments))
+    if script:
+        from batchcode.cli.commands.script import run_script
+
+        return run_script(script, options, arguments)
+    from batchcode.cli.launch import launch
+
+    return launch(stages, options, arguments)
+
+
+def _cancel(arguments: Namespace) -> None:
+    with opened_home() as home:
+        batch = StoredBatch.find(home, arguments.ref)
+        fate, outcome = "stopped" if batch.cancel() else "not running", batch.summary()
+    terminal.out(f"{outcome.label}/cancel: {fate}", counts_line(outcome))
+
+
+def _declare_delete(parser: Parser) -> None:
+    parser.batch()
+    parser.switch("--sessions", "Also delete the sessions that the batch made. Artifacts stay.")
+
+
+def _delete(arguments: Namespace) -> None:
+    with opened_home() as home:
+        batch = StoredBatch.find(home, arguments.ref)
+        label, deleted = batch.folder.name() or batch.folder.id, batch.delete(arguments.sessions)
+    terminal.out(
+        f"{label}/del: batch, batch={batch.folder.id}, sessions_deleted={deleted}, artifacts retained"
+    )
+
+
+_WAIT = "batchcode batch wait last --timeout=60 --json"
+_MEMBERS: dict[str, Command | Group] = {
+    "list": Command("List the batches, oldest first.", "batchcode batch list", _declare_list, _list),
+    "show": Command(
+        "Print a batch's results as `task` does.", "batchcode batch show last --json", _declare_show, _show
+    ),
+    "wait": Command("Wait for a batch to end, then print its results.", _WAIT, _declare_wait, _wait),
+    "watch": Command(
+        "Follow a running batch's progress.", "batchcode batch watch last", Parser.batch, _watch
+    ),
+    "resume": Command(
+        "Run what a batch has left to do.",
+        "batchcode batch resume last --budget-tokens=500000",
+        _declare_resume,
+        _resume,
+    ),
+    "cancel": Command(
+        "Stop a running batch; it can be resumed.", "batchcode batch cancel last", Parser.batch, _cancel
+    ),
+    "report": REPORT,
+    "merge": MERGE,
+    "del": Command(
+        "Delete a batch's record.", "batchcode batch del last --sessions", _declare_delete, _delete
+    ),
+}
+COMMANDS = {"batch": Group("Follow, resume and clean up batches.", _WAIT, _MEMBERS)}

@@ -1,0 +1,45 @@
+"""Declares and runs `batchcode batch merge`, which joins the tables of shards."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from batchcode.cli import terminal
+from batchcode.cli.parser import Command, Parser
+from batchcode.failure import Failure, warning
+
+
+def _declare(parser: Parser) -> None:
+    parser.add_argument("parts", nargs="+", metavar="FILE", help="Each shard's --out, as .jsonl or .json.")
+    parser.flag("--out", "The whole table: .csv, .tsv, .jsonl or .json.", required=True, metavar="FILE")
+
+
+def _merge(arguments: Namespace) -> None:
+    from batchcode.bulk import table
+    from batchcode.bulk.merge import merge
+    from batchcode.bulk.target import checked_target, could_be_replaced
+
+    target = checked_target(arguments.out, could_be_replaced(arguments.parts))
+    merged = merge(arguments.parts)
+    table.write(merged.table, target)
+    missing = sum(map(len, merged.gaps))
+    terminal.out(
+        f"[out {terminal.flat(target)}, rows={len(merged.table.rows)}, missing={missing}, unfinished={merged.unfinished}]"
+    )
+    if merged.gaps:
+        spans = [f"{gap[0]}" if len(gap) == 1 else f"{gap[0]}-{gap[-1]}" for gap in merged.gaps[:20]]
+        more = ", …" if len(merged.gaps) > 20 else ""
+        cause = f"{missing} of {merged.total} rows are missing, at index {', '.join(spans)}{more}."
+        raise Failure("SHARD_GAP", cause, "Run the shards that are missing, and merge again.")
+    if merged.unfinished:
+        terminal.report(
+            [warning("BATCH_INCOMPLETE", f"{merged.unfinished} rows did not complete. Repeat their shards.")]
+        )
+
+
+MERGE = Command(
+    "Join the tables of --shard runs in input order, and report gaps.",
+    "batchcode batch merge --out=all.csv part1.jsonl part2.jsonl",
+    _declare,
+    _merge,
+)

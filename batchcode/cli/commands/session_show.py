@@ -1,0 +1,92 @@
+"""Declares and runs `batchcode session show`, which prints a conversation for a person to read."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+from batchcode import codec
+from batchcode.cli import terminal
+from batchcode.cli.parser import Command, Parser
+from batchcode.context.compile import Call
+from batchcode.context.history import CALL, REASONING, RESULT, ROLES, Event, Turn
+from batchcode.failure import Failure
+from batchcode.store.lifecycle import opened_store
+
+_FOLD_CHARS = 200
+
+
+def _declare(parser: Parser) -> None:
+    parser.session()
+    parser.switch("--full", "Unfold reasoning, notes, and long calls and results.")
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else codec.compact(value)
+
+
+def _folded(text: str, full: bool) -> str:
+    if full or len(text) <= _FOLD_CHARS:
+        return text
+    return f"{codec.one_line(text, _FOLD_CHARS)} [{len(text)} chars]"
+
+
+def _call(event: Event, full: bool) -> str:
+    try:
+        call = Call.of(event)
+        arguments = codec.parse(call.arguments)
+    except (Failure, ValueError):
+        return f"call {_folded(_text(event.value), full)}"
+    if call.name == "submit_answer" and isinstance(arguments, dict) and list(arguments) == ["answer"]:
+        return f"submit_answer: {_text(arguments['answer'])}"
+    return f"{call.name} {_folded(codec.compact(arguments), full)}"
+
+
+def _event(event: Event, full: bool) -> str:
+    if event.kind == REASONING:
+        return (
+            f"[reasoning] {event.value or ''}"
+            if full
+            else f"[reasoning, {len(_text(event.value or ''))} chars]"
+        )
+    if event.kind == CALL:
+        return f"→ {_call(event, full)}" if event.value else "[no calls]"
+    if event.kind == RESULT and isinstance(event.value, dict):
+        return f"← {_folded(_text(event.value.get('content')), full)}"
+    return _text(event.value)
+
+
+def _note(note: object, full: bool) -> str:
+    if not isinstance(note, dict) or full:
+        return f"[background] {_text(note)}"
+    return f"[background {note.get('id')}] {codec.one_line(_text(note.get('request')), 60)}"
+
+
+def _turn(turn: Turn, width: int, full: bool) -> Iterator[str]:
+    msg, events = turn
+    about = f"{ROLES.get(events[0].kind, 'unknown')}  {events[0].timestamp}" if events else "empty"
+    yield ""
+    yield f"msg {msg.id}  {about}{'' if msg.complete else '  (cut off, not sent)'}"
+    notes = msg.extra.get("memory")
+    for note in notes if isinstance(notes, list) else ():
+        yield f"  {'note':<{width + 4}} │ {_note(note, full)}"
+    for event in events:
+        margin = f"  evt {event.id:<{width}} │"
+        for line in _event(event, full).split("\n"):
+            yield f"{margin} {line}".rstrip()
+            margin = f"{'│':>{len(margin)}}"
+
+
+def _show(arguments: Namespace) -> None:
+    with opened_store() as store:
+        session = store.look(store.index.require(arguments.session))
+        info, history = session.stored()
+        status = "interrupted" if info.status == "running" and not session.is_busy() else info.status
+    width = len(str(history.evt_high))
+    lines = (line for turn in history.turns() for line in _turn(turn, width, arguments.full))
+    terminal.out(f"{session.ref.name}/status: {status}, sessionid={info.id}", *lines)
+
+
+SHOW = Command(
+    "Print a conversation with its evt and msg IDs.", "batchcode session show pilot", _declare, _show
+)

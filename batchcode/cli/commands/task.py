@@ -1,0 +1,86 @@
+"""Declares and runs `batchcode task`."""
+
+from argparse import SUPPRESS, Namespace
+
+from batchcode import codec
+from batchcode.api.attachments import attachment_reader
+from batchcode.api.start import dry_run
+from batchcode.cli.commands.task_input import add_input_flags, read_stage
+from batchcode.cli.launch import launch
+from batchcode.cli.parser import Command, Group, Parser
+from batchcode.cli.run_flags import add_run_flags, attach_encoding_of, format_of, options_of, session_change
+from batchcode.documents.text import MAX_TASK_BYTES, read_text
+from batchcode.failure import Failure
+from batchcode.home import locate
+from batchcode.tasks.parse import TaskParser, checked_schema
+from batchcode.tasks.stage import Stage
+
+_EXAMPLE = """batchcode task --name=pilot --workdir=. --content='Summarise README.md'
+batchcode task pilot --content='What is missing from it?'
+batchcode task --rows=tickets.csv --content='Classify: {text}' --out=labelled.csv --batch=tickets
+batchcode task --json --tasks-stdin <<'JSON'
+[{"name":"pros","fork_from":"pilot","content":"Argue for it"},
+ {"name":"cons","fork_from":"pilot","content":"Argue against it"}]
+JSON"""
+
+
+def _declare(parser: Parser) -> None:
+    add_input_flags(parser)
+    parser.flag("--answer-schema", "A JSON Schema that each answer must fit.", metavar="FILE|JSON")
+    parser.flag("--reduce", "Add a last task, with this prompt, over all the answers.", metavar="TEXT")
+    parser.switch("--dry-run", "Check everything, show the first prompts and an estimate; write nothing.")
+    parser.flag("--limit", "Run only the first N tasks, and project the cost of all.", type=int, metavar="N")
+    add_run_flags(parser)
+
+
+def _schema(given: str) -> str:
+    if given.lstrip().startswith(("{", "[")) or given in ("true", "false"):
+        return checked_schema(codec.parse_input(given, "--answer-schema"))
+    return checked_schema(codec.parse_input(read_text(given, MAX_TASK_BYTES), given))
+
+
+def _task(arguments: Namespace) -> int:
+    change, read = session_change(arguments), attachment_reader(attach_encoding_of(arguments))
+    options, output = options_of(arguments), format_of(arguments)
+    if arguments.reduce is not None:
+        if not arguments.reduce.strip():
+            raise Failure("MISSING_CONTENT", "--reduce has no prompt.", "Give one: --reduce='Sum these up'.")
+        options = options.replace(reduce=TaskParser(change, read).task({"content": arguments.reduce}))
+    schema = None if arguments.answer_schema is None else _schema(arguments.answer_schema)
+    stage = read_stage(arguments, TaskParser(change, read, schema), options)
+    if arguments.dry_run:
+        from batchcode.cli.render.dry_run import print_forecast
+
+        return print_forecast(dry_run(locate(), stage, options), options.reduce is not None, output)
+    return launch([stage], options, arguments)
+
+
+def _declare_rerun(parser: Parser) -> None:
+    parser.session()
+    parser.flag("--evt_id", "An evt of the user message to run again.", type=int, metavar="N")
+    parser.flag("--msg_id", "The user message to run again.", type=int, metavar="N")
+    parser.flag("--name", "Rename the session.")
+    parser.flag("--content", SUPPRESS)  # to be refused with the reason
+    add_run_flags(parser)
+
+
+def _rerun(arguments: Namespace) -> int:
+    selector = {
+        key: number for key in ("evt_id", "msg_id") if (number := getattr(arguments, key)) is not None
+    }
+    record = {key: getattr(arguments, key) for key in ("session", "name", "content")}
+    task = TaskParser(session_change(arguments), attachment_reader()).task({**record, "rerun": selector})
+    return launch([Stage([task])], options_of(arguments), arguments)
+
+
+_RERUN = Command(
+    "Run an earlier user message again. All that follows it is discarded; fork first to keep it.",
+    "batchcode task rerun pilot --msg_id=1",
+    _declare_rerun,
+    _rerun,
+)
+_SUMMARY = """Run agents in parallel, each in its own session, and print their answers.
+`batchcode task rerun` runs an earlier input again."""
+COMMANDS = {
+    "task": Group(_SUMMARY, _EXAMPLE, {"rerun": _RERUN}, Command(_SUMMARY, _EXAMPLE, _declare, _task))
+}

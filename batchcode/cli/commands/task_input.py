@@ -1,0 +1,180 @@
+"""Reads `task`'s tasks in whichever form they come. The modules behind a form load only when it is used."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from batchcode import codec
+from batchcode.cli import terminal
+from batchcode.cli.parser import Parser
+from batchcode.cli.run_flags import add_attach_encoding
+from batchcode.documents.text import (
+    MAX_INPUT_BYTES,
+    MAX_TASK_BYTES,
+    Encoding,
+    read_bytes,
+    read_stream,
+)
+from batchcode.failure import Failure
+from batchcode.home import locate
+from batchcode.tasks.options import Options
+from batchcode.tasks.parse import TaskParser, check_count
+from batchcode.tasks.stage import Source, Stage
+
+if TYPE_CHECKING:
+    from batchcode.bulk.reading import InputFile
+    from batchcode.bulk.shard import Shard
+
+_STDIN = "-"
+_EXAMPLES = {
+    "--content-stdin": "echo Hello | batchcode task --content-stdin",
+    "--tasks-stdin": """echo '[{"content":"Hello"}]' | batchcode task --tasks-stdin""",
+}
+
+
+def add_input_flags(parser: Parser) -> None:
+    parser.add_argument("session", nargs="?", metavar="SESSION", help="An existing session to continue.")
+    parser.flag("--content", "The task's text.", metavar="TEXT")
+    parser.flag("--content-file", "Read the task's text from a file.", metavar="FILE")
+    parser.switch("--content-stdin", "Read the task's text from standard input.")
+    parser.flag("--name", "Name the new session, or rename SESSION.")
+    parser.flag("--task", "One task as a JSON object; repeatable.", action="append", metavar="JSON")
+    parser.flag(
+        "--tasks-file", "Read tasks from a JSON array or JSON Lines.", action="append", metavar="FILE"
+    )
+    parser.switch("--tasks-stdin", "Read them from standard input.")
+    rows = "A task for each row of CSV, TSV or JSON (- is stdin); {column} in the content is its value."
+    parser.flag("--rows", rows, action="append", metavar="FILE")
+    parser.flag("--encoding", "The rows' legacy encoding, such as cp1252.", metavar="NAME")
+    each = "A task for each matching file or folder, with {path}, {name} and {stem}; repeatable."
+    parser.flag("--each", each, action="append", metavar="GLOB")
+    parser.flag("--shard", "Run only the Kth of N stable shares of the tasks.", metavar="K/N")
+    attach = "Put a file's text ahead of the content; repeatable."
+    parser.flag("--attach", attach, action="append", default=[], metavar="FILE")
+    add_attach_encoding(parser)
+    parser.switch("--resume", "Go on with SESSION's interrupted or failed run.")
+
+
+def _given(arguments: Namespace, *flags: str) -> list[str]:
+    values = (getattr(arguments, flag.lstrip("-").replace("-", "_").lower()) for flag in flags)
+    return [flag for flag, value in zip(flags, values, strict=True) if value not in (None, False)]
+
+
+def _refuse_conflicts(arguments: Namespace) -> None:
+    texts = _given(arguments, "--content", "--content-file", "--content-stdin")
+    lists = _given(arguments, "--task", "--tasks-file", "--tasks-stdin")
+    tables = _given(arguments, "--rows", "--each")
+    single = _given(arguments, "SESSION", "--resume")
+    for clash, hint in (
+        (texts, "Give the text in one way."),
+        (lists + tables, "Take the tasks from one source."),
+        (lists and lists + texts + single + _given(arguments, "--name"), "In JSON, each task has its own."),
+        (tables and tables + single, "Each row or match gets a new session. Put quotes around a glob."),
+        (["--rows"] * len(arguments.rows or ()), "Join the files, or make a call for each."),
+        (["--tasks-file"] * len(arguments.tasks_file or ()), "Join the files, or make a call for each."),
+    ):
+        if len(clash) > 1:
+            raise Failure("INPUT_CONFLICT", f"The call mixes {clash[0]} with {clash[1]}.", hint)
+    if arguments.rows == [_STDIN] and (arguments.content_stdin or arguments.content_file == _STDIN):
+        cause = "The rows and the content cannot both come from standard input."
+        raise Failure("INPUT_CONFLICT", cause, "Use --content or --content-file.")
+
+
+def _file(path: str, flag: str, limit: int = MAX_INPUT_BYTES) -> InputFile:
+    from batchcode.bulk.reading import InputFile
+
+    if path != _STDIN:
+        return InputFile(read_bytes(path, limit), path, os.path.splitext(path)[1].lower())
+    stdin = terminal.piped_stdin(flag, _EXAMPLES.get(flag, f"cat FILE | batchcode task {flag}=- …"))
+    return InputFile(read_stream(stdin, "Standard input", limit), "Standard input")
+
+
+def _content(arguments: Namespace) -> str | None:
+    if arguments.content_stdin:
+        return _file(_STDIN, "--content-stdin", MAX_TASK_BYTES).decoded().text
+    if arguments.content_file is not None:
+        # An editor that adds a final newline must not make every task of a batch a new one.
+        return _file(arguments.content_file, "--content-file", MAX_TASK_BYTES).decoded().text.rstrip()
+    content: str | None = arguments.content
+    return content
+
+
+def _records(arguments: Namespace) -> Sequence[tuple[Any, str]]:
+    """Returns the batch objects that the caller wrote, each with its place for messages."""
+    if arguments.task:
+        texts = enumerate(arguments.task, 1)
+        return [(codec.parse_input(text, f"--task {at}"), f"Task {at}") for at, text in texts]
+    if arguments.tasks_file or arguments.tasks_stdin:
+        from batchcode.bulk.reading import task_items
+
+        source = (
+            (arguments.tasks_file[0], "--tasks-file") if arguments.tasks_file else (_STDIN, "--tasks-stdin")
+        )
+        if items := task_items(_file(*source).decoded()):
+            return items
+        hint = 'Give a JSON array such as [{"content":"…"}], or one such object a line.'
+        raise Failure("INVALID_TASKS", "There is no list of tasks, or it is empty.", hint)
+    record = {key: getattr(arguments, key) for key in ("session", "name", "resume")}
+    return [({"content": _content(arguments), **record}, "")]
+
+
+def _listed(arguments: Namespace, parser: TaskParser, shard: Shard | None) -> Stage:
+    records = _records(arguments)
+    if shard:
+        from batchcode.bulk.tasks import shard_of_records
+
+        return shard_of_records(records, parser, arguments.attach, shard)
+    check_count(len(records))
+    return Stage([parser.task(record, place, arguments.attach) for record, place in records])
+
+
+def _templated(arguments: Namespace, parser: TaskParser, shard: Shard | None, options: Options) -> Stage:
+    from batchcode.api.batches import own_table
+    from batchcode.bulk.sources import Form, matches_of, table_of
+    from batchcode.bulk.tasks import stage_of_rows
+    from batchcode.bulk.templates import Template
+
+    content = _content(arguments)
+    if not content or not content.strip():
+        example = "Classify: {text}" if arguments.rows else "Summarise {path}"
+        raise Failure("MISSING_CONTENT", "There is no content.", f"Give a template: --content='{example}'.")
+    form = Form(
+        Template(content, arguments.content_file or "--content"),
+        None if arguments.name is None else Template(arguments.name, "--name"),
+        [Template(path, "--attach") for path in arguments.attach],
+    )
+    if arguments.each:
+        return stage_of_rows(matches_of(arguments.each, own_table(locate(), options)), form, parser, shard)
+    table = table_of(_file(arguments.rows[0], "--rows"), form, _encoding(arguments))
+    return stage_of_rows(table, form, parser, shard)
+
+
+def _encoding(arguments: Namespace) -> Encoding:
+    return Encoding(arguments.encoding, "--encoding=cp1252").checked()
+
+
+def read_stage(arguments: Namespace, parser: TaskParser, options: Options) -> Stage:
+    """Returns the call's tasks, with a layout that names every file that they came from."""
+    _refuse_conflicts(arguments)
+    _encoding(arguments)
+    shard = None
+    if arguments.shard is not None:
+        from batchcode.bulk.shard import Shard
+
+        shard = Shard.parse(arguments.shard)
+    is_templated = arguments.rows or arguments.each
+    stage = (
+        _templated(arguments, parser, shard, options) if is_templated else _listed(arguments, parser, shard)
+    )
+    named = (*(arguments.rows or arguments.tasks_file or ()), arguments.content_file, arguments.answer_schema)
+    if paths := [path for path in (*named, *parser.attachments) if path not in (None, _STDIN)]:
+        from batchcode.bulk.target import could_be_replaced
+
+        layout = stage.source.layout
+        return stage._replace(
+            source=Source(layout._replace(inputs=could_be_replaced((*paths, *layout.inputs))))
+        )
+    return stage

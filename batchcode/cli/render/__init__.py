@@ -1,0 +1,1 @@
+"""Turns results and events into the text that the commands print."""

@@ -1,0 +1,184 @@
+"""Prints a batch's outcome as text or JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from batchcode import codec
+from batchcode.cli import terminal
+from batchcode.cli.run_flags import OutputFormat
+from batchcode.context.exchange import Usage
+from batchcode.failure import Diagnostic, warning
+from batchcode.tasks.result import Outcome, Result
+
+_LISTED_QUEUED = 50
+_EXAMPLES, _EXAMPLE_CHARS = 3, 400
+
+
+def cost_text(usage: Usage) -> str | None:
+    return None if usage.cost is None else f"{usage.cost:.8f}".rstrip("0").rstrip(".")
+
+
+def usage_text(usage: Usage) -> str:
+    cost = cost_text(usage) or "null"
+    return ", ".join(f"{key}={value}" for key, value in {**usage._asdict(), "cost": cost}.items())
+
+
+def _block(result: Result, output: OutputFormat) -> Iterator[str]:
+    name = terminal.flat(result.name)
+    status = "failed" if result.status == "skipped" else result.status  # v0.3.3's readers know three words
+    session = f"sessionid={result.sessionid or 'unresolved'}"
+    yield ""
+    yield f"{name}/status: {status}, {session}, elapsed {result.elapsed:.1f}s, submitted={codec.compact(result.submitted)}"
+    if result.renamed_from:
+        yield f"{name}/renamed-from: {result.renamed_from}"
+    if result.created:
+        yield f"{name}/session: created"
+    if ids := result.input_evt_ids:
+        events = f"evt_id={ids[0]}" if len(ids) == 1 else f"evt_ids={codec.compact(ids)}"
+        yield f"{name}/input: msg_id={result.input_msg_id}, {events}"
+    for evt_id, text in result.remarks:
+        yield f"{name}/evt/{evt_id}: {text}"
+    if result.has_answer:
+        yield f"{name}/answer: {result.answer_text}"
+    for path in result.artifacts:
+        yield f"{name}/artifact: {terminal.flat(path)}"
+    if output.usage:
+        yield f"{name}/usage: {usage_text(result.usage)}"
+
+
+def headline(outcome: Outcome) -> str:
+    done = sum(result.has_ended for result in outcome.results)
+    longest = max((result.elapsed for result in outcome.results), default=0)
+    return f"[task {done}/{len(outcome.results)} done, max_elapsed {longest:.1f}s]"
+
+
+def problems_of(result: Result) -> Iterator[Diagnostic]:
+    for problem in (*result.warnings, *filter(None, [result.error])):
+        yield problem._replace(where=(*problem.where, ("session", result.name)))
+
+
+def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
+    """Returns nothing where a resume would not help, such as after a wrong reference in a batch without a name."""
+    unfinished = [result for result in outcome.results if result.status != "completed"]
+    only_refused = unfinished and all(result.exit_status in (2, 3) for result in unfinished)
+    if outcome.state == "completed" or (only_refused and not outcome.batch_name):
+        return []
+    from shlex import quote
+
+    counts = f"{len(unfinished)} of {len(outcome.results)} tasks have not completed"
+    counts = counts if unfinished else "The batch has not come to its end"
+    if outcome.state == "running":
+        return [
+            warning(
+                "BATCH_RUNNING", f"{counts}. `batchcode batch wait {quote(outcome.label)}` waits for them."
+            )
+        ]
+    return [
+        warning(
+            "BATCH_INCOMPLETE",
+            f"{counts}. `batchcode batch resume {quote(outcome.label)}` goes on from here.",
+        )
+    ]
+
+
+def stderr_lines(outcome: Outcome) -> Iterator[str]:
+    results = outcome.results
+    queued = [result for result in results if result.status == "interrupted" and not result.started]
+    if len(queued) > _LISTED_QUEUED:  # thousands of the same line would bury the rest, and delay the exit
+        results = [result for result in results if result.status != "interrupted" or result.started]
+    problems = [problem for result in results for problem in problems_of(result)]
+    if len(queued) > _LISTED_QUEUED and (error := queued[0].error):
+        problems.append(error._replace(where=(("count", len(queued)),)))
+    yield from terminal.diagnostic_lines([*problems, *outcome.warnings, *how_to_go_on(outcome)])
+    fine = any(result.fine for result in outcome.results)
+    yield "[tool feedbacks are hidden in stderr]" if fine else "Tool call records are hidden"
+    for result in outcome.results:
+        for trace in result.traces:
+            yield terminal.flat(
+                f"{result.name}/evt/{trace.evt_id}: {trace.tool}: {codec.compact(trace.arguments)}"
+            )
+
+
+def counts_line(outcome: Outcome) -> str:
+    counts = "".join(f", {status}={count}" for status, count in sorted(outcome.counts.items()))
+    return f"[batch {outcome.label} {outcome.state}{counts}]"
+
+
+def _summary(outcome: Outcome, output: OutputFormat, counted: bool) -> Iterator[str]:
+    yield headline(outcome)
+    if counted:
+        yield counts_line(outcome)
+    projected = outcome.projected
+    if output.usage or outcome.table or projected:
+        yield f"[usage {usage_text(outcome.usage)}]"
+    if projected:
+        yield f"[projected for all tasks: {usage_text(projected)}]"
+
+
+def print_counts(outcome: Outcome, output: OutputFormat) -> int:
+    if output.json:
+        terminal.out(codec.compact(outcome.public(with_tasks=False)))
+    elif not output.jsonl:
+        terminal.out(*_summary(outcome, output, counted=True))
+    terminal.report(how_to_go_on(outcome))
+    return outcome.exit_status
+
+
+def _grouped(outcome: Outcome) -> dict[tuple[str, str], list[Diagnostic]]:
+    groups: dict[tuple[str, str], list[Diagnostic]] = {}
+    for problem in (problem for result in outcome.results for problem in problems_of(result)):
+        groups.setdefault((problem.level, problem.code), []).append(problem)
+    return dict(sorted(groups.items()))
+
+
+def _examples(problems: list[Diagnostic]) -> list[Diagnostic]:
+    distinct = list({problem.text: problem for problem in reversed(problems)}.values())[::-1]
+    count = ("count", len(problems))
+    return [
+        problem._replace(text=codec.shorten(problem.text, _EXAMPLE_CHARS), where=(count, *problem.where))
+        for problem in distinct[:_EXAMPLES]
+    ]
+
+
+def _print_digest(outcome: Outcome, output: OutputFormat) -> int:
+    """Prints a summary of a batch that has a table. Its size does not grow with the batch."""
+    groups = _grouped(outcome)
+    reduced = [result for task, result in zip(outcome.tasks, outcome.results, strict=True) if task.role]
+    if output.json:
+        problems = [
+            {
+                "level": level,
+                "code": code,
+                "count": len(group),
+                "examples": [each.to_json() for each in _examples(group)],
+            }
+            for (level, code), group in groups.items()
+        ]
+        extra = {"tasks": [result.public() for result in reduced], "out": outcome.table, "problems": problems}
+        terminal.out(codec.compact(outcome.public(with_tasks=False) | extra))
+    elif not output.jsonl:
+        table = f"[out {terminal.flat(outcome.table or '')}, rows={len(outcome.results) - len(reduced)}]"
+        blocks = (line for result in reduced if result.has_ended for line in _block(result, output))
+        terminal.out(*_summary(outcome, output, counted=True), table, *blocks)
+    last = [*outcome.warnings, *how_to_go_on(outcome)]
+    counts = terminal.diagnostic_counts([*(problem for group in groups.values() for problem in group), *last])
+    shown = (*(problem for group in groups.values() for problem in _examples(group)), *last)
+    terminal.err(counts, *map(terminal.diagnostic_line, shown))
+    return outcome.exit_status
+
+
+def print_outcome(outcome: Outcome, output: OutputFormat, streamed: bool = False) -> int:
+    """Prints the outcome and returns the exit status. If `streamed`, the lines of --jsonl are out already."""
+    if output.jsonl and not streamed:
+        terminal.out(*(codec.compact(result.public()) for result in outcome.results))
+    if outcome.table:
+        return _print_digest(outcome, output)
+    if output.json:
+        terminal.out(codec.compact(outcome.public()))
+    elif not output.jsonl:
+        ended = [result for result in outcome.results if result.has_ended]
+        blocks = (line for result in ended for line in _block(result, output))
+        terminal.out(*_summary(outcome, output, counted=len(ended) < len(outcome.results)), *blocks)
+    terminal.err(*stderr_lines(outcome))
+    return outcome.exit_status

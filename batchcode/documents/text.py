@@ -1,0 +1,93 @@
+"""Reads a user's file as text. Every way in decodes files here, and nothing is guessed."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import BinaryIO, NamedTuple
+
+from batchcode import codec
+from batchcode.failure import Failure
+
+MAX_TASK_BYTES = 16 << 20
+MAX_INPUT_BYTES = 1 << 30
+
+
+class Encoding(NamedTuple):
+    """Holds the encoding that a user has named for some files. With no name, they are UTF-8, -16 or -32."""
+
+    name: str | None = None
+    example: str = ""  # of the flag or keyword that names one, for messages
+
+    def checked(self) -> Encoding:
+        try:
+            b"a".decode("utf-8" if self.name is None else self.name, "ignore")
+        except (LookupError, TypeError, ValueError):
+            cause = f"{codec.shorten(ascii(self.name), 60)} is not a known text encoding."
+            raise Failure("INVALID_ARGUMENT", cause, f"Name one, as in {self.example}.") from None
+        return self
+
+
+UNICODE = Encoding()
+
+
+def too_large(what: str, limit: int) -> Failure:
+    size = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
+    return Failure("INPUT_TOO_LARGE", f"{what} is over the limit of {size}.", "Split it up.")
+
+
+def unreadable(what: str, error: OSError) -> Failure:
+    return Failure("LOCAL_OPERATION_FAILED", f"{what} cannot be read: {error.strerror}.", "Check its path.")
+
+
+def read_bytes(path: str, limit: int, noun: str = "") -> bytes:
+    """Returns a file's content. `noun` goes before its path in an error."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return read_stream(file, _named(path, noun), limit)
+    except OSError as error:
+        raise unreadable(_named(path, noun or "The file"), error) from None
+
+
+def read_stream(stream: BinaryIO, origin: str, limit: int) -> bytes:
+    blocks, size = [], 0
+    while block := stream.read(1 << 20):
+        blocks.append(block)
+        if (size := size + len(block)) > limit:
+            raise too_large(origin, limit)
+    return b"".join(blocks)
+
+
+def read_text(path: str, limit: int, encoding: Encoding = UNICODE, noun: str = "") -> str:
+    return decode(read_bytes(path, limit, noun), _named(path, noun), encoding)
+
+
+def _named(path: str, noun: str) -> str:
+    return f"{noun} {codec.shorten(path, 500)}".lstrip()
+
+
+def decode(data: bytes, origin: str, encoding: Encoding = UNICODE) -> str:
+    """Returns the text without a byte-order mark, and with \\n for every line end."""
+    name = encoding.name or json.detect_encoding(data)
+    try:
+        text = _with_plain_line_ends(data.decode(name).lstrip("\ufeff"))
+    except UnicodeDecodeError as error:
+        # The file is refused below, where the bad byte stands or at a NUL that shows it to be binary.
+        if "\0" not in (text := _with_plain_line_ends(data.decode(name, "replace"))):
+            raise _misencoded(error, name, origin, encoding) from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        hint = "Convert it to text first; save a workbook as CSV."
+        raise Failure("UNSUPPORTED_FILE", f"{origin} is not text: line {line} has a NUL byte.", hint)
+    return text
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _misencoded(error: UnicodeDecodeError, name: str, origin: str, encoding: Encoding) -> Failure:
+    line = _with_plain_line_ends(error.object[: error.start].decode(name, "replace")).count("\n") + 1
+    wrong = f"the byte 0x{error.object[error.start]:02X} is not {name.removesuffix('-sig').upper()}"
+    other = f", or name its encoding, as in {encoding.example}" if encoding.example else ""
+    return Failure("UNSUPPORTED_FILE", f"{origin}, line {line}: {wrong}.", f"Save it as UTF-8{other}.")

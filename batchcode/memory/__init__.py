@@ -1,0 +1,1 @@
+"""Notes that runs leave for later runs, and the search over them."""

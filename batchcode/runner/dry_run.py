@@ -1,0 +1,47 @@
+"""Forecasts a plan: what its first requests would cost, and which of its tasks a real run would refuse."""
+
+import functools
+
+from batchcode.agent import preview
+from batchcode.agent.runtime import Runtime
+from batchcode.agent.spec import RunSpec
+from batchcode.context.exchange import Usage, total_of
+from batchcode.context.tokens import estimate
+from batchcode.failure import Failure
+from batchcode.runner.plan.planner import Plan
+from batchcode.runner.plan.states import Refused, Runnable
+from batchcode.settings.table import Settings
+from batchcode.store.sessions import Rehearsal
+from batchcode.tasks.preview import Forecast
+from batchcode.tasks.task import Action, Prompt, Task
+
+
+def forecast(plan: Plan, runtime: Runtime) -> Forecast:
+    store, tasks, usages = Rehearsal(runtime.home), [], []
+
+    @functools.cache
+    def fixed_tokens(settings: Settings, schema: str | None) -> int:
+        return preview.fixed_tokens(runtime.resolver.describe(settings), schema)
+
+    @functools.cache
+    def history_tokens(session: str, action: Action) -> int:
+        ref = store.index.find(session)
+        return preview.history_tokens(action, store.unused(ref).stored().history) if ref else 0
+
+    def first_request(task: Task, spec: RunSpec) -> Usage:
+        settings, action = spec.effective.settings, task.action
+        text, action = (action.text, Prompt("")) if isinstance(action, Prompt) else ("", action)
+        tokens = fixed_tokens(settings, task.answer_schema) + estimate(text)
+        tokens += history_tokens(task.session or task.fork_from or "", action)
+        return Usage(min(tokens, settings.context_budget or tokens)).priced(spec.effective.prices)
+
+    for planned in plan.tasks:
+        try:
+            if isinstance(planned.state, Runnable):
+                usages.append(first_request(planned.task, planned.state.spec))
+            tasks.append(planned.preview())
+        except Failure as failure:
+            tasks.append(planned._replace(state=Refused(failure)).preview())
+    return Forecast(
+        tasks, total_of(usages), [note for spec in plan.specs() for note in spec.effective.warnings]
+    )

@@ -1,0 +1,1 @@
+"""Decides for each task of a batch whether it is done, held, refused or runnable. Writes nothing."""

@@ -1,0 +1,128 @@
+"""Plans one stage of a batch: which of its tasks are done, held, refused or runnable. It writes nothing."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from batchcode import codec
+from batchcode.agent.spec import RunSpec
+from batchcode.context.exchange import Usage, total_of
+from batchcode.failure import Failure
+from batchcode.runner import record
+from batchcode.runner.plan.graph import Graph
+from batchcode.runner.plan.matching import Match, match_tasks, mismatch
+from batchcode.runner.plan.sessions import SessionPlanner, Writes
+from batchcode.runner.plan.states import Done, Held, PastRun, PlannedTask, Refused, Runnable, State
+from batchcode.runner.record import Entry, Header, Record
+from batchcode.settings.merge import Resolver
+from batchcode.store.batches import BatchFolder
+from batchcode.store.sessions import Session, Store
+from batchcode.tasks.options import Options
+from batchcode.tasks.result import Ended
+from batchcode.tasks.stage import Stage
+from batchcode.tasks.task import PARTIAL
+
+
+class Plan(NamedTuple):
+    """Holds a stage's planned tasks, and the batch's record as it is to be."""
+
+    tasks: list[PlannedTask]
+    header: Header
+    entries: list[Entry]  # of all stages
+    others: list[Usage]  # spent on recorded tasks that this call has not admitted, or not yet
+
+    def specs(self) -> Iterator[RunSpec]:
+        return (each.state.spec for each in self.tasks if isinstance(each.state, Runnable))
+
+
+class Planner(NamedTuple):
+    """Plans a batch's next stage."""
+
+    folder: BatchFolder
+    options: Options
+    resolver: Resolver
+    earlier: Sequence[Ended] = ()  # the tasks of this call's stages so far
+    number: int = 0  # of the stage
+
+    def plan(self, store: Store, stage: Stage) -> tuple[Plan, Writes]:
+        """Raises Failure if the tasks cannot run together."""
+        known, graph = record.load(self.folder), Graph(stage.tasks, store.index)
+        earlier_keys = {each.key for each in self.earlier}
+        matches = match_tasks(stage.tasks, graph, self.resolver, known, earlier_keys)
+        keys = {match.key for match in matches}
+        unmatched = [
+            entry for entry in known.entries if entry.key not in keys and entry.key not in earlier_keys
+        ]
+        gone = [entry for entry in unmatched if entry.stage == self.number and not entry.task.role]
+        if gone and not (self.options.redo_changed or stage.redo_changed):
+            recorded = [entry for entry in known.entries if entry.stage == self.number]
+            raise mismatch(self.options.name or self.folder.id, gone, matches, recorded)
+
+        sessions = SessionPlanner(store, self.resolver, graph, self.folder.id)
+        partial = {each.key for each in self.earlier if each.task.role == PARTIAL}
+        leaving = [*unmatched, *(entry for entry in known.entries if entry.key in partial)]
+        sessions.vacate(leaving, {match.task.name for match in matches if not match.entry})
+        tasks = self._planned(matches, graph, sessions, stage.refusal)
+
+        header = self._header(known.header, stage, total_of(_spent_on(entry, known, store) for entry in gone))
+        replaced = keys | {entry.key for entry in gone}
+        entries = [entry for entry in known.entries if entry.key not in replaced]
+        others = [known.spent_on(entry) for entry in entries if entry.key not in earlier_keys]
+        entries += (each.entry(header.attempt, self.number) for each in tasks)
+        plan = Plan(tasks, header, sorted(entries, key=lambda entry: entry.stage), others)
+        if header.budget_cost is not None:
+            for spec in plan.specs():
+                spec.effective.require_prices()
+        return plan, sessions.writes()
+
+    def _planned(
+        self, matches: Sequence[Match], graph: Graph, sessions: SessionPlanner, refusal: Failure | None
+    ) -> list[PlannedTask]:
+        offset = sum(each.task.role != PARTIAL for each in self.earlier)
+        any_held = any(not each.result.has_ended for each in self.earlier)
+        room = (self.options.limit or float("inf")) - offset
+        planned: dict[int, PlannedTask] = {}
+        for position in graph.order:
+            match, needs = matches[position], graph.needs[position]
+            identity, needed = match.identity(offset), [planned[at] for at in needs]
+            sessions.note_recorded(match)
+            is_beyond = any_held if match.task.role else position >= room
+            if result := match.standing_result():
+                state: State = Done(result._replace(position=identity.position))
+            elif is_beyond or any(isinstance(each.state, Held) for each in needed):
+                state = Held()
+            elif refusal:
+                state = Refused(refusal)
+            else:
+                planned[position] = sessions.plan(match, identity, needed)
+                continue
+            past = PastRun(match.run_id(), match.earlier)
+            planned[position] = PlannedTask(
+                match.key, match.task, needs, past.run_id, past.blank(identity), state
+            )
+        return [planned[position] for position in range(len(matches))]
+
+    def _header(self, old: Header, stage: Stage, retired: Usage) -> Header:
+        options = self.options
+        return Header(
+            options.name or old.name,
+            old.created_at or codec.timestamp(),
+            old.attempt + (self.number == 0),
+            options.parallel,
+            options.budget_tokens or old.budget_tokens,
+            old.budget_cost if options.budget_cost is None else options.budget_cost,
+            options.fail_fast,
+            options.reduce,
+            stage.source,
+            options.out,
+            old.retired.plus(retired),
+        )
+
+
+def _spent_on(entry: Entry, known: Record, store: Store) -> Usage:
+    """Returns what a task has spent. After a kill, only its session knows of its last steps."""
+    recorded, ref = known.spent_on(entry), store.index.find(entry.sessionid or "")
+    try:
+        audit = Session(store, ref).audit(entry.run_id) if ref else None
+    except (Failure, OSError):
+        audit = None  # damage to a session that the batch is done with stops nothing
+    return audit.tokens if audit and audit.tokens.total > recorded.total else recorded

@@ -1,0 +1,1 @@
+"""Runs planned tasks on threads and saves their results."""

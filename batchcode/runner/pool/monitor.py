@@ -1,0 +1,67 @@
+"""Counts a running batch's tasks, reports its progress, and heeds `batch cancel`."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+
+from batchcode.agent.runtime import Runtime
+from batchcode.failure import cancelled
+from batchcode.runner import record
+from batchcode.runner.plan.states import Held, PlannedTask
+from batchcode.store.batches import CANCEL, BatchFolder
+from batchcode.tasks.events import RATE_LIMITED, Activity, Emit, Progress, TaskEnded
+from batchcode.tasks.result import Result
+from batchcode.tasks.task import Task
+
+_REPORT_SECONDS = 0.25
+_OLDEST = 3
+
+
+class Monitor:
+    """Turns what happens in a batch into events, over all of its stages."""
+
+    def __init__(self, folder: BatchFolder, runtime: Runtime, emit: Emit) -> None:
+        self._folder, self._runtime, self._emit = folder, runtime, emit
+        self._start = self._reported = time.monotonic()
+        self.total = self.done = self._failed = self._done_before = 0
+
+    def expect(self, tasks: Sequence[PlannedTask]) -> None:
+        for each in tasks:
+            self.total += not isinstance(each.state, Held)
+            if result := each.settled:
+                self._done_before += result.has_ended
+                self.ended(each.task, result)
+
+    def ended(self, task: Task, result: Result) -> None:
+        if result.has_ended:
+            self.done += 1
+            self._failed += result.status != "completed"
+        if task.shows(result.status):
+            self._emit(TaskEnded(result))
+
+    def tick(self, activities: Iterable[Activity | None]) -> None:
+        """Reports if that is due. Call it several times a second."""
+        if (now := time.monotonic()) - self._reported < _REPORT_SECONDS:
+            return
+        self._reported = now
+        if os.path.lexists(self._folder.path(CANCEL)):
+            self._runtime.cancellation.cancel(cancelled("batch"))
+        progress = self._progress(list(filter(None, activities)), now - self._start)
+        record.save_progress(self._folder, progress)
+        self._emit(progress)
+
+    def _progress(self, running: list[Activity], elapsed: float) -> Progress:
+        done_now = self.done - self._done_before
+        return Progress(
+            round(time.time(), 3),
+            round(elapsed, 3),
+            self.total,
+            self.done,
+            self._failed,
+            len(running),
+            self._runtime.budget.spent,
+            round(elapsed / done_now * (self.total - self.done), 1) if done_now else None,
+            self._runtime.rate_waits,
+            sum(each.doing == RATE_LIMITED for each in running),
+            tuple(running[:_OLDEST]),
+        )

@@ -1,0 +1,71 @@
+"""Reads a batch's outcome from its record, while it runs in any process or afterwards."""
+
+from batchcode.context.exchange import total_of
+from batchcode.failure import Failure
+from batchcode.runner import record
+from batchcode.runner.record import Entry, Record
+from batchcode.store.batches import BatchFolder
+from batchcode.store.index import SessionRef
+from batchcode.store.sessions import Session, Store
+from batchcode.tasks.result import Outcome, Result
+from batchcode.tasks.task import REDUCE
+
+
+def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
+    """Returns the results so far. If `thorough`, those that the record lacks are looked up in sessions."""
+    live = folder.is_live()  # first: a batch that ends in between has its results read
+    known = record.load(folder)
+    unsettled = any(entry.key not in known.current for entry in known.entries)
+    store = Store(folder.home) if thorough and unsettled else None
+    results: list[Result] = []
+    header, tasks, overhead = known.header, [], [known.header.retired]
+    reduces = [
+        entry for entry in known.entries if entry.task.role == REDUCE and entry.attempt == header.attempt
+    ]
+    for entry in known.entries:
+        if entry.task.role and entry not in reduces[-1:]:
+            overhead.append(known.spent_on(entry))
+            continue
+        index = entry.task.origin.position if entry.task.origin else len(results)
+        result = result_of(entry, known, live, store)._replace(position=index)
+        if entry.task.shows(result.status):
+            tasks.append(entry.task)
+            results.append(result)
+        else:
+            overhead.append(result.usage)
+    state = "running" if live else known.state or "interrupted"
+    more_to_come = header.reduce or header.source.script
+    if not (live or known.state or more_to_come) and all(result.status == "completed" for result in results):
+        state = "completed"
+    return Outcome(
+        folder.id, header.name, state, results, tasks, total_of(overhead), known.causes, header.source.layout
+    )
+
+
+def result_of(entry: Entry, known: Record, live: bool, store: Store | None) -> Result:
+    stored = known.results.get(entry.key)
+    if stored and (stored.status == "completed" or entry.key in known.current):
+        return stored
+    result = Result(
+        0, entry.name, entry.sessionid, "pending", usage=known.spent_on(entry), created=entry.created
+    )
+    if entry.held:
+        return result
+    if store and entry.sessionid:
+        result = _from_session(result, entry, Session(store, SessionRef(entry.name, entry.sessionid)))
+    if live or result.status == "completed":
+        return result
+    if known.state:
+        return result.failed(Failure("INTERRUPTED", "The batch ended before this task did."))
+    return result.failed(Failure("WORKER_INTERRUPTED", "The batch's process died before this task ended."))
+
+
+def _from_session(pending: Result, entry: Entry, session: Session) -> Result:
+    from batchcode.agent.result_builder import build_result
+
+    try:
+        audit = session.audit(entry.run_id)
+        found = build_result(pending, audit, session.stored().history) if audit else pending
+    except (Failure, OSError):
+        return pending  # a resume reports the damage
+    return found if found.status in ("running", "completed") else found._replace(status="pending", error=None)

@@ -1,0 +1,47 @@
+"""Defines the values that say what would happen, before anything is sent."""
+
+from typing import NamedTuple
+
+from batchcode.context.exchange import Usage
+from batchcode.failure import Diagnostic, Failure
+from batchcode.tasks.task import Task
+
+
+class TaskPreview(NamedTuple):
+    """Says what a batch is going to do with a task."""
+
+    position: int
+    name: str
+    task: Task
+    state: str  # done, held, refused or runnable
+    failure: Failure | None = None  # why it is refused
+
+
+class Forecast(NamedTuple):
+    """Holds the findings of a dry run."""
+
+    tasks: list[TaskPreview]
+    usage: Usage  # of each runnable task's first request, with no output
+    warnings: list[Diagnostic]
+
+    @property
+    def exit_status(self) -> int:
+        statuses = {each.failure.exit_status for each in self.tasks if each.failure}
+        return 2 if len(statuses) > 1 else max(statuses, default=0)
+
+
+class Explanation(NamedTuple):
+    """Gives a request's tokens by part, and the IDs of the evts that it hides."""
+
+    budget: int
+    tokens: int
+    parts: dict[str, int]
+    hidden: dict[str, list[int]]
+
+
+class RequestPreview(NamedTuple):
+    """Holds the request that a session would send next."""
+
+    body: bytes
+    warnings: list[Diagnostic]
+    explanation: Explanation

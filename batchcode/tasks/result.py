@@ -1,0 +1,198 @@
+"""Defines the result of a task and the outcome of a batch. Every way in reads these."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.context.exchange import Usage, total_of
+from batchcode.failure import Diagnostic, Failure, exit_status_of
+from batchcode.store.audit import status_of
+from batchcode.tasks.stage import Layout
+from batchcode.tasks.task import Task
+
+
+class Trace(NamedTuple):
+    """Shows one tool call of a run."""
+
+    evt_id: int
+    tool: str
+    arguments: Mapping[str, str]  # only those that are safe and short enough to show
+
+
+class Span(NamedTuple):
+    """Times one step of a run."""
+
+    kind: str  # model, tool or retry
+    start: float  # seconds after the task's start
+    end: float
+    label: str
+
+
+class Result(NamedTuple):
+    """Holds one task's status, answer and usage."""
+
+    position: int  # in submission order, from 0
+    name: str
+    sessionid: str | None
+    status: str = "completed"  # or failed, interrupted, skipped; pending or running until then
+    answer: Any = None  # any JSON value
+    submitted: bool = False
+    error: Diagnostic | None = None
+    warnings: tuple[Diagnostic, ...] = ()
+    artifacts: tuple[str, ...] = ()
+    usage: Usage = Usage()
+    started: float = 0.0  # Unix time
+    elapsed: float = 0.0
+    created: bool = False
+    renamed_from: str | None = None
+    input_msg_id: int | None = None
+    input_evt_ids: tuple[int, ...] = ()
+    remarks: tuple[tuple[int, str], ...] = ()  # with answer=full: what the model said, by evt ID
+    fine: bool = False
+    traces: tuple[Trace, ...] = ()  # with granularity=fine
+    spans: tuple[Span, ...] = ()
+
+    @property
+    def exit_status(self) -> int:
+        return exit_status_of(self.error.code) if self.error else 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in ("pending", "running")
+
+    @property
+    def has_answer(self) -> bool:
+        return self.submitted or self.answer is not None
+
+    @property
+    def answer_text(self) -> str:
+        return self.answer if isinstance(self.answer, str) else codec.compact(self.answer)
+
+    def quoted(self, about: str = "") -> str:
+        """Returns the answer marked up for another task to read, labelled with `about` or else the name."""
+        artifacts = "".join(f"\n<artifact>{path}</artifact>" for path in self.artifacts)
+        label = f"input={codec.compact(about)}" if about else f"task={codec.compact(self.name)}"
+        return f"<result {label}>\n{self.answer_text}{artifacts}\n</result>\n\n"
+
+    def failed(self, failure: Failure, status: str = "") -> Result:
+        return self._replace(status=status or status_of(failure), error=failure.diagnostic())
+
+    def public(self) -> dict[str, Any]:
+        """Returns the task's object in `--json`."""
+        remarks = [{"evt_id": key, "text": text} for key, text in self.remarks]
+        return {
+            "index": self.position,
+            "name": self.name,
+            "sessionid": self.sessionid,
+            "status": self.status,
+            "submitted": self.submitted,
+            "answer": self.answer,
+            "artifacts": list(self.artifacts),
+            "elapsed": self.elapsed,
+            "usage": self.usage._asdict(),
+            "warnings": [public_problem(warning) for warning in self.warnings],
+            "error": self.error and public_problem(self.error),
+            **({"events": remarks} if remarks else {}),
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns the stored form, which leaves out defaults."""
+        defaults = self._field_defaults
+        record = {
+            key: value
+            for key, value in self._asdict().items()
+            if key not in defaults or value != defaults[key]
+        }
+        if self.error:
+            record["error"] = self.error.to_json()
+        if self.warnings:
+            record["warnings"] = [warning.to_json() for warning in self.warnings]
+        return record
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Result:
+        result = cls(**{key: value for key, value in record.items() if key in cls._fields})
+        return result._replace(
+            error=Diagnostic.from_json(record["error"]) if "error" in record else None,
+            warnings=tuple(map(Diagnostic.from_json, record.get("warnings", ()))),
+            artifacts=tuple(result.artifacts),
+            usage=Usage(*result.usage),
+            input_evt_ids=tuple(result.input_evt_ids),
+            remarks=tuple((key, text) for key, text in result.remarks),
+            traces=tuple(Trace(*trace) for trace in result.traces),
+            spans=tuple(Span(*span) for span in result.spans),
+        )
+
+
+def public_problem(problem: Diagnostic) -> dict[str, str]:
+    return {"code": problem.code, "message": problem.text}
+
+
+class Ended(NamedTuple):
+    """Pairs a task of a stage with its result."""
+
+    key: str  # what the batch's record knows the task by
+    task: Task
+    result: Result
+
+
+class Outcome(NamedTuple):
+    """Holds the state of a whole batch and the results of its tasks."""
+
+    batch_id: str
+    batch_name: str | None
+    state: str  # running, completed, incomplete or interrupted
+    results: Sequence[Result]
+    tasks: Sequence[Task]  # one for each result
+    overhead: Usage = Usage()  # spent on tasks that were replaced, and on a reduce's partial steps
+    warnings: tuple[Diagnostic, ...] = ()
+    layout: Layout = Layout()
+    table: str | None = None  # the path of the table of results, if that is written
+
+    @property
+    def label(self) -> str:
+        return self.batch_name or self.batch_id
+
+    @property
+    def usage(self) -> Usage:
+        return total_of((self.overhead, *(result.usage for result in self.results)))
+
+    @property
+    def projected(self) -> Usage | None:
+        """Estimates what the whole batch would use from its completed tasks, if --limit left some pending."""
+        if self.state == "running" or "pending" not in self.counts:
+            return None
+        asked = [result for task, result in zip(self.tasks, self.results, strict=True) if not task.role]
+        done = [result.usage for result in asked if result.status == "completed"]
+        if not done:
+            return None
+        sample, scale = total_of(done), len(asked) / len(done)
+        fresh, cached, output = (round(count * scale) for count in sample[:3])
+        return Usage(fresh, cached, output, sample.cost and round(sample.cost * scale, 12))
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(result.status for result in self.results))
+
+    @property
+    def exit_status(self) -> int:
+        statuses = {result.exit_status for result in self.results if result.status != "pending"}
+        statuses.update(exit_status_of(note.code) for note in self.warnings if note.level == "critical")
+        by_state = {"running": 3, "interrupted": 4}.get(self.state)
+        return by_state or (1 if len(statuses) > 1 else max(statuses, default=0))
+
+    def public(self, with_tasks: bool = True) -> dict[str, Any]:
+        """Returns the document of `--json`."""
+        return {
+            "tasks": [result.public() for result in self.results] if with_tasks else [],
+            "usage": self.usage._asdict(),
+            "exit": self.exit_status,
+            "batch": self.batch_id,
+            "batch_name": self.batch_name,
+            "state": self.state,
+            "counts": self.counts,
+            **({"projected": projected._asdict()} if (projected := self.projected) else {}),
+        }

@@ -1,0 +1,173 @@
+"""A task is what a caller asks of one agent. Every way in builds these."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from batchcode import codec
+from batchcode.context.edits import Target
+from batchcode.settings.profiles import Change
+from batchcode.settings.table import Settings
+
+
+class Attachment(NamedTuple):
+    """Holds a file's text, which goes ahead of a prompt."""
+
+    path: str
+    markup: str  # the text in a <file> element, as the model sees it and the record stores it
+
+    @classmethod
+    def of(cls, path: str, text: str) -> Attachment:
+        return cls(path, codec.well_formed(f"<file path={codec.compact(path)}>\n{text}\n</file>\n\n"))
+
+    @classmethod
+    def from_stored(cls, markup: str) -> Attachment:
+        return cls(codec.parse(markup[len("<file path=") : markup.index(">\n")]), markup)
+
+
+class Prompt(NamedTuple):
+    """Gives the agent a new input."""
+
+    content: str
+    attachments: tuple[Attachment, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return "".join((*(each.markup for each in self.attachments), self.content))
+
+
+class Rerun(NamedTuple):
+    """Discards all that follows an earlier input, and runs that input again."""
+
+    evt_id: int | None = None
+    msg_id: int | None = None
+    content: str | None = None  # new text for the evt
+
+    @property
+    def target(self) -> Target:
+        return Target(self.evt_id, self.msg_id)
+
+
+class Resume(NamedTuple):
+    """Goes on with the session's last run."""
+
+
+class Chore(NamedTuple):
+    """Acts on a session without asking its agent anything."""
+
+    job: str  # setup (only saves its settings), clear or compact
+
+
+class Erased(NamedTuple):
+    """Stands in a batch's record for a task whose text is not kept there."""
+
+    key: str
+
+
+Action = Prompt | Rerun | Resume | Chore | Erased
+_ACTIONS: dict[str, Any] = {kind.__name__: kind for kind in (Prompt, Rerun, Resume, Chore, Erased)}
+
+
+class Origin(NamedTuple):
+    """Says where in the caller's input a task came from. It is no part of what the task asks."""
+
+    position: int  # in the whole input, also when this call has only a shard of it
+    row: Mapping[str, Any] | None = None
+    readable: str | None = None  # the file or folder that it was made for
+
+
+PARTIAL, REDUCE = "partial", "reduce"  # the roles of tasks that a reduce derives from others' answers
+
+
+@functools.lru_cache(maxsize=64)
+def fingerprint(text: str) -> str:
+    """Returns a hash of the text. It is cached, as thousands of tasks may share one attachment or schema."""
+    return codec.digest(codec.utf8(text))[:32]
+
+
+class Task(NamedTuple):
+    """Holds an action, the session that it acts on, and the settings that it runs with."""
+
+    action: Action
+    session: str | None = None  # an existing session, or one that an earlier task of the batch names
+    name: str | None = None  # for a new session, or to rename `session`
+    fork_from: str | None = None
+    change: Change = Change()
+    needs: tuple[str, ...] = ()  # the labels of tasks that must complete first
+    answer_schema: str | None = None  # as JSON text
+    origin: Origin | None = None
+    role: str = ""
+    replaces: bool = False  # a session that has its `name` already is deleted
+    follows: str = ""  # stands for what earlier stages did to its session; if that changes, it is asked anew
+    alias: str | None = None  # what the caller calls it, if `name` is one that we made up
+
+    @property
+    def label(self) -> str | None:
+        return self.name or self.session
+
+    @property
+    def is_listed(self) -> bool:
+        """Says whether `session list` shows the session that it makes."""
+        return bool(self.name and not self.alias) or not (
+            self.role or (self.origin and self.origin.row is not None)
+        )
+
+    def shows(self, status: str) -> bool:
+        """Says whether the caller gets its result: a chore matters only if it went wrong."""
+        return self.role != PARTIAL and (
+            not isinstance(self.action, Chore) or status in ("failed", "interrupted")
+        )
+
+    def asked(self, refer: Callable[[str], str] = fingerprint) -> dict[str, Any]:
+        """Returns what the task asks, as JSON. `refer` gives the stand-in for a long, shared text."""
+        action = {"kind": type(self.action).__name__, **self.action._asdict()}
+        if isinstance(self.action, Prompt):
+            action["attachments"] = [refer(each.markup) for each in self.action.attachments]
+        fields = {
+            "session": self.session,
+            "name": self.name,
+            "fork_from": self.fork_from,
+            "needs": self.needs,
+            "follows": self.follows,
+        }
+        fields["answer_schema"] = self.answer_schema and refer(self.answer_schema)
+        return {"action": action, **{key: value for key, value in fields.items() if value}}
+
+    def key(self, model: str, needed_keys: list[str]) -> str:
+        """Returns a hash that is the same for the same question to the same model, wherever it stands."""
+        subject = self.origin and self.origin.readable and self.origin.row
+        return codec.digest(codec.encode([self.asked(), model, needed_keys, subject or None]))[:24]
+
+    def erased(self, key: str) -> Task:
+        origin = self.origin and Origin(self.origin.position, None if self.origin.row is None else {})
+        return self._replace(action=Erased(key), change=Change(), origin=origin)
+
+    def to_json(self, refer: Callable[[str], str]) -> dict[str, Any]:
+        """Returns the stored form, which holds no secret."""
+        change = (Settings.without_secrets(self.change.values), self.change.unset)
+        rest = {
+            "change": change if any(change) else None,
+            "origin": self.origin,
+            "role": self.role,
+            "alias": self.alias,
+            "replaces": self.replaces,
+        }
+        return self.asked(refer) | {key: value for key, value in rest.items() if value}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any], shared: Mapping[str, str]) -> Task:
+        action, (values, unset) = dict(record["action"]), record.get("change", ({}, ()))
+        if "attachments" in action:
+            action["attachments"] = tuple(
+                Attachment.from_stored(shared[key]) for key in action["attachments"]
+            )
+        typed = {
+            "action": _ACTIONS[action.pop("kind")](**action),
+            "change": Change(values, tuple(unset)),
+            "needs": tuple(record.get("needs", ())),
+            "answer_schema": shared[record["answer_schema"]] if "answer_schema" in record else None,
+            "origin": Origin(*record["origin"]) if "origin" in record else None,
+        }
+        return cls(**{**record, **typed})
