@@ -1,7 +1,5 @@
 """Encodes and parses the JSON, text and timestamps used in files, pipes and HTTP bodies."""
 
-from __future__ import annotations
-
 import json
 import time
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads, writes and locks files, keeping them private (600, folders 700) and following no final symlink."""
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import os

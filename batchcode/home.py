@@ -1,7 +1,5 @@
 """Locates the home, the folder that holds batchcode's profiles, sessions and other data."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Makes embedding calls, under the runtime's rate control, retries and budget."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from batchcode.agent.runtime import Runtime

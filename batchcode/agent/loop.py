@@ -1,7 +1,5 @@
 """The agent loop: run the tools that the model called, ask the model again, and stop when it is done."""
 
-from __future__ import annotations
-
 from batchcode.agent.compactor import Compactor
 from batchcode.agent.model_client import ModelClient, is_overflow
 from batchcode.agent.prompt import REMINDER

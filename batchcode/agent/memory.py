@@ -1,7 +1,5 @@
 """Puts relevant notes before a run's input, and leaves its own note at its end. Neither can fail the run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from batchcode.agent.run_log import RunLog

@@ -1,7 +1,5 @@
 """Makes a run's model calls, under its quotas and the runtime's rate control, retries and budget."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from batchcode import codec

@@ -1,7 +1,5 @@
 """Builds the system prompt. It holds no session ID, name or clock, so providers' prefix caches hit."""
 
-from __future__ import annotations
-
 from batchcode.settings.merge import Effective
 
 _IDENTITY = (

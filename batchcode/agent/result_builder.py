@@ -1,7 +1,5 @@
 """Builds a run's result from its audit and history alone, so that no finished run is repeated to get it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from batchcode.context.compile import Call, message_of

@@ -1,7 +1,5 @@
 """Keeps one run's state: numbers each step, compiles it for the model and hands it to the recorder."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 

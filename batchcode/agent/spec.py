@@ -1,7 +1,5 @@
 """Defines the frozen description of one run. An agent needs this, a runtime and a recorder, and nothing else."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from batchcode.settings.merge import Effective

@@ -1,7 +1,5 @@
 """Works out the history that a run starts from: its action may cut, edit or clear the stored one."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from batchcode import codec

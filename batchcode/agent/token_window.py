@@ -1,7 +1,5 @@
 """Fits a run's requests into its model's context. It is loaded only once a run has a limit to keep."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from batchcode import codec

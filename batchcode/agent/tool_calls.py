@@ -1,7 +1,5 @@
 """Answers the model's tool calls, within the run's quota, and notes its submissions."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from batchcode.agent.run_log import RunLog

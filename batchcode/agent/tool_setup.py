@@ -1,7 +1,5 @@
 """Sets up a run's tools and the paths that they may use, before the run changes any history."""
 
-from __future__ import annotations
-
 import os
 
 from batchcode.agent.run_log import RunLog

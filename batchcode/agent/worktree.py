@@ -1,7 +1,5 @@
 """Makes a session's private checkout at its first run, and a patch of its changes after each run."""
 
-from __future__ import annotations
-
 import errno
 import functools
 import os

@@ -3,8 +3,6 @@
 It is an allowlist: a setting that is named nowhere here is the operator's alone.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Defines the public Python API: `batchcode.run` and what it returns."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Mapping

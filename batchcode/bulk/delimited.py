@@ -1,7 +1,5 @@
 """Reads CSV and TSV into rows, with every value as it was typed."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Sequence, Set

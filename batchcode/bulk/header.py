@@ -1,7 +1,5 @@
 """Finds the delimiter and the header of delimited text."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

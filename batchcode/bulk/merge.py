@@ -1,7 +1,5 @@
 """Puts the tables of a batch's shards back together."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Holds the caller's files, and reads the JSON values in them."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Shows a batch as one self-contained page: this module makes the data, and report.html draws it."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """Defines the rows of a call's input, whichever source they came from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

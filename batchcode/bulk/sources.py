@@ -1,7 +1,5 @@
 """Reads the rows of a table file or a glob, and fills in templates to make a batch object of each."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

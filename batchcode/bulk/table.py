@@ -1,7 +1,5 @@
 """Writes a batch's results as a table, with a row for each task in input order."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

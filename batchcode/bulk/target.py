@@ -1,7 +1,5 @@
 """Checks where a table may be written, before anything is paid for. It is never written over an input."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Fills in text with {column} placeholders, and finds the column that a placeholder means."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence

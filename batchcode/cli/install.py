@@ -1,7 +1,5 @@
 """Does the work of install.sh and uninstall.sh, once they have found a Python."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

@@ -1,7 +1,5 @@
 """Handles signals, chooses the command, and reports whatever error ends it."""
 
-from __future__ import annotations
-
 import gc
 import os
 import signal

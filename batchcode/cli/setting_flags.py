@@ -1,7 +1,5 @@
 """Makes a flag of each setting in the settings table."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Reads and writes the process's three streams: in UTF-8 whatever the locale, and safely on a terminal."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -4,8 +4,6 @@ Marks record how far the view is shortened. Until one moves, the view only grows
 prompt cache keeps hitting, so a mark moves only when that frees many tokens or the view would not fit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Edits a history. Each function returns a new history, or raises Failure and changes nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Picks records out of ctx.json as they are written there, whether or not the file compiles."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from batchcode import codec

@@ -1,7 +1,5 @@
 """Shortens messages for compaction, naming the event from which the `recall` tool can get the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from batchcode import codec

@@ -1,7 +1,5 @@
 """Estimates token counts without a tokenizer. Callers correct them by the provider's reported usage."""
 
-from __future__ import annotations
-
 
 def estimate(text: str) -> int:
     """Counts one token for four ASCII characters, two of a two-byte script, or one CJK character."""

@@ -1,7 +1,5 @@
 """Reads a saved eval, and finds what has changed since."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

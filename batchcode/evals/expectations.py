@@ -1,7 +1,5 @@
 """Reads what a case expects of its result, and checks each run against that."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Writes an eval as JUnit XML, with a testsuite for each profile and in it a testcase for each case."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Checks an eval's output files before anything is paid for, and writes them. None replaces an input."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Runs a suite's cases on each profile, as often as asked, in one batch."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Reads a suite's file into its cases. Whatever is wrong with one is refused here, with its line."""
 
-from __future__ import annotations
-
 import graphlib
 import os
 from collections import Counter

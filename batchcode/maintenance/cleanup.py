@@ -1,7 +1,5 @@
 """Cleans up the home during an install. The caller holds the lifecycle lock exclusively."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Times DNS lookups of the hosts that tasks would use, without connecting to them."""
 
-from __future__ import annotations
-
 import queue
 import socket
 import statistics

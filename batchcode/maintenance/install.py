@@ -1,7 +1,5 @@
 """Installs and uninstalls batchcode while holding a lock that keeps other commands out."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Manages what install.sh creates: a private .venv, a launcher in it, and a link to that on PATH."""
 
-from __future__ import annotations
-
 import compileall
 import glob
 import os

@@ -1,7 +1,5 @@
 """Walks the way to a model stage by stage, and says where it breaks and what would help."""
 
-from __future__ import annotations
-
 import http.client
 import re
 import socket

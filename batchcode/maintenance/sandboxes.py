@@ -1,7 +1,5 @@
 """Checks which sandbox backends can run exec_command on this machine with the given settings."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Checks a home without using the network: its filesystem, its profiles and every indexed session."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Sends one real model request with no session and no retry, and times it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

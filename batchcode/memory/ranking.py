@@ -1,7 +1,5 @@
 """Ranks texts against a query by BM25 over words and TF-IDF over character n-grams, and fuses the two."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """Keeps each scope's notes in a file, one a line. A deleted note leaves an empty line, so line numbers stay."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Collection

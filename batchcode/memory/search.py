@@ -1,7 +1,5 @@
 """Searches one scope's notes, by their words and optionally by their embeddings."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice

@@ -5,8 +5,6 @@ CRC of its lines' lengths and IDs, then its notes, words and features), the feat
 offset of each one's postings, and the postings: line numbers from the start of the range.
 """
 
-from __future__ import annotations
-
 from array import array
 from bisect import bisect_left
 from collections import defaultdict

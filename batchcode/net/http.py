@@ -1,7 +1,5 @@
 """Sends HTTP through urllib and http.client, with kept-alive connections, our deadlines and no redirects."""
 
-from __future__ import annotations
-
 import http.client
 import socket
 import urllib.request

@@ -1,7 +1,5 @@
 """Runs TLS inside TLS, which `ssl` cannot do, for an https endpoint behind an https proxy."""
 
-from __future__ import annotations
-
 import io
 import socket
 import ssl

@@ -1,7 +1,5 @@
 """Limits the rate and concurrency of the requests that share one endpoint and key."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import deque

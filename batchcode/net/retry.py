@@ -1,7 +1,5 @@
 """Retries a failed request, with backoff, while the error may be temporary."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable

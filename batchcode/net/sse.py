@@ -1,7 +1,5 @@
 """Parses a stream of server-sent events."""
 
-from __future__ import annotations
-
 _BOM = b"\xef\xbb\xbf"
 
 

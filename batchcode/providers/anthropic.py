@@ -1,7 +1,5 @@
 """Builds requests for the Anthropic Messages API."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Reads replies from the Anthropic Messages API."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from batchcode import codec

@@ -1,7 +1,5 @@
 """Builds requests for the Chat Completions API."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads Chat Completions replies, tolerating servers that omit, repeat, retype or add fields."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from batchcode import codec

@@ -1,7 +1,5 @@
 """Makes one request, without retries, to an OpenAI-style embeddings endpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

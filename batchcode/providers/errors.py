@@ -1,7 +1,5 @@
 """Turns a provider's error response into a Fault with a remedy and a next step for the user."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

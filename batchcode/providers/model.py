@@ -1,7 +1,5 @@
 """Makes one model call, without retries, in the protocol that the settings choose."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Builds stateless requests for the OpenAI Responses API: each one sends the whole history."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

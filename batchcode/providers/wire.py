@@ -1,7 +1,5 @@
 """Defines the interface that each model protocol implements, and lenient readers for servers' JSON."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping

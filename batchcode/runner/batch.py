@@ -1,7 +1,5 @@
 """Does one call's work on a batch: admits stages, runs them, and concludes with the outcome."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple

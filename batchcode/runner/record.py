@@ -1,7 +1,5 @@
 """Reads and writes a batch's record as values. CONTEXT.md has its form on disk."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Translates the JavaScript regular expressions of JSON Schema for `re`."""
 
-from __future__ import annotations
-
 import re
 import sys
 from functools import cache

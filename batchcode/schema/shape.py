@@ -1,7 +1,5 @@
 """Reads a JSON Schema: refuses what cannot be enforced, and resolves references and patterns."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Finds where a value violates a schema, and describes each violation for a model to correct."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Generator, Hashable, Iterator
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Lists the model profiles under the names that scripts use: `provider/modelId`."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 from urllib.parse import urlsplit
 

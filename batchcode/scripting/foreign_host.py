@@ -1,7 +1,5 @@
 """Runs a Lua or Node script in its own interpreter, whose shim forwards each call over a pair of pipes."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Runs a Python script in this process."""
 
-from __future__ import annotations
-
 import os
 import sys
 import traceback

@@ -1,7 +1,5 @@
 """Checks one call of open_tab. The same rules hold for every language."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple

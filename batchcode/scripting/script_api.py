@@ -1,7 +1,5 @@
 """Defines the object that a script calls. Python's `main(batch)` gets it; the Lua and Node shims forward to it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, overload

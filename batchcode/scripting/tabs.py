@@ -1,7 +1,5 @@
 """Turns a script's requests into tasks: a tab is a session, and its steps are a chain of needs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Tracks one tools/call request while it is in flight."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Describes the three tools to a host's model. The same schemas check their arguments."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from batchcode.api.policy import FREE, QUOTAS

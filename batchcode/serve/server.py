@@ -1,7 +1,5 @@
 """Speaks MCP over a pair of streams, a message on each line. Each tool call gets a thread."""
 
-from __future__ import annotations
-
 import queue
 import threading
 import time

@@ -1,7 +1,5 @@
 """Validates and reads the `mcp_servers` setting, which holds the usual mcpServers JSON."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

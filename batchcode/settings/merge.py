@@ -1,7 +1,5 @@
 """Merges the defaults, a profile and a session's overrides into the checked settings of one run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import NamedTuple

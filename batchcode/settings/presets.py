@@ -1,7 +1,5 @@
 """Lists the known providers with their URLs, key variables and protocol quirks."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit

@@ -1,7 +1,5 @@
 """Defines the default profiles, and writes them into a new home."""
 
-from __future__ import annotations
-
 import os
 
 from batchcode import codec, files

@@ -1,7 +1,5 @@
 """Declares every setting. Flags, validation, masking, help and CONFIG.md are all derived from here."""
 
-from __future__ import annotations
-
 from batchcode.settings.field import Field, SettingsTable
 from batchcode.settings.mcp_servers import SERVERS
 from batchcode.settings.presets import PRESETS

@@ -1,7 +1,5 @@
 """Reads and writes the files of a batch's record: its plan, its results and its one lock."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

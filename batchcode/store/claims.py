@@ -6,8 +6,6 @@ are BUSY for other writers. A seed replaces a session's files until they are fir
 100,000 tasks writes one file and a fork source is stored once.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Iterable, Mapping

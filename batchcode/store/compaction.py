@@ -1,7 +1,5 @@
 """Saves and loads compaction.json, which caches how far a session's history has been compacted."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple

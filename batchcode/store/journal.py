@@ -1,7 +1,5 @@
 """Appends a run's steps to a journal, which is merged into the session's files once, at the run's end."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Opens the home under the lifecycle lock, which commands share and an install holds exclusively."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

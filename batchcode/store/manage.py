@@ -1,7 +1,5 @@
 """Forks, configures and clears sessions, and rebuilds their index. Callers hold `Store.open`'s lock."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

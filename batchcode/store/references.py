@@ -1,7 +1,5 @@
 """Deletes a profile only if no session, other profile or startup selection refers to it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Summarises sessions for listing, and finds those that are active or idle."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from batchcode import files

@@ -1,7 +1,5 @@
 """Makes changes to the index and to session folders together, and completes them after a kill."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

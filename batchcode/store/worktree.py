@@ -1,7 +1,5 @@
 """Stores a session's private git checkout, its git metadata and the baseline of its patches."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from typing import NamedTuple

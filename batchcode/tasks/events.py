@@ -1,7 +1,5 @@
 """Defines the events that a running batch emits. A handle passes them to whoever started it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Parses a caller's JSON objects into tasks, and refuses bad ones before anything is written."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A stage is the tasks that a batch admits at one time. Most batches have one; a script has many."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 

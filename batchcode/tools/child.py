@@ -1,7 +1,5 @@
 """Runs a helper program to its end, within a time limit."""
 
-from __future__ import annotations
-
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

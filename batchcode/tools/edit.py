@@ -1,7 +1,5 @@
 """Implements the edit_file tool, which replaces one piece of text in a file."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

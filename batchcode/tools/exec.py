@@ -1,7 +1,5 @@
 """Implements the exec_command tool, which runs a shell command, always inside an OS sandbox."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import os

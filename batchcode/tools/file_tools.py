@@ -1,7 +1,5 @@
 """Implements the read_file, list_directory and write_file tools."""
 
-from __future__ import annotations
-
 import codecs
 import fcntl
 import os

@@ -1,7 +1,5 @@
 """Runs git: read-only on the user's repository, and on a session's checkout through a private repository."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Implements the recall tool, which gets back the parts of a conversation that compaction has hidden."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Mapping

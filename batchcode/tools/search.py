@@ -1,7 +1,5 @@
 """Implements the search_files tool, in a child process because a regular expression can hold the GIL."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -1,7 +1,5 @@
 """Runs one search for search_files: reads a query on stdin, and prints a line of JSON for each match."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

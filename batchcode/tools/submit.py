@@ -1,7 +1,5 @@
 """Implements the submit_answer tool, with which a model delivers its final answer."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Chooses a run's tools, runs their calls and shapes the results into feedback."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Implements the web_search and fetch_url tools with Tavily's API."""
 
-from __future__ import annotations
-
 import ipaddress
 from typing import Any
 from urllib.parse import urlsplit

@@ -1,7 +1,5 @@
 """Declares and runs `batchcode batch merge`, which joins the tables of shards."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from batchcode.cli import terminal

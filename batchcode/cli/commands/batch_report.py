@@ -1,7 +1,5 @@
 """Declares and runs `batchcode batch report`, which writes a batch as one HTML page."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from batchcode import files

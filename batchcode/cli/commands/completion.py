@@ -5,8 +5,6 @@ P:--flag (that flag's values) and P:0, P:1… (its positionals). An entry that s
 Tab is pressed. Only names of sessions, batches, profiles and pages start Python, and no shell evaluates one.
 """
 
-from __future__ import annotations
-
 import re
 from argparse import SUPPRESS, Action, Namespace
 from collections.abc import Iterator, Sequence

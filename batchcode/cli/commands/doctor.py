@@ -1,7 +1,5 @@
 """Declares and runs `batchcode doctor`."""
 
-from __future__ import annotations
-
 from argparse import SUPPRESS, Namespace
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Declares and runs `batchcode session evt` and `msg`, which edit the user's side of a history."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Declares and runs `batchcode gconf`, which manages model and search profiles."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from batchcode import codec

@@ -1,7 +1,5 @@
 """Declares and runs `batchcode help`, which prints the manual that ships inside the package."""
 
-from __future__ import annotations
-
 import os
 from argparse import Namespace
 

@@ -1,7 +1,5 @@
 """Declares and runs `batchcode mcp`, the MCP server."""
 
-from __future__ import annotations
-
 import functools
 import os
 from argparse import Namespace

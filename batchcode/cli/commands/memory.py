@@ -1,7 +1,5 @@
 """Declares and runs `batchcode memory`, which acts on the notes that runs have left."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Declares and runs `batchcode self-check`."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from batchcode import __version__

@@ -1,7 +1,5 @@
 """Declares the `batchcode session` group, and runs its commands that change whole sessions."""
 
-from __future__ import annotations
-
 import re
 import time
 from argparse import Namespace

@@ -1,7 +1,5 @@
 """Declares and runs `batchcode session show`, which prints a conversation for a person to read."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Shows a running batch's progress in a few lines."""
 
-from __future__ import annotations
-
 import unicodedata
 from bisect import bisect_left
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """Prints a batch's outcome as text or JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from batchcode import codec

@@ -1,7 +1,5 @@
 """Works out the order among a stage's tasks, and which of them share a session."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise

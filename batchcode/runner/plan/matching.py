@@ -1,7 +1,5 @@
 """Recognises a repeated call's tasks in its batch's record, by what they ask."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence

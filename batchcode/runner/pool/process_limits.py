@@ -1,7 +1,5 @@
 """Fits a batch's width to what this process may use."""
 
-from __future__ import annotations
-
 import resource
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Turns an entry of `mcp_servers` into a command to start or a URL to post to, expanding its variables."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

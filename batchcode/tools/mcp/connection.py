@@ -1,7 +1,5 @@
 """Speaks MCP over one transport: negotiates a protocol revision, lists tools and calls them."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Implements MCP's streamable HTTP transport: each message is a POST, answered by JSON or by events."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress

@@ -1,7 +1,5 @@
 """Converts an MCP server's tools and results into the forms that models accept."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple

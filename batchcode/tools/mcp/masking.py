@@ -1,7 +1,5 @@
 """Hides the secrets that an MCP server was given wherever they appear in its output."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

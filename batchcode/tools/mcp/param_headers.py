@@ -1,7 +1,5 @@
 """Builds the HTTP headers that repeat the arguments that a tool's schema marks with `x-mcp-header`."""
 
-from __future__ import annotations
-
 import base64
 import re
 from collections.abc import Iterator, Mapping

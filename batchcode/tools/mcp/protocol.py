@@ -1,7 +1,5 @@
 """Builds and reads MCP's JSON-RPC messages, and defines its revisions and errors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

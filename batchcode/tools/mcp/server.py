@@ -1,7 +1,5 @@
 """Manages one configured MCP server, starting it on first use and again whenever it has stopped."""
 
-from __future__ import annotations
-
 import re
 import threading
 import time

@@ -1,7 +1,5 @@
 """Keeps the MCP servers that a process has started, and chooses which of their tools a run gets."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections.abc import Mapping

@@ -3,8 +3,6 @@
 Separate threads do all the reading and writing, so a stuck child cannot hold a task past its deadline.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import signal

@@ -1,7 +1,5 @@
 """Defines the interface that the stdio and HTTP transports of MCP share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """Lists the sandbox backends, tests whether one works on this machine, and runs a command with it."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 

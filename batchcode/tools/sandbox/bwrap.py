@@ -1,7 +1,5 @@
 """Runs a command with bubblewrap, in new namespaces where only what the policy allows is mounted."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator

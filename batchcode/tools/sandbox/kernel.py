@@ -1,7 +1,5 @@
 """Wraps the Linux calls for Landlock, seccomp and capabilities, which Python does not provide."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import stat

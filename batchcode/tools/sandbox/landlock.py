@@ -4,8 +4,6 @@ A Landlock rule opens a whole folder. To leave something out, its neighbours are
 cannot be done for writing: new files need a right on the folder itself.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -4,8 +4,6 @@ Landlock does not govern them, so the filter hands each call to the reaper. The 
 itself, on the file that it checked: were it to let the call go on, the path could be swapped meanwhile.
 """
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os

@@ -1,7 +1,5 @@
 """Works out what a sandboxed command may access, from a run's path policy and the files now on disk."""
 
-from __future__ import annotations
-
 import fnmatch
 import functools
 import os

@@ -1,7 +1,5 @@
 """Runs one sandboxed command: sets its environment, collects its output and ends its processes."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -4,8 +4,6 @@ It is a separate process, so it cleans up even if batchcode dies, and a subreape
 It is started for every command, so it imports little.
 """
 
-from __future__ import annotations
-
 import marshal
 import os
 import select

@@ -1,7 +1,5 @@
 """Creates a command's temporary folder on the host, and prepares the reaper that supervises the command."""
 
-from __future__ import annotations
-
 import marshal
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Builds a system call filter for what neither mounts nor Landlock cover: sockets, key rings, io_uring."""
 
-from __future__ import annotations
-
 import errno
 import os
 import socket

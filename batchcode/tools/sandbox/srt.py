@@ -1,7 +1,5 @@
 """Runs a command with Anthropic's sandbox runtime (srt), denying all reads and then allowing the policy's."""
 
-from __future__ import annotations
-
 import json
 import os
 import shlex
