@@ -12,11 +12,8 @@ _RUN_FAILED = """
 """
 _BUSY = "BUSY"
 _INTERRUPTED = "TASK_TIMEOUT INTERRUPTED WORKER_INTERRUPTED"
-_EXIT_STATUS = {
-    code: status
-    for status, codes in ((1, _RUN_FAILED), (3, _BUSY), (4, _INTERRUPTED))
-    for code in codes.split()
-}
+_CODES = {1: _RUN_FAILED, 3: _BUSY, 4: _INTERRUPTED}
+_EXIT_STATUS = {code: status for status, codes in _CODES.items() for code in codes.split()}
 REFUSED = 2  # every other code: bad input, settings, history or storage
 
 
@@ -77,9 +74,8 @@ def as_failure(error: BaseException) -> Failure:
     if isinstance(error, OSError):
         place = f": {error.filename}" if error.filename else ""
         cause = f"{error.strerror or type(error).__name__}{place}."
-        return Failure(
-            "LOCAL_OPERATION_FAILED", cause, "Check the path, its permissions and free disk space."
-        )
+        hint = "Check the path, its permissions and free disk space."
+        return Failure("LOCAL_OPERATION_FAILED", cause, hint)
     if isinstance(error, KeyboardInterrupt):
         return interrupted()
     # The exception's own text is left out because it can quote a key.

@@ -95,10 +95,8 @@ class Budget:
 
     def learn(self, effective: Effective, size: int, usage: Usage) -> None:
         known = self._habits.get(effective.settings.model) or _Habit(0, 0)
-        seen = _Habit(
-            max(known.tokens_per_byte, usage.input_tokens / size), max(known.output, usage.output_tokens)
-        )
-        self._habits[effective.settings.model] = seen
+        ratio = max(known.tokens_per_byte, usage.input_tokens / size)
+        self._habits[effective.settings.model] = _Habit(ratio, max(known.output, usage.output_tokens))
         if self._parent and self._parent.is_set:
             self._parent.learn(effective, size, usage)
 

@@ -16,9 +16,8 @@ class Embedder:
     """Turns texts into vectors with the model of one profile."""
 
     def __init__(self, runtime: Runtime, profile: str) -> None:
-        self._effective = runtime.resolver.check(
-            {"modelconf": profile, "websearch": "none", "price_output": 0}
-        )
+        conf = {"modelconf": profile, "websearch": "none", "price_output": 0}
+        self._effective = runtime.resolver.check(conf)
         settings, self._runtime = self._effective.settings, runtime
         self.model = f"{settings.url} {settings.model} {settings.extra_body}"
         # Its own limiter even if the profile is a chat model's by mistake, as a fatal error stops it.

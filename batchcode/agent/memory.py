@@ -21,12 +21,8 @@ class Memory:
     def __init__(
         self, runtime: Runtime, settings: Settings, cancellation: Cancellation, audit: Audit
     ) -> None:
-        self._runtime, self._settings, self._cancellation, self._audit = (
-            runtime,
-            settings,
-            cancellation,
-            audit,
-        )
+        self._runtime, self._settings = runtime, settings
+        self._cancellation, self._audit = cancellation, audit
         self._notes = runtime.note_search(settings.memory or "")
 
     def search(self, text: str, limit: int, wanted: Callable[[Note], bool]) -> list[Found]:

@@ -141,9 +141,8 @@ class ModelClient:
         if budget.is_set and not reply.cut:
             budget.learn(effective, size, usage)
         if effective.settings.tokens_per_minute:
-            self._limiter.charge(
-                effective.share_of_minute(usage.total) - effective.share_of_minute(size // 4)
-            )
+            paced = effective.share_of_minute(size // 4)
+            self._limiter.charge(effective.share_of_minute(usage.total) - paced)
         usage = usage.priced(effective.prices)
         self._log.audit.spend(usage)
         budget.add(usage)

@@ -28,9 +28,8 @@ def next_request(effective: Effective, home: Home, stored: Stored, content: str 
     notes, messages = [*effective.warnings, *transcript.warnings], transcript.messages
 
     def no_summary(*_: object) -> str:
-        notes.append(
-            warning("SUMMARY_DUE", "A run would first ask for a summary; an extract stands in here.")
-        )
+        text = "A run would first ask for a summary; an extract stands in for it here."
+        notes.append(warning("SUMMARY_DUE", text))
         return ""
 
     specs = tuple(tool.spec for tool in chosen_tools(effective))

@@ -54,6 +54,5 @@ def _trace(event: Event) -> Trace:
         arguments = arguments_of(call)
     except Refusal:
         arguments = {}
-    return Trace(
-        event.id, call.name, {key: str(value)[:200] for key, value in arguments.items() if key in _TRACED}
-    )
+    shown = {key: str(value)[:200] for key, value in arguments.items() if key in _TRACED}
+    return Trace(event.id, call.name, shown)

@@ -26,9 +26,8 @@ def start_for(action: Action, stored: History) -> Start:
     if not isinstance(action, Rerun):
         return Start(history, Transcript(history))
     if action.evt_id is not None and action.content is not None:
-        history = edit_evt(
-            history, action.evt_id, action.content, codec.timestamp(), drop_suffix=True
-        ).history
+        edit = edit_evt(history, action.evt_id, action.content, codec.timestamp(), drop_suffix=True)
+        history = edit.history
     history = cut_for_rerun(history, action.target)
     transcript = Transcript(history)
     dropped = len(stored.events) - len(history.events)

@@ -64,9 +64,8 @@ class TokenWindow:
         """Returns the request to send. `whole` has no recall tool, and only ever grows at its end."""
         self.follow(whole)
         budget, size = self.budget, self.tokens
-        due = size >= SUMMARISE_FROM * budget or size >= max(
-            STUB_FROM * budget, self._checked + _RECHECK * budget
-        )
+        stub_from = max(STUB_FROM * budget, self._checked + _RECHECK * budget)
+        due = size >= min(stub_from, SUMMARISE_FROM * budget)
         if budget and due and (size > budget or len(whole.messages) > 1):
             compaction = self._compaction(whole, budget, summariser)
             try:
@@ -89,18 +88,16 @@ class TokenWindow:
 
     def _compaction(self, whole: Request, budget: int, summariser: Summariser) -> Compaction:
         fixed = _fixed_tokens(whole._replace(tools=(*whole.tools, recall.SPEC)))
-        return Compaction(
-            Frame(whole.messages, self._request, fixed, budget, self.ratio), self.marks, summariser
-        )
+        frame = Frame(whole.messages, self._request, fixed, budget, self.ratio)
+        return Compaction(frame, self.marks, summariser)
 
     def follow(self, whole: Request) -> None:
         if self._seen:
             fresh = list(whole.messages[self._seen :])
         else:
             fresh, self._view, self._size = self.marks.view(whole.messages), [], 0
-            self._fixed = _fixed_tokens(
-                whole._replace(tools=(*whole.tools, recall.SPEC)) if self.hides else whole
-            )
+            tools = (*whole.tools, recall.SPEC) if self.hides else whole.tools
+            self._fixed = _fixed_tokens(whole._replace(tools=tools))
         self._view += fresh
         self._size += sum(map(size_of, fresh))
         self._messages, self._seen = whole.messages, len(whole.messages)
@@ -150,9 +147,8 @@ class TokenWindow:
         covered = {message.events[0].id for message in messages[: marks.summarised]}
         hidden: dict[str, list[int]] = {"summarised": [], "shortened": []}
         for message in marks.hidden(messages):
-            hidden["summarised" if message.events[0].id in covered else "shortened"] += (
-                event.id for event in message.events
-            )
+            how = "summarised" if message.events[0].id in covered else "shortened"
+            hidden[how] += (event.id for event in message.events)
         tokens = {name: round(size * self.ratio) for name, size in parts.items()}
         once = {how: list(dict.fromkeys(ids)) for how, ids in hidden.items()}  # notes share their input's ID
         return Explanation(self.budget, self.tokens, tokens, once)
@@ -167,16 +163,11 @@ class TokenWindow:
             return texts
         calls = (call for message in self._messages for call in message.calls)
         own = {call.event.id: call.id for call in calls if call.name == recall.SPEC.name}
-        return {
-            event.id: texts[event.id]
-            for message in self.marks.hidden(self._messages)
-            for event in message.events
-            if event.id not in own
-            and not (
-                message.call_id in own.values()
-                and (message.text or "").startswith(('{"matches"', '{"evt_id"'))
-            )
-        }
+        results = (each for each in self._messages if each.call_id in own.values())
+        recalled = (each for each in results if (each.text or "").startswith(('{"matches"', '{"evt_id"')))
+        skipped = {*own, *(event.id for each in recalled for event in each.events)}
+        hidden = (event.id for message in self.marks.hidden(self._messages) for event in message.events)
+        return {key: texts[key] for key in hidden if key not in skipped}
 
 
 def _fixed_tokens(request: Request) -> int:

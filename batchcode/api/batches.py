@@ -88,9 +88,8 @@ class StoredBatch(NamedTuple):
             out=given.out or header.out,
         )
         asked = groupby((entry for entry in known.entries if not entry.task.role), lambda entry: entry.stage)
-        groups = [
-            [each.task._replace(change=each.task.change.then(change)) for each in own] for _, own in asked
-        ]
+        groups = [[entry.task for entry in own] for _, own in asked]
+        groups = [[task._replace(change=task.change.then(change)) for task in own] for own in groups]
         stages = [Stage(tasks, header.source) for tasks in groups or [[]]]
         return Resumption(stages, options, script and script._replace(change=script.change.then(change)))
 

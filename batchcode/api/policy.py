@@ -20,31 +20,12 @@ from batchcode.store.sessions import Session, Store
 from batchcode.tasks.task import Prompt, Task
 from batchcode.tools.path_policy import path_policy_of
 
-FREE = (
-    "system_prompt",
-    "temperature",
-    "top_p",
-    "presence_penalty",
-    "frequency_penalty",
-    "thinking",
-    "reasoning_effort",
-    "answer",
-    "granularity",
-    "stop_on_submit",
-)
-QUOTAS = (  # 0 and null mean no limit
-    "max_model_calls",
-    "max_tool_calls",
-    "max_output_tokens",
-    "max_context_chars",
-    "context_limit",
-    "task_timeout_seconds",
-    "max_read_bytes",
-    "max_write_bytes",
-    "max_tool_result_chars",
-    "max_directory_entries",
-    "max_http_response_bytes",
-)
+_SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "thinking", "reasoning_effort")
+FREE = ("system_prompt", *_SAMPLING, "answer", "granularity", "stop_on_submit")
+_MODEL_QUOTAS = ("max_model_calls", "max_output_tokens", "max_context_chars", "context_limit")
+_TOOL_QUOTAS = ("max_tool_calls", "max_tool_result_chars", "max_directory_entries")
+_BYTE_QUOTAS = ("max_read_bytes", "max_write_bytes", "max_http_response_bytes")
+QUOTAS = (*_MODEL_QUOTAS, *_TOOL_QUOTAS, *_BYTE_QUOTAS, "task_timeout_seconds")  # 0 and null mean no limit
 # A client may not set these, but a session that was made with less than the operator grants is no threat.
 _NARROWER: dict[str, Callable[[Any, Any], bool]] = {
     "read_roots": lambda own, granted: set(own) <= set(granted),
@@ -127,9 +108,8 @@ class OperatorPolicy:
         except Failure:
             return True
         restored = self._tools.removed - choice.removed
-        return not all(map(self._grants, choice.wanted)) or any(
-            self._servers_of(name) & choice.wanted for name in restored
-        )
+        restores_any = any(self._servers_of(name) & choice.wanted for name in restored)
+        return restores_any or not all(map(self._grants, choice.wanted))
 
     def _widens(self, key: str, value: Any) -> bool:
         granted = getattr(self.settings, key)

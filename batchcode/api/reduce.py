@@ -88,9 +88,8 @@ def run_reduce(batch: Batch, template: Task, source: Source) -> None:
             batch.supersede(final)
             room = max(_LEAST_ROOM, estimate(groups[0]) // 2)
             continue
-        notes = run(
-            [template._replace(action=Prompt(each + _NOTES + request), role=PARTIAL) for each in groups]
-        )
+        prompts = (Prompt(group + _NOTES + request) for group in groups)
+        notes = run([template._replace(action=prompt, role=PARTIAL) for prompt in prompts])
         if _overflowed(notes) and room > _LEAST_ROOM:
             room = max(_LEAST_ROOM, room // 2)
         elif error := next(filter(None, (note.result.error for note in notes)), None):
@@ -101,7 +100,5 @@ def run_reduce(batch: Batch, template: Task, source: Source) -> None:
                 trouble = "The model's notes are no shorter than the answers, so they would never fit."
     if not batch.is_cancelled:
         cause = trouble or f"The answers still do not fit after {_ROUNDS} rounds."
-        run(
-            [_named(batch, template)],
-            Failure("DEPENDENCY_FAILED", cause, "Mend that, then resume the batch."),
-        )
+        refusal = Failure("DEPENDENCY_FAILED", cause, "Mend that, then resume the batch.")
+        run([_named(batch, template)], refusal)

@@ -61,9 +61,8 @@ class RemoteAccess:
         about = f"The attachment {codec.shorten(path, 500)}"
         try:
             with open(open_regular(real := paths.readable(path)), "rb") as file:
-                return Attachment.of(
-                    real, decode(read_stream(file, about, MAX_TASK_BYTES), about, self._encoding)
-                )
+                data = read_stream(file, about, MAX_TASK_BYTES)
+            return Attachment.of(real, decode(data, about, self._encoding))
         except Refusal as refusal:
             cause = f"attach is refused: {codec.shorten(refusal.message, 2000)}"
             raise denied("attach", cause, "Put the text in content instead.") from None

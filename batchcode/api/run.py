@@ -64,15 +64,11 @@ def public(result: inner.Result) -> Result:
 def _as_json(value: object) -> Any:
     """Turns tuples into lists and paths into text, under the limits on JSON input."""
     try:
-        return codec.parse(
-            json.dumps(
-                value, default=lambda other: dict(other) if isinstance(other, Mapping) else os.fspath(other)
-            )
-        )
+        text = json.dumps(value, default=lambda it: dict(it) if isinstance(it, Mapping) else os.fspath(it))
+        return codec.parse(text)
     except (TypeError, ValueError, RecursionError) as error:
-        raise Failure(
-            "INVALID_TASK", f"A task or setting is not JSON data: {error}.", "Convert it first."
-        ) from None
+        cause = f"A task or setting is not JSON data: {error}."
+        raise Failure("INVALID_TASK", cause, "Convert it first.") from None
 
 
 def run(
@@ -93,10 +89,8 @@ def run(
     A task is its text or a batch object. `settings` are those of CONFIG.md, `parallel` included. A task that
     fails has an `error`; input that is refused raises Failure, with nothing run.
     """
-    records, values = (
-        _as_json([tasks] if isinstance(tasks, (str, Mapping)) else list(tasks)),
-        _as_json(settings),
-    )
+    records = _as_json([tasks] if isinstance(tasks, (str, Mapping)) else list(tasks))
+    values = _as_json(settings)
     options = Options(
         name=batch,
         parallel=values.pop("parallel", None),

@@ -56,17 +56,15 @@ def _columns(
 
 def _notice(code: str, document: Document, lines: Sequence[int], text: str) -> list[Diagnostic]:
     shown = ", ".join(map(str, lines[:5])) + (f" and {len(lines) - 5} more" if len(lines) > 5 else "")
-    return (
-        [warning(code, f"{document.origin}, line{'s' * (len(lines) > 1)} {shown}: {text}")] if lines else []
-    )
+    place = f"{document.origin}, line{'s' * (len(lines) > 1)} {shown}"
+    return [warning(code, f"{place}: {text}")] if lines else []
 
 
 def _check_width(document: Document, record: CsvRecord, head: CsvRecord, needed: int) -> None:
     count, width = len(record.cells), len(head.cells)
     if count < needed or any(map(str.strip, record.cells[width:])):
-        cause = (
-            f"the row has {count} value{'s' * (count > 1)}, but the header on line {head.line} has {width}."
-        )
+        has = f"{count} value{'s' * (count > 1)}"
+        cause = f"the row has {has}, but the header on line {head.line} has {width}."
         hint = (
             "Put quotes around a value that holds the delimiter or a line break, and remove what is no row."
         )

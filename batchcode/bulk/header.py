@@ -81,11 +81,8 @@ def _is_title(above: list[CsvRecord], header: CsvRecord) -> bool:
 
 
 def _by_names(sample: list[CsvRecord], wanted: Set[str]) -> int | None:
-    named = [
-        at
-        for at, record in enumerate(sample)
-        if wanted and wanted <= {folded(cell) for cell in record.cells if len(cell) < 1000}
-    ]
+    names = ({folded(cell) for cell in record.cells if len(cell) < 1000} for record in sample)
+    named = [at for at, own in enumerate(names) if wanted <= own] if wanted else []
     if len(named) > 1 and sample[named[0]].filled == 1 < sample[named[1]].filled and named[1] == named[0] + 1:
         del named[0]  # a title that is also the name of a column
     return named[0] if named and _is_title(sample[: named[0]], sample[named[0]]) else None
@@ -95,9 +92,8 @@ def _by_shape(sample: list[CsvRecord]) -> int:
     """Picks the first row that is as wide as most are, and is no title padded with empty cells."""
     width = Counter(len(record.cells) for record in sample[::-1]).most_common(1)[0][0]
     most = max(record.filled for record in sample)
-    enough = (
-        at for at, each in enumerate(sample) if len(each.cells) >= width and each.filled >= min(2, most)
-    )
+    least = min(2, most)
+    enough = (at for at, each in enumerate(sample) if len(each.cells) >= width and each.filled >= least)
     at = next(enough, 0) if width > 1 else 0
     is_prose = all(cell.startswith(" ") for cell in sample[at].cells[1:])  # a single column's value
     return at if _is_title(sample[:at], sample[at]) and not is_prose else 0
@@ -136,11 +132,8 @@ def find_header(document: Document, wanted: Set[str]) -> HeaderRow | None:
     header = best[0]
     if len(header.record.cells) == 1:
         return header._replace(dialect=Dialect(UNDIVIDED))
-    if (
-        len(best) > 1
-        and header.dialect.delimiter != usual
-        and len(best[1].record.cells) == len(header.record.cells)
-    ):
+    has_rival = len(best) > 1 and len(best[1].record.cells) == len(header.record.cells)
+    if has_rival and header.dialect.delimiter != usual:
         first, second = (each.dialect.delimiter for each in best[:2])
         cause = f"{document.origin}, line {header.record.line}: both {first!r} and {second!r} could divide the columns."
         raise Failure("INVALID_ROWS", cause, "Name the delimiter in a first line such as sep=;")

@@ -46,9 +46,8 @@ def _rows(path: str) -> Iterator[tuple[_Place, dict[str, Any]]]:
             if place.position not in range(place.total) or len(place.delimiter) != 1:
                 raise TypeError
         except (KeyError, TypeError, AttributeError):
-            raise Failure(
-                "INVALID_TASKS", f"Row {number} of {path} is not from a shard's table.", _HINT
-            ) from None
+            cause = f"Row {number} of {path} is not from a shard's table."
+            raise Failure("INVALID_TASKS", cause, _HINT) from None
         yield place, row
 
 
@@ -68,9 +67,6 @@ def merge(paths: Sequence[str]) -> Merged:
         raise Failure("INVALID_TASKS", "The parts hold no rows.", "Give the tables of all shards.")
     rows = [found[position][1] for position in sorted(found)]
     table = ResultTable(list(dict.fromkeys(key for row in rows for key in row)), rows, delimiter)
-    gaps = [
-        range(after + 1, before)
-        for after, before in pairwise((-1, *sorted(found), total))
-        if before > after + 1
-    ]
+    neighbours = pairwise((-1, *sorted(found), total))
+    gaps = [range(after + 1, before) for after, before in neighbours if before > after + 1]
     return Merged(table, total, sum(not place.completed for place, _ in found.values()), gaps)

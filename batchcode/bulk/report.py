@@ -59,11 +59,8 @@ class Axis:
 
 def runs_of(folder: BatchFolder) -> list[Interval]:
     """Returns every recorded run, also those whose result a later attempt has replaced."""
-    return [
-        Interval(line["attempt"], line["started"], line["started"] + line.get("elapsed", 0))
-        for line in folder.read(RESULTS)
-        if line.get("started")
-    ]
+    lines = (line for line in folder.read(RESULTS) if line.get("started"))
+    return [Interval(run["attempt"], run["started"], run["started"] + run.get("elapsed", 0)) for run in lines]
 
 
 def page(outcome: Outcome, runs: Sequence[Interval]) -> bytes:

@@ -62,18 +62,15 @@ class Form:
         return {**record, "attach": [row.match, *record["attach"]]}
 
     def _record(self, row: Row, position: int) -> dict[str, Any]:
-        values = {
-            name: str(position) if column is None else _text(row, column)
-            for name, column in self._columns(row).items()
-        }
+        columns = self._columns(row).items()
+        values = {name: str(position) if column is None else _text(row, column) for name, column in columns}
         paths = [template.render(values) for template in self._attach]
         if not all(map(str.strip, paths)):
             raise Failure("INVALID_ROWS", "The path for --attach is empty.", "Fill it in, or remove the row.")
         content = self._content.render(values)
         if not content.strip():
-            raise Failure(
-                "MISSING_CONTENT", "The row leaves the content empty.", "Fill it in, or remove the row."
-            )
+            cause = "The row leaves the content empty."
+            raise Failure("MISSING_CONTENT", cause, "Fill it in, or remove the row.")
         return {"content": content, "name": self._name and self._name.render(values), "attach": paths}
 
 
@@ -96,9 +93,8 @@ def _json_table(document: Document) -> InputTable:
             spelled = [_with_numbers_as_text(source) for source, _ in reading.pieces(document)]
         else:
             spelled = _with_numbers_as_text(document.text)
-    rows = [
-        Row(item.value, item.place, twin) for item, twin in zip(items, spelled, strict=True) if item.value
-    ]
+    pairs = zip(items, spelled, strict=True)
+    rows = [Row(item.value, item.place, twin) for item, twin in pairs if item.value]
     return InputTable(document.origin, tuple(dict.fromkeys(key for row in rows for key in row.values)), rows)
 
 
@@ -124,9 +120,8 @@ def _match_row(match: str) -> Row:
     folder, name = os.path.split(match.rstrip("/") or "/")
     path = os.path.normpath(os.path.join(os.path.realpath(folder), name))
     if path != codec.well_formed(path):
-        raise Failure(
-            "UNSUPPORTED_FILE", f"The path {path!a} is not UTF-8.", "Rename it, or use a UTF-8 locale."
-        )
+        hint = "Rename it, or use a UTF-8 locale."
+        raise Failure("UNSUPPORTED_FILE", f"The path {path!a} is not UTF-8.", hint)
     name = os.path.basename(path)
     stem = name if os.path.isdir(path) else os.path.splitext(name)[0]
     values = {"path": path, "name": name, "stem": stem}

@@ -51,20 +51,13 @@ def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str
 
 def table_of(outcome: Outcome, for_merge: bool = False) -> ResultTable:
     layout = outcome.layout
-    asked = [
-        (task, result) for task, result in zip(outcome.tasks, outcome.results, strict=True) if not task.role
-    ]
+    asked = [pair for pair in zip(outcome.tasks, outcome.results, strict=True) if not pair[0].role]
     inputs = [_input_of(task, result) for task, result in asked]
-    declared = {
-        schema: _properties(task) for schema, task in {task.answer_schema: task for task, _ in asked}.items()
-    }
-    spread = [
-        result.answer if declared[task.answer_schema] and isinstance(result.answer, dict) else None
-        for task, result in asked
-    ]
-    whole = [
-        None if parts is not None else result.answer for (_, result), parts in zip(asked, spread, strict=True)
-    ]
+    by_schema = {task.answer_schema: task for task, _ in asked}
+    declared = {schema: _properties(task) for schema, task in by_schema.items()}
+    typed = (result.answer if declared[task.answer_schema] else None for task, result in asked)
+    spread = [answer if isinstance(answer, dict) else None for answer in typed]
+    whole = [each.answer if parts is None else None for (_, each), parts in zip(asked, spread, strict=True)]
     has_whole = not all(declared.values()) or any(answer is not None for answer in whole)
 
     columns = list(dict.fromkeys((*layout.columns, *(key for row in inputs for key in row))))
@@ -80,11 +73,7 @@ def table_of(outcome: Outcome, for_merge: bool = False) -> ResultTable:
         row.update({name: (parts or {}).get(key) for key, name in properties.items()})
         if for_merge and layout.total is not None:
             place = {"index": result.position, "total": layout.total}
-            row[SHARD_KEY] = {
-                **place,
-                "completed": result.status == "completed",
-                "delimiter": layout.delimiter,
-            }
+            row[SHARD_KEY] = dict(place, completed=result.status == "completed", delimiter=layout.delimiter)
         rows.append(row)
     return ResultTable([*columns, *own.values(), *properties.values()], rows, layout.delimiter)
 

@@ -21,15 +21,13 @@ def checked_target(path: str, inputs: Iterable[str]) -> str:
     """Returns the absolute path."""
     target = os.path.realpath(os.path.expanduser(path))
     if not target.lower().endswith(ENDINGS):
-        raise Failure(
-            "INVALID_ARGUMENT", f"--out={path} names no known format.", f"End it in {', '.join(ENDINGS)}."
-        )
+        cause = f"--out={path} names no known format."
+        raise Failure("INVALID_ARGUMENT", cause, f"End it in {', '.join(ENDINGS)}.")
     if _is_same_file(target, _STDIN) or any(target == each or _is_same_file(target, each) for each in inputs):
         raise Failure("INPUT_CONFLICT", f"--out={path} is one of the inputs.", "Choose another file.")
     if os.path.relpath(target, locate().root).partition("/")[0] in _HOME_DATA:
-        raise Failure(
-            "INPUT_CONFLICT", f"--out={path} is among batchcode's own data.", "Choose another file."
-        )
+        cause = f"--out={path} is among batchcode's own data."
+        raise Failure("INPUT_CONFLICT", cause, "Choose another file.")
     folder = os.path.dirname(target)
     if not os.path.isdir(folder):
         raise Failure("LOCAL_OPERATION_FAILED", f"There is no folder {folder}.", "Make it, or correct --out.")

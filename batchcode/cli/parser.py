@@ -38,9 +38,8 @@ class Parser(argparse.ArgumentParser):
 
     def flag(self, name: str, help: str, **options: Any) -> None:
         """Declares a flag whose words either `-` or `_` may join."""
-        spellings = dict.fromkeys(
-            (name, "--" + name[2:].replace("-", "_"), "--" + name[2:].replace("_", "-"))
-        )
+        words = name.removeprefix("--")
+        spellings = dict.fromkeys((name, "--" + words.replace("-", "_"), "--" + words.replace("_", "-")))
         self.add_argument(*spellings, help=help, **options)
 
     def switch(self, name: str, help: str) -> None:
@@ -55,23 +54,19 @@ class Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
         shown = sorted(self.arguments, key=lambda action: bool(action.option_strings))
         positional = (action for action in shown if not action.option_strings)
-        words = (
-            f"[{action.metavar}]" if action.nargs == "?" else str(action.metavar) for action in positional
-        )
+        words = (f"[{each.metavar}]" if each.nargs == "?" else str(each.metavar) for each in positional)
         rows = (line for action in shown if action.help != argparse.SUPPRESS for line in _help_lines(action))
         examples = "\n".join(f"  {line}" for line in self.command.example.splitlines())
         usage = " ".join(("Usage:", self.prog, *words, "[flags]"))
-        return "\n\n".join(
-            (f"Example:\n{examples}", self.command.summary, usage, "\n".join(rows), self.epilog or "")
-        )
+        parts = (f"Example:\n{examples}", self.command.summary, usage, "\n".join(rows), self.epilog or "")
+        return "\n\n".join(parts)
 
     def print_help(self, file: object = None) -> None:
         terminal.out(self.format_help().rstrip())
 
     def error(self, message: str) -> NoReturn:
-        raise Failure(
-            "INVALID_ARGUMENT", f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`."
-        )
+        cause = f"{message[:1].upper()}{message[1:]}."
+        raise Failure("INVALID_ARGUMENT", cause, f"See `{self.prog} --help`.")
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         end = words.index("--") if self.passes_on and "--" in words else len(words)
@@ -155,9 +150,8 @@ def dispatch(prog: str, node: Command | Group, words: Sequence[str]) -> int:
     if node.default:
         return dispatch(prog, node.default, words)
     if not words:
-        raise Failure(
-            "INVALID_ARGUMENT", f"`{prog}` needs a command.", f"Choose from: {', '.join(node.members)}."
-        )
+        hint = f"Choose from: {', '.join(node.members)}."
+        raise Failure("INVALID_ARGUMENT", f"`{prog}` needs a command.", hint)
     if words[0] not in ("-h", "--help"):
         raise unknown_command(prog, words[0], list(node.members))
     summaries = {name: member.summary for name, member in node.members.items()}

@@ -54,9 +54,8 @@ def add_output_flags(parser: Parser) -> None:
     parser.switch("--json", "Print one JSON document.")
     parser.switch("--jsonl", "Print each task's JSON object on a line, as it finishes.")
     parser.switch("--usage", "Add tokens and cost to the plain output.")
-    parser.flag(
-        "--out", "Write a table (.csv, .tsv, .jsonl, .json) and print only a summary.", metavar="FILE"
-    )
+    table = "Write a table (.csv, .tsv, .jsonl, .json) and print only a summary."
+    parser.flag("--out", table, metavar="FILE")
 
 
 def add_run_flags(parser: Parser, named: bool = True) -> None:

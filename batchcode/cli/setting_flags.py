@@ -36,25 +36,22 @@ def add_settings(parser: Parser, shown: Collection[str] = (), search_too: bool =
             metavar="|".join(choices) if 0 < len(choices) < 4 else "VALUE",
             **({"nargs": "?", "const": "true"} if choices == ("true", "false") else {}),
         )
-    parser.flag(
-        "--unset", "Remove a stored setting; repeatable.", action="append", default=[], metavar="NAME"
-    )
+    unset = "Remove a stored setting; repeatable."
+    parser.flag("--unset", unset, action="append", default=[], metavar="NAME")
     parser.flag("--mcp-config", "Take mcp_servers from this mcpServers JSON file.", metavar="FILE")
     parser.epilog = _MORE
 
 
 def add_filters(parser: Parser, search_too: bool = False) -> None:
     for name, field in _fields(search_too).items():
-        parser.flag(
-            field.flag, argparse.SUPPRESS, dest=_PREFIX + name, action="store_true", default=argparse.SUPPRESS
-        )
+        hidden = argparse.SUPPRESS
+        parser.flag(field.flag, hidden, dest=_PREFIX + name, action="store_true", default=hidden)
     parser.epilog = "A setting's flag with no value, such as --temperature, shows only that setting."
 
 
 def given(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        key.removeprefix(_PREFIX): value for key, value in vars(arguments).items() if key.startswith(_PREFIX)
-    }
+    values = vars(arguments)
+    return {key.removeprefix(_PREFIX): value for key, value in values.items() if key.startswith(_PREFIX)}
 
 
 def change_of(arguments: argparse.Namespace, table: type[SettingsTable] = Settings) -> Change:

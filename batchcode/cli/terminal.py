@@ -95,9 +95,8 @@ def report_failure(failure: Failure, as_json: bool) -> int:
 
 def piped_stdin(flag: str, example: str) -> BinaryIO:
     if sys.stdin is None or sys.stdin.isatty():
-        raise Failure(
-            "STDIN_REQUIRED", f"{flag} reads standard input, which is no pipe or file.", f"Try: {example}"
-        )
+        cause = f"{flag} reads standard input, which is no pipe or file."
+        raise Failure("STDIN_REQUIRED", cause, f"Try: {example}")
     return sys.stdin.buffer
 
 

@@ -45,9 +45,7 @@ class Marks(NamedTuple):
         return shrunk(message, self.caps[position]) if position in self.caps else message
 
     def view(self, messages: Sequence[Message]) -> list[Message]:
-        rest = [
-            self.shown(position, messages[position]) for position in range(self.summarised, len(messages))
-        ]
+        rest = [self.shown(at, messages[at]) for at in range(self.summarised, len(messages))]
         pinned = [messages[self.pinned]] if 0 <= self.pinned < self.summarised else []
         return [*self.summary_message(messages), *pinned, *rest]
 
@@ -60,9 +58,8 @@ class Marks(NamedTuple):
     def hidden(self, messages: Sequence[Message]) -> Iterator[Message]:
         """Yields the messages that the view leaves out or shortens."""
         for position, message in enumerate(messages):
-            if (position < self.summarised and position != self.pinned) or self.shown(
-                position, message
-            ) is not message:
+            is_summarised = position < self.summarised and position != self.pinned
+            if is_summarised or self.shown(position, message) is not message:
                 yield message
 
 
@@ -104,23 +101,17 @@ class Compaction:
             raise self._overflow()
         recent = self._recent()
         stubbed = self.marks._replace(stubbed=max(recent, self.marks.stubbed))
-        trimmed = (
-            stubbed._replace(trimmed=recent, spared=self._frame.request)
-            if recent > stubbed.trimmed
-            else stubbed
-        )
+        advanced = stubbed._replace(trimmed=recent, spared=self._frame.request)
+        trimmed = advanced if recent > stubbed.trimmed else stubbed
         size = self.size()
         for share, marks in ((STUB_FROM, stubbed), (TRIM_FROM, trimmed)):
-            if (
-                size >= self._threshold(share)
-                and (smaller := self.size(marks)) <= size - _MIN_SAVING * self._room
-            ):
+            is_due = size >= self._threshold(share)
+            if is_due and (smaller := self.size(marks)) <= size - _MIN_SAVING * self._room:
                 self.marks, size = marks, smaller
         if size >= self._threshold(SUMMARISE_FROM):
             self.marks = trimmed
-            self._cap_newest(
-                max(_NEWEST * self._room, self._threshold(TRIM_FROM) - self.size() + self._newest_size())
-            )
+            left = self._threshold(TRIM_FROM) - self.size() + self._newest_size()
+            self._cap_newest(max(_NEWEST * self._room, left))
             if self.size() > self._threshold(TRIM_FROM):
                 self._summarise(self._recent())
             if self.size() > self._budget:
@@ -132,9 +123,8 @@ class Compaction:
         return 0 if is_request else size_of(self.marks.shown(position, self._messages[position]))
 
     def _newest_size(self) -> int:
-        return sum(
-            map(self._size_at, range(max(self._groups[-1], self.marks.summarised), len(self._messages)))
-        )
+        start = max(self._groups[-1], self.marks.summarised)
+        return sum(map(self._size_at, range(start, len(self._messages))))
 
     def _recent(self) -> int:
         """Returns where the unshortened messages begin: the newest group, and earlier ones that fit."""
@@ -185,18 +175,16 @@ class Compaction:
         summary = clipped(summary, tokens, "…") if tokens > 4 else ""
         end = end if summary else max(end, request)  # some providers insist that the user speaks first
         caps = {position: cap for position, cap in marks.caps.items() if position >= end}
-        self.marks = marks._replace(
-            summarised=end, pinned=request if request < end else -1, summary=summary, caps=caps
-        )
+        pinned = request if request < end else -1
+        self.marks = marks._replace(summarised=end, pinned=pinned, summary=summary, caps=caps)
 
     def _summary_input(self, covered: Sequence[Message], tokens: int, request: str) -> str:
         parts = {
             "The current request": clipped(request, tokens // 6, "…"),
             "Earlier": clipped(self.marks.summary, tokens * 2 // 5, "…"),
         }
-        head = "".join(
-            f"{title}:\n{text.removeprefix('Earlier:').strip()}\n\n" for title, text in parts.items() if text
-        )
+        given = ((title, text.removeprefix("Earlier:").strip()) for title, text in parts.items() if text)
+        head = "".join(f"{title}:\n{text}\n\n" for title, text in given)
         return head + extract(covered, tokens - estimate(head))
 
     def _overflow(self) -> Failure:
@@ -204,8 +192,5 @@ class Compaction:
         asked, fixed = round((self._base - fixed) * ratio), round(fixed * ratio)
         sizes = f"it has about {asked} tokens, the system prompt and tools {fixed}; the budget is {budget}"
         what = "The request cannot fit" if self._room < 0 else "The request leaves no room to work in"
-        return Failure(
-            "CONTEXT_OVERFLOW",
-            f"{what}: {sizes}.",
-            "Shorten it, raise --context-limit, or use a larger model.",
-        )
+        hint = "Shorten it, raise --context-limit, or use a larger model."
+        return Failure("CONTEXT_OVERFLOW", f"{what}: {sizes}.", hint)

@@ -44,9 +44,8 @@ class Call(NamedTuple):
         number, name, arguments = value.get("id"), function.get("name"), function.get("arguments")
         named = isinstance(number, str) and isinstance(name, str) and number and name
         if not (named and isinstance(arguments, str) and value.get("type") == "function"):
-            raise damaged(
-                "INVALID_TOOL_CALL", "A call lacks its id, type, name or arguments.", evt_id=event.id
-            )
+            cause = "A call lacks its id, type, name or arguments."
+            raise damaged("INVALID_TOOL_CALL", cause, evt_id=event.id)
         return cls(str(number), str(name), arguments, event)
 
 
@@ -64,9 +63,8 @@ class Message(NamedTuple):
 
     @property
     def chars(self) -> int:
-        return (
-            len(self.text or "") + len(self.reasoning or "") + sum(len(call.arguments) for call in self.calls)
-        )
+        arguments = sum(len(call.arguments) for call in self.calls)
+        return len(self.text or "") + len(self.reasoning or "") + arguments
 
     @property
     def is_request(self) -> bool:
@@ -88,9 +86,8 @@ def result_block(call_id: str, content: str) -> Block:
 
 def unknown_outcome(call: Call) -> Block:
     """Returns the result to record for a tool call that a killed run left unanswered."""
-    return result_block(
-        call.id, codec.compact({"error": "INTERRUPTED", "message": "interrupted, outcome unknown"})
-    )
+    feedback = {"error": "INTERRUPTED", "message": "interrupted, outcome unknown"}
+    return result_block(call.id, codec.compact(feedback))
 
 
 def _joined(turn: Turn, kind: str) -> str | None:
@@ -145,9 +142,8 @@ def message_of(turn: Turn) -> Message:
     if role == "tool":
         return _tool_message(turn)
     if role == "user":
-        return Message(
-            role, f"[UTC {events[0].timestamp}]\n{_joined(turn, USER)}", msg.id, events, native=native
-        )
+        stamped = f"[UTC {events[0].timestamp}]\n{_joined(turn, USER)}"
+        return Message(role, stamped, msg.id, events, native=native)
     text, reasoning = _joined(turn, TEXT), _joined(turn, REASONING)
     return Message("assistant", text, msg.id, events, reasoning, _calls(turn), native=native)
 

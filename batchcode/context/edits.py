@@ -44,9 +44,8 @@ def cut_for_rerun(history: History, target: Target) -> History:
     """Drops everything after the user msg that is, or holds, the target."""
     position = locate_user(history, target)
     if not history.msgs[position].evt_ids:
-        raise Failure(
-            "EMPTY_USER", f"msg {target.msg_id} is empty.", "Add text with `batchcode session evt add`."
-        )
+        hint = "Add text with `batchcode session evt add`."
+        raise Failure("EMPTY_USER", f"msg {target.msg_id} is empty.", hint)
     msg = history.msgs[position]
     extra = {key: value for key, value in msg.extra.items() if key != CLEARED}
     return with_msgs(history, (*history.msgs[:position], msg._replace(extra=extra)))

@@ -8,13 +8,8 @@ from typing import Any, NamedTuple
 from batchcode import codec
 from batchcode.failure import Failure
 
-USER, TEXT, REASONING, CALL, RESULT = (
-    "user_content",
-    "assistant_content",
-    "reasoning_content",
-    "tool_call",
-    "tool",
-)
+USER, TEXT, REASONING = "user_content", "assistant_content", "reasoning_content"
+CALL, RESULT = "tool_call", "tool"
 ROLES = {USER: "user", TEXT: "assistant", REASONING: "assistant", CALL: "assistant", RESULT: "tool"}
 CLEARED = "cleared"
 FORMAT = "chat_completions"
@@ -39,22 +34,16 @@ class Event(NamedTuple):
     extra: Mapping[str, Any] = EMPTY  # every other key, kept as it was found
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "evt_id": self.id,
-            "timestamp": self.timestamp,
-            "kind": self.kind,
-            "value": self.value,
-            **self.extra,
-        }
+        own = {"evt_id": self.id, "timestamp": self.timestamp, "kind": self.kind, "value": self.value}
+        return {**own, **self.extra}
 
     @classmethod
     def from_json(cls, record: Any) -> Event:
         extra = dict(record) if isinstance(record, dict) else {}
         number, stamp, kind = extra.pop("evt_id", None), extra.pop("timestamp", None), extra.pop("kind", None)
         if not (_is_id(number) and isinstance(stamp, str) and isinstance(kind, str) and "value" in extra):
-            raise damaged(
-                "EVT_SCHEMA", "An evt lacks a valid evt_id, timestamp, kind or value.", evt_id=number
-            )
+            cause = "An evt lacks a valid evt_id, timestamp, kind or value."
+            raise damaged("EVT_SCHEMA", cause, evt_id=number)
         return cls(number, stamp, kind, extra.pop("value"), extra or EMPTY)
 
 
@@ -79,9 +68,8 @@ class Msg(NamedTuple):
         listed = isinstance(evt_ids, list) and all(map(_is_id, evt_ids))
         optional = isinstance(extra.get("complete", True), bool) and isinstance(extra.get("native", {}), dict)
         if not (_is_id(number) and listed and optional):
-            raise damaged(
-                "MSG_SCHEMA", "A msg has an invalid msg_id, evt_ids, complete or native.", msg_id=number
-            )
+            cause = "A msg has an invalid msg_id, evt_ids, complete or native."
+            raise damaged("MSG_SCHEMA", cause, msg_id=number)
         return cls(number, tuple(evt_ids), extra)
 
 
@@ -114,13 +102,9 @@ class History(NamedTuple):
 
     def extended(self, turns: Sequence[Turn]) -> History:
         events = {event.id: event for turn in turns for event in turn.events}
-        return History(
-            (*self.msgs, *(turn.msg for turn in turns)),
-            {**self.events, **events},
-            max(self.evt_high, *events, 0),
-            max(self.msg_high, *(turn.msg.id for turn in turns), 0),
-            self.extra,
-        )
+        msgs = [turn.msg for turn in turns]
+        highs = max(self.evt_high, *events, 0), max(self.msg_high, *(msg.id for msg in msgs), 0)
+        return History((*self.msgs, *msgs), {**self.events, **events}, *highs, self.extra)
 
     def emptied(self) -> History:
         return History(evt_high=self.evt_high, msg_high=self.msg_high)
@@ -157,16 +141,12 @@ def document_of(data: bytes) -> dict[str, Any]:
         document = codec.parse_stored(data)
     except ValueError as error:
         cause = f"It is not valid JSON: {codec.explain(error)}."
-        raise Failure(
-            "CTX_SCHEMA", cause, "Mend it, or start afresh with `batchcode session del ctx`."
-        ) from None
-    if not (
-        isinstance(document, dict)
-        and document.get("schema_version") == 1
-        and all(isinstance(document.get(key), list) for key in ("msgs", "events"))
-    ):
+        hint = "Mend it, or start afresh with `batchcode session del ctx`."
+        raise Failure("CTX_SCHEMA", cause, hint) from None
+    is_known = isinstance(document, dict) and document.get("schema_version") == 1
+    if not (is_known and all(isinstance(document.get(key), list) for key in ("msgs", "events"))):
         raise damaged("CTX_SCHEMA", "It is not an object with schema_version 1, msgs and events.")
-    return document
+    return dict(document)
 
 
 def load(data: bytes, evt_high: int = 0, msg_high: int = 0) -> History:
@@ -183,9 +163,8 @@ def load(data: bytes, evt_high: int = 0, msg_high: int = 0) -> History:
             raise damaged("DUPLICATE_MSG", "Two msgs have one ID.", msg_id=msg.id)
         for number in msg.evt_ids:
             if number not in events:
-                raise damaged(
-                    "MISSING_EVT", "A msg lists an evt that is absent.", msg_id=msg.id, evt_id=number
-                )
+                cause = "A msg lists an evt that is absent."
+                raise damaged("MISSING_EVT", cause, msg_id=msg.id, evt_id=number)
             if number not in unclaimed:
                 raise damaged("SHARED_EVT", "An evt is listed twice.", msg_id=msg.id, evt_id=number)
             unclaimed.remove(number)

@@ -13,9 +13,8 @@ _LINE_TOKENS = 24  # the shortest useful line of an extract
 
 def size_of(message: Message) -> int:
     calls = sum(_CALL_TOKENS + estimate(call.name + call.id + call.arguments) for call in message.calls)
-    return (
-        _MESSAGE_TOKENS + estimate((message.text or "") + (message.reasoning or "") + message.call_id) + calls
-    )
+    text = (message.text or "") + (message.reasoning or "") + message.call_id
+    return _MESSAGE_TOKENS + estimate(text) + calls
 
 
 def clipped(text: str, tokens: int, note: str) -> str:
@@ -40,9 +39,8 @@ def _smaller_call(call: Call, tokens: int) -> Call:
     try:
         fields = codec.parse(call.arguments).items()
         share = tokens // len(fields) - 4
-        arguments = codec.compact(
-            {key: clipped(value, share, note) if isinstance(value, str) else value for key, value in fields}
-        )
+        cut = {key: clipped(part, share, note) if isinstance(part, str) else part for key, part in fields}
+        arguments = codec.compact(cut)
     except (ValueError, AttributeError, ZeroDivisionError):
         arguments = call.arguments
     if estimate(arguments) > max(tokens * 5 // 4, estimate(note) + 20):
@@ -75,12 +73,8 @@ def readable(event: Event) -> str:
 
 def extract(messages: Sequence[Message], tokens: int) -> str:
     """Lists events one to a line within `tokens`, cutting long ones first and then dropping the oldest."""
-    lines = [
-        f"[evt {event.id} {message.role}] {text}"
-        for message in messages
-        for event in message.events
-        if event.kind != REASONING and (text := readable(event))
-    ]
+    events = ((each.role, event) for each in messages for event in each.events if event.kind != REASONING)
+    lines = [f"[evt {event.id} {role}] {text}" for role, event in events if (text := readable(event))]
     sizes = [estimate(line) + 1 for line in lines]
     least = [min(size, _LINE_TOKENS) for size in sizes]
     start, total = 0, sum(least)

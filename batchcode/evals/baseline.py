@@ -51,10 +51,9 @@ def _saved(path: str) -> Tallies:
         document = codec.parse_stored(codec.utf8(read_text(path, MAX_INPUT_BYTES)))
     except ValueError:
         document = None
-    is_whole = (
-        isinstance(document, dict) and document.get("format") == FORMAT and not document.get("interrupted")
-    )
-    entries = document.get("cases") if is_whole else None
+    fields = document if isinstance(document, dict) else {}
+    is_whole = fields.get("format") == FORMAT and not fields.get("interrupted")
+    entries = fields.get("cases") if is_whole else None
     if not (isinstance(entries, list) and entries and all(map(_is_entry, entries))):
         cause = f"{path} is not the outcome of a finished eval."
         raise Failure("INVALID_BASELINE", cause, "Make one with `batchcode eval SUITE --save=FILE`.")
@@ -65,15 +64,13 @@ def read_baseline(path: str, suite: Suite, profiles: Sequence[str]) -> Tallies:
     """Returns the saved tallies for these profiles. It refuses a baseline that could never fail."""
     saved = _saved(path)
     theirs = list(dict.fromkeys(profile for _, profile in saved))
-    ours = (
-        {theirs[0]: profiles[0]} if len(theirs) == len(profiles) == 1 else {name: name for name in profiles}
-    )
+    is_one_to_one = len(theirs) == len(profiles) == 1
+    ours = {theirs[0]: profiles[0]} if is_one_to_one else {name: name for name in profiles}
     tallies = {(case, ours[profile]): tally for (case, profile), tally in saved.items() if profile in ours}
     if not tallies:
         cause = f"{path} has none of these profiles, only {', '.join(theirs)}."
-        raise Failure(
-            "INVALID_BASELINE", cause, "Choose one of them with --modelconf, or save a new baseline."
-        )
+        hint = "Choose one of them with --modelconf, or save a new baseline."
+        raise Failure("INVALID_BASELINE", cause, hint)
     if {case for case, _ in tallies}.isdisjoint(case.label for case in suite.cases):
         cause = f"{path} has none of the cases of {suite.path}."
         raise Failure("INVALID_BASELINE", cause, "Check both paths, or save a new baseline.")

@@ -107,9 +107,8 @@ def _texts(given: Any) -> list[str]:
 def _paths(given: object) -> list[str]:
     paths = list(map(os.path.normpath, _texts(given)))
     if any(path.split("/")[0] in ("", ".", "..") for path in paths):
-        raise Failure(
-            "INVALID_SUITE", "No agent can write there.", "Give a file's path within its workspace."
-        )
+        hint = "Give a file's path within its workspace."
+        raise Failure("INVALID_SUITE", "No agent can write there.", hint)
     return paths
 
 

@@ -24,11 +24,8 @@ def _testcase(label: str, classname: str, trials: Sequence[Trial]) -> Element:
         error = next((trial.result.error for trial in failed if trial.result.error), None)
         message = f"{Tally.of(trials)} passed; {failed[0].reasons[0]}"
         kind, code = ("error", error.code) if error else ("failure", "expectation")
-        lines = (
-            f"repeat {trial.repeat}, session {trial.result.name}: {reason}"
-            for trial in failed
-            for reason in trial.reasons
-        )
+        places = ((f"repeat {trial.repeat}, session {trial.result.name}", trial.reasons) for trial in failed)
+        lines = (f"{place}: {reason}" for place, reasons in places for reason in reasons)
         SubElement(element, kind, type=code, message=_legal(message)).text = _legal("\n".join(lines))
     elif any(trial.is_cut_short for trial in trials):
         SubElement(element, "skipped", message="The eval was interrupted.")

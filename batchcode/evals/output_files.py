@@ -61,7 +61,5 @@ def _checked(flag: str, path: str | None, taken: Iterable[str | None]) -> str | 
 
 def checked_targets(given: Targets, suite: Suite, baseline: str | None) -> Targets:
     """Returns the real paths. --save may name the baseline, which is how that is renewed."""
-    return Targets(
-        _checked("--save", given.save, suite.inputs),
-        _checked("--junit", given.junit, (*suite.inputs, given.save, baseline)),
-    )
+    save = _checked("--save", given.save, suite.inputs)
+    return Targets(save, _checked("--junit", given.junit, (*suite.inputs, given.save, baseline)))

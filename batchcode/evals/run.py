@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from batchcode import codec
@@ -76,17 +77,12 @@ def evaluate(
 ) -> Scorecard:
     """Runs and scores the suite. Raises, with nothing paid or written, if any case could not start."""
     if repeats < 1:
-        raise Failure(
-            "INVALID_ARGUMENT", "--repeat is not a whole number from 1.", "Correct it, or leave it out."
-        )
+        cause = "--repeat is not a whole number from 1."
+        raise Failure("INVALID_ARGUMENT", cause, "Correct it, or leave it out.")
     check_count(len(suite.cases) * len(profiles) * repeats)
     # Profiles take turns, so that a budget or a slow hour is fair to all.
-    slots = [
-        _Slot(case, profile, repeat)
-        for repeat in range(1, repeats + 1)
-        for case in suite.cases
-        for profile in profiles
-    ]
+    combinations = product(range(1, repeats + 1), suite.cases, profiles)
+    slots = [_Slot(case, profile, repeat) for repeat, case, profile in combinations]
     stage = Stage(_tasks(slots, batch.folder.id))
     for slot, planned in zip(slots, batch.preview(stage), strict=True):
         if planned.failure:

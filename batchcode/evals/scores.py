@@ -106,26 +106,19 @@ class Scorecard(NamedTuple):
     def score(self, profile: str) -> Score:
         trials = [trial for case in self.suite.cases for trial in self.trials[case.label, profile]]
         seconds = [trial.result.elapsed for trial in trials if not trial.result.error]
-        return Score(
-            profile,
-            Tally.of(trials),
-            sum(bool(trial.result.error) and not trial.is_cut_short for trial in trials),
-            total_of(trial.result.usage for trial in trials),
-            round(statistics.median(seconds), 3) if seconds else None,
-            max(seconds, default=None),
-        )
+        errors = sum(bool(trial.result.error) and not trial.is_cut_short for trial in trials)
+        usage = total_of(trial.result.usage for trial in trials)
+        median = round(statistics.median(seconds), 3) if seconds else None
+        return Score(profile, Tally.of(trials), errors, usage, median, max(seconds, default=None))
 
     def public(self) -> dict[str, Any]:
         """Returns the document that --save keeps, and that a baseline is read from."""
-        cases = [
-            {
-                "case": label,
-                "profile": profile,
-                **Tally.of(trials)._asdict(),
-                "results": [trial.public() for trial in trials],
-            }
-            for (label, profile), trials in self.trials.items()
-        ]
+        cases = []
+        for (label, profile), trials in self.trials.items():
+            results = [trial.public() for trial in trials]
+            cases.append(
+                {"case": label, "profile": profile, **Tally.of(trials)._asdict(), "results": results}
+            )
         return {
             "format": FORMAT,
             "suite": self.suite.path,

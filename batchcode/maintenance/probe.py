@@ -180,9 +180,8 @@ def _request_stages(exchange: Exchange, effective: Effective) -> Iterator[ProbeS
         detail = "The key was accepted." if effective.key else "No key is needed."
         yield ProbeStage("auth", "ok", exchange.answered_at, detail)
     if exchange.first_data_at or not failure:
-        yield ProbeStage(
-            "model", "ok", exchange.first_data_at or exchange.ended_at, f"{settings.model} answered."
-        )
+        elapsed = exchange.first_data_at or exchange.ended_at
+        yield ProbeStage("model", "ok", elapsed, f"{settings.model} answered.")
     if failure:
         stage = _blamed(exchange, failure)
         yield ProbeStage(stage, "failed", exchange.ended_at, failure.cause, _fix(stage, exchange, failure))

@@ -67,6 +67,5 @@ def ask_once(effective: Effective, deadline: Deadline) -> Exchange:
             reply, failure = attempt.run(client, deadline, client.note_data), None
         except Failure as error:
             reply, failure = attempt.so_far(), error
-        return Exchange(
-            reply, failure, client.status, client.answered_at, client.first_data_at, client.elapsed
-        )
+        times = client.answered_at, client.first_data_at, client.elapsed
+        return Exchange(reply, failure, client.status, *times)

@@ -96,9 +96,8 @@ def _pieces(text: str) -> Iterator[tuple[str, list[str]]]:
 
 def features_of(text: str) -> Features:
     pieces = list(_pieces(text))
-    return Features(
-        Counter([word for word, _ in pieces]), Counter([gram for _, grams in pieces for gram in grams])
-    )
+    words = Counter([word for word, _ in pieces])
+    return Features(words, Counter([gram for _, grams in pieces for gram in grams]))
 
 
 def bm25(query: Features, text: Features, corpus: Corpus) -> float:

@@ -29,9 +29,8 @@ class Scope:
 
     def __init__(self, home: Home, name: str) -> None:
         if not SCOPE.accepts(name):
-            raise Failure(
-                "INVALID_ARGUMENT", f"A scope is a {SCOPE.prose}.", "`batchcode memory list` names them."
-            )
+            hint = "`batchcode memory list` names them."
+            raise Failure("INVALID_ARGUMENT", f"A scope is a {SCOPE.prose}.", hint)
         self.name, self.folder = name, home.path("state", "memory", name)
         self.path, self.lock = f"{self.folder}/notes.jsonl", f"{self.folder}/notes.lock"
         self.index_folder, self.vector_folder = f"{self.folder}/index", f"{self.folder}/vectors"

@@ -92,26 +92,21 @@ class NoteSearch:
         (query,) = embedding.embed([text])
         size, asked = len(query.packed), query.numbers
         with self._filling:
-            vectors = self._vectors.setdefault(
-                (embedding.model, size), Vectors(self.scope, embedding.model, size)
-            )
+            fresh = Vectors(self.scope, embedding.model, size)
+            vectors = self._vectors.setdefault((embedding.model, size), fresh)
             self._fill(vectors, notes, embedding, size)
             keys = [*vectors.nearest(query, notes, _NEAR), *(note.id for note in candidates)]
             known = vectors.known()
         baseline = sum(cosine(asked, known[key].numbers) for key in _UNRELATED) / len(_UNRELATED)
-        return {
-            notes[key]: closeness(cosine(asked, known[key].numbers), baseline)
-            for key in keys
-            if key in known and key in notes
-        }
+        usable = (key for key in keys if key in known and key in notes)
+        return {notes[key]: closeness(cosine(asked, known[key].numbers), baseline) for key in usable}
 
     @staticmethod
     def _fill(vectors: Vectors, notes: Mapping[str, Note], embedding: Embedding, size: int) -> None:
         known = vectors.known()
         missing = [item for item in _UNRELATED.items() if item[0] not in known]
-        missing += islice(
-            ((key, note.text) for key, note in notes.items() if key not in known), _TEXTS_A_SEARCH
-        )
+        unknown = ((key, note.text) for key, note in notes.items() if key not in known)
+        missing += islice(unknown, _TEXTS_A_SEARCH)
         for start in range(0, len(missing), _TEXTS_A_CALL):
             keys, texts = zip(*missing[start : start + _TEXTS_A_CALL], strict=True)
             made = embedding.embed(texts)

@@ -65,11 +65,8 @@ def _proxy_for(scheme: str, host: str, port: int) -> Proxy | None:
         return None
     proxies = urllib.request.getproxies()
     url = proxies.get(scheme) or proxies.get("all")
-    if (
-        not url
-        or urllib.request.proxy_bypass(f"{host}:{port}")
-        or _address_in(host, proxies.get("no", "").split(","))
-    ):
+    exempt = proxies.get("no", "").split(",")
+    if not url or urllib.request.proxy_bypass(f"{host}:{port}") or _address_in(host, exempt):
         return None
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
@@ -79,9 +76,8 @@ def _proxy_for(scheme: str, host: str, port: int) -> Proxy | None:
         proxy = Proxy(secure, parts.hostname, parts.port or (443 if secure else 80), ())
     except ValueError:
         hint = f"Set {scheme.upper()}_PROXY to http://HOST:PORT, or add {host} to NO_PROXY."
-        raise Fault(
-            "API_NETWORK_ERROR", "The proxy is not an http:// or https:// one.", hint, Remedy.STOP_ENDPOINT
-        ) from None
+        cause = "The proxy is not an http:// or https:// one."
+        raise Fault("API_NETWORK_ERROR", cause, hint, Remedy.STOP_ENDPOINT) from None
     if parts.username is None:
         return proxy
     import base64

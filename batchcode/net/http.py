@@ -102,9 +102,8 @@ def cut_off() -> Fault:
 
 def _stalled(wait: Wait, code: str) -> Fault:
     hint = "Raise --request-timeout-seconds for a slow model."
-    return Fault(
-        code, f"Timed out: the server sent no data for {wait.seconds:g} seconds.", hint, Remedy.RETRY
-    )
+    cause = f"Timed out: the server sent no data for {wait.seconds:g} seconds."
+    return Fault(code, cause, hint, Remedy.RETRY)
 
 
 class _Request(urllib.request.Request):
@@ -120,11 +119,8 @@ class _Request(urllib.request.Request):
 
     def send(self, connection: socket.socket) -> Response:
         post, route = self.post, self.route
-        headers = {
-            "Host": self.host,
-            **_HEADERS,
-            **{name.title(): text for name, text in post.headers.items()},
-        }
+        own = {name.title(): text for name, text in post.headers.items()}
+        headers = {"Host": self.host, **_HEADERS, **own}
         target = self.selector if self.selector.startswith("/") else f"/{self.selector}"
         if route.proxy and not route.secure:
             headers.update(route.proxy.headers)

@@ -31,9 +31,8 @@ def with_retries(
     except Failure as failure:
         if failure.code != "TASK_TIMEOUT" or not (last_fault := limiter.last_fault):
             raise
-        raise Failure(
-            failure.code, f"{failure.cause} Last seen: {last_fault.cause}", last_fault.next_step
-        ) from None
+        cause = f"{failure.cause} Last seen: {last_fault.cause}"
+        raise Failure(failure.code, cause, last_fault.next_step) from None
 
 
 def _retry(attempt: Callable[[], T], limiter: RateLimiter, deadline: Deadline, policy: RetryPolicy) -> T:

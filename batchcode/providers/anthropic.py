@@ -28,10 +28,8 @@ class Anthropic(Adapter):
     fixed_headers = {"anthropic-version": "2023-06-01"}  # noqa: RUF012
 
     def begin(self, request: Request) -> None:
-        tools = [
-            {"name": name, "description": text, "input_schema": schema}
-            for name, text, schema in request.tools
-        ]
+        specs = request.tools
+        tools = [{"name": name, "description": text, "input_schema": schema} for name, text, schema in specs]
         fields = self._options()
         # All breakpoints are alike, as the server refuses a long-lived one after a short-lived one.
         self._cache_control = {"cache_control": fields["cache_control"]} if "cache_control" in fields else {}
@@ -71,10 +69,8 @@ class Anthropic(Adapter):
                 self._add("assistant", block)
         elif message.role == "tool":
             failed = {"is_error": True} if text.startswith('{"error":') else {}
-            self._add(
-                "user",
-                {"type": "tool_result", "tool_use_id": self.answered_id(message), "content": text, **failed},
-            )
+            result = {"type": "tool_result", "tool_use_id": self.answered_id(message), "content": text}
+            self._add("user", {**result, **failed})
         else:
             files, end, rest = text.rpartition(_ATTACHMENT_END)
             if len(files) >= CACHEABLE_CHARS and rest.strip():
@@ -92,11 +88,8 @@ class Anthropic(Adapter):
             elif event.kind == TEXT and (event.value or "").strip():
                 yield {"type": "text", "text": event.value}
             elif call := calls.get(event.id):
-                fields = {
-                    "id": self.wire_id(call),
-                    "name": call.name,
-                    "input": codec.parse(replayable_arguments(call)),
-                }
+                arguments = codec.parse(replayable_arguments(call))
+                fields = {"id": self.wire_id(call), "name": call.name, "input": arguments}
                 yield {**self.native_of(event, self.origin), "type": "tool_use", **fields}
 
     def _thinking(self, event: Event) -> Iterator[dict[str, Any]]:
@@ -124,9 +117,8 @@ class Anthropic(Adapter):
     def finish(self) -> bytes:
         parts = [*self._parts, b"]}]}" if self._role else b"]}"]
         if self._breakpoint_at and self._cache_control:
-            parts[self._breakpoint_at] = (
-                parts[self._breakpoint_at][:-1] + b"," + codec.encode(self._cache_control)[1:]
-            )
+            at = self._breakpoint_at
+            parts[at] = parts[at][:-1] + b"," + codec.encode(self._cache_control)[1:]
         return b"".join(parts)
 
     def assembler(self) -> Assembler:

@@ -70,9 +70,8 @@ class AnthropicAssembler(Assembler):
 
     def _take_message(self, message: dict[str, Any]) -> None:
         content, usage = message.get("content"), as_object(message.get("usage"))
-        blocks = (
-            [{"type": "text", "text": content}] if content and isinstance(content, str) else as_list(content)
-        )
+        is_plain = content and isinstance(content, str)
+        blocks = [{"type": "text", "text": content}] if is_plain else as_list(content)
         for index, block in enumerate(blocks):
             self._open(str(index), as_object(block))
         self._counts = {key: max(count, as_count(usage.get(key))) for key, count in self._counts.items()}
@@ -106,11 +105,8 @@ class AnthropicAssembler(Assembler):
         return "".join(as_text(block.get("text")) for block in self._blocks if block.get("type") == "text")
 
     def reply(self) -> Reply:
-        cut = (
-            ""
-            if self._stop in _COMPLETE_REASONS
-            else self._stop or ("" if self.ended and self._blocks else UNFINISHED)
-        )
+        unstated = "" if self.ended and self._blocks else UNFINISHED
+        cut = "" if self._stop in _COMPLETE_REASONS else self._stop or unstated
         used: set[str] = set()
         finished = self._blocks[:-1] if cut else self._blocks  # the last one is where it was cut
         blocks = tuple(filter(None, (self._block(block, used) for block in finished)))
@@ -126,9 +122,8 @@ class AnthropicAssembler(Assembler):
         if kind == "tool_use":
             arguments = as_text(block.get("partial_json")) or as_arguments(block.get("input"))
             extra = native(self._origin, unknown_fields(block, _CALL_KEYS))
-            return finished_call_block(
-                as_text(block.get("id")), as_text(block.get("name")), arguments, used_ids, extra
-            )
+            call_id, name = as_text(block.get("id")), as_text(block.get("name"))
+            return finished_call_block(call_id, name, arguments, used_ids, extra)
         if not kind:
             return None
         # Thinking, and any block that we do not know, is for the model alone and goes back as it came.
@@ -138,11 +133,8 @@ class AnthropicAssembler(Assembler):
         elif arguments := as_text(rest.pop("partial_json", "")):
             rest["input"] = _parsed(arguments)
         text = codec.well_formed(as_text(block.get("thinking")))
-        return Block(
-            REASONING,
-            text,
-            native(self._signed_origin, {"block": rest, "seal": signed_digest(self._prefix, text)}),
-        )
+        signed = {"block": rest, "seal": signed_digest(self._prefix, text)}
+        return Block(REASONING, text, native(self._signed_origin, signed))
 
 
 def _parsed(arguments: str) -> object:

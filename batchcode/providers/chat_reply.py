@@ -20,16 +20,8 @@ from batchcode.providers.wire import (
     unknown_fields,
 )
 
-_COMPLETE_REASONS = (
-    "stop",
-    "tool_calls",
-    "function_call",
-    "tool_use",
-    "end_turn",
-    "eos",
-    "eos_token",
-    "stop_sequence",
-)
+_END_OF_TEXT = ("stop", "end_turn", "eos", "eos_token", "stop_sequence")
+_COMPLETE_REASONS = (*_END_OF_TEXT, "tool_calls", "function_call", "tool_use")
 _CALL_KEYS = frozenset(("index", "id", "type", "function"))
 _FUNCTION_KEYS = frozenset(("name", "arguments"))
 _TEXT_KINDS = {"content": TEXT, "reasoning_content": REASONING}
@@ -69,11 +61,8 @@ class _Part:
         self.text = arguments if resent else self.text + arguments
 
     def _is_resent(self, arguments: str) -> bool:
-        return (
-            is_complete_json(self.text)
-            or is_complete_json(arguments)
-            or not self.text.rstrip().endswith((":", "["))
-        )
+        awaits_value = self.text.rstrip().endswith((":", "["))
+        return is_complete_json(self.text) or is_complete_json(arguments) or not awaits_value
 
 
 class ChatAssembler(Assembler):
@@ -95,20 +84,12 @@ class ChatAssembler(Assembler):
             if key == "tool_calls" and last.kind == CALL:
                 (entry,) = piece
                 ((key, piece),) = entry["function"].items()
-                plain = (
-                    len(entry) == 2
-                    and str(entry["index"]) == last.index
-                    and key == "arguments"
-                    and piece[0] != "{"
-                )
+                is_same_call = len(entry) == 2 and str(entry["index"]) == last.index
+                plain = is_same_call and key == "arguments" and piece[0] != "{"
             else:
                 plain = _TEXT_KINDS.get(key) == last.kind
-            if (
-                not plain
-                or choice.get("finish_reason")
-                or "error" in choice
-                or any(map(event.get, _ERROR_AND_USAGE_KEYS))
-            ):
+            is_last = choice.get("finish_reason") or "error" in choice
+            if not plain or is_last or any(map(event.get, _ERROR_AND_USAGE_KEYS)):
                 return False
             if event.get("object") == "error":
                 return False
@@ -141,9 +122,7 @@ class ChatAssembler(Assembler):
         if isinstance(message, dict):
             # Each entry is a whole call, whatever its index says.
             calls = as_list(message.get("tool_calls"))
-            message["tool_calls"] = [
-                {**as_object(call), "index": number} for number, call in enumerate(calls)
-            ]
+            message["tool_calls"] = [{**as_object(call), "index": at} for at, call in enumerate(calls)]
         self.take(document)
         if not isinstance(message, dict):
             raise malformed("it has no choices[0].message")
@@ -192,11 +171,8 @@ class ChatAssembler(Assembler):
         for known in self._details:
             ids = {as_text(known.get("id")), as_text(detail.get("id"))} - {""}
             if all(known.get(key) == detail.get(key) for key in ("type", "index")) and len(ids) < 2:
-                texts = {
-                    key: as_text(known.get(key)) + as_text(detail[key])
-                    for key in _DETAIL_TEXTS
-                    if key in detail
-                }
+                keys = (key for key in _DETAIL_TEXTS if key in detail)
+                texts = {key: as_text(known.get(key)) + as_text(detail[key]) for key in keys}
                 known.update({key: value for key, value in detail.items() if value not in (None, "")} | texts)
                 return
         self._details.append(detail)
@@ -257,6 +233,5 @@ class ChatAssembler(Assembler):
     def _block(self, part: _Part, used_ids: set[str]) -> Block:
         if part.kind != CALL:
             return Block(part.kind, codec.well_formed(part.text), native(self._signed_origin, part.unknown))
-        return finished_call_block(
-            part.id, part.name, part.text, used_ids, native(self._origin, part.unknown)
-        )
+        extra = native(self._origin, part.unknown)
+        return finished_call_block(part.id, part.name, part.text, used_ids, extra)

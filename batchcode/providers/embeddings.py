@@ -32,14 +32,13 @@ def parse(data: bytes, count: int) -> Embeddings:
         raise malformed("it is not JSON") from None
     if document.get("error"):
         raise reported_fault(document)
-    items = sorted(
-        map(as_object, as_list(document.get("data"))), key=lambda item: as_count(item.get("index"))
-    )
+    listed = map(as_object, as_list(document.get("data")))
+    items = sorted(listed, key=lambda item: as_count(item.get("index")))
     vectors = [as_list(item.get("embedding")) for item in items]
-    if len(vectors) != count or not all(
-        vector and len(vector) == len(vectors[0]) and set(map(type, vector)) <= {int, float}
-        for vector in vectors
-    ):
+    are_sound = (
+        each and len(each) == len(vectors[0]) and set(map(type, each)) <= {int, float} for each in vectors
+    )
+    if len(vectors) != count or not all(are_sound):
         raise malformed("it does not hold one vector of numbers for each text")
     usage = as_object(document.get("usage"))
     return Embeddings(vectors, as_count(usage.get("prompt_tokens") or usage.get("total_tokens")))

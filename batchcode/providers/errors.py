@@ -49,9 +49,8 @@ def _message_of(document: Any) -> str:
 def _classify(status: int, error_text: str) -> tuple[Remedy, str]:
     if status != 429 and re.search(_TOO_LONG, error_text) and not re.search(_THROTTLED, error_text):
         return Remedy.SHORTEN, ""
-    if re.search(_OUT_OF_MONEY, error_text) or (
-        status == 402 and "in_flight_budget_exhausted" not in error_text
-    ):
+    is_unpaid = status == 402 and "in_flight_budget_exhausted" not in error_text
+    if is_unpaid or re.search(_OUT_OF_MONEY, error_text):
         return Remedy.STOP_ENDPOINT, "Add credit to the account, or raise its spending limit."
     if status == 401 or re.search(_BAD_KEY, error_text):
         return Remedy.STOP_ENDPOINT, "Check the key: api_key, or the variable that api_key_env names."
@@ -67,9 +66,7 @@ def _classify(status: int, error_text: str) -> tuple[Remedy, str]:
 def _sizes(error_text: str) -> dict[str, int]:
     """Returns the token counts that an overflow error states: `window`, `counted` input and `reply`."""
     error_text = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", error_text).replace("\\u003e", ">")
-    found = {
-        name: re.search(pattern.replace("#", "([0-9]{1,9})"), error_text) for name, pattern in _SIZES.items()
-    }
+    found = {name: re.search(form.replace("#", "([0-9]{1,9})"), error_text) for name, form in _SIZES.items()}
     sizes = {name: int(match[match.lastindex or 0]) for name, match in found.items() if match}
     return {name: size for name, size in sizes.items() if size > 1}
 

@@ -28,9 +28,8 @@ class Responses(Adapter):
         fields = self.with_extra_body(fields, "input", "instructions")
         fields["instructions"] = request.system
         if request.tools:
-            fields["tools"] = [
-                {"type": "function", **spec._asdict(), "strict": False} for spec in request.tools
-            ]
+            specs = (spec._asdict() for spec in request.tools)
+            fields["tools"] = [{"type": "function", **spec, "strict": False} for spec in specs]
         self._head = open_object(fields, "input")
         self._items: list[bytes] = []
 
@@ -40,9 +39,8 @@ class Responses(Adapter):
             while items and items[-1].get("type") == "reasoning":
                 items.pop()  # it is refused without the item that it led to
         elif message.role == "tool":
-            items = [
-                {"type": "function_call_output", "call_id": self.answered_id(message), "output": message.text}
-            ]
+            call_id = self.answered_id(message)
+            items = [{"type": "function_call_output", "call_id": call_id, "output": message.text}]
         else:
             items = [{"role": "user", "content": message.text}]
         self._items += map(codec.encode, items)
@@ -63,11 +61,8 @@ class Responses(Adapter):
                 parts = [{"type": "output_text", "text": event.value, "annotations": []}]
                 yield {**own, "type": "message", "role": "assistant", "content": parts}
             elif call := calls.get(event.id):
-                fields = {
-                    "call_id": self.wire_id(call),
-                    "name": call.name,
-                    "arguments": replayable_arguments(call),
-                }
+                arguments = replayable_arguments(call)
+                fields = {"call_id": self.wire_id(call), "name": call.name, "arguments": arguments}
                 yield {**own, "type": "function_call", **fields}
 
     def accepts_id(self, call_id: str) -> bool:

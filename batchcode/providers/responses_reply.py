@@ -68,18 +68,13 @@ class ResponsesAssembler(Assembler):
             item = self._find(_DELTAS[kind], as_text(event.get("item_id")), index)
             item.streamed += as_arguments(event.get("delta"))
         elif kind == "response.function_call_arguments.done" and event.get("arguments"):
-            self._find("function_call", as_text(event.get("item_id")), index).streamed = as_arguments(
-                event["arguments"]
-            )
+            called = self._find("function_call", as_text(event.get("item_id")), index)
+            called.streamed = as_arguments(event["arguments"])
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._take_item(as_object(event.get("item")), index, kind.endswith("done"))
         elif kind in _ENDS:
-            self._end(
-                {
-                    "status": kind.removeprefix("response."),
-                    **unknown_fields(as_object(event.get("response")), ()),
-                }
-            )
+            final = unknown_fields(as_object(event.get("response")), ())
+            self._end({"status": kind.removeprefix("response."), **final})
         return kind.startswith("response.") and kind not in ("response.in_progress", "response.queued")
 
     def take_document(self, document: dict[str, Any]) -> None:
@@ -89,11 +84,8 @@ class ResponsesAssembler(Assembler):
 
     def _find(self, kind: str, item_id: str, index: str, call_id: str = "") -> _Item:
         """Returns the item with this ID, call ID or index, whichever the server gave, or else a new one."""
-        possible = [
-            item
-            for item in reversed(self._items)
-            if item.kind == kind and (not call_id or item.text("call_id") in ("", call_id))
-        ]
+        alike = (item for item in reversed(self._items) if item.kind == kind)
+        possible = [item for item in alike if not call_id or item.text("call_id") in ("", call_id)]
         # IDs first: some servers give every item the index 0.
         for item in possible:
             if (item_id and item_id == item.text("id")) or (call_id and item.text("call_id")):
@@ -146,9 +138,8 @@ class ResponsesAssembler(Assembler):
             items = [item for item in items if item.done and item.fields.get("status") in (None, "completed")]
         used: set[str] = set()
         blocks = tuple(filter(None, (self._block(item, used) for item in items)))
-        refusal = "".join(
-            item.parts("content", "refusal") for item in items if isinstance(item.fields.get("content"), list)
-        )
+        with_parts = (item for item in items if isinstance(item.fields.get("content"), list))
+        refusal = "".join(item.parts("content", "refusal") for item in with_parts)
         return Reply(blocks, self._usage, self._cut, {"refusal": refusal} if refusal else {})
 
     def _block(self, item: _Item, used_ids: set[str]) -> Block | None:
@@ -168,6 +159,5 @@ class ResponsesAssembler(Assembler):
             return None
         given = as_arguments(fields.get("arguments"))
         arguments = given if given and (item.done or not item.streamed) else item.streamed
-        return finished_call_block(
-            as_text(fields.get("call_id")), as_text(fields.get("name")), arguments, used_ids, extra
-        )
+        call_id, name = as_text(fields.get("call_id")), as_text(fields.get("name"))
+        return finished_call_block(call_id, name, arguments, used_ids, extra)

@@ -86,9 +86,8 @@ class Adapter(ABC):
             name, key = "Authorization", key and f"Bearer {key}"
         own = {**self.fixed_headers, **({name: key} if key else {})}
         replaced = set(map(str.lower, self.settings.headers))
-        return {
-            name: value for name, value in own.items() if name.lower() not in replaced
-        } | self.settings.headers
+        kept = {name: value for name, value in own.items() if name.lower() not in replaced}
+        return kept | self.settings.headers
 
     def sampling(self) -> dict[str, object]:
         """Returns temperature and top_p unless 1, which newer models refuse, and warns of any penalty."""
@@ -164,9 +163,8 @@ def finished_call_block(
     if not call_id.strip() or call_id in used_ids:
         call_id = new_call_id()
     used_ids.add(call_id)
-    return call_block(
-        call_id, name or "unnamed", codec.well_formed(arguments) if arguments.strip() else "{}", extra
-    )
+    arguments = codec.well_formed(arguments) if arguments.strip() else "{}"
+    return call_block(call_id, name or "unnamed", arguments, extra)
 
 
 def unknown_fields(fields: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

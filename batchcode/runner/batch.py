@@ -81,9 +81,8 @@ class Batch:
                 stage.guard.check_stored(store, self.folder, stage.tasks)
             plan, writes = self._plan(store, stage)
             if stage.guard:
-                stage.guard.check_resolved(
-                    {spec.effective.settings: spec.blank.name for spec in plan.specs()}
-                )
+                names = {spec.effective.settings: spec.blank.name for spec in plan.specs()}
+                stage.guard.check_resolved(names)
             if not self._locks:
                 self._locks.append(self.folder.acquire())
             admitted = Admitted(plan, self._write(plan, writes), store.snapshots)
@@ -154,9 +153,8 @@ class Batch:
         hidden = (each.result.usage for each in self.ended if not each.task.shows(each.result.status))
         reason, causes = self.runtime.cancellation.reason, [each.diagnostic() for each in self._abandoned]
         is_whole = all(each.result.status == "completed" for each in shown) and not (causes or reason)
-        state = (
-            "completed" if is_whole else "interrupted" if status_of(reason) == "interrupted" else "incomplete"
-        )
+        was_interrupted = status_of(reason) == "interrupted"
+        state = "completed" if is_whole else "interrupted" if was_interrupted else "incomplete"
         if reason and state == "incomplete":
             causes.append(reason.diagnostic())
         cause = {"cause": causes[0].to_json()} if causes and state == "incomplete" else {}
@@ -164,6 +162,5 @@ class Batch:
             self.folder.append_results([{"attempt": header.attempt, "state": state, **cause}])
         results, tasks = [each.result for each in shown], [each.task for each in shown]
         overhead, warnings = total_of((header.retired, *others, *hidden)), (*self._warnings, *causes)
-        return Outcome(
-            self.folder.id, header.name, state, results, tasks, overhead, warnings, header.source.layout
-        )
+        name, layout = header.name, header.source.layout
+        return Outcome(self.folder.id, name, state, results, tasks, overhead, warnings, layout)

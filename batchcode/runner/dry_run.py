@@ -42,6 +42,5 @@ def forecast(plan: Plan, runtime: Runtime) -> Forecast:
             tasks.append(planned.preview())
         except Failure as failure:
             tasks.append(planned._replace(state=Refused(failure)).preview())
-    return Forecast(
-        tasks, total_of(usages), [note for spec in plan.specs() for note in spec.effective.warnings]
-    )
+    warnings = [note for spec in plan.specs() for note in spec.effective.warnings]
+    return Forecast(tasks, total_of(usages), warnings)

@@ -80,10 +80,8 @@ def _scrub(folder: BatchFolder, session_id: str) -> None:
             if line.get("sessionid") == session_id:
                 old = Result.from_json(line)
                 error = old.error and old.error._replace(text=_ERASED.text)
-                bare = Result(
-                    *old[:4], error=error, warnings=(_ERASED,), artifacts=old.artifacts, usage=old.usage
-                )
+                bare = Result(*old[:4], error=error, warnings=(_ERASED,))
+                bare = bare._replace(artifacts=old.artifacts, usage=old.usage)
                 lines[position] = record.result_line(line["key"], line["attempt"], bare)
-        files.replace_all(
-            [folder.content(RESULTS, lines), folder.content(PLAN, record.plan_lines(known.header, entries))]
-        )
+        plan = record.plan_lines(known.header, entries)
+        files.replace_all([folder.content(RESULTS, lines), folder.content(PLAN, plan)])

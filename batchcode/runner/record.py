@@ -77,9 +77,8 @@ def plan_lines(header: Header, entries: Sequence[Entry]) -> Iterator[Line]:
     reduce = header.reduce and header.reduce.to_json(refer)
     yield {"format": _FORMAT, **first, "reduce": reduce, "notes": _notes_of(header)}
     for entry in entries:
-        fields = {
-            key: value for key, value in entry._asdict().items() if value or key not in Entry._field_defaults
-        }
+        optional = Entry._field_defaults
+        fields = {key: value for key, value in entry._asdict().items() if value or key not in optional}
         yield fields | {"task": entry.task.to_json(refer)}
     yield from ({"shared": key, "text": text} for key, text in shared.items())
 

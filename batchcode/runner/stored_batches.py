@@ -19,9 +19,7 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     store = Store(folder.home) if thorough and unsettled else None
     results: list[Result] = []
     header, tasks, overhead = known.header, [], [known.header.retired]
-    reduces = [
-        entry for entry in known.entries if entry.task.role == REDUCE and entry.attempt == header.attempt
-    ]
+    reduces = [each for each in known.entries if each.task.role == REDUCE and each.attempt == header.attempt]
     for entry in known.entries:
         if entry.task.role and entry not in reduces[-1:]:
             overhead.append(known.spent_on(entry))
@@ -37,18 +35,16 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     more_to_come = header.reduce or header.source.script
     if not (live or known.state or more_to_come) and all(result.status == "completed" for result in results):
         state = "completed"
-    return Outcome(
-        folder.id, header.name, state, results, tasks, total_of(overhead), known.causes, header.source.layout
-    )
+    name, layout = header.name, header.source.layout
+    return Outcome(folder.id, name, state, results, tasks, total_of(overhead), known.causes, layout)
 
 
 def result_of(entry: Entry, known: Record, live: bool, store: Store | None) -> Result:
     stored = known.results.get(entry.key)
     if stored and (stored.status == "completed" or entry.key in known.current):
         return stored
-    result = Result(
-        0, entry.name, entry.sessionid, "pending", usage=known.spent_on(entry), created=entry.created
-    )
+    spent = known.spent_on(entry)
+    result = Result(0, entry.name, entry.sessionid, "pending", usage=spent, created=entry.created)
     if entry.held:
         return result
     if store and entry.sessionid:

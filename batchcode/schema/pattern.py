@@ -49,12 +49,8 @@ def is_found(pattern: re.Pattern[str], text: str) -> bool:
     query = json.dumps([pattern.pattern, text]).encode()
     command = (sys.executable, "-IS", "-c", _CHILD)
     try:
-        return (
-            subprocess.run(
-                command, input=query, capture_output=True, timeout=_SECONDS, check=False
-            ).returncode
-            == 0
-        )
+        child = subprocess.run(command, input=query, capture_output=True, timeout=_SECONDS, check=False)
+        return child.returncode == 0
     except subprocess.TimeoutExpired:
         return False  # runaway backtracking nearly always means no match
 

@@ -22,11 +22,8 @@ _NEAREST = {
 
 def provider_of(settings: Settings) -> str:
     try:
-        return (
-            provider_at(urlsplit(settings.url).hostname or "")
-            if settings.provider == "auto"
-            else settings.provider
-        )
+        is_auto = settings.provider == "auto"
+        return provider_at(urlsplit(settings.url).hostname or "") if is_auto else settings.provider
     except ValueError:
         return "openai"  # the pre-check reports the URL
 
@@ -34,13 +31,8 @@ def provider_of(settings: Settings) -> str:
 def thinking_change(level: str, settings: Settings) -> Change:
     protocol = protocol_at(settings.url) if settings.protocol == "auto" else settings.protocol
     provider = provider_of(settings)
-    family = (
-        "anthropic"
-        if protocol == "anthropic"
-        else "openai"
-        if provider in ("azure", "openrouter")
-        else provider
-    )
+    vendor = "openai" if provider in ("azure", "openrouter") else provider
+    family = "anthropic" if protocol == "anthropic" else vendor
     effort = _NEAREST.get(family, _NEAREST["other"]).get(level, level)
     return Change({"thinking": "disabled" if level == "off" else "enabled", "reasoning_effort": effort})
 
@@ -56,11 +48,8 @@ class Model(NamedTuple):
     def public(self) -> dict[str, object]:
         settings = self.settings
         reasons = settings.thinking != "disabled" and settings.reasoning_effort != "none"
-        about = {
-            "display_name": self.profile,
-            "context_window": settings.context_window,
-            "reasoning": reasons,
-        }
+        window = settings.context_window
+        about = {"display_name": self.profile, "context_window": window, "reasoning": reasons}
         return {"id": self.id, "provider": self.provider, "model_id": settings.model, **about}
 
 
@@ -99,19 +88,15 @@ class Catalog:
         exact += (model for model in self.models if f"{model.profile}/{model.settings.model}" == wanted)
         if exact:
             return _usable(exact[0], wanted)
-        enabled = [
-            each for each in self.models if each.settings.model == wanted and not each.settings.disabled
-        ]
+        named = (model for model in self.models if model.settings.model == wanted)
+        enabled = [model for model in named if not model.settings.disabled]
         if not enabled:
             hint = did_you_mean(wanted, (name for model in self.models for name in (model.id, model.profile)))
-            raise Failure(
-                "SCRIPT_ERROR", f"No available model matches: {wanted}.", f"{hint}See `batchcode gconf list`."
-            )
+            cause = f"No available model matches: {wanted}."
+            raise Failure("SCRIPT_ERROR", cause, f"{hint}See `batchcode gconf list`.")
         preferred = next((model.provider for model in self.models if model.profile == self._default), None)
-        return min(
-            enabled,
-            key=lambda model: (model.provider != preferred, model.provider, model.profile != self._default),
-        )
+        default = self._default
+        return min(enabled, key=lambda it: (it.provider != preferred, it.provider, it.profile != default))
 
     def select(self, name: str) -> Model:
         """Finds a model by its profile's name, or by what `resolve` takes."""
@@ -122,8 +107,5 @@ class Catalog:
 def _usable(model: Model, query: str) -> Model:
     if not model.settings.disabled:
         return model
-    raise Failure(
-        "SCRIPT_ERROR",
-        f"Model is disabled: {query}.",
-        f"Run `batchcode gconf set {model.profile} --disabled=false`.",
-    )
+    hint = f"Run `batchcode gconf set {model.profile} --disabled=false`."
+    raise Failure("SCRIPT_ERROR", f"Model is disabled: {query}.", hint)

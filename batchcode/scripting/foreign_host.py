@@ -27,9 +27,8 @@ def _interpreter(names: tuple[str, ...], least: tuple[int, int], advice: str) ->
             return path, version
         causes.append(f"{path} is version {version[0]}.{version[1]}, which is too old for this script.")
     cause = causes[0] if causes else f"There is no {names[0]} on PATH."
-    raise Failure(
-        "INTERPRETER_MISSING", cause, f"Install {names[0]} {least[0]}.{least[1]} or newer: {advice}."
-    )
+    hint = f"Install {names[0]} {least[0]}.{least[1]} or newer: {advice}."
+    raise Failure("INTERPRETER_MISSING", cause, hint)
 
 
 def _command(script: Script) -> list[str]:
@@ -38,25 +37,16 @@ def _command(script: Script) -> list[str]:
     typed = script.path.lower().endswith("ts")
     advice = "`conda install -c conda-forge nodejs`, or from nodejs.org"
     node, version = _interpreter(("node", "nodejs"), (22, 6) if typed else (18, 19), advice)
-    return [
-        node,
-        "--no-warnings",
-        *["--experimental-strip-types"][: typed and version < (23, 6)],
-        f"{_SHIMS}/shim.mjs",
-    ]
+    stripping = ["--experimental-strip-types"] if typed and version < (23, 6) else []
+    return [node, "--no-warnings", *stripping, f"{_SHIMS}/shim.mjs"]
 
 
 def _lua(value: object) -> str:
     """Returns the value as a Lua literal, as Lua has no JSON reader."""
     if isinstance(value, str):
         data = value.encode(errors="surrogateescape")
-        return (
-            '"'
-            + "".join(
-                chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03}" for byte in data
-            )
-            + '"'
-        )
+        chars = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03}" for byte in data)
+        return '"' + "".join(chars) + '"'
     if isinstance(value, dict):
         return "{" + ",".join(f"[{_lua(key)}]={_lua(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

@@ -42,14 +42,10 @@ def _place(error: BaseException, script: Script) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}"
     folder = os.path.dirname(script.path) + "/"
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)
-    ]
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename.startswith(folder)]
     ours = os.path.dirname(os.path.dirname(__file__)) + "/"
     frames = [
-        frame
-        for frame in frames
-        if not frame.filename.startswith(ours) and "site-packages" not in frame.filename
+        each for each in frames if not (each.filename.startswith(ours) or "site-packages" in each.filename)
     ]
     return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else ""
 

@@ -48,10 +48,8 @@ def limit_of(value: object) -> int | str:
     if isinstance(value, str) and value.strip().lower() == "reset":
         return "reset"
     if (tokens := tokens_in(value) if isinstance(value, (str, int, float)) else None) is None:
-        raise wrong(
-            "The context limit is not valid.",
-            'Give a whole number of tokens above 0, "32k", "32.5k" or "reset".',
-        )
+        hint = 'Give a whole number of tokens above 0, "32k", "32.5k" or "reset".'
+        raise wrong("The context limit is not valid.", hint)
     return tokens
 
 
@@ -67,10 +65,8 @@ def request_of(options: Mapping[str, Any], camel_case: bool) -> TabRequest:
     fields = {camel(field) if camel_case else field: field for field in TabRequest._fields}
     for key in options:
         if key not in fields:
-            raise wrong(
-                f"The field {key} is unknown.",
-                f"{did_you_mean(str(key), fields)}There are: {', '.join(fields)}.",
-            )
+            hint = f"{did_you_mean(str(key), fields)}There are: {', '.join(fields)}."
+            raise wrong(f"The field {key} is unknown.", hint)
     given = {fields[key]: value for key, value in options.items() if value is not None}
     if not is_text(given.get("name")):
         raise wrong("name is missing, or is not a non-empty string.")
@@ -79,9 +75,8 @@ def request_of(options: Mapping[str, Any], camel_case: bool) -> TabRequest:
             raise wrong(f"{camel(field) if camel_case else field} is not a string.")
     for field, choices in (("mode", _MODES), ("thinking", LEVELS)):
         if given.get(field, choices[0]) not in choices:
-            raise wrong(
-                f"{field} cannot be {codec.compact(given[field][:40])}.", f"Use: {', '.join(choices)}."
-            )
+            cause = f"{field} cannot be {codec.compact(given[field][:40])}."
+            raise wrong(cause, f"Use: {', '.join(choices)}.")
     if "prompts" in given:
         if "prompt" in given:
             raise wrong("It has both prompt and prompts.", "Give one of them.")
@@ -92,8 +87,6 @@ def request_of(options: Mapping[str, Any], camel_case: bool) -> TabRequest:
     if request.mode == "clear" and request.system_prompt is not None:
         raise wrong('A system prompt cannot go with mode "clear".', 'Use mode "delete".')
     if any(text.startswith("!") for text in request.inputs):
-        raise wrong(
-            "Shell input (! and !!) is refused.",
-            "Run the command in the script, or give the agent exec_command.",
-        )
+        hint = "Run the command in the script, or give the agent exec_command."
+        raise wrong("Shell input (! and !!) is refused.", hint)
     return request

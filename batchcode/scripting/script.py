@@ -37,13 +37,11 @@ def script_at(path: str, args: list[str], workdir: str) -> Script:
     if not os.path.isdir(workdir):
         raise Failure("INVALID_CONFIG", f"The workdir {workdir} is no folder.", "Correct --workdir.")
     if not script.path.lower().endswith(_ENDINGS):
-        raise Failure(
-            "INVALID_ARGUMENT", f"{path} is in no known language.", f"End it in {', '.join(_ENDINGS)}."
-        )
+        hint = f"End it in {', '.join(_ENDINGS)}."
+        raise Failure("INVALID_ARGUMENT", f"{path} is in no known language.", hint)
     if not os.path.isfile(script.path):
-        raise Failure(
-            "NOT_FOUND", f"There is no script {script.path}.", "A relative path starts at --workdir."
-        )
+        hint = "A relative path starts at --workdir."
+        raise Failure("NOT_FOUND", f"There is no script {script.path}.", hint)
     return script
 
 

@@ -66,9 +66,8 @@ class ScriptApi:
         try:
             self._tabs.add(request_of(given, camel_case=self._script.is_node))
         except Failure as failure:
-            raise (
-                failure.within(f"tab {given['name']}") if isinstance(given.get("name"), str) else failure
-            ) from None
+            name = given.get("name")
+            raise (failure.within(f"tab {name}") if isinstance(name, str) else failure) from None
 
     def run(self) -> list[Result]:
         """Runs what is collected so far, and returns a result for each of those prompts."""

@@ -84,9 +84,8 @@ class Tabs:
         name = session_name(request.name)
         first, fresh = name not in self._in_stage, request.mode == "delete" or not self.exists(name)
         if name in self._tabs and self._tabs[name].title != request.name:
-            raise wrong(
-                f"It and the tab {self._tabs[name].title} would both be the session {name}.", "Rename one."
-            )
+            cause = f"It and the tab {self._tabs[name].title} would both be the session {name}."
+            raise wrong(cause, "Rename one.")
         if request.system_prompt is not None and not (first and fresh):
             raise wrong("A system prompt needs a new tab.", 'Use mode "delete" in the tab\'s first request.')
         own = self._model(request.model) if request.model is not None else Change()
@@ -99,9 +98,8 @@ class Tabs:
         elif name not in self._tabs:
             ref = self.snapshot.find(name)
             assert ref
-            self._tabs[name] = _Tab(
-                request.name, Session(self.snapshot.store, ref).conf(), self._change, exists=True
-            )
+            conf = Session(self.snapshot.store, ref).conf()
+            self._tabs[name] = _Tab(request.name, conf, self._change, exists=True)
         tab = self._tabs[name]
         tab.thinking, tab.unsaved = request.thinking or tab.thinking, tab.unsaved or bool(request.thinking)
         if first and not fresh and request.mode == "clear":
@@ -115,16 +113,14 @@ class Tabs:
                 self._append(name, step)
 
     def _new_tab(self, request: TabRequest, name: str) -> _Tab:
-        values = {
-            "workdir": os.path.abspath(os.path.join(self.workdir, os.path.expanduser(request.workdir or "")))
-        }
+        workdir = os.path.join(self.workdir, os.path.expanduser(request.workdir or ""))
+        values = {"workdir": os.path.abspath(workdir)}
         if request.system_prompt is not None:
             values["system_prompt"] = request.system_prompt
         tab = _Tab(request.name, {}, self._change.then(Change(values)), exists=False)
         # On a repeat, the name may have passed to a session that a later stage made.
-        tab.replaces = (
-            request.mode == "delete" or self.snapshot.store.index.names.get(name) in self.snapshot.made
-        )
+        is_ours = self.snapshot.store.index.names.get(name) in self.snapshot.made
+        tab.replaces = request.mode == "delete" or is_ours
         if self.snapshot.find(name):
             self.replaced.add(name)
         return tab
@@ -145,9 +141,8 @@ class Tabs:
         if command == "/context-limit":
             return _limit(limit_of(argument))
         if command in _DISPLAY_COMMANDS:
-            self.warnings.append(
-                warning("COMMAND_SKIPPED", f"{command} only changes a display, and there is none.")
-            )
+            why = f"{command} only changes a display, and there is none."
+            self.warnings.append(warning("COMMAND_SKIPPED", why))
             return None
         return self._parser.task({"content": text}).action
 
@@ -157,9 +152,8 @@ class Tabs:
         if tab.thinking:
             change = change.then(thinking_change(tab.thinking, self._resolver.merge(change.apply(tab.conf))))
         task = Task(action, change=change, needs=(name,) if tab.steps else (), origin=Origin(self._prompts))
-        self._tasks.append(
-            task._replace(session=name) if tab.exists else task._replace(name=name, replaces=tab.replaces)
-        )
+        task = task._replace(session=name) if tab.exists else task._replace(name=name, replaces=tab.replaces)
+        self._tasks.append(task)
         self._prompts += not isinstance(action, Chore)
         tab.exists, tab.unsaved, tab.steps = True, False, tab.steps + 1
 

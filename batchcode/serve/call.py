@@ -47,10 +47,6 @@ class PendingCall:
             return
         self._reported = time.monotonic()
         figure = self._done + self._beats / (self._beats + 100) if self._beats else self._done
-        params = {
-            "progressToken": self._token,
-            "progress": figure,
-            "total": total,
-            "message": f"{self._done} of {total} tasks have ended",
-        }
+        text = f"{self._done} of {total} tasks have ended"
+        params = {"progressToken": self._token, "progress": figure, "total": total, "message": text}
         self.send({"method": "notifications/progress", "params": params})

@@ -64,12 +64,8 @@ class RpcRequest(NamedTuple):
                 raise ProtocolError(INVALID_PARAMS, f"_meta lacks {META}clientCapabilities.")
         elif isinstance(version, str) and version not in HANDSHAKES:
             supported = [MODERN, *HANDSHAKES]
-            raise ProtocolError(
-                UNSUPPORTED_VERSION,
-                "That revision is not spoken here.",
-                supported=supported,
-                requested=version,
-            )
+            text = "That revision is not spoken here."
+            raise ProtocolError(UNSUPPORTED_VERSION, text, supported=supported, requested=version)
         elif self.method == "server/discover" or not (initialized or self.method in ("initialize", "ping")):
             text = f"Put {META}protocolVersion {MODERN} in _meta, or begin with initialize."
             raise ProtocolError(INVALID_PARAMS, text)
@@ -112,11 +108,8 @@ def plain_result(request: RpcRequest) -> Json:
 def tool_result(document: Json) -> Json:
     """Wraps a document as a tool's result. It is marked as an error only if the call came to nothing."""
     fruitless = document.get("state") != "running" and "completed" not in document.get("counts", ())
-    return {
-        "content": [{"type": "text", "text": codec.compact(document)}],
-        "structuredContent": document,
-        "isError": bool(document.get("exit")) and fruitless,
-    }
+    content, is_error = [{"type": "text", "text": codec.compact(document)}], bool(document.get("exit"))
+    return {"content": content, "structuredContent": document, "isError": is_error and fruitless}
 
 
 def tool_error(failure: Failure) -> Json:

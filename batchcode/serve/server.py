@@ -93,11 +93,8 @@ class Server:
 
     def _notice(self, method: object, params: object) -> None:
         target: Any = params.get("requestId") if isinstance(params, dict) else None
-        if (
-            method == "notifications/cancelled"
-            and protocol.is_id(target)
-            and (call := self._calls.get(target))
-        ):
+        call = self._calls.get(target) if protocol.is_id(target) else None
+        if call and method == "notifications/cancelled":
             call.cancel()
 
     def _begin(self, request: RpcRequest, tool: str, arguments: Mapping[str, Any]) -> None:

@@ -35,9 +35,7 @@ class Service:
 
     def perform(self, tool: str, arguments: Mapping[str, Any], call: PendingCall) -> Document:
         given = {key: value for key, value in arguments.items() if value is not None}
-        shallow = {
-            key: [None] * bool(value) if isinstance(value, list) else value for key, value in given.items()
-        }
+        shallow = {key: [None] * bool(it) if isinstance(it, list) else it for key, it in given.items()}
         if problem := Schema(argument_schema(tool)).problem(shallow, "arguments"):
             raise Failure("INVALID_ARGUMENT", f"{problem.rstrip('.')}.", f"See the input schema of {tool}.")
         if tool == "list_sessions":

@@ -81,11 +81,8 @@ class SettingsTable:
 
     @classmethod
     def without_secrets(cls, values: Mapping[str, object]) -> dict[str, object]:
-        return {
-            name: value
-            for name, value in values.items()
-            if name in cls.fields and not cls.fields[name].secret
-        }
+        known = (name for name in values if name in cls.fields)
+        return {name: values[name] for name in known if not cls.fields[name].secret}
 
     @classmethod
     def reference(cls) -> str:
@@ -99,11 +96,8 @@ class SettingsTable:
     def values(self) -> dict[str, object]:
         """Returns the values that are set and the defaults of other non-sparse fields, in table order."""
         held = vars(self)
-        return {
-            name: held.get(name, field.default)
-            for name, field in self.fields.items()
-            if name in held or not field.sparse
-        }
+        shown = (name for name, field in self.fields.items() if name in held or not field.sparse)
+        return {name: held.get(name, self.fields[name].default) for name in shown}
 
     def masked(self) -> dict[str, object]:
         return {name: self.fields[name].show(value) for name, value in self.values().items()}

@@ -45,15 +45,9 @@ def _with_absolute_cwd(value: Any) -> dict[str, Any]:
         folder = server.get("cwd") or "."
         if server.get("command") and not folder.startswith(("${", "~", "/")):
             server["cwd"] = os.getcwd() if folder == "." else os.path.join(os.getcwd(), folder)
-    return (
-        {**value, "mcpServers": {**value["mcpServers"], **servers}}
-        if "mcpServers" in value
-        else value | servers
-    )
+    is_wrapped = "mcpServers" in value
+    return {**value, "mcpServers": {**value["mcpServers"], **servers}} if is_wrapped else value | servers
 
 
-SERVERS = Rule(
-    "mcpServers JSON: each a command with args and env, or a url with headers",
-    _accepts,
-    to_store=_with_absolute_cwd,
-)
+_PROSE = "mcpServers JSON: each a command with args and env, or a url with headers"
+SERVERS = Rule(_PROSE, _accepts, to_store=_with_absolute_cwd)

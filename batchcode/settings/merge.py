@@ -53,22 +53,17 @@ class Effective(NamedTuple):
 
     @property
     def prices(self) -> tuple[float, float, float] | None:
-        fresh, cached, output = (
-            self.settings.price_input,
-            self.settings.price_cached,
-            self.settings.price_output,
-        )
-        return (
-            None if fresh is None or output is None else (fresh, fresh if cached is None else cached, output)
-        )
+        fresh, output = self.settings.price_input, self.settings.price_output
+        if fresh is None or output is None:
+            return None
+        return fresh, fresh if self.settings.price_cached is None else self.settings.price_cached, output
 
     def require_prices(self) -> None:
         """Raises Failure if a budget in money could not be kept."""
         if not self.prices:
             name = self.settings.modelconf
-            hint = (
-                f"Run `batchcode gconf set {name} --price-input=X --price-output=Y`, or use --budget-tokens."
-            )
+            command = f"batchcode gconf set {name} --price-input=X --price-output=Y"
+            hint = f"Run `{command}`, or use --budget-tokens."
             raise Failure("MISSING_PRICES", f"--budget-cost needs prices, and {name} has none.", hint)
 
     def share_of_minute(self, tokens: int) -> float:
@@ -84,9 +79,8 @@ class Effective(NamedTuple):
 
 def is_loopback(host: str) -> bool:
     parts = host.split(".")
-    return host in ("localhost", "::1") or (
-        len(parts) == 4 and parts[0] == "127" and "".join(parts).isdigit()
-    )
+    is_ipv4 = len(parts) == 4 and "".join(parts).isdigit()
+    return host in ("localhost", "::1") or (is_ipv4 and parts[0] == "127")
 
 
 def endpoint_host(url: str, allow_http: bool) -> str:
@@ -180,15 +174,13 @@ class Resolver:
             hint = _how_to_set_key(settings, name) + " A server that has no key needs --auth=none."
             raise Failure("MISSING_API_KEY", f"The profile {name} has no key.", hint)
         if settings.workdir and not os.path.isdir(self.home.resolve(settings.workdir)):
-            raise Failure(
-                "INVALID_CONFIG", f"The workdir {settings.workdir} is no folder.", "Correct --workdir."
-            )
+            cause = f"The workdir {settings.workdir} is no folder."
+            raise Failure("INVALID_CONFIG", cause, "Correct --workdir.")
         warnings = profile.warnings + without_retired(conf, "the session")[1]
         base = Settings(profile.values)
         if settings.auth != "none" and not key_of(base):
-            warnings += (
-                warning("GLOBAL_KEY_EMPTY", f"The profile {name} has no key; the session's is used."),
-            )
+            text = f"The profile {name} has no key; the session's is used."
+            warnings += (warning("GLOBAL_KEY_EMPTY", text),)
         return effective._replace(warnings=warnings + effective.warnings)
 
     def describe(self, settings: Settings) -> Effective:

@@ -97,9 +97,8 @@ def _full_url(preset: Preset, base: str, protocol: str) -> str:
     usual = protocol_at(preset.url) or "chat"
     home = preset.url.removesuffix(PROTOCOLS[usual].path)
     if not base and home.startswith("/"):
-        raise Failure(
-            "MISSING_CONFIG_FIELD", "This preset has no host of its own.", "Give --url=https://HOST."
-        )
+        cause = "This preset has no host of its own."
+        raise Failure("MISSING_CONFIG_FIELD", cause, "Give --url=https://HOST.")
     protocol, folder = protocol if protocol in PROTOCOLS else usual, urlsplit(home).path
     start, mark, query = (base or home.removesuffix(folder)).partition("?")
     start = start.rstrip("/")

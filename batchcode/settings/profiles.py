@@ -61,9 +61,8 @@ def refuse_batch_only(values: Mapping[str, object]) -> None:
 def profile_name(given: str) -> str:
     if not is_profile_name(given):
         cause = f"{codec.compact(given)} cannot name a profile."
-        raise Failure(
-            "INVALID_CONFIG_NAME", cause, "Use up to 101 letters, digits, '_', '-' and single dots."
-        )
+        hint = "Use up to 101 letters, digits, '_', '-' and single dots."
+        raise Failure("INVALID_CONFIG_NAME", cause, hint)
     return given.removesuffix(".txt")
 
 
@@ -71,11 +70,8 @@ def without_retired(values: Mapping[str, Any], origin: str) -> tuple[dict[str, A
     kept = {name: value for name, value in values.items() if name != RETIRED}
     if len(kept) == len(values):
         return kept, ()
-    command = (
-        origin.replace("profile", "gconf set", 1)
-        if origin.startswith("profile")
-        else "session set conf SESSION"
-    )
+    is_profile = origin.startswith("profile")
+    command = origin.replace("profile", "gconf set", 1) if is_profile else "session set conf SESSION"
     text = f"{RETIRED} in {origin} is ignored. Run `batchcode {command} --unset={RETIRED}`, or install.sh."
     return kept, (warning("RETIRED_SETTING", text),)
 
@@ -98,9 +94,7 @@ class Profiles(NamedTuple):
 
     def names(self) -> list[str]:
         entries = files.list_folder(self.home.path(self.kind.folder))
-        return sorted(
-            entry[:-4] for entry in entries if entry.endswith(".txt") and is_profile_name(entry[:-4])
-        )
+        return sorted(filter(is_profile_name, (entry[:-4] for entry in entries if entry.endswith(".txt"))))
 
     def read(self, name: str) -> dict[str, Any]:
         """Returns the file's fields without validating them."""

@@ -103,10 +103,8 @@ def number(low: float, high: float | None = None) -> Rule:
 
 
 def json_object(without: tuple[str, ...]) -> Rule:
-    return Rule(
-        f"JSON object without {', '.join(without)}",
-        lambda value: isinstance(value, dict) and not any(key in value for key in without),
-    )
+    prose = f"JSON object without {', '.join(without)}"
+    return Rule(prose, lambda value: isinstance(value, dict) and not any(key in value for key in without))
 
 
 TEXT = Rule("text", is_text, str)

@@ -24,16 +24,11 @@ def shipped_files() -> dict[str, bytes]:
         "include_raw_content": False,
         "include_images": False,
     }
+    keyless = {**search, "api_key": "", "auth": "none", **options, "search_depth": "basic"}
     profiles = {
         "model/deepseek-flash.txt": Settings({**model, "provider": "deepseek"}).values(),
         "websearch/tavily.txt": {**search, "api_key": "", "api_key_env": "TAVILY_API_KEY", **options},
-        f"websearch/{KEYLESS}.txt": {
-            **search,
-            "api_key": "",
-            "auth": "none",
-            **options,
-            "search_depth": "basic",
-        },
+        f"websearch/{KEYLESS}.txt": keyless,
     }
     contents = {path: f"{codec.indented(values)}\n".encode() for path, values in profiles.items()}
     return {**contents, "startup/selection.default.json": codec.encode_line(SELECTION)}

@@ -119,10 +119,6 @@ def find_batch(home: Home, ref: str) -> BatchFolder:
 
 
 def unnamed_before(home: Home, cutoff: float) -> list[BatchFolder]:
-    return [
-        batch
-        for batch in all_batches(home)
-        if max(batch.last_start(), files.modified(batch.path(RESULTS))) <= cutoff
-        and not batch.name()
-        and not batch.is_live()
-    ]
+    old = (each for each in all_batches(home) if each.last_start() <= cutoff)
+    idle = (each for each in old if files.modified(each.path(RESULTS)) <= cutoff and not each.is_live())
+    return [each for each in idle if not each.name()]

@@ -57,9 +57,8 @@ class Snapshots:
             if seed.snapshot not in self._parsed:
                 path = self._home.path("state", "claims", os.path.basename(seed.snapshot))
                 try:
-                    self._parsed[seed.snapshot] = ctx.load(
-                        files.read(path) or b"", seed.evt_high, seed.msg_high
-                    )
+                    data = files.read(path) or b""
+                    self._parsed[seed.snapshot] = ctx.load(data, seed.evt_high, seed.msg_high)
                 except Failure as failure:
                     raise failure.within(path) from None
         return Stored(seed.info(session_id), self._parsed[seed.snapshot])
@@ -86,9 +85,8 @@ class Claim:
             raise Failure("JOURNAL_CORRUPT", f"{self.path} is damaged.", hint) from None
 
     def seeded(self) -> list[str]:
-        return [
-            key.decode(errors="replace") for key, line in self.lines.items() if line and line != _RELEASED
-        ]
+        keys = (key for key, line in self.lines.items() if line and line != _RELEASED)
+        return [key.decode(errors="replace") for key in keys]
 
     def queued(self) -> list[str]:
         return [key.decode(errors="replace") for key, line in self.lines.items() if line != _RELEASED]

@@ -23,12 +23,7 @@ class Saved(NamedTuple):
 
 def _ends(marks: Marks) -> dict[str, int]:
     capped = max(marks.caps, default=-1) + 1
-    return {
-        "stubbed": marks.stubbed,
-        "trimmed": marks.trimmed,
-        "summarised": marks.summarised,
-        "caps": capped,
-    }
+    return {name: getattr(marks, name) for name in ("stubbed", "trimmed", "summarised")} | {"caps": capped}
 
 
 def _hashes(marks: Marks, messages: Sequence[Message]) -> dict[str, str]:
@@ -54,9 +49,8 @@ def load(folder: Folder, messages: Sequence[Message], request: int) -> Saved:
         marks = Marks(**fields)._replace(caps={int(key): int(cap) for key, cap in fields["caps"].items()})
         saved = Saved(marks, **record)
         stale = {name for name, found in _hashes(marks, messages).items() if found != hashes[name]}
-        if not all(type(mark) is int for mark in marks[:5]) or not (
-            isinstance(marks.summary, str) and saved.ratio > 0 and saved.learnt >= 0 and saved.budget >= 0
-        ):
+        has_types = all(type(mark) is int for mark in marks[:5]) and isinstance(marks.summary, str)
+        if not (has_types and saved.ratio > 0 and saved.learnt >= 0 and saved.budget >= 0):
             return Saved()
     except (ValueError, TypeError, LookupError, AttributeError, Failure):
         return Saved()

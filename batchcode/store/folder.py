@@ -96,9 +96,8 @@ class Folder:
             raise self.damaged("info.json", "it has a wrong id, or a name")
         info = Info(**{key: record.pop(key) for key in Info._fields[:-1] if key in record}, extra=record)
         texts = (*info[1:7], record.get("run_id"))
-        if not all(map(codec.is_integer, info[7:9])) or not all(
-            isinstance(text, str | None) for text in texts
-        ):
+        are_texts = all(isinstance(text, str | None) for text in texts)
+        if not (are_texts and all(map(codec.is_integer, info[7:9]))):
             raise self.damaged("info.json", "a counter, time or status has the wrong type")
         return info
 

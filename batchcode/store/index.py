@@ -46,9 +46,8 @@ def check_name(name: object) -> str:
 
 def check_ref(ref: object) -> str:
     if not isinstance(ref, str) or not ref.strip():
-        raise Failure(
-            "INVALID_REF", "A session reference is empty or not text.", "Give a session's name or ID."
-        )
+        cause = "A session reference is empty or not text."
+        raise Failure("INVALID_REF", cause, "Give a session's name or ID.")
     return ref
 
 
@@ -91,9 +90,8 @@ class Index:
         try:
             return cls(home, codec.parse_stored(data))
         except ValueError as error:
-            raise Failure(
-                "INDEX_CORRUPT", f"{path} is damaged: {codec.explain(error)}.", _REINDEX_HINT
-            ) from None
+            cause = f"{path} is damaged: {codec.explain(error)}."
+            raise Failure("INDEX_CORRUPT", cause, _REINDEX_HINT) from None
 
     def document(self) -> dict[str, Any]:
         unlisted = {"unlisted": sorted(self.unlisted)} if self.unlisted else {}

@@ -28,12 +28,8 @@ class RunRecord:
         if audit.status != "running":
             extra["last_run"] = audit.run_id
         last_write = self.finished or (self.turns[-1].events[-1].timestamp if self.turns else self.started)
-        info = base.info.covering(history, last_write)._replace(
-            last_run_started_at=self.started,
-            last_run_finished_at=self.finished,
-            status=audit.status,
-            extra=extra,
-        )
+        info = base.info.covering(history, last_write)._replace(status=audit.status, extra=extra)
+        info = info._replace(last_run_started_at=self.started, last_run_finished_at=self.finished)
         return Stored(info, history)
 
     def folded(self, folder: Folder, base: Stored) -> list[Content]:
@@ -65,13 +61,10 @@ class Journal(RunRecord):
         self.turns += turns
         if self._descriptor is None or self.broken:
             return
-        steps = [
-            {"msg": msg.to_json(), "events": [event.to_json() for event in events]} for msg, events in turns
-        ]
+        steps = [{"msg": msg.to_json(), "events": list(map(Event.to_json, events))} for msg, events in turns]
         try:
-            files.write_all(
-                self._descriptor, codec.encode_line({"run": self._changes(), "turns": steps, **fields})
-            )
+            line = codec.encode_line({"run": self._changes(), "turns": steps, **fields})
+            files.write_all(self._descriptor, line)
         except OSError as error:
             self.broken = True
             raise save_failed(error) from None
@@ -109,9 +102,10 @@ def read_journal(folder: Folder) -> RunRecord | None:
     for number, line in enumerate(files.whole_lines(files.read(folder.journal)), 1):
         try:
             step = codec.parse_stored(line)
-            record = record or RunRecord(
-                Audit(step["run"]["run_id"], folder.id), step["started"], step["effective"]
-            )
+            if record is None:
+                record = RunRecord(
+                    Audit(step["run"]["run_id"], folder.id), step["started"], step["effective"]
+                )
             _apply(record, step)
         except (ValueError, LookupError, TypeError, AttributeError, Failure):
             cause = f"{folder.journal} is damaged at line {number}."

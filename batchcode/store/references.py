@@ -17,9 +17,8 @@ def _users(store: Store, profiles: Profiles, name: str) -> list[str]:
     users = ["the startup selection"] if profiles.default() == name else []
     readers: dict[str, Callable[[], dict[str, Any]]] = {}
     readers.update((f"profile {model}", partial(models.read, model)) for model in models.names())
-    readers.update(
-        (f"session {ref[0]}", Session(store, SessionRef(*ref)).conf) for ref in store.index.names.items()
-    )
+    for ref in map(SessionRef._make, store.index.names.items()):
+        readers[f"session {ref.name}"] = Session(store, ref).conf
     for user, read in readers.items():
         try:
             if any(read().get(selector) in (name, f"{name}.txt") for selector in selectors):

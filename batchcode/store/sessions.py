@@ -45,9 +45,8 @@ class Session:
         return files.is_locked(self.folder.write_lock) or files.is_locked(self.folder.run_lock)
 
     def conf(self) -> dict[str, Any]:
-        return (
-            dict(self.seed.conf) if self.seed and first_conf(self.folder, self.seed) else self.folder.conf()
-        )
+        seed = self.seed
+        return dict(seed.conf) if seed and first_conf(self.folder, seed) else self.folder.conf()
 
     def _base(self) -> Stored:
         return self._store.snapshots.stored(self.ref.id, self.seed) if self.seed else self.folder.stored()
@@ -168,9 +167,8 @@ class Store:
             self.index.remove(self.unused(ref).ref)
         if refs:
             ids = [ref.id for ref in refs]
-            transact(
-                self.home, {"op": "delete", "index": self.index.document(), "id": ids[0], "also": ids[1:]}
-            )
+            change = {"op": "delete", "index": self.index.document(), "id": ids[0], "also": ids[1:]}
+            transact(self.home, change)
         self.sweep_claims()
         self._remove_partial_batches()
 
@@ -184,11 +182,8 @@ class Store:
     def sweep_claims(self) -> None:
         """Removes the claims of ended batches once no session depends on their seeds."""
         for claim in self.claims:
-            waiting = (
-                key
-                for key in claim.seeded()
-                if self.index.find(key) and not Folder(self.home, key).is_written()
-            )
+            known = (key for key in claim.seeded() if self.index.find(key))
+            waiting = (key for key in known if not Folder(self.home, key).is_written())
             if not claim.is_live and not any(waiting):
                 claim.remove()
 

@@ -34,11 +34,8 @@ def _apply(home: Home, change: Mapping[str, Any]) -> None:
     index = Index(home, change["index"])
     if change["op"] not in ("create", "rename", "delete"):
         raise ValueError
-    deleted = (
-        [Folder(home, key) for key in (change["id"], *change.get("also", ()))]
-        if change["op"] == "delete"
-        else []
-    )
+    keys = (change["id"], *change.get("also", ())) if change["op"] == "delete" else ()
+    deleted = [Folder(home, key) for key in keys]
     for entry in change["entries"] if change["op"] == "create" else ():
         documents = {"config.json": entry["conf"], "ctx.json": entry["ctx"], "info.json": entry["info"]}
         Folder(home, entry["id"]).write_documents(documents)

@@ -14,18 +14,8 @@ from batchcode.store.index import check_name, check_ref
 from batchcode.tasks.task import Action, Attachment, Prompt, Rerun, Resume, Task
 
 MAX_TASKS = 100_000
-TASK_KEYS = (
-    "content",
-    "name",
-    "session",
-    "fork_from",
-    "rerun",
-    "attach",
-    "needs",
-    "unset",
-    "resume",
-    "answer_schema",
-)
+_SESSION_KEYS = ("name", "session", "fork_from", "rerun")
+TASK_KEYS = ("content", *_SESSION_KEYS, "attach", "needs", "unset", "resume", "answer_schema")
 
 
 def check_count(count: int) -> None:

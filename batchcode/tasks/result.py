@@ -101,11 +101,8 @@ class Result(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         """Returns the stored form, which leaves out defaults."""
         defaults = self._field_defaults
-        record = {
-            key: value
-            for key, value in self._asdict().items()
-            if key not in defaults or value != defaults[key]
-        }
+        fields = self._asdict().items()
+        record = {key: value for key, value in fields if key not in defaults or value != defaults[key]}
         if self.error:
             record["error"] = self.error.to_json()
         if self.warnings:

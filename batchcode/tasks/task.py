@@ -110,28 +110,20 @@ class Task(NamedTuple):
     @property
     def is_listed(self) -> bool:
         """Says whether `session list` shows the session that it makes."""
-        return bool(self.name and not self.alias) or not (
-            self.role or (self.origin and self.origin.row is not None)
-        )
+        is_of_a_row = self.origin and self.origin.row is not None
+        return bool(self.name and not self.alias) or not (self.role or is_of_a_row)
 
     def shows(self, status: str) -> bool:
         """Says whether the caller gets its result: a chore matters only if it went wrong."""
-        return self.role != PARTIAL and (
-            not isinstance(self.action, Chore) or status in ("failed", "interrupted")
-        )
+        matters = not isinstance(self.action, Chore) or status in ("failed", "interrupted")
+        return matters and self.role != PARTIAL
 
     def asked(self, refer: Callable[[str], str] = fingerprint) -> dict[str, Any]:
         """Returns what the task asks, as JSON. `refer` gives the stand-in for a long, shared text."""
         action = {"kind": type(self.action).__name__, **self.action._asdict()}
         if isinstance(self.action, Prompt):
             action["attachments"] = [refer(each.markup) for each in self.action.attachments]
-        fields = {
-            "session": self.session,
-            "name": self.name,
-            "fork_from": self.fork_from,
-            "needs": self.needs,
-            "follows": self.follows,
-        }
+        fields = {key: getattr(self, key) for key in ("session", "name", "fork_from", "needs", "follows")}
         fields["answer_schema"] = self.answer_schema and refer(self.answer_schema)
         return {"action": action, **{key: value for key, value in fields.items() if value}}
 
@@ -147,22 +139,16 @@ class Task(NamedTuple):
     def to_json(self, refer: Callable[[str], str]) -> dict[str, Any]:
         """Returns the stored form, which holds no secret."""
         change = (Settings.without_secrets(self.change.values), self.change.unset)
-        rest = {
-            "change": change if any(change) else None,
-            "origin": self.origin,
-            "role": self.role,
-            "alias": self.alias,
-            "replaces": self.replaces,
-        }
+        rest = {"change": change if any(change) else None}
+        rest |= {key: getattr(self, key) for key in ("origin", "role", "alias", "replaces")}
         return self.asked(refer) | {key: value for key, value in rest.items() if value}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any], shared: Mapping[str, str]) -> Task:
         action, (values, unset) = dict(record["action"]), record.get("change", ({}, ()))
         if "attachments" in action:
-            action["attachments"] = tuple(
-                Attachment.from_stored(shared[key]) for key in action["attachments"]
-            )
+            stored = (shared[key] for key in action["attachments"])
+            action["attachments"] = tuple(map(Attachment.from_stored, stored))
         typed = {
             "action": _ACTIONS[action.pop("kind")](**action),
             "change": Change(values, tuple(unset)),

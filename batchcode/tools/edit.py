@@ -27,9 +27,8 @@ def replaced(text: str, old: str, new: str) -> tuple[str, int]:
     line = text.count("\n", 0, start) + 1
     if (second := text.find(old, start + 1)) >= 0:
         other = line + text.count("\n", start, second)
-        message = (
-            f"old is in the file more than once, first at lines {line} and {other}. Include more around it."
-        )
+        where = f"first at lines {line} and {other}"
+        message = f"old is in the file more than once, {where}. Include more around it."
         raise Refusal("AMBIGUOUS_MATCH", message)
     return text[:start] + new + text[start + len(old) :], line
 
@@ -55,11 +54,5 @@ def _edit_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
         return {**save(context, real, data), "line": line}
 
 
-EDIT_FILE = Tool(
-    spec(
-        "edit_file",
-        "Replace old with new in a text file. old must occur exactly once, spaces included.",
-        {"path": TEXT, "old": TEXT, "new": TEXT},
-    ),
-    _edit_file,
-)
+_PURPOSE = "Replace old with new in a text file. old must occur exactly once, spaces included."
+EDIT_FILE = Tool(spec("edit_file", _PURPOSE, {"path": TEXT, "old": TEXT, "new": TEXT}), _edit_file)

@@ -45,9 +45,8 @@ def _why_no_sandbox(setting: str, network: bool, paths: PathPolicy) -> str:
 def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     command, seconds = arguments["command"], arguments.get("timeout_seconds")
     if not command.strip() or "\0" in command or len(codec.utf8(command)) > _LONGEST_COMMAND:
-        raise Refusal(
-            "INVALID_ARGUMENT", f"command must be 1 to {_LONGEST_COMMAND} bytes of text with no NUL."
-        )
+        message = f"command must be 1 to {_LONGEST_COMMAND} bytes of text with no NUL."
+        raise Refusal("INVALID_ARGUMENT", message)
     if seconds is not None and seconds < 1:
         raise Refusal("INVALID_ARGUMENT", "timeout_seconds must be 1 or more.")
     os.close(open_folder(context.paths.workspace, create=True))
@@ -97,9 +96,8 @@ def _workspace_files(paths: PathPolicy) -> Iterator[tuple[str, tuple[int, int]]]
                 entries = list(itertools.islice(listing, room))
             room -= len(entries)
             for entry in entries:
-                if entry.name in _NOT_ARTIFACTS or not (
-                    entry.name.isprintable() and paths.allows(entry.path)
-                ):
+                is_wanted = entry.name not in _NOT_ARTIFACTS and entry.name.isprintable()
+                if not (is_wanted and paths.allows(entry.path)):
                     continue
                 if entry.is_file(follow_symlinks=False):
                     yield entry.path, (entry.stat().st_size, entry.stat().st_ctime_ns)
@@ -125,15 +123,10 @@ def _feedback(outcome: CommandResult, limit: int) -> dict[str, Any]:
         each = min(each - 1, each * limit // length)
 
 
-EXEC_COMMAND = Tool(
-    spec(
-        "exec_command",
-        "Run a shell command in a sandbox; get its exit code and output. Each call starts afresh in the working"
-        " folder, and its processes end with it. Files left in $WORKSPACE go to the caller; $TMPDIR is emptied."
-        f" Most dot files and key files are hidden. The default timeout is {_DEFAULT_SECONDS} seconds.",
-        {"command": TEXT},
-        {"timeout_seconds": INTEGER},
-    ),
-    _exec_command,
-    pre_check=require_sandbox,
+_PURPOSE = (
+    "Run a shell command in a sandbox; get its exit code and output. Each call starts afresh in the working"
+    " folder, and its processes end with it. Files left in $WORKSPACE go to the caller; $TMPDIR is emptied."
+    f" Most dot files and key files are hidden. The default timeout is {_DEFAULT_SECONDS} seconds."
 )
+_SPEC = spec("exec_command", _PURPOSE, {"command": TEXT}, {"timeout_seconds": INTEGER})
+EXEC_COMMAND = Tool(_SPEC, _exec_command, pre_check=require_sandbox)

@@ -53,9 +53,8 @@ def _page(data: bytes, size: int, offset: int) -> dict[str, Any]:
     if "\0" in content:
         raise Refusal("UNSUPPORTED_FILE", "The file is not UTF-8 text, or the offset is inside a character.")
     if more and not used:
-        raise Refusal(
-            "READ_PAGE_TOO_SMALL", "One page cannot hold the next character.", "Raise --max-read-bytes."
-        )
+        message = "One page cannot hold the next character."
+        raise Refusal("READ_PAGE_TOO_SMALL", message, "Raise --max-read-bytes.")
     return {"content": content, "offset": offset, "next_offset": offset + used, "truncated": more}
 
 
@@ -75,9 +74,8 @@ def _list_directory(context: ToolContext, arguments: Arguments) -> dict[str, Any
 
 def _is_listed(context: ToolContext, folder: str, entry: os.DirEntry[str]) -> bool:
     path = os.path.join(folder, entry.name)
-    return context.paths.allows(path) and (
-        not entry.is_symlink() or context.paths.allows(os.path.realpath(path))
-    )
+    allows = context.paths.allows
+    return allows(path) and (not entry.is_symlink() or allows(os.path.realpath(path)))
 
 
 @contextmanager
@@ -121,16 +119,10 @@ def _write_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
 
 
 _PAGED = {"path": TEXT}, {"offset": INTEGER}
-READ_FILE = Tool(
-    spec("read_file", "Read a UTF-8 text file. If truncated, go on from next_offset.", *_PAGED),
-    _read_file,
-    repeatable=True,
-)
-LIST_DIRECTORY = Tool(
-    spec("list_directory", "List the names in a folder. If truncated, go on from next_offset.", *_PAGED),
-    _list_directory,
-    repeatable=True,
-)
+_READ = spec("read_file", "Read a UTF-8 text file. If truncated, go on from next_offset.", *_PAGED)
+_LIST = spec("list_directory", "List the names in a folder. If truncated, go on from next_offset.", *_PAGED)
+READ_FILE = Tool(_READ, _read_file, repeatable=True)
+LIST_DIRECTORY = Tool(_LIST, _list_directory, repeatable=True)
 _WRITTEN = {"path": TEXT, "content": TEXT}
 _IN_WORKSPACE = "Save text at a relative path, replacing any file there. The caller is told where it is."
 _IN_ROOTS = (

@@ -32,12 +32,8 @@ class Git:
 
     def __init__(self, folder: str, deadline: Deadline, environment: Mapping[str, str]) -> None:
         self.folder, self._deadline = folder, deadline
-        self._environment = {
-            **_environment(_INHERITED),
-            "LC_ALL": "C",
-            "GIT_OPTIONAL_LOCKS": "0",
-            **environment,
-        }
+        self._environment = {**_environment(_INHERITED), "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0"}
+        self._environment.update(environment)
 
     def run(self, *arguments: str, paths: Iterable[str] = (), may_say_no: bool = False) -> bytes:
         program = shutil.which("git")
@@ -48,9 +44,8 @@ class Git:
         ended = run_child(command, self._environment, given, self._deadline, float("inf"))
         if ended.status and not (may_say_no and ended.status == 1):
             detail = " ".join(ended.errors.decode(errors="replace").split())[:400] or f"status {ended.status}"
-            raise Failure(
-                "WORKTREE_FAILED", f"git {arguments[0]} failed in {self.folder}: {detail.rstrip('.')}."
-            )
+            cause = f"git {arguments[0]} failed in {self.folder}: {detail.rstrip('.')}."
+            raise Failure("WORKTREE_FAILED", cause)
         return ended.output
 
     def text(self, *arguments: str, may_say_no: bool = False) -> str:
@@ -131,6 +126,5 @@ class PrivateRepository(Git):
         return self.text("write-tree")
 
     def patch(self, before: str, after: str) -> bytes:
-        return self.run(
-            "diff-tree", "-r", "--patch", "--binary", "--full-index", "--no-renames", before, after
-        )
+        options = ("-r", "--patch", "--binary", "--full-index", "--no-renames")
+        return self.run("diff-tree", *options, before, after)

@@ -9,12 +9,10 @@ from batchcode.context.tokens import fitting_start
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
 
-SPEC = spec(
-    "recall",
-    "Get hidden parts of this conversation back: give evt_id (and offset to page on), or words as query.",
-    {},
-    {"evt_id": INTEGER, "query": TEXT, "offset": INTEGER},
+_PURPOSE = (
+    "Get hidden parts of this conversation back: give evt_id (and offset to page on), or words as query."
 )
+SPEC = spec("recall", _PURPOSE, {}, {"evt_id": INTEGER, "query": TEXT, "offset": INTEGER})
 _MATCHES = 5
 _WORD = r"[\u2e80-\ud7ff]{1,2}|[^\W\u2e80-\ud7ff]+"  # CJK has no spaces, so it goes by pairs
 
@@ -45,11 +43,8 @@ def _page(texts: Mapping[int, str], evt_id: int, offset: int, tokens: int) -> di
 def _search(texts: Mapping[int, str], query: str, tokens: int) -> list[dict[str, Any]]:
     """Returns the best matches. Rare words score most, and a whole word or phrase adds to the score."""
     words = list(dict.fromkeys(re.findall(_WORD, query.lower())))[:32]
-    patterns = [
-        re.escape(query.strip()),
-        *(rf"(?<!\w){re.escape(word)}(?!\w)" for word in words),
-        *map(re.escape, words),
-    ]
+    whole_words = (rf"(?<!\w){re.escape(word)}(?!\w)" for word in words)
+    patterns = [re.escape(query.strip()), *whole_words, *map(re.escape, words)]
     scores: dict[int, float] = {}
     best: dict[int, tuple[float, int]] = {}
     for pattern in map(re.compile, patterns, [re.IGNORECASE] * len(patterns)):
@@ -63,7 +58,6 @@ def _search(texts: Mapping[int, str], query: str, tokens: int) -> list[dict[str,
     for evt_id in ranked:
         share = min(200, tokens // len(ranked))
         offset = max(0, best[evt_id][1] - share // 2)
-        matches.append(
-            {"evt_id": evt_id, "offset": offset, "excerpt": fitting_start(texts[evt_id][offset:], share)}
-        )
+        excerpt = fitting_start(texts[evt_id][offset:], share)
+        matches.append({"evt_id": evt_id, "offset": offset, "excerpt": excerpt})
     return matches

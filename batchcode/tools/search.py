@@ -52,14 +52,9 @@ def _search_files(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     return result
 
 
-SEARCH_FILES = Tool(
-    spec(
-        "search_files",
-        "Find the lines that match a Python regular expression, in a file or all text files under a folder. "
-        "glob, such as *.py or src/**/*.{c,h}, chooses files. If truncated, go on from next_offset.",
-        {"pattern": TEXT},
-        {"path": TEXT, "glob": TEXT, "offset": INTEGER},
-    ),
-    _search_files,
-    repeatable=True,
+_PURPOSE = (
+    "Find the lines that match a Python regular expression, in a file or all text files under a folder. "
+    "glob, such as *.py or src/**/*.{c,h}, chooses files. If truncated, go on from next_offset."
 )
+_SPEC = spec("search_files", _PURPOSE, {"pattern": TEXT}, {"path": TEXT, "glob": TEXT, "offset": INTEGER})
+SEARCH_FILES = Tool(_SPEC, _search_files, repeatable=True)

@@ -34,10 +34,8 @@ def _fits(names: list[str], globs: list[str]) -> bool:
 
 def glob_matches(glob: str, path: str) -> bool:
     """Returns whether the path matches. A glob with no slash is matched against the file's name alone."""
-    return any(
-        _fits(path.split("/"), (each.removeprefix("./") if "/" in each else f"**/{each}").split("/"))
-        for each in _alternatives(glob)
-    )
+    patterns = (each.removeprefix("./") if "/" in each else f"**/{each}" for each in _alternatives(glob))
+    return any(_fits(path.split("/"), pattern.split("/")) for pattern in patterns)
 
 
 def _emit(record: dict[str, object]) -> None:
@@ -108,7 +106,6 @@ def main() -> None:
     except (re.error, OverflowError, RecursionError, ValueError) as error:
         _emit({"invalid": f"pattern is not a regular expression: {error}."})
         return
-    for match in islice(
-        _matches(PathPolicy(*query["paths"]), query["real"], pattern, query["glob"]), *query["span"]
-    ):
+    matches = _matches(PathPolicy(*query["paths"]), query["real"], pattern, query["glob"])
+    for match in islice(matches, *query["span"]):
         _emit(match)

@@ -13,11 +13,8 @@ DESCRIPTION = "Deliver the final answer. Call it again to revise; the last one c
 
 
 def receipt(chars: int) -> dict[str, Any]:
-    return {
-        "submitted": True,
-        "chars": chars,
-        "note": "Recorded. Submit again only to revise; otherwise finish.",
-    }
+    note = "Recorded. Submit again only to revise; otherwise finish."
+    return {"submitted": True, "chars": chars, "note": note}
 
 
 def _submit(_: ToolContext, arguments: Arguments) -> dict[str, Any]:
@@ -36,9 +33,8 @@ def typed(schema_text: str) -> Tool:
 
     def run(_: ToolContext, arguments: Arguments) -> dict[str, Any]:
         if list(arguments) != ["answer"]:
-            raise Refusal(
-                "INVALID_SUBMISSION", 'Give exactly one field, with the whole value in it: {"answer":…}.'
-            )
+            message = 'Give exactly one field, with the whole value in it: {"answer":…}.'
+            raise Refusal("INVALID_SUBMISSION", message)
         if problem := schema.problem(answer := arguments["answer"]):
             raise Refusal("INVALID_SUBMISSION", f"{problem.rstrip('.')}. Submit it again, corrected.")
         return receipt(len(answer if isinstance(answer, str) else codec.compact(answer)))

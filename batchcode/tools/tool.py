@@ -41,6 +41,5 @@ class Tool(NamedTuple):
 
 def spec(name: str, description: str, required: Arguments, optional: Arguments | None = None) -> ToolSpec:
     properties = {**required, **(optional or {})}
-    return ToolSpec(
-        name, description, {"type": "object", "properties": properties, "required": list(required)}
-    )
+    parameters = {"type": "object", "properties": properties, "required": list(required)}
+    return ToolSpec(name, description, parameters)

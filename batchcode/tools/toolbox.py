@@ -39,9 +39,8 @@ def arguments_of(call: Call) -> dict[str, Any]:
     try:
         arguments = codec.parse(call.arguments.strip() or "{}")
     except ValueError as error:
-        raise Refusal(
-            "INVALID_TOOL_ARGUMENTS", f"The arguments are not JSON: {codec.explain(error)}."
-        ) from None
+        message = f"The arguments are not JSON: {codec.explain(error)}."
+        raise Refusal("INVALID_TOOL_ARGUMENTS", message) from None
     if not isinstance(arguments, dict):
         raise Refusal("INVALID_TOOL_ARGUMENTS", "The arguments must be a JSON object.")
     return arguments
@@ -54,9 +53,8 @@ def _check_fields(spec: ToolSpec, arguments: Arguments) -> None:
         name in properties and type(value) is _TYPES[properties[name]["type"]]
         for name, value in given.items()
     ):
-        fields = (
-            f"{name}{'' if name in required else '?'}: {kind['type']}" for name, kind in properties.items()
-        )
+        kinds = properties.items()
+        fields = (f"{name}{'' if name in required else '?'}: {kind['type']}" for name, kind in kinds)
         raise Refusal("INVALID_ARGUMENT", f"{spec.name} takes ({', '.join(fields)}).")
 
 
@@ -101,8 +99,7 @@ class Toolbox:
         limit = kept = self.context.effective.settings.max_tool_result_chars
         bounded = content
         while len(bounded) > limit and kept:
-            bounded = codec.compact(
-                {"truncated": True, "original_chars": len(content), "excerpt": content[:kept]}
-            )
+            excerpt = {"truncated": True, "original_chars": len(content), "excerpt": content[:kept]}
+            bounded = codec.compact(excerpt)
             kept = min(kept - 1, kept * limit // len(bounded))
         return codec.well_formed(bounded)

@@ -48,9 +48,8 @@ def _request(
         return document
 
     try:
-        return with_retries(
-            attempt, limiter, context.deadline, RetryPolicy(settings.http_retries, allowed and 60 / allowed)
-        )
+        policy = RetryPolicy(settings.http_retries, allowed and 60 / allowed)
+        return with_retries(attempt, limiter, context.deadline, policy)
     except Fault as fault:
         if fault.remedy is Remedy.STOP_ENDPOINT:
             limiter.stop(fault)
@@ -94,9 +93,8 @@ def _is_public(url: str) -> bool:
 
 def _fetch_url(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     if not _is_public(arguments["url"]):
-        raise Refusal(
-            "URL_DENIED", "Only public http(s) URLs on port 80 or 443, with no user name, are fetched."
-        )
+        message = "Only public http(s) URLs on port 80 or 443, with no user name, are fetched."
+        raise Refusal("URL_DENIED", message)
     settings = context.effective.settings
     seconds = settings.fetch_timeout_seconds
     fields = {"urls": [arguments["url"]], "extract_depth": settings.extract_depth, "timeout": seconds}
@@ -105,6 +103,5 @@ def _fetch_url(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
 
 
 WEB_SEARCH = Tool(spec("web_search", "Search the web.", {"query": TEXT}), _web_search, repeatable=True)
-FETCH_URL = Tool(
-    spec("fetch_url", "Get a public web page as text.", {"url": TEXT}), _fetch_url, repeatable=True
-)
+_FETCH = spec("fetch_url", "Get a public web page as text.", {"url": TEXT})
+FETCH_URL = Tool(_FETCH, _fetch_url, repeatable=True)

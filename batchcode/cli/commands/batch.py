@@ -38,12 +38,8 @@ def _list(arguments: Namespace) -> None:
             except Failure as failure:
                 problems.append(warning(failure.code, failure.message))
                 outcome = Outcome(folder.id, folder.name(), "damaged", (), ())
-            about = {
-                "batch": folder.id,
-                "name": outcome.batch_name,
-                "state": outcome.state,
-                "started": started,
-            }
+            state, name = outcome.state, outcome.batch_name
+            about = {"batch": folder.id, "name": name, "state": state, "started": started}
             counts = {"tasks": len(outcome.results), "completed": outcome.counts.get("completed", 0)}
             cost = outcome.usage.cost if arguments.json else cost_text(outcome.usage)
             rows.append({**about, **counts, "tokens": outcome.usage.total, "cost": cost})
@@ -148,9 +144,8 @@ def _delete(arguments: Namespace) -> None:
     with opened_home() as home:
         batch = StoredBatch.find(home, arguments.ref)
         label, deleted = batch.folder.name() or batch.folder.id, batch.delete(arguments.sessions)
-    terminal.out(
-        f"{label}/del: batch, batch={batch.folder.id}, sessions_deleted={deleted}, artifacts retained"
-    )
+    facts = f"batch={batch.folder.id}, sessions_deleted={deleted}"
+    terminal.out(f"{label}/del: batch, {facts}, artifacts retained")
 
 
 _WAIT = "batchcode batch wait last --timeout=60 --json"

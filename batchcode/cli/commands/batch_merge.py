@@ -21,23 +21,17 @@ def _merge(arguments: Namespace) -> None:
     merged = merge(arguments.parts)
     table.write(merged.table, target)
     missing = sum(map(len, merged.gaps))
-    terminal.out(
-        f"[out {terminal.flat(target)}, rows={len(merged.table.rows)}, missing={missing}, unfinished={merged.unfinished}]"
-    )
+    counts = f"rows={len(merged.table.rows)}, missing={missing}, unfinished={merged.unfinished}"
+    terminal.out(f"[out {terminal.flat(target)}, {counts}]")
     if merged.gaps:
         spans = [f"{gap[0]}" if len(gap) == 1 else f"{gap[0]}-{gap[-1]}" for gap in merged.gaps[:20]]
         more = ", …" if len(merged.gaps) > 20 else ""
         cause = f"{missing} of {merged.total} rows are missing, at index {', '.join(spans)}{more}."
         raise Failure("SHARD_GAP", cause, "Run the shards that are missing, and merge again.")
     if merged.unfinished:
-        terminal.report(
-            [warning("BATCH_INCOMPLETE", f"{merged.unfinished} rows did not complete. Repeat their shards.")]
-        )
+        text = f"{merged.unfinished} rows did not complete. Repeat their shards."
+        terminal.report([warning("BATCH_INCOMPLETE", text)])
 
 
-MERGE = Command(
-    "Join the tables of --shard runs in input order, and report gaps.",
-    "batchcode batch merge --out=all.csv part1.jsonl part2.jsonl",
-    _declare,
-    _merge,
-)
+_SUMMARY = "Join the tables of --shard runs in input order, and report gaps."
+MERGE = Command(_SUMMARY, "batchcode batch merge --out=all.csv part1.jsonl part2.jsonl", _declare, _merge)

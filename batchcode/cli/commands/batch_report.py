@@ -17,11 +17,8 @@ def _declare(parser: Parser) -> None:
 
 def _report(arguments: Namespace) -> None:
     if not arguments.out.lower().endswith((".html", ".htm")):
-        raise Failure(
-            "INVALID_ARGUMENT",
-            "A report is a web page, so --out must end in .html or .htm.",
-            "For a table, use `batchcode batch show BATCH --out=FILE`.",
-        )
+        cause = "A report is a web page, so --out must end in .html or .htm."
+        raise Failure("INVALID_ARGUMENT", cause, "For a table, use `batchcode batch show BATCH --out=FILE`.")
     with opened_home() as home:
         batch = StoredBatch.find(home, arguments.ref)
         label, page = batch.folder.name() or batch.folder.id, batch.report()
@@ -29,9 +26,5 @@ def _report(arguments: Namespace) -> None:
     terminal.out(f"{label}/report: {arguments.out}")
 
 
-REPORT = Command(
-    "Write a batch's totals, timeline and answers as one HTML page.",
-    "batchcode batch report last --out=report.html",
-    _declare,
-    _report,
-)
+_SUMMARY = "Write a batch's totals, timeline and answers as one HTML page."
+REPORT = Command(_SUMMARY, "batchcode batch report last --out=report.html", _declare, _report)

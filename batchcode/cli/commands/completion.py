@@ -24,13 +24,7 @@ _BY_NAME = {
     "topic": "@topics",
     "workdir": "@files",
 }
-_BY_METAVAR = {
-    "BATCH": "@batches",
-    "SESSION": "@sessions",
-    "FILE": "@files",
-    "PATH": "@files",
-    "DIR": "@files",
-}
+_BY_METAVAR = {"BATCH": "@batches", "SESSION": "@sessions"} | dict.fromkeys(("FILE", "PATH", "DIR"), "@files")
 
 # Sets $spec to what may stand for the word $cur, and $lead to its `--flag=`, given the words before it.
 _WALK = r"""
@@ -206,9 +200,8 @@ def _table() -> dict[str, list[str]]:
 
 def _script(shell: str) -> str:
     if shell == "fish":
-        arms = "".join(
-            f"    case {' '.join(keys)}\n      printf '%s\\n' {words}\n" for words, keys in _table().items()
-        )
+        cases = _table().items()
+        arms = "".join(f"    case {' '.join(keys)}\n      printf '%s\\n' {words}\n" for words, keys in cases)
         return f'function _batchcode_table\n  switch "$argv[1]"\n{arms}  end\nend\n{_FISH}'
     arms = "".join(f"    {'|'.join(keys)}) spec='{words}' ;;\n" for words, keys in _table().items())
     table = f'_batchcode_table() {{\n  case "$1" in\n{arms}    *) spec= ;;\n  esac\n}}\n{_WALK}'

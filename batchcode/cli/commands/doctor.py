@@ -72,13 +72,11 @@ def _check_sandboxes(home: Home, conf: Mapping[str, object], arguments: Namespac
     else:
         terminal.out(f"[sandbox: ok, using {chosen}]" if chosen else "[sandbox: none works]")
         for trial in trials:
-            terminal.out(
-                terminal.flat(f"sandbox/{trial.backend}: {trial.status}. {trial.detail}").rstrip(" .")
-            )
+            line = f"sandbox/{trial.backend}: {trial.status}. {trial.detail}"
+            terminal.out(terminal.flat(line).rstrip(" ."))
     if not chosen:
-        failure = Failure(
-            "SANDBOX_UNAVAILABLE", "exec_command cannot be used.", "Each backend's line says why."
-        )
+        hint = "Each backend's line says why."
+        failure = Failure("SANDBOX_UNAVAILABLE", "exec_command cannot be used.", hint)
         terminal.err(*terminal.diagnostic_lines([failure.diagnostic()]))
     return 0 if chosen else 1
 
@@ -103,8 +101,5 @@ def _doctor(arguments: Namespace) -> int:
 _SUMMARY = """Time the DNS lookups of the model's and the search service's hosts; no key or request is sent.
 With --probe, test the whole way to the model instead. `batchcode help troubleshooting` explains both.
 With --sandbox, try the sandboxes of exec_command; see `batchcode help security`."""
-COMMANDS = {
-    "doctor": Command(
-        _SUMMARY, "batchcode doctor\nbatchcode doctor --probe\nbatchcode doctor --sandbox", _declare, _doctor
-    )
-}
+_EXAMPLE = "batchcode doctor\nbatchcode doctor --probe\nbatchcode doctor --sandbox"
+COMMANDS = {"doctor": Command(_SUMMARY, _EXAMPLE, _declare, _doctor)}

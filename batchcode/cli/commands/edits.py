@@ -22,9 +22,8 @@ def _apply(arguments: Namespace, verb: str, change: Callable[[History], Edit]) -
     with opened_home() as home:
         ref, before, (after, msg_id, evt_ids) = sessions.edit(home, arguments.session, change)
     deltas = f"msgs_delta={len(after.msgs) - len(before.msgs)}, evts_delta={len(after.events) - len(before.events)}"
-    terminal.out(
-        f"{ref.name}/{verb}: msg_id={msg_id}, evt_ids={codec.compact(evt_ids)}, {deltas}, sessionid={ref.id}"
-    )
+    ids = f"msg_id={msg_id}, evt_ids={codec.compact(evt_ids)}"
+    terminal.out(f"{ref.name}/{verb}: {ids}, {deltas}, sessionid={ref.id}")
     empty = (msg.id for msg in after.msgs if not msg.evt_ids)
     terminal.report(warning("EMPTY_MSG", "An empty msg is skipped.", msg_id=number) for number in empty)
 
@@ -85,18 +84,16 @@ def _declare_add_evt(parser: Parser) -> None:
 def _add_evt(arguments: Namespace) -> None:
     anchor = Target(arguments.after_evt, arguments.after_msg)
     if anchor.count(None) != 1:
-        raise Failure(
-            "INVALID_ARGUMENT", "An evt needs exactly one anchor.", "Give --after_evt or --after_msg."
-        )
+        cause = "An evt needs exactly one anchor."
+        raise Failure("INVALID_ARGUMENT", cause, "Give --after_evt or --after_msg.")
     text = _content(arguments)
     _apply(arguments, "evt/add", lambda old: edits.add_evt(old, anchor, text, codec.timestamp()))
 
 
 def _declare_add_msg(parser: Parser) -> None:
     parser.session()
-    parser.flag(
-        "--after_msg", "Insert after this msg; 0 is the beginning.", type=int, required=True, metavar="N"
-    )
+    after = "Insert after this msg; 0 is the beginning."
+    parser.flag("--after_msg", after, type=int, required=True, metavar="N")
     parser.flag("--content", "The text; without it the msg is empty.", metavar="TEXT")
 
 
@@ -110,24 +107,14 @@ _ADD_EVT = "batchcode session evt add pilot --after_msg=1 --content='Answer in F
 _DEL_EVT = "batchcode session evt del pilot --evt_id=1"
 _ADD_MSG = "batchcode session msg add pilot --after_msg=0 --content='Some background'"
 _DEL_MSG = "batchcode session msg del pilot --msg_id=7 --drop-suffix"
-EVT = Group(
-    "Edit, add or delete a piece of a user message.",
-    _EDIT,
-    {
-        "edit": Command("Replace a user evt's text.", _EDIT, _declare_edit, _edit),
-        "add": Command("Insert a user evt.", _ADD_EVT, _declare_add_evt, _add_evt),
-        "del": Command(
-            "Delete a user evt.", _DEL_EVT, lambda parser: _declare_target(parser, "evt"), _delete_evt
-        ),
-    },
-)
-MSG = Group(
-    "Add or delete a user message.",
-    _ADD_MSG,
-    {
-        "add": Command("Insert a user msg.", _ADD_MSG, _declare_add_msg, _add_msg),
-        "del": Command(
-            "Delete a user msg.", _DEL_MSG, lambda parser: _declare_target(parser, "msg"), _delete_msg
-        ),
-    },
-)
+_EVT = {
+    "edit": Command("Replace a user evt's text.", _EDIT, _declare_edit, _edit),
+    "add": Command("Insert a user evt.", _ADD_EVT, _declare_add_evt, _add_evt),
+    "del": Command("Delete a user evt.", _DEL_EVT, lambda own: _declare_target(own, "evt"), _delete_evt),
+}
+_MSG = {
+    "add": Command("Insert a user msg.", _ADD_MSG, _declare_add_msg, _add_msg),
+    "del": Command("Delete a user msg.", _DEL_MSG, lambda own: _declare_target(own, "msg"), _delete_msg),
+}
+EVT = Group("Edit, add or delete a piece of a user message.", _EDIT, _EVT)
+MSG = Group("Add or delete a user message.", _ADD_MSG, _MSG)

@@ -52,15 +52,13 @@ def _change(arguments: Namespace) -> Change:
     if not arguments.api_key_stdin:
         return heredoc(table).then(change) if arguments.heredoc else change
     if arguments.heredoc or "api_key" in change.values:
-        raise Failure(
-            "INPUT_CONFLICT", "--api-key-stdin cannot go with --heredoc or --api-key.", "Choose one."
-        )
+        cause = "--api-key-stdin cannot go with --heredoc or --api-key."
+        raise Failure("INPUT_CONFLICT", cause, "Choose one.")
     example = f'printf %s "$KEY" | batchcode gconf set {arguments.profile} --api-key-stdin'
     key = terminal.piped_stdin("--api-key-stdin", example).read(65536).decode("utf-8-sig", "replace").strip()
     if not key or not key.isascii() or not key.isprintable():
-        raise Failure(
-            "INVALID_CONFIG", "Standard input does not hold one line with a key.", f"Try: {example}"
-        )
+        cause = "Standard input does not hold one line with a key."
+        raise Failure("INVALID_CONFIG", cause, f"Try: {example}")
     return change.then(Change({"api_key": key}))
 
 
@@ -83,9 +81,8 @@ def _add(arguments: Namespace) -> None:
 def _set(arguments: Namespace) -> None:
     name, change = profile_name(arguments.profile), _change(arguments)
     if not change.values and not change.unset:
-        raise Failure(
-            "INVALID_ARGUMENT", "There is nothing to set.", "Give a setting, such as --temperature=0.6."
-        )
+        hint = "Give a setting, such as --temperature=0.6."
+        raise Failure("INVALID_ARGUMENT", "There is nothing to set.", hint)
     with opened_home() as home:
         Profiles(home, _kind(arguments)).change(name, change)
     terminal.out(f"gconf/{name}: saved")
@@ -119,13 +116,8 @@ def _list(arguments: Namespace) -> None:
         profiles = Profiles(home, _kind(arguments))
         default = profiles.default()
         for name in profiles.names():
-            row: dict[str, object] = {
-                "name": name,
-                "default": name == default,
-                "model": None,
-                "url": None,
-                "key": None,
-            }
+            row: dict[str, object] = {"name": name, "default": name == default}
+            row |= dict.fromkeys(("model", "url", "key"))
             try:
                 settings = Settings(profiles.load(name).values)
                 key = "not needed" if settings.auth == "none" else Settings.api_key.show(key_of(settings))
@@ -134,13 +126,8 @@ def _list(arguments: Namespace) -> None:
                 problems.append(as_failure(error).diagnostic()._replace(level="warning"))
             rows.append(row)
     cells = ([f"{'*' if row['default'] else ' '} {row['name']}", *list(row.values())[2:]] for row in rows)
-    terminal.out(
-        *(
-            [codec.indented(rows)]
-            if arguments.json
-            else terminal.table([("  NAME", "MODEL", "URL", "KEY"), *cells])
-        )
-    )
+    heading = ("  NAME", "MODEL", "URL", "KEY")
+    terminal.out(*([codec.indented(rows)] if arguments.json else terminal.table([heading, *cells])))
     terminal.report(problems)
 
 

@@ -55,9 +55,8 @@ def _declare(parser: Parser) -> None:
 def _help(arguments: Namespace) -> int:
     topic, known = arguments.topic and arguments.topic.removesuffix(".md"), topics()
     if arguments.skill and topic != "agents":
-        raise Failure(
-            "INVALID_ARGUMENT", "Only the agents page is a skill.", "Run `batchcode help agents --skill`."
-        )
+        hint = "Run `batchcode help agents --skill`."
+        raise Failure("INVALID_ARGUMENT", "Only the agents page is a skill.", hint)
     if topic is None:
         rows = terminal.table((f"  {name}", _heading(name)) for name in known)
         terminal.out("Pages:", *rows, "", "Read one: batchcode help TOPIC", "The commands: batchcode --help")

@@ -27,9 +27,8 @@ def _declare_search(parser: Parser) -> None:
     parser.add_argument("scope", metavar="SCOPE", help="The scope.")
     parser.add_argument("query", metavar="QUERY", help="What a task would ask.")
     parser.flag("--limit", "The most notes to print (10).", type=int, default=10, metavar="N")
-    parser.flag(
-        "--embedding-modelconf", "Rank by meaning; by default as the default profile does.", metavar="NAME"
-    )
+    ranking = "Rank by meaning; by default as the default profile does."
+    parser.flag("--embedding-modelconf", ranking, metavar="NAME")
     parser.switch("--json", "Print an array, with each note in full and its score.")
 
 
@@ -43,9 +42,8 @@ def _print(notes: Iterable[Note]) -> None:
         (note.id, note.time, note.sessionid, *(codec.one_line(text, _CELL_CHARS) for text in note[-2:]))
         for note in notes
     ]
-    terminal.out(
-        *terminal.table([("ID", "TIME", "SESSION", "REQUEST", "ANSWER"), *rows]) if rows else ["[no notes]"]
-    )
+    heading = ("ID", "TIME", "SESSION", "REQUEST", "ANSWER")
+    terminal.out(*terminal.table([heading, *rows]) if rows else ["[no notes]"])
 
 
 def _sizes(home: Home) -> dict[str, int]:
@@ -119,21 +117,11 @@ def _delete(arguments: Namespace) -> None:
 
 
 _SEARCH = "batchcode memory search ops 'Which port does staging use?' --json"
-COMMANDS = {
-    "memory": Group(
-        "List, search and delete the notes that runs with --memory=SCOPE have left.",
-        _SEARCH,
-        {
-            "list": Command(
-                "List the scopes, or one's notes.", "batchcode memory list ops", _declare_list, _list
-            ),
-            "search": Command("Print the relevant notes, best first.", _SEARCH, _declare_search, _search),
-            "del": Command(
-                "Delete some or all of a scope's notes. Their sessions stay.",
-                "batchcode memory del ops n_3f9c2a71b0de",
-                _declare_del,
-                _delete,
-            ),
-        },
-    )
+_DEL = "batchcode memory del ops n_3f9c2a71b0de"
+_MEMBERS = {
+    "list": Command("List the scopes, or one's notes.", "batchcode memory list ops", _declare_list, _list),
+    "search": Command("Print the relevant notes, best first.", _SEARCH, _declare_search, _search),
+    "del": Command("Delete some or all of a scope's notes. Sessions stay.", _DEL, _declare_del, _delete),
 }
+_SUMMARY = "List, search and delete the notes that runs with --memory=SCOPE have left."
+COMMANDS = {"memory": Group(_SUMMARY, _SEARCH, _MEMBERS)}

@@ -44,9 +44,8 @@ def _script(arguments: Namespace) -> int:
         terminal.out(*STUBS)
         return 0
     if arguments.path is None:
-        raise Failure(
-            "INVALID_ARGUMENT", "No script is named.", "Give its FILE; see `batchcode help scripts`."
-        )
+        hint = "Give its FILE; see `batchcode help scripts`."
+        raise Failure("INVALID_ARGUMENT", "No script is named.", hint)
     (values, unset), options = session_change(arguments), options_of(arguments)
     change = Change({name: value for name, value in values.items() if name != "workdir"}, unset)
     call = ScriptCall(arguments.path, arguments.passed_on, str(values.get("workdir") or os.getcwd()), change)

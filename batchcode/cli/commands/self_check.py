@@ -20,11 +20,5 @@ def _self_check(_: Namespace) -> int:
     return 0 if sound else REFUSED
 
 
-COMMANDS = {
-    "self-check": Command(
-        "Check the home, offline: locks and renames on its filesystem, every profile and every session.",
-        "batchcode self-check",
-        no_flags,
-        _self_check,
-    )
-}
+_SUMMARY = "Check the home, offline: locks and renames on its filesystem, every profile and every session."
+COMMANDS = {"self-check": Command(_SUMMARY, "batchcode self-check", no_flags, _self_check)}

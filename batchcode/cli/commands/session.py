@@ -51,15 +51,13 @@ def _declare_set(parser: Parser) -> None:
 def _set(arguments: Namespace) -> None:
     change = _change(arguments)
     if not change.values and not change.unset and not arguments.heredoc:
-        raise Failure(
-            "INVALID_ARGUMENT", "There is nothing to set.", "Give a setting, such as --temperature=0.6."
-        )
+        hint = "Give a setting, such as --temperature=0.6."
+        raise Failure("INVALID_ARGUMENT", "There is nothing to set.", hint)
     with opened_store() as store:
         ref = store.index.require(arguments.session)
         manage.configure(store, ref, change)
-    terminal.out(
-        f"{ref.name}/conf: saved, sessionid={ref.id}, fields={','.join(sorted((*change.values, *change.unset)))}"
-    )
+    fields = ",".join(sorted((*change.values, *change.unset)))
+    terminal.out(f"{ref.name}/conf: saved, sessionid={ref.id}, fields={fields}")
 
 
 def _declare_rename(parser: Parser) -> None:
@@ -75,9 +73,8 @@ def _rename(arguments: Namespace) -> None:
 
 
 def _declare_part(parser: Parser) -> None:
-    parser.add_argument(
-        "part", choices=("ctx", "conf", "all"), metavar="ctx|conf|all", help="History, settings or both."
-    )
+    parts = ("ctx", "conf", "all")
+    parser.add_argument("part", choices=parts, metavar="|".join(parts), help="History, settings or both.")
 
 
 def _declare_fork(parser: Parser) -> None:
@@ -108,26 +105,23 @@ def _delete(arguments: Namespace) -> None:
 
 
 def _declare_prune(parser: Parser) -> None:
-    parser.flag(
-        "--older-than", "Time since the last activity: 45m, 12h, 30d or 2w.", required=True, metavar="AGE"
-    )
+    age = "Time since the last activity: 45m, 12h, 30d or 2w."
+    parser.flag("--older-than", age, required=True, metavar="AGE")
     parser.switch("--dry-run", "Only list what would be deleted.")
 
 
 def _prune(arguments: Namespace) -> None:
     age = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])", arguments.older_than.strip())
     if not age:
-        raise Failure(
-            "INVALID_ARGUMENT", "--older-than is not an age.", "Give a number and one of s, m, h, d, w: 30d."
-        )
+        hint = "Give a number and one of s, m, h, d, w: 30d."
+        raise Failure("INVALID_ARGUMENT", "--older-than is not an age.", hint)
     cutoff = max(0.0, time.time() - float(age[1]) * _SECONDS[age[2]])
     with opened_home() as home:
         idle, records, problems = sessions.prune(home, cutoff, arguments.dry_run)
     verb = "would be deleted" if arguments.dry_run else "deleted"
     terminal.out(*(f"{ref.name}/prune: {verb}, sessionid={ref.id}" for ref in idle))
-    terminal.out(
-        f"[prune: {len(idle)} sessions and {len(records)} unnamed batch records {verb}, artifacts retained]"
-    )
+    counts = f"{len(idle)} sessions and {len(records)} unnamed batch records"
+    terminal.out(f"[prune: {counts} {verb}, artifacts retained]")
     terminal.report(problems)
 
 
@@ -193,6 +187,5 @@ _MEMBERS: dict[str, Command | Group] = {
         "Rebuild a damaged or missing index of names.", "batchcode session reindex", no_flags, _reindex
     ),
 }
-COMMANDS = {
-    "session": Group("List, read, fork, edit and delete sessions.", "batchcode session show pilot", _MEMBERS)
-}
+_SUMMARY = "List, read, fork, edit and delete sessions."
+COMMANDS = {"session": Group(_SUMMARY, "batchcode session show pilot", _MEMBERS)}

@@ -51,9 +51,8 @@ def _conf(arguments: Namespace) -> None:
         values = {name: Settings.fields[name].show(value) for name, value in conf.items()}
         sources = {name: "session" if name in conf else "modelconf/default" for name in Settings.fields}
         problems += (warning("BASE_UNAVAILABLE", f"Only overrides are shown. {as_failure(error).message}"),)
-    shown = {
-        name: {"value": values.get(name), "source": sources[name]} for name in given(arguments) or values
-    }
+    names = given(arguments) or values
+    shown = {name: {"value": values.get(name), "source": sources[name]} for name in names}
     terminal.out(codec.indented(shown))
     terminal.report(problems)
 
@@ -74,13 +73,11 @@ def _query(arguments: Namespace) -> Query | None:
         if start is not None or end is not None:
             queries.append(Query(unit, 1 if start is None else start, float("inf") if end is None else end))
     if len(queries) > 1:
-        raise Failure(
-            "QUERY_CONFLICT", "The query mixes evts with msgs, or an ID with a range.", "Choose one."
-        )
+        cause = "The query mixes evts with msgs, or an ID with a range."
+        raise Failure("QUERY_CONFLICT", cause, "Choose one.")
     if queries and not 1 <= queries[0].first <= queries[0].last:
-        raise Failure(
-            "INVALID_RANGE", "An ID is below 1, or the range is reversed.", "Give the lower ID first."
-        )
+        cause = "An ID is below 1, or the range is reversed."
+        raise Failure("INVALID_RANGE", cause, "Give the lower ID first.")
     return queries[0] if queries else None
 
 
@@ -97,9 +94,8 @@ def _ctx(arguments: Namespace) -> None:
         raise failure.within(f"{session.folder.path}/ctx.json") from None
     if len(text) > _DISPLAY_CHARS:
         hint = "Narrow it with --evt_start and --evt_end, or use `batchcode session export ctx` or `session show`."
-        raise Failure(
-            "DISPLAY_LIMIT", f"That is {len(text)} characters; the limit is {_DISPLAY_CHARS}.", hint
-        )
+        cause = f"That is {len(text)} characters; the limit is {_DISPLAY_CHARS}."
+        raise Failure("DISPLAY_LIMIT", cause, hint)
     if query or os.isatty(1):
         terminal.out(text.removesuffix("\n"))
     else:
@@ -113,18 +109,14 @@ def _declare_request(parser: Parser) -> None:
 
 
 def _spans(ids: list[int]) -> str:
-    runs = (
-        [number for _, number in run] for _, run in groupby(enumerate(ids), lambda pair: pair[1] - pair[0])
-    )
+    consecutive = groupby(enumerate(ids), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in run] for _, run in consecutive)
     return codec.shorten(", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs), 300)
 
 
 def _explained(about: Explanation) -> list[str]:
-    share = (
-        f" of a budget of {about.budget} ({about.tokens / about.budget:.0%})"
-        if about.budget
-        else ", no budget"
-    )
+    budget = about.budget
+    share = f" of a budget of {budget} ({about.tokens / budget:.0%})" if budget else ", no budget"
     hidden = [f"hidden, {how}: {len(ids)} evts ({_spans(ids)})" for how, ids in about.hidden.items() if ids]
     parts = terminal.table((f"  {name}", tokens) for name, tokens in about.parts.items())
     return [f"about {about.tokens} tokens{share}", *parts, *(hidden or ["hidden: nothing"])]
@@ -151,32 +143,21 @@ def _export(arguments: Namespace) -> None:
     if arguments.path.endswith("/") or os.path.isdir(path):
         raise Failure("LOCAL_OPERATION_FAILED", f"{path} names a folder.", "Give the path of a file.")
     if os.path.lexists(path) and not arguments.overwrite:
-        raise Failure(
-            "LOCAL_OPERATION_FAILED", f"{path} exists.", "Choose another path, or pass --overwrite."
-        )
+        hint = "Choose another path, or pass --overwrite."
+        raise Failure("LOCAL_OPERATION_FAILED", f"{path} exists.", hint)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     files.publish(path, data, arguments.overwrite)
     terminal.out(f"{session.ref.name}/export: {path}, bytes={len(data)}")
 
 
 _CTX = "batchcode session get ctx pilot --msg_start=2 --msg_end=5"
+_GET = "batchcode session get"
+_CONF, _REQUEST = f"{_GET} conf pilot --temperature", f"{_GET} request pilot"
 _VIEWS = {
-    "info": Command(
-        "Its ID, parent, times and status.", "batchcode session get info pilot", Parser.session, _info
-    ),
-    "conf": Command(
-        "Its settings and where each comes from.",
-        "batchcode session get conf pilot --temperature",
-        _declare_conf,
-        _conf,
-    ),
+    "info": Command("Its ID, parent, times and status.", f"{_GET} info pilot", Parser.session, _info),
+    "conf": Command("Its settings and where each comes from.", _CONF, _declare_conf, _conf),
     "ctx": Command("Its history as stored, whole or by ID.", _CTX, _declare_ctx, _ctx),
-    "request": Command(
-        "The JSON body of its next model call.",
-        "batchcode session get request pilot",
-        _declare_request,
-        _request,
-    ),
+    "request": Command("The JSON body of its next model call.", _REQUEST, _declare_request, _request),
 }
 GET = Group("Print a session's stored data or next request.", _CTX, _VIEWS)
 _EXPORT = "Write a session's history to a file.", "batchcode session export ctx pilot pilot.ctx.json"

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from operator import attrgetter
 
 from batchcode import codec
 from batchcode.cli import terminal
@@ -43,18 +44,8 @@ def _detailed(sessions: list[Overview], arguments: Namespace) -> list[str]:
     ordered = list(_lineage(sessions)) if arguments.tree else sessions
     if not arguments.long:
         return [f"{session.name}\t{session.sessionid}" for session in ordered]
-    rows = (
-        (
-            each.name,
-            each.status,
-            each.last_activity,
-            each.turns,
-            each.tokens,
-            each.parent or each.parent_id,
-            each.sessionid,
-        )
-        for each in ordered
-    )
+    columns = attrgetter("name", "status", "last_activity", "turns", "tokens")
+    rows = ((*columns(each), each.parent or each.parent_id, each.sessionid) for each in ordered)
     return terminal.table([("NAME", "STATUS", "LAST ACTIVITY", "TURNS", "TOKENS", "PARENT", "ID"), *rows])
 
 

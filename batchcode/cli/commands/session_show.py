@@ -42,11 +42,8 @@ def _call(event: Event, full: bool) -> str:
 
 def _event(event: Event, full: bool) -> str:
     if event.kind == REASONING:
-        return (
-            f"[reasoning] {event.value or ''}"
-            if full
-            else f"[reasoning, {len(_text(event.value or ''))} chars]"
-        )
+        thought = event.value or ""
+        return f"[reasoning] {thought}" if full else f"[reasoning, {len(_text(thought))} chars]"
     if event.kind == CALL:
         return f"→ {_call(event, full)}" if event.value else "[no calls]"
     if event.kind == RESULT and isinstance(event.value, dict):
@@ -85,6 +82,5 @@ def _show(arguments: Namespace) -> None:
     terminal.out(f"{session.ref.name}/status: {status}, sessionid={info.id}", *lines)
 
 
-SHOW = Command(
-    "Print a conversation with its evt and msg IDs.", "batchcode session show pilot", _declare, _show
-)
+_SUMMARY = "Print a conversation with its evt and msg IDs."
+SHOW = Command(_SUMMARY, "batchcode session show pilot", _declare, _show)

@@ -65,22 +65,15 @@ def _declare_rerun(parser: Parser) -> None:
 
 
 def _rerun(arguments: Namespace) -> int:
-    selector = {
-        key: number for key in ("evt_id", "msg_id") if (number := getattr(arguments, key)) is not None
-    }
+    selector = {key: vars(arguments)[key] for key in ("evt_id", "msg_id") if vars(arguments)[key] is not None}
     record = {key: getattr(arguments, key) for key in ("session", "name", "content")}
     task = TaskParser(session_change(arguments), attachment_reader()).task({**record, "rerun": selector})
     return launch([Stage([task])], options_of(arguments), arguments)
 
 
-_RERUN = Command(
-    "Run an earlier user message again. All that follows it is discarded; fork first to keep it.",
-    "batchcode task rerun pilot --msg_id=1",
-    _declare_rerun,
-    _rerun,
-)
+_RERUN_SUMMARY = "Run an earlier user message again. All that follows it is discarded; fork first to keep it."
+_RERUN = Command(_RERUN_SUMMARY, "batchcode task rerun pilot --msg_id=1", _declare_rerun, _rerun)
 _SUMMARY = """Run agents in parallel, each in its own session, and print their answers.
 `batchcode task rerun` runs an earlier input again."""
-COMMANDS = {
-    "task": Group(_SUMMARY, _EXAMPLE, {"rerun": _RERUN}, Command(_SUMMARY, _EXAMPLE, _declare, _task))
-}
+_TASK = Command(_SUMMARY, _EXAMPLE, _declare, _task)
+COMMANDS = {"task": Group(_SUMMARY, _EXAMPLE, {"rerun": _RERUN}, _TASK)}

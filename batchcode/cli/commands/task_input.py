@@ -11,13 +11,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Parser
 from batchcode.cli.run_flags import add_attach_encoding
-from batchcode.documents.text import (
-    MAX_INPUT_BYTES,
-    MAX_TASK_BYTES,
-    Encoding,
-    read_bytes,
-    read_stream,
-)
+from batchcode.documents.text import MAX_INPUT_BYTES, MAX_TASK_BYTES, Encoding, read_bytes, read_stream
 from batchcode.failure import Failure
 from batchcode.home import locate
 from batchcode.tasks.options import Options
@@ -42,9 +36,8 @@ def add_input_flags(parser: Parser) -> None:
     parser.switch("--content-stdin", "Read the task's text from standard input.")
     parser.flag("--name", "Name the new session, or rename SESSION.")
     parser.flag("--task", "One task as a JSON object; repeatable.", action="append", metavar="JSON")
-    parser.flag(
-        "--tasks-file", "Read tasks from a JSON array or JSON Lines.", action="append", metavar="FILE"
-    )
+    listed = "Read tasks from a JSON array or JSON Lines."
+    parser.flag("--tasks-file", listed, action="append", metavar="FILE")
     parser.switch("--tasks-stdin", "Read them from standard input.")
     rows = "A task for each row of CSV, TSV or JSON (- is stdin); {column} in the content is its value."
     parser.flag("--rows", rows, action="append", metavar="FILE")
@@ -110,9 +103,8 @@ def _records(arguments: Namespace) -> Sequence[tuple[Any, str]]:
     if arguments.tasks_file or arguments.tasks_stdin:
         from batchcode.bulk.reading import task_items
 
-        source = (
-            (arguments.tasks_file[0], "--tasks-file") if arguments.tasks_file else (_STDIN, "--tasks-stdin")
-        )
+        paths = arguments.tasks_file
+        source = (paths[0], "--tasks-file") if paths else (_STDIN, "--tasks-stdin")
         if items := task_items(_file(*source).decoded()):
             return items
         hint = 'Give a JSON array such as [{"content":"…"}], or one such object a line.'
@@ -174,7 +166,6 @@ def read_stage(arguments: Namespace, parser: TaskParser, options: Options) -> St
         from batchcode.bulk.target import could_be_replaced
 
         layout = stage.source.layout
-        return stage._replace(
-            source=Source(layout._replace(inputs=could_be_replaced((*paths, *layout.inputs))))
-        )
+        inputs = could_be_replaced((*paths, *layout.inputs))
+        return stage._replace(source=Source(layout._replace(inputs=inputs)))
     return stage

@@ -33,10 +33,7 @@ def print_forecast(forecast: Forecast, has_reduce: bool, output: OutputFormat) -
     tasks, usage, states = forecast.tasks, forecast.usage, Counter(each.state for each in forecast.tasks)
     counts = {key: states[state] for key, state in _COUNTS.items()}
     shown = [each for each in tasks if each.state in ("runnable", "refused")][:_PROMPTS]
-    prompts = [
-        {"index": each.position, "name": each.task.label, "prompt": _prompt(each.task.action)}
-        for each in shown
-    ]
+    prompts = [{"index": at, "name": task.label, "prompt": _prompt(task.action)} for at, _, task, *_ in shown]
     if output.is_json:
         estimate = {"input_tokens": usage.input_tokens, "cost": usage.cost}
         rest = {"prompts": prompts, "estimate": estimate, "exit": forecast.exit_status}

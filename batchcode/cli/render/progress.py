@@ -45,18 +45,11 @@ def lines_of(progress: Progress, columns: int) -> list[str]:
     tail = f" {progress.done}/{progress.total} done"
     width = max(0, min(columns - 1, 60) - len(tail))
     filled = width * progress.done // max(1, progress.total)
-    facts = [
-        f"{progress.running} running",
-        f"{progress.failed} failed",
-        f"{_tokens(usage.total)} tokens",
-        *([] if usage.cost is None else [f"cost {usage.cost:.4f}"]),
-        f"{_duration(progress.elapsed)} so far" if left is None else f"{_duration(left)} left",
-        *(
-            [f"{progress.rate_waits} rate-limit waits ({progress.rate_limited} now)"]
-            if progress.rate_waits
-            else []
-        ),
-    ]
+    waits = f"{progress.rate_waits} rate-limit waits ({progress.rate_limited} now)"
+    facts = [f"{progress.running} running", f"{progress.failed} failed", f"{_tokens(usage.total)} tokens"]
+    facts += [] if usage.cost is None else [f"cost {usage.cost:.4f}"]
+    facts.append(f"{_duration(progress.elapsed)} so far" if left is None else f"{_duration(left)} left")
+    facts += [waits] if progress.rate_waits else []
     oldest = (
         f"  {_ending(terminal.flat(name), columns // 3)} {_duration(seconds)} {terminal.flat(doing)}"
         for name, seconds, doing in progress.oldest

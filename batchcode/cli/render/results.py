@@ -66,18 +66,10 @@ def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
 
     counts = f"{len(unfinished)} of {len(outcome.results)} tasks have not completed"
     counts = counts if unfinished else "The batch has not come to its end"
+    label = quote(outcome.label)
     if outcome.state == "running":
-        return [
-            warning(
-                "BATCH_RUNNING", f"{counts}. `batchcode batch wait {quote(outcome.label)}` waits for them."
-            )
-        ]
-    return [
-        warning(
-            "BATCH_INCOMPLETE",
-            f"{counts}. `batchcode batch resume {quote(outcome.label)}` goes on from here.",
-        )
-    ]
+        return [warning("BATCH_RUNNING", f"{counts}. `batchcode batch wait {label}` waits for them.")]
+    return [warning("BATCH_INCOMPLETE", f"{counts}. `batchcode batch resume {label}` goes on from here.")]
 
 
 def stderr_lines(outcome: Outcome) -> Iterator[str]:
@@ -93,9 +85,8 @@ def stderr_lines(outcome: Outcome) -> Iterator[str]:
     yield "[tool feedbacks are hidden in stderr]" if fine else "Tool call records are hidden"
     for result in outcome.results:
         for trace in result.traces:
-            yield terminal.flat(
-                f"{result.name}/evt/{trace.evt_id}: {trace.tool}: {codec.compact(trace.arguments)}"
-            )
+            shown = f"{trace.tool}: {codec.compact(trace.arguments)}"
+            yield terminal.flat(f"{result.name}/evt/{trace.evt_id}: {shown}")
 
 
 def counts_line(outcome: Outcome) -> str:
@@ -144,13 +135,9 @@ def _print_digest(outcome: Outcome, output: OutputFormat) -> int:
     groups = _grouped(outcome)
     reduced = [result for task, result in zip(outcome.tasks, outcome.results, strict=True) if task.role]
     if output.json:
+        examples = {key: [each.to_json() for each in _examples(group)] for key, group in groups.items()}
         problems = [
-            {
-                "level": level,
-                "code": code,
-                "count": len(group),
-                "examples": [each.to_json() for each in _examples(group)],
-            }
+            {"level": level, "code": code, "count": len(group), "examples": examples[level, code]}
             for (level, code), group in groups.items()
         ]
         extra = {"tasks": [result.public() for result in reduced], "out": outcome.table, "problems": problems}

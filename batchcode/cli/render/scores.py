@@ -7,32 +7,17 @@ from batchcode.cli.render.results import cost_text
 from batchcode.evals.baseline import Comparison
 from batchcode.evals.scores import Score, Scorecard
 
-_HEADINGS = (
-    "profile",
-    "passed",
-    "pass rate",
-    "task errors",
-    "input tokens",
-    "output tokens",
-    "cost",
-    "median latency",
-    "max latency",
-)
+_HEADINGS = ("profile", "passed", "pass rate", "task errors", "input tokens", "output tokens", "cost")
+_HEADINGS_OF_LATENCY = ("median latency", "max latency")
 _LISTED = 50  # failing cases, or changes of one kind, in the plain output
 
 
 def _column(score: Score) -> tuple[object, ...]:
     rate = score.tally.rate
-    return (
-        score.profile,
-        score.tally,
-        None if rate is None else f"{score.tally.passed * 1000 // score.tally.runs / 10:g}%",
-        score.errors,
-        score.usage.input_tokens,
-        score.usage.output_tokens,
-        cost_text(score.usage),
-        *(None if seconds is None else f"{seconds:.2f}s" for seconds in (score.median, score.longest)),
-    )
+    percent = None if rate is None else f"{score.tally.passed * 1000 // score.tally.runs / 10:g}%"
+    spent = score.usage.input_tokens, score.usage.output_tokens, cost_text(score.usage)
+    latency = (None if seconds is None else f"{seconds:.2f}s" for seconds in (score.median, score.longest))
+    return score.profile, score.tally, percent, score.errors, *spent, *latency
 
 
 def _rest(total: int) -> list[str]:
@@ -61,10 +46,8 @@ def _comparison_lines(comparison: Comparison) -> Iterator[str]:
 def print_scores(card: Scorecard, comparison: Comparison | None) -> None:
     size = f"cases={len(card.suite.cases)}, repeat={card.repeats}, batch={card.outcome.label}"
     columns = (_column(card.score(profile)) for profile in card.profiles)
-    lines = [
-        f"[eval {card.suite.path}{' interrupted' if card.is_interrupted else ''}, {size}]",
-        *terminal.table(zip(_HEADINGS, *columns, strict=True)),
-    ]
+    title = f"[eval {card.suite.path}{' interrupted' if card.is_interrupted else ''}, {size}]"
+    lines = [title, *terminal.table(zip((*_HEADINGS, *_HEADINGS_OF_LATENCY), *columns, strict=True))]
     for section in (list(_failure_lines(card)), list(_comparison_lines(comparison)) if comparison else []):
         lines += ["", *section] if section else []
     terminal.out(*map(terminal.flat, lines))

@@ -34,13 +34,9 @@ class Graph:
         """Returns the nearest task before this one that has the label, or else the last that has."""
         candidates = self._labelled.get(label)
         if not candidates:
-            hint = (
-                did_you_mean(label, list(self._labelled)[:2000])
-                + "needs takes the names of tasks in this call."
-            )
-            raise Failure(
-                "INVALID_TASK", f"Task {position + 1} needs {label}, but no task has that name.", hint
-            )
+            hint = f"{did_you_mean(label, list(self._labelled)[:2000])}needs takes the names of tasks in this call."
+            cause = f"Task {position + 1} needs {label}, but no task has that name."
+            raise Failure("INVALID_TASK", cause, hint)
         return candidates[bisect_left(candidates, position) - 1]
 
     def _sorted(self) -> list[int]:
@@ -57,9 +53,8 @@ class Graph:
             return list(sorter.static_order())
         except graphlib.CycleError as error:
             cycle = " needs ".join(str(self._tasks[position].label) for position in error.args[1][::-1][:8])
-            raise Failure(
-                "INVALID_TASK", f"The tasks form a cycle: {cycle}.", "Remove one of the needs."
-            ) from None
+            cause = f"The tasks form a cycle: {cycle}."
+            raise Failure("INVALID_TASK", cause, "Remove one of the needs.") from None
 
     def _own_identity(self, position: int) -> str:
         session = self._tasks[position].session

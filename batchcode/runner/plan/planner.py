@@ -49,9 +49,7 @@ class Planner(NamedTuple):
         earlier_keys = {each.key for each in self.earlier}
         matches = match_tasks(stage.tasks, graph, self.resolver, known, earlier_keys)
         keys = {match.key for match in matches}
-        unmatched = [
-            entry for entry in known.entries if entry.key not in keys and entry.key not in earlier_keys
-        ]
+        unmatched = [each for each in known.entries if each.key not in keys and each.key not in earlier_keys]
         gone = [entry for entry in unmatched if entry.stage == self.number and not entry.task.role]
         if gone and not (self.options.redo_changed or stage.redo_changed):
             recorded = [entry for entry in known.entries if entry.stage == self.number]
@@ -96,9 +94,8 @@ class Planner(NamedTuple):
                 planned[position] = sessions.plan(match, identity, needed)
                 continue
             past = PastRun(match.run_id(), match.earlier)
-            planned[position] = PlannedTask(
-                match.key, match.task, needs, past.run_id, past.blank(identity), state
-            )
+            blank = past.blank(identity)
+            planned[position] = PlannedTask(match.key, match.task, needs, past.run_id, blank, state)
         return [planned[position] for position in range(len(matches))]
 
     def _header(self, old: Header, stage: Stage, retired: Usage) -> Header:

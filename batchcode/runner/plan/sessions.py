@@ -108,17 +108,14 @@ class SessionPlanner:
             usage = blank.usage.priced(effective.prices) if blank.usage.cost is None else blank.usage
             blank = blank._replace(usage=usage, fine=effective.settings.granularity == "fine")
             readable = task.origin.readable if task.origin else None
-            spec = RunSpec(
-                task.action, effective, session_id, past.run_id, blank, task.answer_schema, readable
-            )
-            state: State = Runnable(spec._replace(checkpoint=past.checkpoint), start)
+            spec = RunSpec(task.action, effective, session_id, past.run_id, blank, task.answer_schema)
+            state: State = Runnable(spec._replace(readable=readable, checkpoint=past.checkpoint), start)
         except (Failure, OSError) as error:
             blank, state = past.blank(identity), Refused(as_failure(error))
         if past.is_complete and past.result:
             state = Done(past.result, is_recorded=False)
-        return PlannedTask(
-            match.key, task, self._graph.needs[match.position], past.run_id, blank, state, start
-        )
+        needs = self._graph.needs[match.position]
+        return PlannedTask(match.key, task, needs, past.run_id, blank, state, start)
 
     def _own_session(self, match: Match) -> SessionRef | None:
         """Returns the stored session that the task is the first of its stage to use."""
@@ -145,9 +142,8 @@ class SessionPlanner:
     def _existing(self, ref: SessionRef) -> _Session:
         stored = self._store.take(ref, self._batch_id)
         own_seed = any(claim.seed(ref.id) for claim in self._store.claims if claim.batch_id == self._batch_id)
-        return _Session(
-            ref, stored.conf(), stored.seed, own_seed and bool(first_conf(stored.folder, stored.seed))
-        )
+        conf_in_seed = own_seed and bool(first_conf(stored.folder, stored.seed))
+        return _Session(ref, stored.conf(), stored.seed, conf_in_seed)
 
     def _new(self, match: Match) -> _Session:
         task, index, seed = match.task, self._store.index, Seed(self._now, {})
@@ -170,9 +166,8 @@ class SessionPlanner:
             history = self._store.take(source, self._batch_id).stored().history
             name, content = self._store.snapshots.add(self._batch_id, history)
             self._writes.snapshots.append(content)
-            self._fork_seeds[source.id] = Seed(
-                self._now, {}, source.id, name, history.evt_high, history.msg_high
-            )
+            highs = history.evt_high, history.msg_high
+            self._fork_seeds[source.id] = Seed(self._now, {}, source.id, name, *highs)
         return self._fork_seeds[source.id]
 
     def _late_source(self, match: Match) -> str | None:

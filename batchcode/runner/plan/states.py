@@ -56,9 +56,8 @@ class PastRun(NamedTuple):
             return identity
         if not past.submitted:
             return identity._replace(usage=past.usage)
-        return identity._replace(
-            usage=past.usage, submitted=True, answer=past.answer, artifacts=past.artifacts
-        )
+        answer, artifacts = past.answer, past.artifacts
+        return identity._replace(usage=past.usage, submitted=True, answer=answer, artifacts=artifacts)
 
 
 class PlannedTask(NamedTuple):
@@ -82,9 +81,8 @@ class PlannedTask(NamedTuple):
     def entry(self, attempt: int, stage: int) -> Entry:
         task = self.task.erased(self.key) if self.task.role else self.task  # it would repeat others' answers
         blank, held = self.blank, isinstance(self.state, Held)
-        return Entry(
-            self.key, task, blank.name, blank.sessionid, self.run_id, attempt, stage, blank.created, held
-        )
+        session = blank.name, blank.sessionid
+        return Entry(self.key, task, *session, self.run_id, attempt, stage, blank.created, held)
 
     def preview(self) -> TaskPreview:
         from batchcode.tasks.preview import TaskPreview

@@ -116,9 +116,8 @@ class Workers:
             return Finished(position, blank.failed(state.failure, status))
         assert isinstance(state, Runnable), "a held task is never submitted"
         if reason := self._runtime.reason_not_to_start(state.spec.effective):
-            return Finished(
-                position, blank.failed(reason, "" if reason.code == "BUDGET_EXCEEDED" else "skipped")
-            )
+            status = "" if reason.code == "BUDGET_EXCEEDED" else "skipped"
+            return Finished(position, blank.failed(reason, status))
         spec = state.spec._replace(inputs=task.inputs) if task.inputs else state.spec
         recorder = SessionRecorder(state.session, spec, self._snapshots)
         agent = self.agents[position] = Agent(spec, self._runtime, recorder)

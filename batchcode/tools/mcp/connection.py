@@ -85,9 +85,8 @@ class Connection:
             if kind != "input_required":
                 raise McpError(f"It answered with a result of the unknown type {kind}.")
             if result.get("inputRequests"):
-                raise McpError(
-                    "It asked for input from a person or a model, which this client does not give."
-                )
+                reason = "It asked for input from a person or a model, which this client does not give."
+                raise McpError(reason)
             state = {"requestState": result["requestState"]} if "requestState" in result else {}
         raise McpError(f"It put the call off {_MAX_ROUNDS} times.")
 

@@ -118,9 +118,8 @@ class HttpTransport:
         if self._session and status in (400, 404) and protocol.response_id(message) != request["id"]:
             self.is_open = False
             return SessionExpired(f"It ended the session with HTTP {status}{detail}")
-        advice = (
-            "Redirects are not followed; give the final url." if status < 400 else _ADVICE.get(status, "")
-        )
+        redirected = "Redirects are not followed; give the final url."
+        advice = redirected if status < 400 else _ADVICE.get(status, "")
         if status in (404, 405) and error:
             advice = ""
         return RequestRejected(f"It answered HTTP {status}{detail} {advice}".rstrip(), error)

@@ -67,9 +67,7 @@ def _parameters(schema: Message) -> Message:
             known = properties.setdefault(name, field)
             if known != field:
                 properties[name] = {"anyOf": [known, field]}
-    kept = {
-        key: value for key, value in schema.items() if key not in _REFUSED_AT_THE_TOP and value is not None
-    }
+    kept = {key: part for key, part in schema.items() if key not in _REFUSED_AT_THE_TOP and part is not None}
     return {**kept, "type": "object", "properties": properties}
 
 

@@ -17,18 +17,16 @@ def _parts(name: str, value: str) -> Iterator[tuple[str, str]]:
         yield name, line.strip()
     for password in re.findall(r"://[^/:@\s]*:([^/\s]+)@", value):
         yield from (("password", password), ("password", unquote(password)))
-    for field, text in re.findall(r"(?:^|[?&; ])([\w-]+)=([^&;\s]+)", value) + re.findall(
-        r'"([\w-]+)"\s*:\s*"([^"]+)"', value
-    ):
+    in_query = re.findall(r"(?:^|[?&; ])([\w-]+)=([^&;\s]+)", value)
+    for field, text in in_query + re.findall(r'"([\w-]+)"\s*:\s*"([^"]+)"', value):
         if _SENSITIVE.search(field):
             yield from ((field, text), (field, unquote(text)), ("", text.rpartition(" ")[2]))
 
 
 def _is_secret(name: str, value: str) -> bool:
     """Returns whether to hide a value. Hiding a short word or a path would garble unrelated results."""
-    if value.lower() in ("true", "false", "none", "null") or (
-        value.startswith("/") and os.path.exists(value)
-    ):
+    is_path = value.startswith("/") and os.path.exists(value)
+    if is_path or value.lower() in ("true", "false", "none", "null"):
         return False
     return len(value) >= (4 if _SENSITIVE.search(name) else 8)
 
@@ -39,17 +37,10 @@ class Mask:
     def __init__(self, values: Iterable[tuple[str, str]], headers: Mapping[str, str]) -> None:
         tokens = ((name, value.rpartition(" ")[2]) for name, value in headers.items())  # without "Bearer"
         parts = (part for pair in (*values, *headers.items(), *tokens) for part in _parts(*pair))
-        spellings = {
-            spelling
-            for name, value in parts
-            if _is_secret(name, value)
-            for spelling in (
-                value,
-                json.dumps(value)[1:-1],
-                json.dumps(value, ensure_ascii=False)[1:-1],
-                quote(os.fsencode(value), safe=""),
-            )
-        }
+        spellings: set[str] = set()
+        for value in (value for name, value in parts if _is_secret(name, value)):
+            escaped = json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]
+            spellings.update((value, *escaped, quote(os.fsencode(value), safe="")))
         longest_first = sorted(spellings, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 

@@ -14,12 +14,8 @@ HeaderPaths = Mapping[str, tuple[str, ...]]  # by header, the keys that lead to 
 
 def header_value(value: object) -> str:
     text = value if isinstance(value, str) else codec.compact(value)
-    if (
-        text.isascii()
-        and text.isprintable()
-        and text == text.strip()
-        and not re.fullmatch(r"=\?base64\?.*\?=", text)
-    ):
+    is_plain = text.isascii() and text.isprintable() and text == text.strip()
+    if is_plain and not re.fullmatch(r"=\?base64\?.*\?=", text):
         return text
     return f"=?base64?{base64.b64encode(codec.utf8(text)).decode()}?="
 

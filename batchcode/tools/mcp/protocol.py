@@ -62,11 +62,8 @@ def list_in(value: object) -> list[Any]:
 def request(number: int, method: str, params: Mapping[str, Any], revision: str | None) -> Message:
     meta: Message = {"progressToken": number} if method == "tools/call" else {}
     if revision == MODERN:
-        meta |= {
-            f"{META}protocolVersion": MODERN,
-            f"{META}clientInfo": IDENTITY,
-            f"{META}clientCapabilities": {},
-        }
+        own = {"protocolVersion": MODERN, "clientInfo": IDENTITY, "clientCapabilities": {}}
+        meta |= {META + key: value for key, value in own.items()}
     params = {**params, "_meta": meta} if meta else params
     return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
 
@@ -101,11 +98,8 @@ def reply_to(message: Message) -> Message | None:
     if "method" not in message or message.get("id") is None:
         return None
     declined = {"error": {"code": METHOD_NOT_FOUND, "message": "This client only calls tools."}}
-    return {
-        "jsonrpc": "2.0",
-        "id": message["id"],
-        **({"result": {}} if message["method"] == "ping" else declined),
-    }
+    outcome = {"result": {}} if message["method"] == "ping" else declined
+    return {"jsonrpc": "2.0", "id": message["id"], **outcome}
 
 
 def result_of(response: Message) -> Message:
@@ -116,9 +110,8 @@ def result_of(response: Message) -> Message:
         raise McpError(f"Its answer is nested deeper than the limit of {codec.MAX_DEPTH}.")
     if error := response.get("error"):
         detail = object_in(error)
-        raise RequestRejected(
-            f"It answered with error {detail.get('code')}: {detail.get('message', error)}", error
-        )
+        text = f"It answered with error {detail.get('code')}: {detail.get('message', error)}"
+        raise RequestRejected(text, error)
     if not isinstance(result := response.get("result"), dict):
         raise McpError("It answered with neither a result nor an error.")
     return result

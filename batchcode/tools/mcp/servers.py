@@ -39,22 +39,19 @@ class Servers:
         settings, choice = effective.settings, effective.tools
         entries = servers_in(settings.mcp_servers)
         # All are started before any is waited for.
-        servers = {
-            name: self._server(name, entries[name], settings) for name in sorted(entries) if choice.uses(name)
-        }
+        used = filter(choice.uses, sorted(entries))
+        servers = {name: self._server(name, entries[name], settings) for name in used}
         tools: list[Tool] = []
         known = set(entries)
         for name, server in servers.items():
-            for remote in self._remote_tools_of(
-                name, server, RequestOptions(deadline, settings.request_timeout_seconds)
-            ):
+            options = RequestOptions(deadline, settings.request_timeout_seconds)
+            for remote in self._remote_tools_of(name, server, options):
                 spellings = {remote.spec.name, f"{name}__{remote.name}"}
                 known |= spellings
                 if not spellings & choice.removed and any(choice.takes(name, each) for each in spellings):
                     run = partial(_call, name, server, remote)
-                    tools.append(
-                        Tool(remote.spec, run, repeatable=remote.read_only, validates_arguments=True)
-                    )
+                    tool = Tool(remote.spec, run, repeatable=remote.read_only, validates_arguments=True)
+                    tools.append(tool)
         _require_named(choice, tuple(f"{name}__" for name in servers), known)
         return tools
 
@@ -70,9 +67,8 @@ class Servers:
             closer.join()
 
     def _server(self, name: str, entry: Mapping[str, Any], settings: Settings) -> RemoteServer:
-        key = json.dumps(
-            [name, entry, settings.max_http_response_bytes, settings.allow_http_endpoints], sort_keys=True
-        )
+        limits = settings.max_http_response_bytes, settings.allow_http_endpoints
+        key = json.dumps([name, entry, *limits], sort_keys=True)
         with self._lock:
             if key not in self._servers:
                 try:
@@ -114,17 +110,15 @@ def _call(
     name: str, server: RemoteServer, remote: RemoteTool, context: ToolContext, arguments: Arguments
 ) -> dict[str, Any]:
     seconds, mask = context.effective.settings.request_timeout_seconds, server.config.mask
-    options = RequestOptions(
-        context.deadline, seconds, remote.read_only, headers_for(remote.header_paths, arguments)
-    )
+    headers = headers_for(remote.header_paths, arguments)
+    options = RequestOptions(context.deadline, seconds, remote.read_only, headers)
     try:
         result = server.call(remote.name, arguments, options)
     except McpError as error:
         unsure = isinstance(error, (ConnectionLost, RequestTimedOut)) and not remote.read_only
         outcome = "failed, and the call may or may not have had its effect" if unsure else "failed"
-        advice = (
-            "Raise --request-timeout-seconds for a slow tool." if isinstance(error, RequestTimedOut) else ""
-        )
+        is_slow = isinstance(error, RequestTimedOut)
+        advice = "Raise --request-timeout-seconds for a slow tool." if is_slow else ""
         message = f"The MCP server {name} {outcome}. {mask.text(str(error))}"
         raise Refusal(error.code, message, advice) from None
     feedback = {key: mask.json_value(value) for key, value in feedback_of(result).items()}

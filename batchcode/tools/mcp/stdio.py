@@ -155,9 +155,8 @@ class StdioTransport:
         self._outbox.put(None)
         for reader in self._readers:
             reader.join(_GRACE_SECONDS)
-        self._exit_reason = (
-            f"It was ended by signal {-status}." if status < 0 else f"It exited with status {status}."
-        )
+        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+        self._exit_reason = f"It {how}."
         for waiter in list(self._waiters.values()):
             waiter.settle(ConnectionLost(self._exit_reason))
 

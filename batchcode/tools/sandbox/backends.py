@@ -15,9 +15,8 @@ _TEST_SECONDS = 30
 def run(backend: str, policy: SandboxPolicy, command: str, wait: Wait, kept: int) -> process.CommandResult:
     """Runs a command with a backend. SandboxUnavailable means that the command has not run."""
     if sys.platform != "linux":
-        raise SandboxUnavailable(
-            "It is supported on Linux only.", "Run batchcode in a Linux container or VM."
-        )
+        fix = "Run batchcode in a Linux container or VM."
+        raise SandboxUnavailable("It is supported on Linux only.", fix)
     with import_module(f"batchcode.tools.sandbox.{backend}").launch(policy, command) as launch:
         return process.run(launch, wait, kept)
 

@@ -63,9 +63,8 @@ def _plan(policy: SandboxPolicy) -> dict[str, tuple[str, ...]]:
         for path in (f"{policy.home}/{name}" for name in os.listdir(policy.home)):
             if policy.access(path):
                 plan[path] = ("--symlink", os.readlink(path)) if os.path.islink(path) else shown(path)
-    plan.update(
-        {path: _EMPTY if os.path.isdir(path) else ("--ro-bind", "/dev/null") for path in blocked_paths}
-    )
+    for path in blocked_paths:
+        plan[path] = _EMPTY if os.path.isdir(path) else ("--ro-bind", "/dev/null")
     for path in list(plan):
         # A mount point cannot be renamed, so nothing can be moved from under the path that protects it.
         while (path := os.path.dirname(path)) != "/":

@@ -16,13 +16,8 @@ from batchcode.tools.sandbox.scratch import new_scratch
 
 _OLDEST_VERSION = 6  # before it, a command could signal any process of the user's, its reaper included
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_SYSTEM_INFO = (
-    "/proc/cpuinfo",
-    "/proc/meminfo",
-    "/proc/stat",
-    "/proc/loadavg",
-    "/sys/devices/system/cpu/online",
-)
+_PROC_INFO = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg")
+_SYSTEM_INFO = (*_PROC_INFO, "/sys/devices/system/cpu/online")
 
 
 @contextmanager

@@ -23,11 +23,8 @@ _CALLS = (
     (260, 54, "dpugf"),
     (280, 88, "dptf"),
 )
-SIGNATURES = {
-    number: letters
-    for x86, arm, letters in _CALLS
-    if (number := arm if os.uname().machine == "aarch64" else x86)
-}
+_IS_ARM = os.uname().machine == "aarch64"
+SIGNATURES = {number: letters for x86, arm, letters in _CALLS if (number := arm if _IS_ARM else x86)}
 _RECEIVE, _SEND = ctypes.c_ulong(0xC0502100), ctypes.c_ulong(0xC0182101)
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 

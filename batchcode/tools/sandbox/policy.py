@@ -84,9 +84,8 @@ def policy_of(paths: PathPolicy, network: bool) -> SandboxPolicy:
     policy = SandboxPolicy(
         folder, paths.workspace, (), tuple(writable), paths.denied, tuple(hidden), home, network
     )
-    readable = [
-        root for root in dict.fromkeys((*system, *roots)) if policy.access(root) != "write" or in_git(root)
-    ]
+    every_root = dict.fromkeys((*system, *roots))
+    readable = [root for root in every_root if policy.access(root) != "write" or in_git(root)]
     return policy._replace(readable=tuple(readable))
 
 
@@ -122,9 +121,8 @@ def _private(roots: list[str], skipped: set[str], writable: list[str]) -> Iterat
         except (FileNotFoundError, NotADirectoryError):
             continue
         if (seen := seen + len(entries)) > _MOST_ENTRIES:
-            raise SandboxUnavailable(
-                f"The roots hold more than {_MOST_ENTRIES} files to look through.", _NARROW
-            )
+            reason = f"The roots hold more than {_MOST_ENTRIES} files to look through."
+            raise SandboxUnavailable(reason, _NARROW)
         for entry in entries:
             if entry.name == ".git" and entry.is_symlink() and inside(entry.path, writable):
                 raise SandboxUnavailable(f"{entry.path} is a link, which a command could replace.", _NARROW)

@@ -46,9 +46,8 @@ def program(families: Iterable[int], shares_host: bool = False) -> bytes:
     """Returns a classic BPF program that allows sockets of these families only."""
     machine = os.uname().machine
     if machine not in _MACHINES or struct.calcsize("P") != 8:
-        raise SandboxUnavailable(
-            f"There is no system call filter for {machine}.", "Use 64-bit x86 or ARM Linux."
-        )
+        reason = f"There is no system call filter for {machine}."
+        raise SandboxUnavailable(reason, "Use 64-bit x86 or ARM Linux.")
     column, architecture = _MACHINES[machine]
     steps = [_step(_LOAD, _ARCHITECTURE), _step(_IF_EQUAL, architecture, 1, 0), _step(_RETURN, _ABSENT)]
     steps += [_step(_LOAD, _NUMBER), _step(_IF_AT_LEAST, _X32, 0, 1), _step(_RETURN, _ABSENT)]

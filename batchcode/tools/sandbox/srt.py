@@ -56,14 +56,8 @@ def _write_script(policy: SandboxPolicy, scratch: Scratch, command: str) -> None
         file.write(seccomp.program(seccomp.INTERNET))
     variables = environment(policy, scratch.home, scratch.temporary)
     words = ["bwrap", "--dev-bind", "/", "/", "--remount-ro", "/proc", "--cap-drop", "ALL", "--seccomp", "9"]
-    words += [
-        "--chdir",
-        policy.folder,
-        "/usr/bin/env",
-        "-i",
-        *map("=".join, variables.items()),
-        *shell(command),
-    ]
+    words += ["--chdir", policy.folder, "/usr/bin/env", "-i"]
+    words += [*map("=".join, variables.items()), *shell(command)]
     with open(f"{scratch.folder}/run", "wb") as file:
         file.write(os.fsencode(f"exec {shlex.join(words)} 9<{shlex.quote(scratch.folder)}/filter"))
 
@@ -86,14 +80,12 @@ def _filesystem(policy: SandboxPolicy, scratch: Scratch, helper: str) -> dict[st
     # A readable folder is mounted over a writable one inside it, unless that is denied and so given back later.
     closed += [path for path in policy.writable if inside(path, readable)]
     ours = f"{scratch.folder}/run", f"{scratch.folder}/filter"
+    read_only = (path for path in policy.readable if inside(path, policy.writable))
     rules = {
         "denyRead": ["/", "/sys", *closed],
         "allowRead": [*readable, "/bin", "/sbin", "/lib", "/lib64", helper, *ours],
         "allowWrite": [*policy.writable, scratch.home, scratch.temporary],
-        "denyWrite": [
-            *_ALWAYS_WRITABLE,
-            *(path for path in policy.readable if inside(path, policy.writable)),
-        ],
+        "denyWrite": [*_ALWAYS_WRITABLE, *read_only],
     }
     for path in (path for paths in rules.values() for path in paths):
         if set(path) & set("*?[]") or not path.isprintable():
