@@ -69,7 +69,7 @@ class Settings(SettingsTable):
     request_timeout_seconds = Field(90, integer(1), "The longest wait for a reply, or a stream's next data.")
     http_retries = Field(4, integer(0), "Further attempts at a request that may yet succeed.")
     requests_per_minute = Field(
-        0, integer(0), "For the whole batch, on one URL and key; 0 is no limit.", sparse=True
+        0, integer(0), "For all tasks on one URL and key; 0 is no limit.", sparse=True
     )
     tokens_per_minute = Field(0, integer(0), "Likewise, input and output together.", sparse=True)
     max_model_calls = Field(0, integer(0), "Model calls in a run; 0 is no limit.")
@@ -160,7 +160,7 @@ class SearchSettings(SettingsTable):
     api_key = Field("", ANY_TEXT, "The service's key.", secret=True)
     api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)
     auth = Field("auto", one_of("auto", "none"), "none uses the service's keyless mode.", sparse=True)
-    requests_per_minute = Field(0, integer(0), "For the whole batch; 0 is no limit.", sparse=True)
+    requests_per_minute = Field(0, integer(0), "For all tasks together; 0 is no limit.", sparse=True)
     search_depth = Field(None, one_of("basic", "advanced", "fast", "ultra-fast"), "Effort.", sparse=True)
     max_results = Field(None, integer(1, 20), "Results for one query.", sparse=True)
     topic = Field(None, one_of("general", "news", "finance"), "Kind of sources.", sparse=True)
