@@ -1,7 +1,5 @@
 """Defines the errors and warnings that users see, and the exit status of each error code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -33,7 +31,7 @@ class Diagnostic(NamedTuple):
         return {"level": self.level, "code": self.code, "text": self.text, **dict(self.where)}
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Diagnostic:
+    def from_json(cls, record: Mapping[str, Any]) -> "Diagnostic":
         where = tuple(item for item in record.items() if item[0] not in ("level", "code", "text"))
         return cls(record["level"], record["code"], record["text"], where)
 
@@ -63,7 +61,7 @@ class Failure(Exception):
     def diagnostic(self) -> Diagnostic:
         return Diagnostic("critical", self.code, self.message, tuple(self.where.items()))
 
-    def within(self, place: str) -> Failure:
+    def within(self, place: str) -> "Failure":
         """Returns a copy whose message starts with the task, file or line that it is about."""
         return Failure(self.code, f"{place}: {self.cause}", self.next_step, **self.where)
 

@@ -1,7 +1,5 @@
 """Counts what a group of runs has spent, and lets no request start beyond its limits."""
 
-from __future__ import annotations
-
 import threading
 from bisect import insort
 from collections.abc import Iterator, Sequence
@@ -60,7 +58,7 @@ class Budget:
     budget is exceeded and refuses all that follow, unless it is shared: another group's request may be smaller.
     """
 
-    def __init__(self, limits: Limits = NO_LIMITS, parent: Budget | None = None, is_shared: bool = False):
+    def __init__(self, limits: Limits = NO_LIMITS, parent: "Budget | None" = None, is_shared: bool = False):
         self._parent, self._is_shared = parent, is_shared
         self._lock = threading.Lock()
         self._in_flight, self._held_tokens, self._held_cost = 0, 0, 0.0

@@ -1,7 +1,5 @@
 """A recorder keeps a run's steps. This has the interface, and a recorder that keeps them in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -36,10 +34,10 @@ class Recorder(Protocol):
     def end(self) -> None:
         """Keeps the final audit."""
 
-    def load_compaction(self, messages: Sequence[Message]) -> Saved | None:
+    def load_compaction(self, messages: Sequence[Message]) -> "Saved | None":
         """Returns how earlier runs have shortened these messages, if they have."""
 
-    def save_compaction(self, saved: Saved, messages: Sequence[Message]) -> None:
+    def save_compaction(self, saved: "Saved", messages: Sequence[Message]) -> None:
         """Keeps how the messages are shortened now."""
 
 
@@ -61,8 +59,8 @@ class InMemoryRecorder:
     def end(self) -> None:
         """The agent's result already says all that the audit does."""
 
-    def load_compaction(self, messages: Sequence[Message]) -> Saved | None:
+    def load_compaction(self, messages: Sequence[Message]) -> "Saved | None":
         return None
 
-    def save_compaction(self, saved: Saved, messages: Sequence[Message]) -> None:
+    def save_compaction(self, saved: "Saved", messages: Sequence[Message]) -> None:
         """A later run works it out again."""

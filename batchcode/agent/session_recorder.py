@@ -1,7 +1,5 @@
 """Records a run in its session's folder: a journal while it runs, which is folded into the files after."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,7 +31,7 @@ class SessionStart(NamedTuple):
     conf: Mapping[str, Any] | None = None  # overrides to save when the run starts
 
 
-def stored_compaction(home: Home, info: Info, messages: Sequence[Message]) -> Saved | None:
+def stored_compaction(home: Home, info: Info, messages: Sequence[Message]) -> "Saved | None":
     """Returns the session's own, or else its parent's as far as their histories agree."""
     for folder in (Folder(home, key) for key in (info.id, info.parent_id) if key and is_id(key)):
         if os.path.lexists(folder.compaction):
@@ -92,11 +90,11 @@ class SessionRecorder:
     def end(self) -> None:
         self._journal.close()
 
-    def load_compaction(self, messages: Sequence[Message]) -> Saved | None:
+    def load_compaction(self, messages: Sequence[Message]) -> "Saved | None":
         has_past = self._stored.history.msgs or self._start.source_id
         return stored_compaction(self.folder.home, self._stored.info, messages) if has_past else None
 
-    def save_compaction(self, saved: Saved, messages: Sequence[Message]) -> None:
+    def save_compaction(self, saved: "Saved", messages: Sequence[Message]) -> None:
         from batchcode.store.compaction import save
 
         with suppress(OSError):  # the run's own save reports a full disk

@@ -81,7 +81,7 @@ def main(words: Sequence[str]) -> int:
 
 
 def run() -> NoReturn:
-    if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
+    if sys.getfilesystemencoding() != "utf-8" and not sys.flags.utf8_mode:
         # File names are UTF-8 whatever the locale, and Python settles that only as it starts.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     for number in _SIGNALS:

@@ -1,7 +1,5 @@
 """Parses commands with argparse, with coded errors and no abbreviations. Only the chosen command is built."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +14,7 @@ _WIDTH, _HELP_COLUMN = 100, 30
 class Parser(argparse.ArgumentParser):
     """Declares and parses one command's arguments."""
 
-    def __init__(self, prog: str, command: Command, words: Sequence[str] | None = None) -> None:
+    def __init__(self, prog: str, command: "Command", words: Sequence[str] | None = None) -> None:
         """Given the `words` that it is to parse, it declares only the settings among them."""
         self.arguments: list[argparse.Action] = []
         self.by_flag: dict[str, argparse.Action] = {}
@@ -122,7 +120,7 @@ class Group(NamedTuple):
 
     summary: str
     example: str
-    members: Mapping[str, Command | Group]
+    members: Mapping[str, "Command | Group"]
     default: Command | None = None  # runs when the next word is no member's name
 
 

@@ -1,7 +1,5 @@
 """Declares and reads the flags of every command that runs tasks or prints their results."""
 
-from __future__ import annotations
-
 from argparse import ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -80,7 +78,7 @@ def session_change(arguments: Namespace) -> Change:
     return Change({name: value for name, value in values.items() if name != "parallel"}, unset)
 
 
-def options_of(arguments: Namespace) -> Options:
+def options_of(arguments: Namespace) -> "Options":
     """Returns the options among a command's flags, which need not have them all."""
     from batchcode.tasks.options import Options
 

@@ -1,7 +1,5 @@
 """Compiles a history into provider-neutral messages, checking that each tool call has its result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -38,7 +36,7 @@ class Call(NamedTuple):
     event: Event
 
     @classmethod
-    def of(cls, event: Event) -> Call:
+    def of(cls, event: Event) -> "Call":
         value = event.value if isinstance(event.value, dict) else {}
         function = value["function"] if isinstance(value.get("function"), dict) else {}
         number, name, arguments = value.get("id"), function.get("name"), function.get("arguments")

@@ -1,7 +1,5 @@
 """Defines the requests sent to a model and its replies, independently of any provider's protocol."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -54,12 +52,12 @@ class Usage(NamedTuple):
     def total(self) -> int:
         return self.input_tokens + self.output_tokens
 
-    def plus(self, other: Usage) -> Usage:
+    def plus(self, other: "Usage") -> "Usage":
         costs = [part.cost for part in (self, other) if part.total or part.cost is not None]
         cost = round(sum(filter(None, costs)), 12) if costs and None not in costs else None
         return Usage(self[0] + other[0], self[1] + other[1], self[2] + other[2], cost)
 
-    def priced(self, prices: tuple[float, float, float] | None) -> Usage:
+    def priced(self, prices: tuple[float, float, float] | None) -> "Usage":
         """Returns a copy with its cost, from prices per million input, cached and output tokens."""
         if prices is None:
             return self

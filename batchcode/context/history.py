@@ -1,7 +1,5 @@
 """Defines a session's history, events (evts) grouped into messages (msgs), and its form in ctx.json."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -38,7 +36,7 @@ class Event(NamedTuple):
         return {**own, **self.extra}
 
     @classmethod
-    def from_json(cls, record: Any) -> Event:
+    def from_json(cls, record: Any) -> "Event":
         extra = dict(record) if isinstance(record, dict) else {}
         number, stamp, kind = extra.pop("evt_id", None), extra.pop("timestamp", None), extra.pop("kind", None)
         if not (_is_id(number) and isinstance(stamp, str) and isinstance(kind, str) and "value" in extra):
@@ -62,7 +60,7 @@ class Msg(NamedTuple):
         return {"msg_id": self.id, "evt_ids": self.evt_ids, **self.extra}
 
     @classmethod
-    def from_json(cls, record: Any) -> Msg:
+    def from_json(cls, record: Any) -> "Msg":
         extra = dict(record) if isinstance(record, dict) else {}
         number, evt_ids = extra.pop("msg_id", None), extra.pop("evt_ids", None)
         listed = isinstance(evt_ids, list) and all(map(_is_id, evt_ids))
@@ -100,13 +98,13 @@ class History(NamedTuple):
     def turns(self) -> Iterator[Turn]:
         return map(self.turn, self.msgs)
 
-    def extended(self, turns: Sequence[Turn]) -> History:
+    def extended(self, turns: Sequence[Turn]) -> "History":
         events = {event.id: event for turn in turns for event in turn.events}
         msgs = [turn.msg for turn in turns]
         highs = max(self.evt_high, *events, 0), max(self.msg_high, *(msg.id for msg in msgs), 0)
         return History((*self.msgs, *msgs), {**self.events, **events}, *highs, self.extra)
 
-    def emptied(self) -> History:
+    def emptied(self) -> "History":
         return History(evt_high=self.evt_high, msg_high=self.msg_high)
 
 

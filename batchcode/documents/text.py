@@ -1,7 +1,5 @@
 """Reads a user's file as text. Every way in decodes files here, and nothing is guessed."""
 
-from __future__ import annotations
-
 import json
 import os
 from typing import BinaryIO, NamedTuple
@@ -19,7 +17,7 @@ class Encoding(NamedTuple):
     name: str | None = None
     example: str = ""  # of the flag or keyword that names one, for messages
 
-    def checked(self) -> Encoding:
+    def checked(self) -> "Encoding":
         try:
             b"a".decode("utf-8" if self.name is None else self.name, "ignore")
         except (LookupError, TypeError, ValueError):

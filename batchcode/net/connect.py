@@ -1,7 +1,5 @@
 """Opens sockets through DNS, proxies and TLS, with every step cancellable and within a deadline."""
 
-from __future__ import annotations
-
 import functools
 import http.client
 import ipaddress
@@ -122,7 +120,7 @@ def addresses_of(host: str, port: int, wait: Wait) -> Sequence[Any]:
 
 
 @functools.cache
-def _tls_context() -> ssl.SSLContext:
+def _tls_context() -> "ssl.SSLContext":
     import ssl
 
     return ssl.create_default_context()

@@ -1,7 +1,5 @@
 """Reads and writes profile files, and the startup selection that names the default profiles."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -37,7 +35,7 @@ class Change(NamedTuple):
     def apply(self, conf: Mapping[str, object]) -> dict[str, object]:
         return {name: value for name, value in {**conf, **self.values}.items() if name not in self.unset}
 
-    def then(self, later: Change) -> Change:
+    def then(self, later: "Change") -> "Change":
         kept = tuple(name for name in self.unset if name not in later.values and name not in later.unset)
         return Change(later.apply(self.values), kept + later.unset)
 

@@ -1,7 +1,5 @@
 """Defines the rules that validate settings, whether they come from flags or from files."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable
@@ -30,7 +28,7 @@ class Rule(NamedTuple):
     to_store: Callable[[Any], object] = _same  # applied to a caller's value, not to one read from a file
     choices: tuple[str, ...] = ()
 
-    def or_null(self) -> Rule:
+    def or_null(self) -> "Rule":
         return self._replace(
             prose=f"{self.prose}, or null",
             accepts=lambda value: value is None or self.accepts(value),

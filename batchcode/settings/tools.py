@@ -1,7 +1,5 @@
 """Lists the built-in tools, and works out which tools the `tools` setting asks for."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
@@ -46,7 +44,7 @@ class ToolChoice(NamedTuple):
     removed: frozenset[str]
 
     @classmethod
-    def of(cls, value: str | Sequence[str] | None, servers: Collection[str]) -> ToolChoice:
+    def of(cls, value: str | Sequence[str] | None, servers: Collection[str]) -> "ToolChoice":
         entries = entries_of(value)
         known = (*TOOLS, "none", *servers)
         for name in (entry[entry[0] in "+-" :] for entry in entries):

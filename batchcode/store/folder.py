@@ -1,7 +1,5 @@
 """Reads and writes the files in one session's folder."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -33,7 +31,7 @@ class Info(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         return {**dict(zip(self._fields[:-1], self, strict=False)), **self.extra}
 
-    def covering(self, history: History, now: str) -> Info:
+    def covering(self, history: History, now: str) -> "Info":
         """Returns a copy written at `now`, whose highest IDs include the history's."""
         evt_high, msg_high = max(self.evt_high, history.evt_high), max(self.msg_high, history.msg_high)
         return self._replace(last_write=now, evt_high=evt_high, msg_high=msg_high)

@@ -1,7 +1,5 @@
 """Reads and changes session_index.json, the only place where sessions' names are kept."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Any, NamedTuple
@@ -79,7 +77,7 @@ class Index:
         self._by_id: dict[str, str] | None = None
 
     @classmethod
-    def load(cls, home: Home) -> Index:
+    def load(cls, home: Home) -> "Index":
         path = index_path(home)
         data = files.read(path)
         if data is None:

@@ -1,7 +1,5 @@
 """Defines the result of a task and the outcome of a batch. Every way in reads these."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -77,7 +75,7 @@ class Result(NamedTuple):
         label = f"input={codec.compact(about)}" if about else f"task={codec.compact(self.name)}"
         return f"<result {label}>\n{self.answer_text}{artifacts}\n</result>\n\n"
 
-    def failed(self, failure: Failure, status: str = "") -> Result:
+    def failed(self, failure: Failure, status: str = "") -> "Result":
         return self._replace(status=status or status_of(failure), error=failure.diagnostic())
 
     def public(self) -> dict[str, Any]:
@@ -110,7 +108,7 @@ class Result(NamedTuple):
         return record
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Result:
+    def from_json(cls, record: Mapping[str, Any]) -> "Result":
         result = cls(**{key: value for key, value in record.items() if key in cls._fields})
         return result._replace(
             error=Diagnostic.from_json(record["error"]) if "error" in record else None,

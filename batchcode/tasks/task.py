@@ -1,7 +1,5 @@
 """A task is what a caller asks of one agent. Every way in builds these."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -19,11 +17,11 @@ class Attachment(NamedTuple):
     markup: str  # the text in a <file> element, as the model sees it and the record stores it
 
     @classmethod
-    def of(cls, path: str, text: str) -> Attachment:
+    def of(cls, path: str, text: str) -> "Attachment":
         return cls(path, codec.well_formed(f"<file path={codec.compact(path)}>\n{text}\n</file>\n\n"))
 
     @classmethod
-    def from_stored(cls, markup: str) -> Attachment:
+    def from_stored(cls, markup: str) -> "Attachment":
         return cls(codec.parse(markup[len("<file path=") : markup.index(">\n")]), markup)
 
 
@@ -132,7 +130,7 @@ class Task(NamedTuple):
         subject = self.origin and self.origin.readable and self.origin.row
         return codec.digest(codec.encode([self.asked(), model, needed_keys, subject or None]))[:24]
 
-    def erased(self, key: str) -> Task:
+    def erased(self, key: str) -> "Task":
         origin = self.origin and Origin(self.origin.position, None if self.origin.row is None else {})
         return self._replace(action=Erased(key), change=Change(), origin=origin)
 
@@ -144,7 +142,7 @@ class Task(NamedTuple):
         return self.asked(refer) | {key: value for key, value in rest.items() if value}
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any], shared: Mapping[str, str]) -> Task:
+    def from_json(cls, record: Mapping[str, Any], shared: Mapping[str, str]) -> "Task":
         action, (values, unset) = dict(record["action"]), record.get("change", ({}, ()))
         if "attachments" in action:
             stored = (shared[key] for key in action["attachments"])

@@ -1,7 +1,5 @@
 """Decides which files a run's tools may read and write, and opens them without following symlinks."""
 
-from __future__ import annotations
-
 import errno
 import functools
 import os
@@ -45,10 +43,10 @@ class PathPolicy(NamedTuple):
     original: str = ""  # the repository that it is a copy of
     subject: str = ""  # the user's file or folder that the task names, redirected to its copy
 
-    def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> PathPolicy:
+    def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> "PathPolicy":
         return self._replace(workspace=workspace, roots=(*self.roots, workspace, *also_readable))
 
-    def in_checkout(self, repository: str, checkout: str) -> PathPolicy:
+    def in_checkout(self, repository: str, checkout: str) -> "PathPolicy":
         """Returns a policy with the checkout in place of the workdir and the repository's write roots."""
 
         def counterpart(path: str) -> str:
@@ -67,7 +65,7 @@ class PathPolicy(NamedTuple):
             original=repository,
         )
 
-    def about(self, subject: str) -> PathPolicy:
+    def about(self, subject: str) -> "PathPolicy":
         """Returns a policy that redirects `subject` to its copy in the checkout, if there is a copy."""
         copy = self._copy_of(subject)
         return self._replace(subject=subject) if copy and os.path.lexists(copy) else self

@@ -1,7 +1,5 @@
 """Defines a tool and the context in which it is called."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -35,7 +33,7 @@ class Tool(NamedTuple):
     repeatable: bool = False  # it has no side effects, so a call of unknown outcome may run again
     validates_arguments: bool = False  # its schema is more than a flat list of strings and integers
     # Returns the form of the tool for a run's settings and answer schema.
-    variant: Callable[[Settings, str | None], Tool] | None = None
+    variant: Callable[[Settings, str | None], "Tool"] | None = None
     pre_check: Callable[[Settings, PathPolicy], None] | None = None  # raises Failure if it could not work
 
 

@@ -1,7 +1,5 @@
 """Defines a plan's values: each task is done, held, refused or runnable, and nothing changes that later."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchcode.agent.session_recorder import SessionStart
@@ -84,7 +82,7 @@ class PlannedTask(NamedTuple):
         session = blank.name, blank.sessionid
         return Entry(self.key, task, *session, self.run_id, attempt, stage, blank.created, held)
 
-    def preview(self) -> TaskPreview:
+    def preview(self) -> "TaskPreview":
         from batchcode.tasks.preview import TaskPreview
 
         state, failure = type(self.state).__name__.lower(), getattr(self.state, "failure", None)
