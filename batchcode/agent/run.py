@@ -135,7 +135,7 @@ class Agent:
             self.note_paths += memory.leave_note(log, self.result().answer_text)
         audit.elapsed = log.elapsed
         audit.conclude(failure)
-        self._recorder.end()
+        log.close()
 
 
 def _last_text_evt(log: RunLog) -> int | None:

@@ -40,6 +40,11 @@ class RunLog:
         self.recorder.begin(self.history, self.audit, self.turns)
         self._is_open = True
 
+    def close(self) -> None:
+        """Ends the record, and frees the compiled messages, as many ended runs may wait to be saved."""
+        self.recorder.end()
+        self.transcript.messages.clear()
+
     def mark(self, kind: str, start: float, label: str = "") -> None:
         self.spans.append(Span(kind, start, self.elapsed, label))
 

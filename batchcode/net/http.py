@@ -5,6 +5,7 @@ import socket
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from batchcode import __version__
@@ -125,11 +126,12 @@ class _Request(urllib.request.Request):
         if route.proxy and not route.secure:
             headers.update(route.proxy.headers)
             target = self.full_url
-        # Only for writing: it would close a socket that the watchdog may be shutting down.
-        writer, reusable = http.client.HTTPConnection(route.host, route.port), True
-        writer.sock = connection
+        # It gets no socket: it would close one that the watchdog may be shutting down, and send twice.
+        writer, parts, reusable = http.client.HTTPConnection(route.host, route.port), list[bytes](), True
+        writer.sock = SimpleNamespace(sendall=parts.append)
+        writer.request(post.method, target, post.body, headers)
         try:
-            writer.request(post.method, target, post.body, headers)
+            connection.sendall(b"".join(parts))
         except OSError:  # a server may refuse a large request, and hang up, before it has all of it
             reusable = False
         return Response(connection, self.wait, post.max_bytes, reusable)
