@@ -19,7 +19,7 @@ class Encoding(NamedTuple):
 
     def checked(self) -> "Encoding":
         try:
-            b"a".decode("utf-8" if self.name is None else self.name, "ignore")
+            b"\xff".decode("utf-8" if self.name is None else self.name, "replace")  # as `decode` may ask
         except (LookupError, TypeError, ValueError):
             cause = f"{codec.shorten(ascii(self.name), 60)} is not a known text encoding."
             raise Failure("INVALID_ARGUMENT", cause, f"Name one, as in {self.example}.") from None
@@ -88,4 +88,5 @@ def _misencoded(error: UnicodeDecodeError, name: str, origin: str, encoding: Enc
     line = _with_plain_line_ends(error.object[: error.start].decode(name, "replace")).count("\n") + 1
     wrong = f"the byte 0x{error.object[error.start]:02X} is not {name.removesuffix('-sig').upper()}"
     other = f", or name its encoding, as in {encoding.example}" if encoding.example else ""
+    other = ", or name another encoding" if encoding.name else other
     return Failure("UNSUPPORTED_FILE", f"{origin}, line {line}: {wrong}.", f"Save it as UTF-8{other}.")

@@ -1,8 +1,11 @@
 """A user's file as text: Unicode is read, and a legacy code page only when it is named."""
 
+import encodings
 import json
+import pkgutil
 import sys
 import unittest
+from contextlib import suppress
 
 from support import CliTestCase, http_error
 from support.mcp_host import Host
@@ -36,6 +39,19 @@ class Decoding(unittest.TestCase):
         for data in ("é\n".encode() + b"\xe9", b"\xef\xbb\xbfa\r\n\xe9", "a\nb".encode("utf-16")[:-1]):
             self.assertRaisesRegex(Failure, "UNSUPPORTED_FILE: f, line 2", decode, data, "f")
         self.assertRaisesRegex(Failure, "not text: line 1.*CSV", decode, b"PK\x03\x04\x14\x00\xff", "f")
+
+    def test_every_codec_of_python_reads_a_file_or_is_refused_with_a_code(self):
+        read = set()
+        for name in (module.name for module in pkgutil.iter_modules(encodings.__path__)):
+            for data in (b"a\ncaf\xe9", b"\x81-\xff\n", b"not-punycode!"):
+                with self.subTest(name), suppress(Failure):
+                    decode(data, "f", Encoding(name).checked())
+                    read.add(name)
+        self.assertLessEqual({"cp1252", "cp932", "gbk", "latin_1", "mac_roman", "utf_16_le"}, read)
+
+    def test_a_named_encoding_that_fails_is_not_suggested_again(self):
+        named = Encoding("cp1252", "--encoding=cp1252")
+        self.assertRaisesRegex(Failure, "not CP1252.*another encoding.$", decode, b"\x81", "f", named)
 
 
 class Flags(CliTestCase):
