@@ -12,7 +12,7 @@ import unittest
 from pathlib import Path
 from urllib.parse import unquote
 
-from support import REPO, CliTestCase, LoopbackServer, echo, http_error, submit
+from support import REPO, CliTestCase, LoopbackServer, echo, http_error, say, submit
 
 from batchcode.cli import main
 from batchcode.cli.parser import Command, Group, Parser
@@ -165,6 +165,15 @@ class RunningExamples(CliTestCase):
                 self.assertEqual(strays.read_text(), "")
         self.assertEqual(self.proxy.requests, [])
         self.assertTrue(self.provider.requests)
+
+    def test_the_example_of_a_new_way_in_streams_and_answers(self):
+        page = (REPO / "batchcode" / "manual" / "development.md").read_text(encoding="utf-8")
+        (code,) = (code for label, _, code in fences(page) if label == "python")
+        self.provider.default = say("Seven")
+
+        printed = self.ok(code, command=(sys.executable, "-S", "-c")).stdout
+
+        self.assertRegex(printed, r"(?s)TextArrived\(.*TaskEnded\(.*\nSeven\n$")
 
     def test_a_broken_example_and_a_stray_lookup_would_be_noticed(self):
         text = """# Page
