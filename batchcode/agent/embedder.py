@@ -20,8 +20,8 @@ class Embedder:
         self._effective = runtime.resolver.check(conf)
         settings, self._runtime = self._effective.settings, runtime
         self.model = f"{settings.url} {settings.model} {settings.extra_body}"
-        # Its own limiter even if the profile is a chat model's by mistake, as a fatal error stops it.
-        self._limiter = runtime.network.limiter(self.model, self._effective.key)
+        # Its own endpoint even if the profile is a chat model's by mistake, as a fatal error stops it.
+        self._endpoint = runtime.network.endpoint(self.model, self._effective.key)
 
     def embed(self, texts: Sequence[str], deadline: Deadline, spend: Callable[[Usage], None]) -> list[Vector]:
         effective, budget = self._effective, self._runtime.budget
@@ -30,7 +30,7 @@ class Embedder:
         def attempt() -> embeddings.Embeddings:
             with budget.reserved(effective, len(body), deadline):
                 found = embeddings.fetch(effective, body, len(texts), self._runtime.network.client, deadline)
-                self._limiter.has_answered = True
+                self._endpoint.has_answered = True
                 usage = Usage(found.tokens or (guess if budget.is_set else 0)).priced(effective.prices)
                 budget.learn(effective, len(body), usage)
                 budget.add(usage)
@@ -39,9 +39,9 @@ class Embedder:
 
         policy = RetryPolicy(effective.settings.http_retries, effective.share_of_minute(guess))
         try:
-            found = with_retries(attempt, self._limiter, deadline, policy)
+            found = with_retries(attempt, self._endpoint, deadline, policy)
         except Fault as fault:
             if fault.remedy is Remedy.STOP_ENDPOINT:
-                self._limiter.stop(fault)  # later tasks fall back at once
+                self._endpoint.stop(fault)  # later tasks fall back at once
             raise
         return list(map(Vector.of, found.vectors))

@@ -43,7 +43,7 @@ class ModelClient:
     def __init__(self, effective: Effective, runtime: Runtime, deadline: Deadline, log: RunLog) -> None:
         self._effective, self._runtime, self._deadline, self._log = effective, runtime, deadline, log
         self._adapter = adapter_for(effective)
-        self._limiter = runtime.network.limiter(effective.settings.url, effective.key)
+        self._endpoint = runtime.network.endpoint(effective.settings.url, effective.key)
         self._calls = 0
 
     def encode(self, request: Request) -> bytes:
@@ -79,7 +79,7 @@ class ModelClient:
                 with self._runtime.budget.reserved(self._effective, len(body), self._deadline):
                     return self._attempt(body, warmed, feed, cut_replies.append)
 
-            return with_retries(attempt, self._limiter, self._deadline, policy), None
+            return with_retries(attempt, self._endpoint, self._deadline, policy), None
         except Failure as failure:
             if isinstance(failure, Fault) and failure.remedy is Remedy.STOP_ENDPOINT:
                 self._runtime.stop_endpoint(self._effective, failure)
@@ -109,8 +109,8 @@ class ModelClient:
         log.doing = "asking the model"
 
         def on_data() -> None:
-            if not (warmed.is_open and self._limiter.has_answered):
-                self._limiter.has_answered = True
+            if not (warmed.is_open and self._endpoint.has_answered):
+                self._endpoint.has_answered = True
                 warmed.open()
             if feed:
                 feed.update(attempt.text_so_far())
@@ -124,7 +124,7 @@ class ModelClient:
             log.mark("retry", start, str(failure.where.get("http_status", failure.code)))
             raise
         finally:
-            self._limiter.has_answered |= attempt.answered
+            self._endpoint.has_answered |= attempt.answered
         self._account(reply, len(body))
         log.mark("model", start)
         if feed:  # a reply that was not streamed has all its text now
@@ -142,7 +142,7 @@ class ModelClient:
             budget.learn(effective, size, usage)
         if effective.settings.tokens_per_minute:
             paced = effective.share_of_minute(size // 4)
-            self._limiter.charge(effective.share_of_minute(usage.total) - paced)
+            self._endpoint.limiter.charge(effective.share_of_minute(usage.total) - paced)
         usage = usage.priced(effective.prices)
         self._log.audit.spend(usage)
         budget.add(usage)

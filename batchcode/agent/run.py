@@ -63,10 +63,10 @@ class Agent:
             log = self._new_log(past.history)
             toolbox, client = setup.toolbox(log), ModelClient(spec.effective, runtime, self._deadline, log)
             tools = ToolCalls(log, toolbox)
+            loop, failure = Loop(log, client, Compactor(log, client, toolbox, runtime), tools), None
             # After TOOL_LIMIT the unanswered calls never began, so they are all made.
             if spec.checkpoint and spec.checkpoint.audit.error != "TOOL_LIMIT":
-                tools.give_up_unrepeatable()
-            loop, failure = Loop(log, client, Compactor(log, client, toolbox, runtime), tools), None
+                tools.give_up_unrepeatable()  # only now, as the compactor may have added `recall`
             log.open()
             self._log = log
             try:

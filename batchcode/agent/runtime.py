@@ -12,7 +12,7 @@ from batchcode.agent.budget import NO_LIMITS, Budget, Limits
 from batchcode.deadline import Cancellation, Latch
 from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.net.http import Network
+from batchcode.net.network import Network
 from batchcode.settings.merge import Effective, Resolver
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class ProcessRuntime:
 
     def __init__(self, most_in_flight: float = float("inf"), limits: Limits = NO_LIMITS) -> None:
         """`most_in_flight` bounds the requests to each endpoint."""
-        self.network, self.budget = Network(most_in_flight), Budget(limits, is_shared=True)
+        self.network, self.budget = Network(None, most_in_flight), Budget(limits, is_shared=True)
         self._lock = threading.Lock()
         self._children = 0
         self._mcp_servers: Servers | None = None
@@ -42,7 +42,7 @@ class ProcessRuntime:
             self._children += 1
 
     def release(self) -> None:
-        """After the last child, leaves no connection or server open and forgets the outages that were seen."""
+        """After the last child, leaves no connection or server open and forgets the limits that were seen."""
         with self._lock:
             self._children -= 1
             if not self._children:
@@ -62,7 +62,7 @@ class Runtime:
     def __init__(self, home: Home, process: ProcessRuntime | None = None) -> None:
         self.home, self.resolver = home, Resolver(home)
         self.process = process or _default_runtime(os.getpid())
-        self.network = self.process.network
+        self.network = Network(self.process.network)
         self.budget, self.cancellation = Budget(parent=self.process.budget), Cancellation()
         self.windows: dict[tuple[str, str, str], int] = {}  # the sizes that endpoints have named in refusals
         self.rate_waits = 0

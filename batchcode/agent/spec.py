@@ -22,6 +22,7 @@ class Checkpoint(NamedTuple):
         kept.pop("error", None)
         audit = Audit.from_json({**kept, "run_id": before.run_id, "sessionid": before.sessionid})
         audit.status, audit.attempt, audit.fallback_evt = "running", before.attempt + 1, None
+        audit.artifacts = list(audit.artifacts)  # or the run would add to its own spec
         audit.diagnostics = [note for note in audit.diagnostics if note["code"] == "TOOL_FAILED"]
         return audit
 

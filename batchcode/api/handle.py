@@ -48,6 +48,7 @@ class Handle(Generic[T]):
         self.batch_id, self.batch_name = batch.folder.id, batch.options.name
         self._begun, self._ended = threading.Lock(), threading.Event()
         self._ends: list[T | Failure] = []
+        self._on_end: list[Callable[[Handle[T]], None]] = []
 
     def __enter__(self) -> Handle[T]:
         return self
@@ -77,15 +78,16 @@ class Handle(Generic[T]):
 
     def start(self, on_end: Callable[[Handle[T]], None] | None = None) -> Handle[T]:
         """Begins the work unless it has begun, as whatever waits for it does. `on_end` runs on its thread."""
+        self._on_end += [on_end] if on_end else []
         try:
             if not self._begun.locked():
-                threading.Thread(target=self._run_once, args=(on_end,), daemon=True).start()
+                threading.Thread(target=self._run_once, daemon=True).start()
         except RuntimeError:
             self.cancel(no_thread())
-            self._run_once(on_end)  # it only records that
+            self._run_once()  # it only records that
         return self
 
-    def _run_once(self, on_end: Callable[[Handle[T]], None] | None) -> None:
+    def _run_once(self) -> None:
         if not self._begun.acquire(blocking=False):
             return
         try:
@@ -94,7 +96,7 @@ class Handle(Generic[T]):
             self._ends.append(as_failure(error))
         self._ended.set()
         self._events.put(None)
-        if on_end:
+        for on_end in self._on_end:
             on_end(self)
 
     def events(self) -> Iterator[Event]:

@@ -7,6 +7,7 @@ from batchcode import codec
 from batchcode.agent.budget import Limits
 from batchcode.agent.runtime import ProcessRuntime
 from batchcode.agent.tool_setup import pre_check
+from batchcode.api.batches import StoredBatch
 from batchcode.api.handle import Handle
 from batchcode.api.policy import OperatorPolicy, denied
 from batchcode.api.start import admit
@@ -15,6 +16,9 @@ from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
+from batchcode.store.index import SessionRef
+from batchcode.store.sessions import Store
+from batchcode.store.survey import Overview, active_ids, overview
 from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser, check_count
 from batchcode.tasks.result import Outcome
@@ -55,6 +59,27 @@ class RemoteAccess:
         check_count(len(records))
         tasks = [_task(parser, policy, record, f"Task {number}") for number, record in enumerate(records, 1)]
         return admit(self._home, [Stage(tasks, guard=policy)], options, self._process)
+
+    def check(self, batch: StoredBatch) -> None:
+        """Raises Failure unless clients may see this batch."""
+        with Store.open(self._home) as store:
+            self.policy().check_batch(store, batch.folder)
+
+    def sessions(self, after: str, most: int) -> list[Overview]:
+        """Returns the first sessions that clients may use, in the order of their names."""
+        policy, found = self.policy(), list[Overview]()
+        with Store.open(self._home) as store:
+            index, active = store.index, active_ids(store)
+            for name in sorted(name for name in index.names.keys() - index.unlisted if name > after):
+                ref = SessionRef(name, index.names[name])
+                try:
+                    policy.check_session(store, ref)
+                except (Failure, OSError):
+                    continue
+                found.append(overview(store, ref, ref.id in active, []))
+                if len(found) == most:
+                    break
+        return found
 
     def _attachment(self, paths: PathPolicy, path: str) -> Attachment:
         """Reads a file as the agent's own read_file would, and labels it with its real path."""

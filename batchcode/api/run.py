@@ -96,8 +96,8 @@ def run(
         parallel=values.pop("parallel", None),
         budget_tokens=budget_tokens,
         budget_cost=budget_cost,
-        fail_fast=fail_fast,
-        redo_changed=redo_changed,
+        fail_fast=bool(fail_fast),
+        redo_changed=bool(redo_changed),
     )
     Encoding(encoding, 'encoding="cp1252"').checked()
     read = attachment_reader(Encoding(attach_encoding, 'attach_encoding="cp1252"'))

@@ -1,8 +1,9 @@
 """Follows a command's batch in the foreground with its progress, or leaves it to run detached."""
 
+import os
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from batchcode import codec
 from batchcode.api.handle import Handle
@@ -15,6 +16,9 @@ from batchcode.tasks.events import Event, Progress, TaskEnded
 from batchcode.tasks.options import Options
 from batchcode.tasks.stage import Stage
 
+if TYPE_CHECKING:
+    from batchcode.cli.jsonl import JsonlWriter
+
 T = TypeVar("T")
 
 
@@ -23,6 +27,15 @@ class Console:
 
     def __init__(self, output: OutputFormat, detach: bool = False) -> None:
         self._output, self._detach, self._panel = output, detach, terminal.Panel()
+        self._writer: JsonlWriter | None = None  # from the first batch or stage on, for a pipe or a file
+
+    def __enter__(self) -> "Console":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Waits for the reader of the output, so leave the batch first."""
+        if self._writer:
+            self._writer.close()
 
     def follow(self, handle: Handle[T]) -> T:
         """Waits for the work. With --detach, the first call returns in a background process alone."""
@@ -32,13 +45,19 @@ class Console:
 
                 self._detach = False
                 go_on_in_background(handle, self._output)
+            if self._output.jsonl and not (self._writer or os.isatty(1)):
+                from batchcode.cli.jsonl import JsonlWriter
+
+                self._writer = JsonlWriter(handle.cancel)
             try:
                 return handle.follow(self._show)
             finally:
                 self._panel.erase()
 
     def _show(self, event: Event) -> None:
-        if isinstance(event, TaskEnded) and self._output.jsonl:
+        if isinstance(event, TaskEnded) and self._writer:
+            self._writer.put(event.result)
+        elif isinstance(event, TaskEnded) and self._output.jsonl:
             self._panel.erase()
             terminal.out(codec.compact(event.result.public()))
         elif isinstance(event, Progress) and self._panel.is_usable():
@@ -50,7 +69,6 @@ class Console:
 def launch(stages: Sequence[Stage], options: Options, arguments: Namespace) -> int:
     """Runs a batch as the run flags say, prints its outcome and returns the exit status."""
     output = format_of(arguments)
-    console = Console(output, arguments.detach)
-    with opened_home() as home:
+    with Console(output, arguments.detach) as console, opened_home() as home:
         outcome = console.follow(admit(home, stages, options))
     return print_outcome(outcome, output, streamed=True)

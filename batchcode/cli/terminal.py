@@ -35,7 +35,7 @@ def write_raw(descriptor: int, data: bytes) -> None:
         except OSError as error:
             import errno
 
-            if descriptor == 1 and error.errno not in (errno.EPIPE, errno.EBADF, errno.EIO):
+            if descriptor != 2 and error.errno not in (errno.EPIPE, errno.EBADF, errno.EIO):
                 error.filename = "standard output"
                 raise
             return

@@ -9,6 +9,11 @@ from batchcode.failure import Failure
 
 MAX_TASK_BYTES = 16 << 20
 MAX_INPUT_BYTES = 1 << 30
+_MARKED = (
+    "utf-8-sig",
+    "utf-16",
+    "utf-32",
+)  # by a byte-order mark, which says more than a flag for many files
 
 
 class Encoding(NamedTuple):
@@ -66,7 +71,8 @@ def _named(path: str, noun: str) -> str:
 
 def decode(data: bytes, origin: str, encoding: Encoding = UNICODE) -> str:
     """Returns the text without a byte-order mark, and with \\n for every line end."""
-    name = encoding.name or json.detect_encoding(data)
+    found = json.detect_encoding(data)
+    name = found if found in _MARKED else encoding.name or found
     try:
         text = _with_plain_line_ends(data.decode(name).lstrip("\ufeff"))
     except UnicodeDecodeError as error:

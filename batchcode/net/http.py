@@ -4,16 +4,15 @@ import http.client
 import socket
 import urllib.request
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from batchcode import __version__
 from batchcode.deadline import Deadline, Wait
 from batchcode.failure import Failure
 from batchcode.net.connect import Route, guard, open_route, route_to
 from batchcode.net.fault import Fault, Remedy
-from batchcode.net.rate_limiter import RateLimiter
 
 _BROKEN = (OSError, http.client.HTTPException, ValueError)
 _DRAIN_SECONDS = 0.2
@@ -41,17 +40,22 @@ class Response:
     """Reads the body of an HTTP response, and raises Fault for a cut, a stall or too many bytes."""
 
     def __init__(self, connection: socket.socket, wait: Wait, max_bytes: int, reusable: bool) -> None:
-        self._http, self._wait, self._room = http.client.HTTPResponse(connection), wait, max_bytes
-        self._reusable, self._ended = reusable, False
+        self._wait, self._room, self._reusable, self._ended = wait, max_bytes, reusable, False
+        reader: Any = connection.makefile("rb", _BLOCK)
+        source: Any = SimpleNamespace(makefile=lambda _mode: reader)
+        # http.client passes over 100 Continue, but not 102 or 103. Dropping one would close the reader.
+        self._heads: list[http.client.HTTPResponse] = []
         try:
-            self._http.begin()
-            while self._http.status < 200:  # http.client passes over 100 Continue, but not 102 or 103
-                self._http.headers = None  # type: ignore[assignment]
-                self._http.begin()
+            while reader.peek(1).startswith((b"\r", b"\n")):  # after the last body; a retry would pay twice
+                reader.read(1)
+            while not self._heads or self._heads[-1].status < 200:
+                self._heads.append(http.client.HTTPResponse(source))
+                self._heads[-1].begin()
         except BaseException:
             self.close()
+            reader.close()
             raise
-        self.status = self._http.status
+        self._http, self.status = self._heads[-1], self._heads[-1].status
 
     @property
     def headers(self) -> dict[str, str]:
@@ -94,7 +98,9 @@ class Response:
             pass
 
     def close(self) -> None:
-        self._http.close()
+        for head in self._heads:
+            with suppress(ValueError):  # a later one has closed their reader
+                head.close()
 
 
 def cut_off() -> Fault:
@@ -214,20 +220,3 @@ class Client:
         for connections in list(self._handler.idle.values()):
             while connections:
                 connections.pop().close()
-
-
-class Network:
-    """Holds the connections and the rate control that the runs of one process share."""
-
-    def __init__(self, most_in_flight: float = float("inf")) -> None:
-        self.client, self._most_in_flight = Client(), most_in_flight
-        self._limiters: dict[tuple[str, str], RateLimiter] = {}
-
-    def limiter(self, url: str, key: str) -> RateLimiter:
-        known = self._limiters.get((url, key))
-        return known or self._limiters.setdefault((url, key), RateLimiter(self._most_in_flight))
-
-    def reset(self) -> None:
-        """Closes the idle connections, and forgets the outages and limits that were seen."""
-        self.client.close()
-        self._limiters.clear()

@@ -50,8 +50,8 @@ class NestedTls:
         except (ssl.SSLEOFError, ssl.SSLZeroReturnError):
             return b""  # as on any TLS socket; HTTP's own framing tells whether the end came early
 
-    def makefile(self, _mode: str) -> io.BufferedReader:
-        return io.BufferedReader(_Reader(self))
+    def makefile(self, _mode: str, size: int = _BLOCK) -> io.BufferedReader:
+        return io.BufferedReader(_Reader(self), size)
 
     def close(self) -> None:
         self.outer.close()

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchcode.deadline import Deadline
@@ -31,17 +32,15 @@ class RateLimiter:
         self.limit = self._ceiling = ceiling
         self.in_flight = 0
         self.successes = 0
-        self.has_answered = False
         self.last_fault: Fault | None = None  # the last throttling or outage, until a request succeeds
-        self.stopped: Fault | None = None  # once set, every waiting and later request raises it
         self._lock = threading.Lock()
         self._queue: deque[threading.Event] = deque()
         self._paused_until = self._next_start = 0.0
         self._successes_counted = self._successes_needed = 0  # towards the next raise of the limit
         self._raises = self._failed_raises = 0  # raises since throttling; raises throttled in a row
 
-    def enter(self, deadline: Deadline, share_seconds: float = 0) -> Ticket:
-        """Waits until the request may start, and delays the next one by `share_seconds`."""
+    def enter(self, deadline: Deadline, share_seconds: float = 0, stops: Sequence[Fault] = ()) -> Ticket:
+        """Waits until the request may start, or `stops` has a fault. The next one waits `share_seconds`."""
         with self._lock:
             if not self._queue and self._delay() <= 0:
                 return self._admit(share_seconds)
@@ -51,7 +50,7 @@ class RateLimiter:
             while True:
                 with self._lock:
                     turn.clear()
-                    if fault := self.stopped or (self._paused_until > deadline.at and self.last_fault):
+                    if fault := stops[0] if stops else self._paused_until > deadline.at and self.last_fault:
                         raise fault.copy()
                     delay = self._delay() if self._queue[0] is turn else _NEVER
                     if delay <= 0:
@@ -67,10 +66,11 @@ class RateLimiter:
         with self._lock:
             self._next_start += max(0, seconds)
 
-    def stop(self, fault: Fault) -> None:
+    def wake(self) -> None:
+        """Has the waiting requests look at their `stops`."""
         with self._lock:
-            self.stopped = fault
-            self._wake_head()
+            for turn in self._queue:
+                turn.set()
 
     def leave(self, succeeded: bool) -> None:
         with self._lock:

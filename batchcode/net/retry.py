@@ -15,6 +15,19 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
 _RETRYABLE = (Remedy.RETRY, Remedy.SLOW_DOWN, Remedy.RECONNECT)
 
 
+class Endpoint:
+    """An Endpoint holds what one group of runs has learnt of a server, and the process's limiter for it."""
+
+    def __init__(self, limiter: RateLimiter) -> None:
+        self.limiter, self.has_answered = limiter, False
+        self.stops: list[Fault] = []
+
+    def stop(self, fault: Fault) -> None:
+        """Makes the group's waiting and later requests raise the fault."""
+        self.stops.append(fault)
+        self.limiter.wake()
+
+
 class RetryPolicy(NamedTuple):
     """A RetryPolicy sets how often a request is retried, how it is paced, and who is told of each wait."""
 
@@ -23,26 +36,24 @@ class RetryPolicy(NamedTuple):
     on_wait: Callable[[Fault], None] | None = None
 
 
-def with_retries(
-    attempt: Callable[[], T], limiter: RateLimiter, deadline: Deadline, policy: RetryPolicy
-) -> T:
+def with_retries(attempt: Callable[[], T], endpoint: Endpoint, deadline: Deadline, policy: RetryPolicy) -> T:
     try:
-        return _retry(attempt, limiter, deadline, policy)
+        return _retry(attempt, endpoint, deadline, policy)
     except Failure as failure:
-        if failure.code != "TASK_TIMEOUT" or not (last_fault := limiter.last_fault):
+        if failure.code != "TASK_TIMEOUT" or not (last_fault := endpoint.limiter.last_fault):
             raise
         cause = f"{failure.cause} Last seen: {last_fault.cause}"
         raise Failure(failure.code, cause, last_fault.next_step) from None
 
 
-def _retry(attempt: Callable[[], T], limiter: RateLimiter, deadline: Deadline, policy: RetryPolicy) -> T:
-    attempts = spent = 0
+def _retry(attempt: Callable[[], T], endpoint: Endpoint, deadline: Deadline, policy: RetryPolicy) -> T:
+    limiter, attempts, spent = endpoint.limiter, 0, 0
     seen = limiter.successes
     while True:
         deadline.check()
-        if limiter.stopped:
-            raise limiter.stopped.copy()
-        ticket = limiter.enter(deadline, policy.share_seconds)
+        if endpoint.stops:
+            raise endpoint.stops[0].copy()
+        ticket = limiter.enter(deadline, policy.share_seconds, endpoint.stops)
         attempts += 1
         try:
             result = attempt()
@@ -50,12 +61,12 @@ def _retry(attempt: Callable[[], T], limiter: RateLimiter, deadline: Deadline, p
             pause = _pause(fault, attempts)
             if fault.remedy in (Remedy.SLOW_DOWN, Remedy.RECONNECT):
                 limiter.last_fault = fault.copy()
-            free = _leave(limiter, ticket, fault, pause, seen)
+            free = _leave(endpoint, ticket, fault, pause, seen)
             seen, spent = limiter.successes, spent + (not free)
             too_late = fault.wait is not None and time.monotonic() + fault.wait > deadline.at
             if too_late or spent > policy.retries or fault.remedy not in _RETRYABLE:
                 fault.where.update(retries=attempts - 1, attempts=attempts)
-                if not limiter.has_answered and _is_unreachable(fault, attempts):
+                if not endpoint.has_answered and _is_unreachable(fault, attempts):
                     fault.remedy = Remedy.STOP_ENDPOINT
                 raise
             if policy.on_wait:
@@ -84,9 +95,10 @@ def _pause(fault: Fault, attempts: int) -> float:
     return backoff if fault.wait is None else max(fault.wait, 0.02)
 
 
-def _leave(limiter: RateLimiter, ticket: Ticket, fault: Fault, pause: float, successes_seen: int) -> bool:
+def _leave(endpoint: Endpoint, ticket: Ticket, fault: Fault, pause: float, successes_seen: int) -> bool:
     """Leaves the limiter, and returns whether load or an outage caused the failure, which spends no retry."""
+    limiter = endpoint.limiter
     if fault.remedy is Remedy.SLOW_DOWN:
         return limiter.leave_throttled(ticket, pause) or limiter.successes > successes_seen
     limiter.leave(succeeded=False)
-    return fault.remedy is Remedy.RECONNECT and limiter.has_answered
+    return fault.remedy is Remedy.RECONNECT and endpoint.has_answered

@@ -121,6 +121,7 @@ class Batch:
         width = min(self.options.parallel or self._parallel_of(tasks[0].task), waiting) if waiting else 0
         workers = Workers(runtime, snapshots, header.fail_fast, self._emit_text)
         saver = Saver(admitted.plan, claim, snapshots, cancellation)
+        self.monitor.heed_cancel()  # one that came between two stages
         results = Scheduler(tasks, workers, saver, self.monitor).run(width, cancellation)
         if 0 < workers.count < width:
             text = f"parallel is lowered from {width} to {workers.count}. Raise `ulimit -n` or `-u`."

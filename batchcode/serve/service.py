@@ -14,9 +14,6 @@ from batchcode.schema.schema import Schema
 from batchcode.serve.call import PendingCall
 from batchcode.serve.catalog import argument_schema
 from batchcode.store.batches import BatchFolder, batch_id_for, check_batch_name
-from batchcode.store.index import SessionRef
-from batchcode.store.sessions import Store
-from batchcode.store.survey import active_ids, overview
 from batchcode.tasks.result import Outcome
 
 MAX_BATCHES = 64  # at a time
@@ -94,32 +91,17 @@ class Service:
             if handle.batch_id == batch.folder.id and not handle.has_ended:
                 call.stops_with(handle.cancel)
                 return self._follow(handle, deadline, call)
-        self._check(batch)
+        self._access.check(batch)
         for progress in batch.progress(deadline - time.monotonic()):  # another process's, not ours to stop
             if call.cancelled or self._closing:
                 break
             if progress:
                 call.progress(progress.done, progress.total)
         outcome = batch.outcome()
-        self._check(batch)  # it may have gained tasks meanwhile
+        self._access.check(batch)  # it may have gained tasks meanwhile
         return outcome
 
-    def _check(self, batch: StoredBatch) -> None:
-        with Store.open(self._home) as store:
-            self._access.policy().check_batch(store, batch.folder)
-
     def _list_sessions(self, after: str, limit: int) -> Document:
-        policy, sessions = self._access.policy(), list[Document]()
-        problems: list[Diagnostic] = []
-        with Store.open(self._home) as store:
-            index, active = store.index, active_ids(store)
-            for name in sorted(name for name in index.names.keys() - index.unlisted if name > after):
-                ref = SessionRef(name, index.names[name])
-                try:
-                    policy.check_session(store, ref)
-                except (Failure, OSError):
-                    continue
-                if len(sessions) == limit:
-                    return {"sessions": sessions, "next": sessions[-1]["name"]}
-                sessions.append(overview(store, ref, ref.id in active, problems)._asdict())
-        return {"sessions": sessions}
+        found = self._access.sessions(after, limit + 1)
+        sessions = [each._asdict() for each in found[:limit]]
+        return {"sessions": sessions, **({"next": found[limit - 1].name} if found[limit:] else {})}

@@ -1,8 +1,6 @@
 """Defines a batch's options, which check themselves so that every way in takes the same values."""
 
-from __future__ import annotations
-
-from typing import Any, Final
+from typing import Any, NamedTuple
 
 from batchcode.failure import Failure
 from batchcode.settings.table import Settings
@@ -10,44 +8,37 @@ from batchcode.store.batches import check_batch_name
 from batchcode.tasks.task import Task
 
 
-class Options:
+class _Fields(NamedTuple):
+    name: str | None = None
+    batch_id: str | None = None  # to resume a batch that has no name
+    parallel: int | None = None  # by default, that of the first task's profile
+    budget_tokens: float | None = None  # a budget that is not given stays as it is recorded
+    budget_cost: float | None = None
+    fail_fast: bool = False
+    redo_changed: bool = False
+    limit: int | None = None
+    reduce: Task | None = None  # a last task, over all the answers
+    out: str | None = None  # the path of a table to write
+    stream_text: bool = False  # whether the events include the models' text as it arrives
+
+
+class Options(_Fields):
     """Says how a batch runs. Making one raises Failure if a value is not allowed."""
 
-    def __init__(
-        self,
-        *,
-        name: str | None = None,
-        batch_id: str | None = None,  # to resume a batch that has no name
-        parallel: int | None = None,  # by default, that of the first task's profile
-        budget_tokens: float | None = None,  # a budget that is not given stays as it is recorded
-        budget_cost: float | None = None,
-        fail_fast: bool = False,
-        redo_changed: bool = False,
-        limit: int | None = None,
-        reduce: Task | None = None,  # a last task, over all the answers
-        out: str | None = None,  # the path of a table to write
-        stream_text: bool = False,  # whether the events include the models' text as it arrives
-    ) -> None:
-        if parallel is not None:
-            Settings.parallel.check(parallel)
-        _require("budget_tokens", budget_tokens, "a number above 0", budget_tokens != 0)
-        _require("budget_cost", budget_cost, "a number from 0")
-        _require("limit", limit, "a whole number from 1", isinstance(limit, int) and limit > 0)
-        self.name: Final = None if name is None else check_batch_name(name)
-        self.batch_id: Final = batch_id
-        self.parallel: Final = parallel
-        self.budget_tokens: Final = budget_tokens
-        self.budget_cost: Final = budget_cost
-        self.fail_fast: Final = bool(fail_fast)
-        self.redo_changed: Final = bool(redo_changed)
-        self.limit: Final = limit
-        self.reduce: Final = reduce
-        self.out: Final = out
-        self.stream_text: Final = stream_text
+    __slots__ = ()
 
-    def replace(self, **changes: Any) -> Options:
+    def __init__(self, **_: Any) -> None:
+        if self.parallel is not None:
+            Settings.parallel.check(self.parallel)
+        _require("budget_tokens", self.budget_tokens, "a number above 0", self.budget_tokens != 0)
+        _require("budget_cost", self.budget_cost, "a number from 0")
+        _require("limit", self.limit, "a whole number from 1", isinstance(self.limit, int) and self.limit > 0)
+        if self.name is not None:
+            check_batch_name(self.name)
+
+    def replace(self, **changes: Any) -> "Options":
         """Returns a copy with these changes, checked anew."""
-        return Options(**{**vars(self), **changes})
+        return Options(**{**self._asdict(), **changes})
 
 
 def _require(name: str, value: float | None, rule: str, fits: bool = True) -> None:

@@ -52,7 +52,7 @@ def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     os.close(open_folder(context.paths.workspace, create=True))
     before = dict(_workspace_files(context.paths))
     # Batches that share a process share its limiters, so one `parallel` limits all their commands.
-    limiter = context.network.limiter("exec_command", "")
+    limiter = context.network.endpoint("exec_command", "").limiter
     limiter.enter(context.deadline)
     try:
         outcome = _run(context, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from batchcode.context.exchange import ToolSpec
 from batchcode.deadline import Deadline
-from batchcode.net.http import Network
+from batchcode.net.network import Network
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
 from batchcode.tools.path_policy import PathPolicy

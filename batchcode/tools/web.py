@@ -30,12 +30,14 @@ def _request(
     timeout = settings.request_timeout_seconds + extra_seconds
     post = Post(url, headers, codec.encode(fields), timeout, settings.max_http_response_bytes)
 
-    limiter = context.network.limiter(urlsplit(url).netloc, key)  # searches and fetches draw on one allowance
+    endpoint = context.network.endpoint(
+        urlsplit(url).netloc, key
+    )  # searches and fetches draw on one allowance
     allowed = _service(context).settings.requests_per_minute
 
     def attempt() -> dict[str, Any]:
         with context.network.client.open(post, context.deadline) as response:
-            limiter.has_answered = True
+            endpoint.has_answered = True
             body = response.read_all()
         try:
             document = codec.parse_tolerantly(body)
@@ -49,10 +51,10 @@ def _request(
 
     try:
         policy = RetryPolicy(settings.http_retries, allowed and 60 / allowed)
-        return with_retries(attempt, limiter, context.deadline, policy)
+        return with_retries(attempt, endpoint, context.deadline, policy)
     except Fault as fault:
         if fault.remedy is Remedy.STOP_ENDPOINT:
-            limiter.stop(fault)
+            endpoint.stop(fault)
         raise Refusal(fault.code, fault.cause, fault.next_step) from None
 
 

@@ -190,6 +190,23 @@ class LongRuns(Case):
         self.assertEqual((resumed.taken[0].json, resumed.summaries), (model.taken[-1].json, []))
         self.assertIn(FACT, resumed.result_of(1)["matches"][0]["excerpt"])
 
+    def test_a_recall_that_a_kill_left_unanswered_is_made_again(self):
+        gate = self.provider.gate()
+        self.provider.default = Model(
+            60, special={50: calls(call("recall", query="vault")), 51: gate.hold(say("lost"))}
+        )
+        running = self.start("task", "--batch=b", "--name=s", "--content=Go", "--context-limit=3000")
+        gate.wait_for()
+        running.kill()
+        gate.open()
+        (journal,) = self.home.path.glob("session/*/*journal*")
+        journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-1]))  # the result
+
+        resumed = self.ask("batch", "resume", "b")
+
+        self.assertNotIn("TOOL_INTERRUPTED", resumed.result.stderr)
+        self.assertIn(FACT, resumed.result_of(0)["matches"][0]["excerpt"])
+
 
 class Quotas(Case):
     def test_summary_calls_count_in_usage_budgets_and_the_call_quota(self):

@@ -3,14 +3,16 @@
 import threading
 from unittest import mock
 
-from support import PATIENCE, say, stall, submit
+from support import PATIENCE, Provider, say, stall, submit
 from support.engine import EngineCase, stage_of
 
+from batchcode import files
 from batchcode.api.batches import StoredBatch
 from batchcode.api.start import StagedBatch, admit, start
 from batchcode.failure import Failure
 from batchcode.runner.batch import Batch
 from batchcode.settings.profiles import Change
+from batchcode.store.batches import CANCEL
 from batchcode.tasks.events import Progress, TaskEnded, TextArrived
 from batchcode.tasks.options import Options
 
@@ -107,3 +109,29 @@ class Handles(EngineCase):
         self.assertEqual(
             (self.fates(slow), self.fates(self.begin("c"))), ({"slow": "INTERRUPTED"}, {"c": "completed"})
         )
+
+    def test_a_batch_does_not_wait_for_an_endpoint_that_only_another_has_reached(self):
+        other = self.serve(Provider())
+        self.add_profile("other", url=other.url, http_retries=0)
+        self.provider.script_for("slow", stall())
+        self.begin("slow")  # keeps the process's runtime in use
+        first, *later = ({"name": name, "content": name, "modelconf": "other"} for name in "abc")
+        self.assertEqual(self.fates(self.begin(first)), {"a": "completed"})
+        other.stop()
+
+        results = self.outcome(self.begin(*later, parallel=1)).results
+
+        self.assertEqual([each.status for each in results], ["failed", "skipped"])
+
+    def test_a_cancel_between_two_stages_is_heard_before_any_request(self):
+        with StagedBatch(self.data, Options()) as batch:
+            batch.admit(stage_of("first")).outcome()
+            files.write(batch.folder.path(CANCEL), b"")
+
+            (ended,) = batch.admit(stage_of("second")).outcome()
+
+        self.assertEqual((ended.result.status, len(self.provider.requests)), ("interrupted", 1))
+
+    def test_options_cannot_be_changed_once_they_are_checked(self):
+        self.assertRaises(AttributeError, setattr, Options(), "parallel", -5)
+        self.assertRaisesRegex(Failure, "parallel", Options().replace, parallel=-5)

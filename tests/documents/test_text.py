@@ -35,6 +35,10 @@ class Decoding(unittest.TestCase):
                     decode(text.encode(name), "f", Encoding(name)).split("\n"), text.splitlines()
                 )
 
+    def test_a_byte_order_mark_wins_over_a_named_encoding(self):
+        for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252"):
+            self.assertEqual(decode("naïve".encode(name), "f", Encoding("cp1252")), "naïve", name)
+
     def test_damaged_and_binary_files_are_refused(self):
         for data in ("é\n".encode() + b"\xe9", b"\xef\xbb\xbfa\r\n\xe9", "a\nb".encode("utf-16")[:-1]):
             self.assertRaisesRegex(Failure, "UNSUPPORTED_FILE: f, line 2", decode, data, "f")

@@ -1,6 +1,7 @@
 """The package's rooms import only downwards, and only the standard library."""
 
 import ast
+import re
 import sys
 import unittest
 
@@ -25,6 +26,16 @@ ROWS = (
     ("failure",),
 )
 DEPTH = {room: depth for depth, rooms in enumerate(ROWS) for room in rooms}
+NEVER = (  # rooms, and what their source may not hold
+    (DEPTH.keys() - {"cli"}, r"signal\.signal\("),
+    ({room for room in DEPTH if DEPTH[room] >= DEPTH["api"]} - {"tools"}, r"\bprint\(|sys\.std(out|err)"),
+    ({"bulk", "channels"}, r"batchcode\.(providers|net|agent)\b"),
+    ({"agent"}, r"batchcode\.store\.batches\b"),
+    (
+        {"tasks", "context"},
+        r"\bopen\(|import (os|socket|subprocess)\b|batchcode(\.| import .*)(files|home|net)\b",
+    ),
+)
 
 
 def statements(node):
@@ -77,6 +88,23 @@ class Architecture(unittest.TestCase):
             [path for path in ways_in if any(parts[:2] in inside for parts in imports(path))], []
         )
 
+    def test_no_way_in_reaches_the_engine_through_a_name_that_the_api_imports(self):
+        for path in (path for path in self.modules if DEPTH[room_of(path)] < DEPTH["api"]):
+            self.assertNotRegex(path.read_text(encoding="utf-8"), r"batchcode\.(runner|agent)\b", path)
+            for *module, name in (parts for parts in imports(path) if parts[:2] == ["batchcode", "api"]):
+                source = REPO.joinpath(*module).with_suffix(".py")
+                used = imports(source) if source.exists() else ()
+                self.assertNotIn(name, {parts[-1] for parts in used if {"runner", "agent"} & {*parts}}, path)
+
+    def test_no_room_does_what_it_never_may(self):
+        found = [
+            f"{path.relative_to(PACKAGE)}: {match[0]}"
+            for rooms, pattern in NEVER
+            for path in self.modules
+            if room_of(path) in rooms and (match := re.search(pattern, path.read_text(encoding="utf-8")))
+        ]
+        self.assertEqual(found, [])
+
     def test_every_module_and_public_class_opens_with_a_sentence(self):
         lacking = []
         for path in self.modules:
@@ -94,12 +122,3 @@ class Architecture(unittest.TestCase):
         for paths, allowed in ((self.modules, {"batchcode"}), (tests, ours)):
             imported = {parts[0] for path in paths for parts in imports(path)}
             self.assertEqual(imported - sys.stdlib_module_names - allowed, set())
-
-    def test_only_the_cli_handles_signals_and_rooms_of_values_do_no_io(self):
-        for path in self.modules:
-            with self.subTest(str(path.relative_to(REPO))):
-                if room_of(path) != "cli":
-                    self.assertNotIn("signal.signal(", path.read_text(encoding="utf-8"))
-                if room_of(path) in ("context", "tasks"):
-                    used = {parts[parts[0] == "batchcode"] for parts in imports(path)}
-                    self.assertFalse(used & {"os", "socket", "subprocess", "files", "home", "net"})

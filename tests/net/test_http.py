@@ -14,6 +14,7 @@ CHUNKED = OK + b"Transfer-Encoding: Chunked\r\n\r\n"
 # Each response, with its body and whether it leaves the connection fit to keep.
 WHOLE = {
     OK + b"Content-Length: 5\r\n\r\nhello": (b"hello", True),
+    b"\r\n" + OK + b"Content-Length: 2\r\n\r\nhi\r\n": (b"hi", True),  # a line end after each body
     OK + b"content-length:0\r\nConnection: close\r\n\r\n": (b"", False),
     b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200\nContent-Length: 2\n\nhi": (b"hi", True),
     b"HTTP/1.1 103 Early Hints\r\nLink: a\r\n\r\n" + CHUNKED + b"2\r\nhi\r\n0\r\n\r\n": (b"hi", True),

@@ -15,7 +15,7 @@ from batchcode.deadline import Cancellation, Deadline
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy, retry_after
 from batchcode.net.rate_limiter import RateLimiter
-from batchcode.net.retry import RetryPolicy, with_retries
+from batchcode.net.retry import Endpoint, RetryPolicy, with_retries
 
 AT_ONCE = {"Retry-After": 0}
 
@@ -47,6 +47,7 @@ class FakeTime(Deadline):
 class Pacing(unittest.TestCase):
     def setUp(self):
         self.gate, self.time, self.starts = RateLimiter(), FakeTime(self), []
+        self.endpoint = Endpoint(self.gate)
 
     def request(self, *faults, retries=4, share=0):
         faults = list(faults)
@@ -56,7 +57,18 @@ class Pacing(unittest.TestCase):
             if faults:
                 raise faults.pop(0)
 
-        with_retries(attempt, self.gate, self.time, RetryPolicy(retries, share))
+        with_retries(attempt, self.endpoint, self.time, RetryPolicy(retries, share))
+
+    def test_a_stop_ends_the_waiting_requests_of_its_own_group_alone(self):
+        self.request(share=60)
+        refusal = Fault("API_HTTP_ERROR", "No credit.", "", Remedy.STOP_ENDPOINT)
+
+        with mock.patch.object(self.time, "wait", lambda *_: self.endpoint.stop(refusal)):
+            self.assertRaisesRegex(Fault, "No credit", self.request)
+        self.endpoint = Endpoint(self.gate)
+        self.request()
+
+        self.assertEqual(self.starts, [0, 60])
 
     def test_each_request_waits_out_the_share_of_the_one_before_and_idle_time_is_not_saved_up(self):
         for share in (2, 6, 2):
@@ -107,7 +119,7 @@ class Pacing(unittest.TestCase):
             self.request(*(refusal(0) for _ in range(9)), retries=2)
         self.assertEqual(len(self.starts), 3)
         with self.assertRaises(Failure):
-            with_retries(refused_while_another_succeeds, self.gate, self.time, RetryPolicy(0))
+            with_retries(refused_while_another_succeeds, self.endpoint, self.time, RetryPolicy(0))
         self.assertGreater(self.time.now, self.time.at - 11)
 
     def test_a_refusal_that_is_read_late_does_not_cut_below_what_the_server_took(self):

@@ -34,8 +34,9 @@ def _declare(parser: Parser) -> None:
 
 def run_script(call: ScriptCall, options: Options, arguments: Namespace) -> int:
     script, output = script_at(*call[:3]), format_of(arguments)
-    with opened_home() as home, StagedBatch(home, options) as batch:
-        outcome = ScriptRun(batch, script, call.change, Console(output, arguments.detach).follow).outcome()
+    console = Console(output, arguments.detach)
+    with console, opened_home() as home, StagedBatch(home, options) as batch:
+        outcome = ScriptRun(batch, script, call.change, console.follow).outcome()
     return print_outcome(outcome, output, streamed=True)
 
 

@@ -39,13 +39,16 @@ class Monitor:
         if task.shows(result.status):
             self._emit(TaskEnded(result))
 
+    def heed_cancel(self) -> None:
+        if os.path.lexists(self._folder.path(CANCEL)):
+            self._runtime.cancellation.cancel(cancelled("batch"))
+
     def tick(self, activities: Iterable[Activity | None]) -> None:
         """Reports if that is due. Call it several times a second."""
         if (now := time.monotonic()) - self._reported < _REPORT_SECONDS:
             return
         self._reported = now
-        if os.path.lexists(self._folder.path(CANCEL)):
-            self._runtime.cancellation.cancel(cancelled("batch"))
+        self.heed_cancel()
         progress = self._progress(list(filter(None, activities)), now - self._start)
         record.save_progress(self._folder, progress)
         self._emit(progress)

@@ -9,7 +9,7 @@ from typing import Any
 from batchcode import codec
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure, did_you_mean
-from batchcode.net.http import Network
+from batchcode.net.network import Network
 from batchcode.settings.mcp_servers import servers_in
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
