@@ -17,6 +17,7 @@ from batchcode.net.fault import Fault, Remedy
 _BROKEN = (OSError, http.client.HTTPException, ValueError)
 _DRAIN_SECONDS = 0.2
 _BLOCK = 32768
+_LAST_CHUNK = b"\r\n0\r\n\r\n"
 # Some gateways refuse urllib's own User-Agent.
 _HEADERS = {
     "User-Agent": f"batchcode/{__version__}",
@@ -48,6 +49,7 @@ class Response:
         try:
             while reader.peek(1).startswith((b"\r", b"\n")):  # after the last body; a retry would pay twice
                 reader.read(1)
+            has_all = reader.peek(1).endswith(_LAST_CHUNK)
             while not self._heads or self._heads[-1].status < 200:
                 self._heads.append(http.client.HTTPResponse(source))
                 self._heads[-1].begin()
@@ -56,6 +58,8 @@ class Response:
             reader.close()
             raise
         self._http, self.status = self._heads[-1], self._heads[-1].status
+        # A busy process finds whole streams waiting, and `read1` would hand over one tiny chunk a call.
+        self._read = self._http.read if has_all else self._http.read1
 
     @property
     def headers(self) -> dict[str, str]:
@@ -72,7 +76,7 @@ class Response:
     def read_some(self) -> bytes:
         """Returns the next bytes to arrive, or none at the end."""
         try:
-            block = self._http.read1(_BLOCK)
+            block = self._read(_BLOCK)
             # Our own shutdown looks like the end of a body that has no length.
             if not block and (self._http.length or (self._wait.expired and self._http.will_close)):
                 raise ConnectionResetError
