@@ -38,7 +38,7 @@ class JsonlWriter:
     def _write_all(self, on_error: Callable[[Failure], None]) -> None:
         try:
             for result in iter(self._results.get, None):
-                terminal.write_raw(self._descriptor, codec.encode_line(result.public()))
+                terminal.write_raw(self._descriptor, codec.encode_line(result.public()), is_stdout=True)
         except Exception as error:
             self._failures.append(as_failure(error))
             on_error(self._failures[0])

@@ -20,8 +20,8 @@ def without_escapes(text: str) -> str:
     return re.sub(_ESCAPES, "", text)
 
 
-def write_raw(descriptor: int, data: bytes) -> None:
-    """Writes all of the data. A reader that has gone, as `head` does, is no error."""
+def write_raw(descriptor: int, data: bytes, is_stdout: bool = False) -> None:
+    """Writes all of the data. Only a loss on standard output is an error, unless its reader has gone."""
     view = memoryview(data)
     while view:
         try:
@@ -35,7 +35,7 @@ def write_raw(descriptor: int, data: bytes) -> None:
         except OSError as error:
             import errno
 
-            if descriptor != 2 and error.errno not in (errno.EPIPE, errno.EBADF, errno.EIO):
+            if is_stdout and error.errno not in (errno.EPIPE, errno.EBADF, errno.EIO):
                 error.filename = "standard output"
                 raise
             return
@@ -43,7 +43,9 @@ def write_raw(descriptor: int, data: bytes) -> None:
 
 def _write(descriptor: int, lines: Iterable[str]) -> None:
     text = "\n".join([*lines, ""])
-    write_raw(descriptor, codec.utf8(without_escapes(text) if os.isatty(descriptor) else text))
+    write_raw(
+        descriptor, codec.utf8(without_escapes(text) if os.isatty(descriptor) else text), descriptor == 1
+    )
 
 
 written_to: set[int] = set()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import unittest
 from unittest import mock
 
@@ -166,6 +167,15 @@ class Calls(CliTestCase):
         host.close()
         self.assertEqual([each for each in host.messages if each.get("id") in (number, waiting)], [])
         self.assertNotIn("t", [each.get("params", {}).get("progressToken") for each in host.messages[said:]])
+
+    @unittest.skipUnless(os.path.exists("/dev/full"), "needs a device that is always full")
+    def test_output_that_cannot_be_written_ends_with_the_input_and_no_traceback(self):
+        with open("/dev/full", "wb") as full:
+            running = self.start("mcp", stdin=subprocess.PIPE, stdout=full)
+
+        result = running.finish(b'{"jsonrpc":"2.0","id":1,"method":"ping"}\n')
+
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
 
     def test_the_end_of_input_or_a_signal_saves_and_exits(self):
         for name, number, status in (("eof", None, 0), ("term", signal.SIGTERM, 4)):

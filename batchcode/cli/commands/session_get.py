@@ -99,7 +99,7 @@ def _ctx(arguments: Namespace) -> None:
     if query or os.isatty(1):
         terminal.out(text.removesuffix("\n"))
     else:
-        terminal.write_raw(1, data)  # the file itself, even if it is cut short or not UTF-8
+        terminal.write_raw(1, data, is_stdout=True)  # the file itself, even if cut short or not UTF-8
 
 
 def _declare_request(parser: Parser) -> None:
