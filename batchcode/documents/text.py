@@ -9,11 +9,8 @@ from batchcode.failure import Failure
 
 MAX_TASK_BYTES = 16 << 20
 MAX_INPUT_BYTES = 1 << 30
-_MARKED = (
-    "utf-8-sig",
-    "utf-16",
-    "utf-32",
-)  # by a byte-order mark, which says more than a flag for many files
+# What a byte-order mark shows. It outranks a named encoding, which may cover many files.
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
 
 
 class Encoding(NamedTuple):

@@ -30,9 +30,8 @@ def _request(
     timeout = settings.request_timeout_seconds + extra_seconds
     post = Post(url, headers, codec.encode(fields), timeout, settings.max_http_response_bytes)
 
-    endpoint = context.network.endpoint(
-        urlsplit(url).netloc, key
-    )  # searches and fetches draw on one allowance
+    # Searches and fetches draw on one allowance.
+    endpoint = context.network.endpoint(urlsplit(url).netloc, key)
     allowed = _service(context).settings.requests_per_minute
 
     def attempt() -> dict[str, Any]:

@@ -37,9 +37,7 @@ class SchedulerCase(EngineCase):
         running = thread.submit(scheduler.run, width, cancellation)
         for cleanup in (batch.close, self.runtime.close, lambda: thread.shutdown(wait=False)):
             self.addCleanup(cleanup)
-        self.addCleanup(
-            cancellation.cancel, interrupted()
-        )  # or a scheduler that hangs would outlive its test
+        self.addCleanup(cancellation.cancel, interrupted())  # or one that hangs would outlive its test
 
         def fates():
             self.results = running.result(PATIENCE)
