@@ -1,13 +1,16 @@
 """Defines the requests sent to a model and its replies, independently of any provider's protocol."""
 
 import functools
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode.context.compile import Message
 from batchcode.context.history import EMPTY, TEXT, Block
+from batchcode.settings.prices import Prices
 
 CACHEABLE_CHARS = 4096  # roughly the shortest prefix that providers cache
+SHARED_CHARS = 2048  # with the system prompt and the tools before it, this much of an input makes one
 
 
 class ToolSpec(NamedTuple):
@@ -31,7 +34,8 @@ class Request(NamedTuple):
 
     def cacheable_start(self) -> str | None:
         """Returns the opening text, if long enough to cache. Requests that share it share a cache entry."""
-        start = ""
+        if len(start := self.system) >= CACHEABLE_CHARS:
+            return start
         for message in self.messages:
             for text in (message.text or "", *(call.arguments for call in message.calls)):
                 start += text[: CACHEABLE_CHARS - len(start)]
@@ -57,13 +61,14 @@ class Usage(NamedTuple):
         cost = round(sum(filter(None, costs)), 12) if costs and None not in costs else None
         return Usage(self[0] + other[0], self[1] + other[1], self[2] + other[2], cost)
 
-    def priced(self, prices: tuple[float, float, float] | None) -> "Usage":
-        """Returns a copy with its cost, from prices per million input, cached and output tokens."""
-        if prices is None:
+    def priced(self, prices: Prices | None, cache_writes: tuple[int, int] = (0, 0)) -> "Usage":
+        """Returns a copy with its cost, unless a router has said what it charged."""
+        if prices is None or self.cost:
             return self
         cached = min(self.cached_tokens, self.input_tokens)
-        cost = (self.input_tokens - cached) * prices[0] + cached * prices[1] + self.output_tokens * prices[2]
-        return self._replace(cost=round(cost / 1e6, 12))
+        fresh = max(0, self.input_tokens - cached - sum(cache_writes))
+        counts = fresh, cached, self.output_tokens, *cache_writes
+        return self._replace(cost=round(sum(map(operator.mul, counts, prices)) / 1e6, 12))
 
 
 def total_of(usages: Iterable[Usage]) -> Usage:
@@ -77,6 +82,7 @@ class Reply(NamedTuple):
     usage: Usage = Usage()
     cut: str = ""  # why the reply is incomplete, in which case `blocks` holds only the finished ones
     native: Mapping[str, Any] = EMPTY
+    cache_writes: tuple[int, int] = (0, 0)  # the input tokens cached for the usual time, and for longer
 
     @property
     def text(self) -> str:

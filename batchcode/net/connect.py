@@ -3,6 +3,7 @@
 import functools
 import http.client
 import ipaddress
+import select
 import socket
 import threading
 import time
@@ -131,6 +132,13 @@ def guard(sock: socket.socket, wait: Wait) -> None:
     transport = getattr(sock, "outer", sock)  # a NestedTls has the real socket in `outer`
     # SSLSocket.shutdown would discard the TLS state that another thread is reading with.
     wait.aborts_with(lambda: socket.socket.shutdown(transport, socket.SHUT_RDWR))
+
+
+def is_quiet(sock: socket.socket) -> bool:
+    """Says whether the other end has sent nothing, not even that it has closed the connection."""
+    poller = select.poll()
+    poller.register(getattr(sock, "outer", sock), select.POLLIN)
+    return not poller.poll(0)
 
 
 def connect(host: str, port: int, wait: Wait) -> socket.socket:

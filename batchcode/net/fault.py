@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 
 from batchcode.failure import Failure
+
+_FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0
 
 
 class Remedy(Enum):
     """A Remedy says how to respond to a failed request, such as by retrying or by giving up."""
 
-    RETRY = auto()
+    RETRY = auto()  # and pause the endpoint while every request fails
     SLOW_DOWN = auto()  # retry, with fewer requests in flight
     RECONNECT = auto()  # the host cannot be reached
+    TELL_MODEL = auto()  # the provider could not use what the model wrote
     SHORTEN = auto()  # the request does not fit the model
     FAIL_TASK = auto()
     STOP_ENDPOINT = auto()  # every request with this URL, key and model would fail too
@@ -22,6 +25,9 @@ class Remedy(Enum):
 
 class Fault(Failure):
     """A Fault is a failed request, with the remedy for it and any wait that the server asked for."""
+
+    generation = ""  # what the model wrote, if the provider quotes it
+    may_be_cap = False  # the request's cap on output may be what was refused
 
     def __init__(
         self, code: str, cause: str, next_step: str, remedy: Remedy, wait: float | None = None
@@ -37,8 +43,14 @@ class Fault(Failure):
         return copy
 
 
-def remedy_for(status: int) -> Remedy:
-    if status in (429, 503, 529):
+def backoff(fault: Fault, attempts: int) -> float:
+    """Returns the pause after so many attempts: the one that the server asked for, or one that doubles."""
+    doubled = min(LONGEST_PAUSE, _FIRST_PAUSE * (1 << min(attempts - 1, 8)))
+    return doubled if fault.wait is None else max(fault.wait, 0.02)
+
+
+def remedy_for(status: int, busy_statuses: Collection[int] = (429, 503, 529)) -> Remedy:
+    if status in busy_statuses:
         return Remedy.SLOW_DOWN
     return Remedy.RETRY if status in (408, 409) or status >= 500 else Remedy.FAIL_TASK
 

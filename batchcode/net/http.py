@@ -3,7 +3,7 @@
 import http.client
 import socket
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from batchcode import __version__
 from batchcode.deadline import Deadline, Wait
 from batchcode.failure import Failure
-from batchcode.net.connect import Route, guard, open_route, route_to
+from batchcode.net.connect import Route, guard, is_quiet, open_route, route_to
 from batchcode.net.fault import Fault, Remedy
 
 _BROKEN = (OSError, http.client.HTTPException, ValueError)
 _DRAIN_SECONDS = 0.2
 _BLOCK = 32768
+_CODINGS = ("gzip", "x-gzip", "deflate", "br", "zstd")  # some gateways compress whatever is asked
 _LAST_CHUNK = b"\r\n0\r\n\r\n"
 # Some gateways refuse urllib's own User-Agent.
 _HEADERS = {
@@ -59,7 +60,11 @@ class Response:
             raise
         self._http, self.status = self._heads[-1], self._heads[-1].status
         # A busy process finds whole streams waiting, and `read1` would hand over one tiny chunk a call.
-        self._read = self._http.read if has_all else self._http.read1
+        self._read: Callable[[int], bytes] = self._http.read if has_all else self._http.read1
+        if (coding := self._http.getheader("Content-Encoding", "").strip().lower()) in _CODINGS:
+            from batchcode.net.compression import Decompressor
+
+            self._read = Decompressor(self._read, coding).read
 
     @property
     def headers(self) -> dict[str, str]:
@@ -69,9 +74,9 @@ class Response:
     def leaves_connection_fit(self) -> bool:
         return self._ended and self._reusable and not (self._http.will_close or self._wait.expired)
 
-    def progress(self) -> None:
-        """Starts the timeout anew, because real data came rather than a heartbeat."""
-        self._wait.extend()
+    def progress(self, seconds: float | None = None) -> None:
+        """Starts the timeout anew, or one of this length, because the server has shown that it is at work."""
+        self._wait.extend(seconds)
 
     def read_some(self) -> bytes:
         """Returns the next bytes to arrive, or none at the end."""
@@ -108,7 +113,7 @@ class Response:
 
 
 def cut_off() -> Fault:
-    return Fault("STREAM_INTERRUPTED", "The reply ended early.", "Run the task again.", Remedy.RETRY)
+    return Fault("STREAM_INTERRUPTED", "The reply ended early.", "Resume later.", Remedy.RETRY)
 
 
 def _stalled(wait: Wait, code: str) -> Fault:
@@ -152,20 +157,18 @@ class _KeepAliveHandler(urllib.request.BaseHandler):
         self.idle: dict[Route, list[socket.socket]] = {}
 
     def http_open(self, request: _Request) -> Response:
-        try:
-            request.connection = self.idle[request.route].pop()
-        except (KeyError, IndexError):
-            return request.send(self._connect(request))
-        try:
-            guard(request.connection, request.wait)
-            return request.send(request.connection)
-        except OSError:
-            if request.wait.expired:
-                raise
-        request.hang_up()  # the server had closed it while it lay idle
-        return request.send(self._connect(request))
+        """Sends the request once. The server may have got it, so only the caller can decide to send it again."""
+        return request.send(self._kept(request) or self._connect(request))
 
     https_open = http_open
+
+    def _kept(self, request: _Request) -> socket.socket | None:
+        with suppress(KeyError, IndexError):
+            while not is_quiet(connection := self.idle[request.route].pop()):
+                connection.close()  # the server has closed it while it lay idle
+            guard(connection, request.wait)
+            request.connection = connection
+        return request.connection
 
     def _connect(self, request: _Request) -> socket.socket:
         route = request.route

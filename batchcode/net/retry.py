@@ -3,15 +3,16 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
-from batchcode.net.fault import Fault, Remedy
+from batchcode.net.fault import LONGEST_PAUSE, Fault, Remedy, backoff
+from batchcode.net.outage import Caller, Outage
 from batchcode.net.rate_limiter import RateLimiter, Ticket
 
 T = TypeVar("T")
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
 _RETRYABLE = (Remedy.RETRY, Remedy.SLOW_DOWN, Remedy.RECONNECT)
 
 
@@ -34,11 +35,12 @@ class RetryPolicy(NamedTuple):
     retries: int
     share_seconds: float = 0  # see RateLimiter.enter
     on_wait: Callable[[Fault], None] | None = None
+    outage: tuple[Outage, Caller] | None = None  # to wait one out, rather than spend retries on it
 
 
 def with_retries(attempt: Callable[[], T], endpoint: Endpoint, deadline: Deadline, policy: RetryPolicy) -> T:
     try:
-        return _retry(attempt, endpoint, deadline, policy)
+        return _Retries(endpoint, deadline, policy).run(attempt)
     except Failure as failure:
         if failure.code != "TASK_TIMEOUT" or not (last_fault := endpoint.limiter.last_fault):
             raise
@@ -46,59 +48,99 @@ def with_retries(attempt: Callable[[], T], endpoint: Endpoint, deadline: Deadlin
         raise Failure(failure.code, cause, last_fault.next_step) from None
 
 
-def _retry(attempt: Callable[[], T], endpoint: Endpoint, deadline: Deadline, policy: RetryPolicy) -> T:
-    limiter, attempts, spent = endpoint.limiter, 0, 0
-    seen = limiter.successes
-    while True:
-        deadline.check()
-        if endpoint.stops:
-            raise endpoint.stops[0].copy()
-        ticket = limiter.enter(deadline, policy.share_seconds, endpoint.stops)
-        attempts += 1
+class _Again(Exception):
+    """The attempt failed, and the next one is due after this many seconds."""
+
+    def __init__(self, pause: float) -> None:
+        self.pause = pause
+
+
+class _Retries:
+    """Makes the attempts at one request."""
+
+    def __init__(self, endpoint: Endpoint, deadline: Deadline, policy: RetryPolicy) -> None:
+        self._endpoint, self._limiter, self._deadline, self._policy = (
+            endpoint,
+            endpoint.limiter,
+            deadline,
+            policy,
+        )
+        self._outage = policy.outage if policy.retries else None
+        self._attempts = self._spent = 0
+        self._successes_seen = self._limiter.successes
+
+    def run(self, attempt: Callable[[], T]) -> T:
+        while True:
+            try:
+                with self._outage[0].turn(self._outage[1]) if self._outage else nullcontext():
+                    return self._once(attempt)
+            except _Again as again:
+                self._deadline.sleep(again.pause + _jitter(again.pause))
+
+    def _once(self, attempt: Callable[[], T]) -> T:
+        self._deadline.check()
+        if self._endpoint.stops:
+            raise self._endpoint.stops[0].copy()
+        ticket = self._limiter.enter(self._deadline, self._policy.share_seconds, self._endpoint.stops)
+        self._attempts += 1
         try:
             result = attempt()
         except Fault as fault:
-            pause = _pause(fault, attempts)
-            if fault.remedy in (Remedy.SLOW_DOWN, Remedy.RECONNECT):
-                limiter.last_fault = fault.copy()
-            free = _leave(endpoint, ticket, fault, pause, seen)
-            seen, spent = limiter.successes, spent + (not free)
-            too_late = fault.wait is not None and time.monotonic() + fault.wait > deadline.at
-            if too_late or spent > policy.retries or fault.remedy not in _RETRYABLE:
-                fault.where.update(retries=attempts - 1, attempts=attempts)
-                if not endpoint.has_answered and _is_unreachable(fault, attempts):
-                    fault.remedy = Remedy.STOP_ENDPOINT
-                raise
-            if policy.on_wait:
-                policy.on_wait(fault)
-            deadline.sleep(pause + _jitter(pause))
+            raise _Again(self._pause_after(fault, ticket)) from None
         except BaseException:
-            limiter.leave(succeeded=False)
+            self._limiter.leave(succeeded=False)
             raise
-        else:
-            limiter.leave(succeeded=True)
-            return result
+        self._limiter.leave(succeeded=True)
+        return result
 
+    def _pause_after(self, fault: Fault, ticket: Ticket) -> float:
+        """Returns the wait before the next attempt, or raises the fault if there is to be none."""
+        pause, has_answered = backoff(fault, self._attempts), self._endpoint.has_answered
+        too_late = fault.wait is not None and time.monotonic() + fault.wait > self._deadline.at
+        if too_late and fault.remedy in _RETRYABLE:
+            fault.cause += (
+                f" It asks for a wait of {fault.wait:g} seconds, which is more than the task has left."
+            )
+            fault.next_step = "Resume after that wait, or raise --task-timeout-seconds."
+        is_load = self._leave(fault, ticket, pause)
+        if too_late or fault.remedy not in _RETRYABLE:
+            raise self._final(fault)
+        # A server that has never answered is more likely a wrong address than one that is down.
+        may_be_outage = not is_load and (has_answered or fault.code != "API_NETWORK_ERROR")
+        is_last_try = self._spent >= self._policy.retries
+        if (
+            may_be_outage
+            and self._outage
+            and self._outage[0].note_failure(self._outage[1], fault, is_last_try)
+        ):
+            return 0
+        self._spent += not (is_load or (fault.remedy is Remedy.RECONNECT and has_answered))
+        if self._spent > self._policy.retries:
+            raise self._final(fault)
+        if self._policy.on_wait:
+            self._policy.on_wait(fault)
+        return pause
 
-def _is_unreachable(fault: Fault, attempts: int) -> bool:
-    """Returns whether the server seems down. Repeated errors count: a dead forwarded port still connects."""
-    return fault.remedy is Remedy.RECONNECT or (fault.code == "API_NETWORK_ERROR" and attempts > 1)
+    def _leave(self, fault: Fault, ticket: Ticket, pause: float) -> bool:
+        """Leaves the limiter, and returns whether the request was throttled while others got through."""
+        limiter, seen = self._limiter, self._successes_seen
+        if fault.remedy in (Remedy.SLOW_DOWN, Remedy.RECONNECT):
+            limiter.last_fault = fault.copy()
+        self._successes_seen = limiter.successes
+        if fault.remedy is Remedy.SLOW_DOWN:
+            return limiter.leave_throttled(ticket, pause) or limiter.successes > seen
+        limiter.leave(succeeded=False)
+        return False
+
+    def _final(self, fault: Fault) -> Fault:
+        fault.where.update(retries=self._attempts - 1, attempts=self._attempts)
+        # Repeated errors count too, as a dead forwarded port still connects.
+        is_dropped = fault.code == "API_NETWORK_ERROR" and self._attempts > 1
+        if not self._endpoint.has_answered and (fault.remedy is Remedy.RECONNECT or is_dropped):
+            fault.remedy = Remedy.STOP_ENDPOINT
+        return fault
 
 
 def _jitter(pause: float) -> float:
     """Returns a random extra pause, so that clients do not all retry at once."""
-    return os.urandom(1)[0] / 255 * min(pause, _LONGEST_PAUSE) / 4
-
-
-def _pause(fault: Fault, attempts: int) -> float:
-    backoff = min(_LONGEST_PAUSE, _FIRST_PAUSE * (1 << min(attempts - 1, 8)))
-    return backoff if fault.wait is None else max(fault.wait, 0.02)
-
-
-def _leave(endpoint: Endpoint, ticket: Ticket, fault: Fault, pause: float, successes_seen: int) -> bool:
-    """Leaves the limiter, and returns whether load or an outage caused the failure, which spends no retry."""
-    limiter = endpoint.limiter
-    if fault.remedy is Remedy.SLOW_DOWN:
-        return limiter.leave_throttled(ticket, pause) or limiter.successes > successes_seen
-    limiter.leave(succeeded=False)
-    return fault.remedy is Remedy.RECONNECT and endpoint.has_answered
+    return os.urandom(1)[0] / 255 * min(pause, LONGEST_PAUSE) / 4

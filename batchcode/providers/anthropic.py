@@ -7,13 +7,14 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.context.compile import Message
-from batchcode.context.exchange import CACHEABLE_CHARS, Request
+from batchcode.context.exchange import SHARED_CHARS, Request
 from batchcode.context.history import REASONING, TEXT, Event
 from batchcode.providers.anthropic_reply import AnthropicAssembler, signed_digest
-from batchcode.providers.wire import Adapter, Assembler, as_object, open_object, replayable_arguments
+from batchcode.providers.assembler import Assembler
+from batchcode.providers.lenient import as_count, as_object
+from batchcode.providers.wire import CACHE_MARKS, Adapter, replayable_arguments
 
-_DEFAULT_MAX_TOKENS = 16384  # the protocol requires max_tokens
-_ATTACHMENT_END = "</file>\n\n"
+_UNSTREAMED_CAP = 16384  # a longer reply may outlast an idle connection
 
 
 class Anthropic(Adapter):
@@ -27,9 +28,12 @@ class Anthropic(Adapter):
     key_header = "x-api-key"
     fixed_headers = {"anthropic-version": "2023-06-01"}  # noqa: RUF012
 
-    def begin(self, request: Request) -> None:
-        specs = request.tools
-        tools = [{"name": name, "description": text, "input_schema": schema} for name, text, schema in specs]
+    def begin(self, request: Request) -> dict[str, Any]:
+        specs, more = request.tools, self.preset.tool_fields if self.settings.stream else {}
+        tools = [
+            {"name": name, "description": text, "input_schema": schema, **more}
+            for name, text, schema in specs
+        ]
         fields = self._options()
         # All breakpoints are alike, as the server refuses a long-lived one after a short-lived one.
         self._cache_control = {"cache_control": fields["cache_control"]} if "cache_control" in fields else {}
@@ -37,30 +41,33 @@ class Anthropic(Adapter):
             fields["system"] = [{"type": "text", "text": request.system, **self._cache_control}]
         if tools:
             fields["tools"] = tools
-        self._parts = [open_object(fields, "messages")]
         # The server refuses a thinking block once anything before it has changed, so each records this hash.
         self._prefix = hashlib.sha256(codec.encode([request.system, tools]))
         self._role = ""
-        self._size = self._last_cacheable = self._breakpoint_at = 0
+        self._chars, self._last_cacheable = 0, -1
+        return fields
 
     def _options(self) -> dict[str, object]:
         settings, effort = self.settings, self.settings.reasoning_effort or "auto"
         budget = int(effort) if re.fullmatch("[0-9]{1,9}", effort) else 0
-        cap = settings.max_output_tokens or _DEFAULT_MAX_TOKENS + budget
+        usual = min(self.preset.default_cap, _UNSTREAMED_CAP) + budget
+        cap = settings.max_output_tokens or max(usual, self.preset.default_cap if settings.stream else 0)
         options = {
             "model": settings.model,
             "max_tokens": cap,
             "stream": settings.stream,
             **self.sampling(),
-            "cache_control": {"type": "ephemeral"},
+            **({} if settings.cache_marks == "none" else CACHE_MARKS["cache_control"]),
         }
         if settings.thinking == "disabled" or effort == "none":
-            options["thinking"] = {"type": "disabled"}
+            options |= self.preset.thinking_off
         elif budget:
             options["thinking"] = {"type": "enabled", "budget_tokens": budget}
         elif effort != "auto":
             options |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
-        return self.with_extra_body(options, "system")
+        options = self.with_extra_body(options, "system")
+        self.least_cap = as_count(as_object(options.get("thinking")).get("budget_tokens")) + Adapter.least_cap
+        return options
 
     def append(self, message: Message) -> None:
         text = message.text or ""
@@ -72,12 +79,16 @@ class Anthropic(Adapter):
             result = {"type": "tool_result", "tool_use_id": self.answered_id(message), "content": text}
             self._add("user", {**result, **failed})
         else:
-            files, end, rest = text.rpartition(_ATTACHMENT_END)
-            if len(files) >= CACHEABLE_CHARS and rest.strip():
-                self._add("user", {"type": "text", "text": files + end})
-                text = rest
-            self._breakpoint_at = self._last_cacheable if self._size >= CACHEABLE_CHARS else 0
+            shared, own = message.shared_and_own()
+            if len(shared) >= SHARED_CHARS and own.strip():
+                self._add("user", {"type": "text", "text": shared})
+                text = own
+            self._mark_last_block()
             self._add("user", {"type": "text", "text": text})
+
+    def _mark_last_block(self) -> None:
+        if self._cache_control and self._chars >= SHARED_CHARS and (at := self._last_cacheable) >= 0:
+            self.marked = {at: self.parts[at][:-1] + b"," + codec.encode(self._cache_control)[1:]}
 
     def _assistant_blocks(self, message: Message) -> Iterator[dict[str, Any]]:
         calls = {call.event.id: call for call in message.calls}
@@ -105,21 +116,17 @@ class Anthropic(Adapter):
         # Text after results opens a new message: within one, llama.cpp would move it ahead of them.
         role = "tool" if block.get("type") == "tool_result" else role
         part = (b"," if role == self._role else opening.encode()) + codec.encode(block)
-        self._parts.append(part)
+        self.parts.append(part)
         self._prefix.update(part)
-        self._role, self._size = role, self._size + len(part)
+        self._role, self._chars = role, self._chars + len(part)
         if block.get("type") in ("text", "tool_use", "tool_result"):
-            self._last_cacheable = len(self._parts) - 1
+            self._last_cacheable = len(self.parts) - 1
 
     def accepts_id(self, call_id: str) -> bool:
         return bool(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call_id)) and call_id not in self._used_ids
 
-    def finish(self) -> bytes:
-        parts = [*self._parts, b"]}]}" if self._role else b"]}"]
-        if self._breakpoint_at and self._cache_control:
-            at = self._breakpoint_at
-            parts[at] = parts[at][:-1] + b"," + codec.encode(self._cache_control)[1:]
-        return b"".join(parts)
+    def ending(self) -> bytes:
+        return b"]}]}" if self._role else b"]}"
 
     def assembler(self) -> Assembler:
-        return AnthropicAssembler(self.origin, self.signed_origin, self._prefix.hexdigest())
+        return AnthropicAssembler(self.origin, self.signed_origin, self._prefix.hexdigest(), self.preset)

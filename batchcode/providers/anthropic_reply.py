@@ -3,21 +3,20 @@
 from typing import Any
 
 from batchcode import codec
-from batchcode.context.exchange import Reply, Usage
+from batchcode.context.exchange import Reply
 from batchcode.context.history import REASONING, TEXT, Block
-from batchcode.providers.errors import malformed, reported_fault
-from batchcode.providers.wire import (
+from batchcode.providers.assembler import (
     UNFINISHED,
     Assembler,
-    as_arguments,
-    as_count,
-    as_list,
-    as_object,
-    as_text,
+    ErrorInReply,
     finished_call_block,
+    malformed,
     native,
     unknown_fields,
 )
+from batchcode.providers.lenient import as_arguments, as_list, as_object, as_text
+from batchcode.providers.usage import UsageReader
+from batchcode.settings.habits import Preset
 
 _COMPLETE_REASONS = ("end_turn", "tool_use", "stop_sequence", "pause_turn")
 # Each kind of delta: the type of its block, and its field.
@@ -27,8 +26,8 @@ _DELTAS = {
     "signature_delta": ("thinking", "signature"),
     "input_json_delta": ("tool_use", "partial_json"),
 }
+_OUTPUT_KEYS = ("text", "thinking", "partial_json", "input")
 _CALL_KEYS = ("type", "id", "name", "input", "partial_json")
-_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
 
 
 def signed_digest(prefix: str, thinking: str) -> str:
@@ -39,17 +38,29 @@ def signed_digest(prefix: str, thinking: str) -> str:
 class AnthropicAssembler(Assembler):
     """This assembler builds a reply from Anthropic Messages events or from an unstreamed message."""
 
-    def __init__(self, origin: str, signed_origin: str, prefix: str) -> None:
+    def __init__(self, origin: str, signed_origin: str, prefix: str, preset: Preset) -> None:
         self._origin, self._signed_origin, self._prefix = origin, signed_origin, prefix
         self._blocks: list[dict[str, Any]] = []
         self._by_index: dict[str, dict[str, Any]] = {}
-        self._counts = dict.fromkeys(_COUNTS, 0)
-        self._stop = ""
+        self._stop = self._refusal = ""
+        self._is_in_block = False
+        self.usage = UsageReader(preset.usage_fields, input_has_cache=False)
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self._stop) and not self._is_in_block
+
+    @property
+    def is_working(self) -> bool:
+        return self._is_in_block
+
+    def chars(self) -> int:
+        return sum(len(as_arguments(block.get(key))) for block in self._blocks for key in _OUTPUT_KEYS)
 
     def take(self, event: dict[str, Any]) -> bool:
         kind, index = as_text(event.get("type")), as_text(event.get("index"))
         if kind == "error" or event.get("error"):
-            raise reported_fault(event)
+            raise ErrorInReply(event)
         if kind == "content_block_delta":
             self._take_delta(index, as_object(event.get("delta")))
         elif kind == "content_block_start":
@@ -60,7 +71,9 @@ class AnthropicAssembler(Assembler):
             self._take_message({**as_object(event.get("delta")), "usage": event.get("usage")})
         elif kind == "message_stop":
             self.ended = True
-        return kind.startswith(("message_", "content_block_"))
+        if is_data := kind.startswith(("message_", "content_block_")):
+            self._is_in_block = kind in ("content_block_start", "content_block_delta")
+        return is_data
 
     def take_document(self, document: dict[str, Any]) -> None:
         if not isinstance(document.get("content"), (list, str)):
@@ -69,12 +82,14 @@ class AnthropicAssembler(Assembler):
         self.ended = True
 
     def _take_message(self, message: dict[str, Any]) -> None:
-        content, usage = message.get("content"), as_object(message.get("usage"))
+        content, details = message.get("content"), as_object(message.get("stop_details"))
         is_plain = content and isinstance(content, str)
         blocks = [{"type": "text", "text": content}] if is_plain else as_list(content)
         for index, block in enumerate(blocks):
             self._open(str(index), as_object(block))
-        self._counts = {key: max(count, as_count(usage.get(key))) for key, count in self._counts.items()}
+        self.usage.take(message.get("usage"))
+        reasons = filter(None, (as_text(details.get(key)) for key in ("category", "explanation")))
+        self._refusal = ": ".join(reasons) or self._refusal
         self._stop = as_text(message.get("stop_reason")) or self._stop
 
     def _open(self, index: str, block: dict[str, Any]) -> dict[str, Any]:
@@ -110,10 +125,9 @@ class AnthropicAssembler(Assembler):
         used: set[str] = set()
         finished = self._blocks[:-1] if cut else self._blocks  # the last one is where it was cut
         blocks = tuple(filter(None, (self._block(block, used) for block in finished)))
-        fresh, written, cached, output = self._counts.values()
-        usage = Usage(fresh + written + cached, cached, output)
-        paused = {"paused": True} if self._stop == "pause_turn" else {}
-        return Reply(blocks, usage, "length" if cut == "max_tokens" else cut, paused)
+        notes = unknown_fields({"paused": self._stop == "pause_turn" or None, "refusal": self._refusal}, ())
+        cut = "length" if cut == "max_tokens" else cut
+        return Reply(blocks, self.usage.usage(), cut, notes, self.usage.cache_writes())
 
     def _block(self, block: dict[str, Any], used_ids: set[str]) -> Block | None:
         kind = as_text(block.get("type"))

@@ -3,29 +3,31 @@
 import re
 from typing import Any
 
-from batchcode import codec
 from batchcode.context.compile import Call, Message
 from batchcode.context.exchange import Request
 from batchcode.context.history import CALL, REASONING, TEXT
+from batchcode.providers.assembler import Assembler
 from batchcode.providers.chat_reply import ChatAssembler
-from batchcode.providers.wire import Adapter, Assembler, as_object, open_object, replayable_arguments
+from batchcode.providers.lenient import as_object
+from batchcode.providers.wire import Adapter, replayable_arguments
 
+_NO_REPLY = "(No reply.)"
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
 
 class Chat(Adapter):
-    """This adapter builds Chat Completions requests, applying the quirks in the provider's preset."""
+    """This adapter builds Chat Completions requests, applying the habits in the provider's preset."""
 
     name = "chat"
 
-    def begin(self, request: Request) -> None:
+    def begin(self, request: Request) -> dict[str, Any]:
+        self.cap_key, self._role = self.preset.output_cap, "system"
+        self.add({"role": "system", "content": request.system})
         tools = [{"type": "function", "function": spec._asdict()} for spec in request.tools]
-        fields = {**self._options(), "tools": tools} if tools else self._options()
-        system = codec.encode({"role": "system", "content": request.system})
-        self._parts, self._role = [open_object(fields, "messages") + system], "system"
+        return {**self._options(), "tools": tools} if tools else self._options()
 
     def _options(self) -> dict[str, object]:
-        settings, preset = self.settings, self.effective.preset
+        settings, preset = self.settings, self.preset
         options: dict[str, object] = {"model": settings.model, "stream": settings.stream}
         if settings.stream and preset.stream_options:
             options["stream_options"] = {"include_usage": True}
@@ -36,30 +38,35 @@ class Chat(Adapter):
             options["reasoning_effort"] = settings.reasoning_effort
         if settings.max_output_tokens:
             options[preset.output_cap] = settings.max_output_tokens
+        if preset.cache_marks == "cache_control":  # the server moves this one to the last part
+            return options | self.extra_body("cache_control") | self.cache_mark
         return options | self.extra_body()
 
     def append(self, message: Message) -> None:
-        if self.effective.preset.reply_after_results and (self._role, message.role) == ("tool", "user"):
-            self._parts.append(codec.encode({"role": "assistant", "content": "(No reply.)"}))
+        if self.preset.reply_after_results and (self._role, message.role) == ("tool", "user"):
+            self.add({"role": "assistant", "content": _NO_REPLY})
         self._role = message.role
+        kept = {key: message.native[key] for key in ("name", "refusal") if key in message.native}
+        if message.role == "user":
+            return self.add_input(message, "text", **kept)
         record: dict[str, Any] = {"role": message.role, "content": message.text}
         if message.role == "tool":
             record["tool_call_id"] = self.answered_id(message)
-        elif message.role == "assistant":
+        else:
             self._add_calls(record, message)
             self._add_reasoning(record, message)
-        record.update((key, message.native[key]) for key in ("name", "refusal") if key in message.native)
-        self._parts.append(codec.encode(record))
+        return self.add(record | kept)
 
     def _add_calls(self, record: dict[str, Any], message: Message) -> None:
         # Null, empty and absent stay distinct, but a message needs content or calls.
         if not message.calls:
-            record["content"] = message.text or ""
+            is_fit = self.preset.takes_empty_reply or (message.text or "").strip()
+            record["content"] = (message.text or "") if is_fit else _NO_REPLY
         elif not message.has(TEXT):
             del record["content"]
         if message.calls:
             first, *others = map(self._call, message.calls)
-            record["tool_calls"] = [{**self.effective.preset.foreign_call_fields, **first}, *others]
+            record["tool_calls"] = [{**self.preset.foreign_call_fields, **first}, *others]
         elif message.has(CALL):
             record["tool_calls"] = next(event.value for event in message.events if event.kind == CALL)
 
@@ -71,21 +78,29 @@ class Chat(Adapter):
         return {**unknown, "id": self.wire_id(call), "type": "function", "function": function}
 
     def _add_reasoning(self, record: dict[str, Any], message: Message) -> None:
-        replayed = False
-        for event in message.events:
-            if event.kind == REASONING and (details := self.native_of(event, self.signed_origin)):
-                record.update(details)
-                replayed = True
-        if self.effective.preset.thinking_switch:
+        if self.preset.thinking_switch:
             record["reasoning_content"] = message.reasoning or ""
-        elif message.reasoning and not replayed:
-            self.omit("Earlier reasoning")
+            return
+        chunks = []
+        for event in (event for event in message.events if event.kind == REASONING):
+            own, text = self.native_of(event, self.signed_origin), event.value or ""
+            if "reasoning_details" in own:
+                record["reasoning_details"] = own["reasoning_details"]
+            elif not text:
+                continue
+            elif "field" not in own or self.preset.reasoning_field is None:
+                self.omit("Earlier reasoning")
+            elif (field := self.preset.reasoning_field or own["field"]) == "content":
+                signed = {"signature": own["signature"]} if "signature" in own else {}
+                chunks.append({"type": "thinking", "thinking": [{"type": "text", "text": text}], **signed})
+            elif field in ("reasoning", "reasoning_content"):
+                record[field] = record.get(field, "") + text
+        if chunks:
+            said = [{"type": "text", "text": record["content"]}] if record.get("content") else []
+            record["content"] = chunks + said
 
     def accepts_id(self, call_id: str) -> bool:
-        return bool(re.fullmatch(self.effective.preset.call_ids, call_id))
-
-    def finish(self) -> bytes:
-        return b",".join(self._parts) + b"]}"
+        return bool(re.fullmatch(self.preset.call_ids, call_id))
 
     def assembler(self) -> Assembler:
-        return ChatAssembler(self.origin, self.signed_origin)
+        return ChatAssembler(self.origin, self.signed_origin, self.preset)

@@ -3,22 +3,20 @@
 from typing import Any
 
 from batchcode import codec
-from batchcode.context.exchange import Reply, Usage
+from batchcode.context.exchange import Reply
 from batchcode.context.history import CALL, REASONING, TEXT, Block
-from batchcode.providers.errors import malformed, reported_fault
-from batchcode.providers.wire import (
+from batchcode.providers.assembler import (
     UNFINISHED,
     Assembler,
-    as_arguments,
-    as_count,
-    as_list,
-    as_object,
-    as_text,
+    ErrorInReply,
     finished_call_block,
-    is_complete_json,
+    malformed,
     native,
     unknown_fields,
 )
+from batchcode.providers.lenient import as_arguments, as_list, as_object, as_text, is_complete_json
+from batchcode.providers.usage import UsageReader
+from batchcode.settings.habits import Preset
 
 _END_OF_TEXT = ("stop", "end_turn", "eos", "eos_token", "stop_sequence")
 _COMPLETE_REASONS = (*_END_OF_TEXT, "tool_calls", "function_call", "tool_use")
@@ -68,13 +66,22 @@ class _Part:
 class ChatAssembler(Assembler):
     """This assembler builds a reply from Chat Completions chunks or from an unstreamed completion."""
 
-    def __init__(self, origin: str, signed_origin: str) -> None:
-        self._origin, self._signed_origin = origin, signed_origin
+    def __init__(self, origin: str, signed_origin: str, preset: Preset) -> None:
+        self._origin, self._signed_origin, self._preset = origin, signed_origin, preset
         self._parts: list[_Part] = []
         self._calls: list[_Part] = []
         self._details: list[dict[str, Any]] = []
         self._refusal = self._finish = ""
-        self._usage = Usage()
+        self._chars_at_finish = -1
+        self.usage = UsageReader(preset.usage_fields)
+
+    @property
+    def has_stopped(self) -> bool:
+        # A server that goes on after a finish reason puts one on every chunk.
+        return bool(self._finish) and self.chars() == self._chars_at_finish
+
+    def chars(self) -> int:
+        return sum(len(part.text) for part in self._parts)
 
     def _extends_last_part(self, event: dict[str, Any]) -> bool:
         """Takes an event that only adds text to the last part, as most do, and returns whether it did."""
@@ -101,18 +108,19 @@ class ChatAssembler(Assembler):
     def take(self, event: dict[str, Any]) -> bool:
         if self._extends_last_part(event):
             return True
-        if event.get("error") or event.get("object") == "error":
-            raise reported_fault(event)
-        if usage := event.get("usage") or event.get("x_groq"):
-            self._take_usage(as_object(usage))
+        groq = as_object(event.get("x_groq"))
+        self.usage.take(usage := event.get("usage") or groq.get("usage"))
+        if event.get("error") or groq.get("error") or event.get("object") == "error":
+            raise ErrorInReply(groq if groq.get("error") else event)
         choices = as_list(event.get("choices"))
         if not choices:
             return bool(usage)
         choice = as_object(choices[0])
         if choice.get("error"):
-            raise reported_fault(choice)
+            raise ErrorInReply(choice)
         self._take_delta(as_object(choice.get("delta") or (not self._parts and choice.get("message"))))
         if (finish := choice.get("finish_reason")) and as_text(finish).lower() not in ("", "null", "none"):
+            self._chars_at_finish = self._chars_at_finish if self._finish else self.chars()
             self._finish = as_text(finish).lower()
         return True
 
@@ -124,21 +132,15 @@ class ChatAssembler(Assembler):
             calls = as_list(message.get("tool_calls"))
             message["tool_calls"] = [{**as_object(call), "index": at} for at, call in enumerate(calls)]
         self.take(document)
-        if not isinstance(message, dict):
+        if not (isinstance(message, dict) or self._finish not in ("", *_COMPLETE_REASONS)):
             raise malformed("it has no choices[0].message")
         self.ended = True
 
-    def _take_usage(self, usage: dict[str, Any]) -> None:
-        usage = as_object(usage.get("usage")) or usage
-        details = as_object(usage.get("prompt_tokens_details"))
-        cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-        counts = map(as_count, (usage.get("prompt_tokens"), cached, usage.get("completion_tokens")))
-        # The counts are running totals.
-        self._usage = Usage(*(max(pair) for pair in zip(counts, self._usage[:3], strict=True)))
-
     def _take_delta(self, delta: dict[str, Any]) -> None:
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-            self._add_text(REASONING, as_text(reasoning))
+            self._add_reasoning(
+                as_text(reasoning), "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+            )
         if content := delta.get("content"):
             self._add_content(content)
         if calls := delta.get("tool_calls"):
@@ -158,12 +160,20 @@ class ChatAssembler(Assembler):
                 self._parts.append(_Part(kind))
             self._parts[-1].text += text
 
+    def _add_reasoning(self, text: str, field: str, signature: str = "") -> None:
+        self._add_text(REASONING, text)
+        latest = next((part for part in reversed(self._parts) if part.kind == REASONING), None)
+        if latest and not self._preset.thinking_switch:  # which sends all reasoning, wherever it came from
+            latest.unknown.update({"field": field}, **({"signature": signature} if signature else {}))
+
     def _add_content(self, content: object) -> None:
         self._add_text(TEXT, as_text(content))
         for part in as_list(content):
-            if thinking := as_object(part).get("thinking"):
+            if (thinking := as_object(part).get("thinking")) or as_object(part).get("type") == "thinking":
                 pieces = (as_text(as_object(piece).get("text")) for piece in as_list(thinking))
-                self._add_text(REASONING, as_text(thinking) + "".join(pieces))
+                self._add_reasoning(
+                    as_text(thinking) + "".join(pieces), "content", as_text(part.get("signature"))
+                )
             else:
                 self._add_text(TEXT, as_text(part) or as_text(as_object(part).get("text")))
 
@@ -228,7 +238,8 @@ class ChatAssembler(Assembler):
             holder.unknown = {"reasoning_details": self._details}
         used: set[str] = set()
         blocks = tuple(self._block(part, used) for part in parts)
-        return Reply(blocks, self._usage, cut, {"refusal": self._refusal} if self._refusal else {})
+        refusal = {"refusal": self._refusal} if self._refusal else {}
+        return Reply(blocks, self.usage.usage(), cut, refusal, self.usage.cache_writes())
 
     def _block(self, part: _Part, used_ids: set[str]) -> Block:
         if part.kind != CALL:

@@ -7,10 +7,11 @@ from batchcode import codec
 from batchcode.deadline import Deadline
 from batchcode.net.fault import Fault
 from batchcode.net.http import Client, Post
+from batchcode.providers.assembler import malformed
 from batchcode.providers.chat import Chat
-from batchcode.providers.errors import http_fault, malformed, reported_fault
+from batchcode.providers.errors import Sent, http_fault, reported_fault
+from batchcode.providers.lenient import as_count, as_list, as_object
 from batchcode.providers.model import redacted
-from batchcode.providers.wire import as_count, as_list, as_object
 from batchcode.settings.merge import Effective
 
 
@@ -25,13 +26,13 @@ def body_for(effective: Effective, texts: Sequence[str]) -> bytes:
     return codec.encode({**effective.settings.extra_body, "model": effective.settings.model, "input": texts})
 
 
-def parse(data: bytes, count: int) -> Embeddings:
+def parse(data: bytes, count: int, sent: Sent) -> Embeddings:
     try:
         document = as_object(codec.parse_tolerantly(data))
     except ValueError:
         raise malformed("it is not JSON") from None
     if document.get("error"):
-        raise reported_fault(document)
+        raise reported_fault(document, sent)
     listed = map(as_object, as_list(document.get("data")))
     items = sorted(listed, key=lambda item: as_count(item.get("index")))
     vectors = [as_list(item.get("embedding")) for item in items]
@@ -45,14 +46,13 @@ def parse(data: bytes, count: int) -> Embeddings:
 
 
 def fetch(effective: Effective, body: bytes, count: int, client: Client, deadline: Deadline) -> Embeddings:
-    settings = effective.settings
+    settings, sent = effective.settings, Sent(effective, body)
     limits = settings.request_timeout_seconds, settings.max_http_response_bytes
     try:
         with client.open(Post(settings.url, Chat(effective).headers(), body, *limits), deadline) as response:
             data = response.read_all()
             if response.status != 200:
-                raise http_fault(response.status, response.headers, data)
-        return parse(data, count)
+                raise http_fault(response.status, response.headers, data, sent)
+        return parse(data, count, sent)
     except Fault as fault:
-        fault.cause = redacted(fault.cause, effective.secrets)
-        raise
+        raise redacted(fault, effective) from None

@@ -1,108 +1,217 @@
-"""Turns a provider's error response into a Fault with a remedy and a next step for the user."""
+"""Decides what to do about a provider's error, by its status, its codes and its own words."""
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.net.fault import Fault, Remedy, remedy_for, retry_after
-from batchcode.providers.wire import as_count, as_list, as_object, as_text
+from batchcode.providers.error_body import ErrorBody, read_error
+from batchcode.providers.lenient import as_arguments, as_count
+from batchcode.settings.merge import Effective
 
-_OUT_OF_MONEY = (
-    r"insufficient_quota|credit_balance_exhausted|billing_not_active|_spend_limit_|usage_limit_exceeded"
-    r"|credit balance is too low|reached your specified (\w+ )?api usage limits|billing_error"
-)
-_BAD_KEY = r"invalid_api_key|api_key_invalid|api key not valid|authentication_error"
-_UNKNOWN_MODEL = (
-    r"model_not_found|model not exist|(invalid|unknown) model\b|not a valid model|supported api model names"
-    r"|model\W+\S+\W+(does not exist|not found)"
-)
-_TOO_LONG = (
-    r"maximum context length|context_length_exceeded|exceeds the context window|prompt is too long"
-    r"|input token exceed the limit|input token count .{0,20}exceeds|reduce the length of the messages"
-    r"|exceeds the available context size|exceed_context_size_error|max_tokens\W+exceed context limit"
-)
-_SIZES = {
-    "window": r"context length (?:is|of) #|> # maximum|# maximum context length|context size \(#|n_ctx\W+#"
-    r"|tokens allowed \(#|context window of #|limit of # tokens|context limit: [0-9]+ \+ [0-9]+ > #",
-    "counted": r"# (?:in the messages|of text input|input tokens)|resulted in # tokens|too long: # tokens|token count \(#"
-    r"|request \(# tokens|n_prompt_tokens\W+#|contains # tokens|context limit: #",
-    "reply": r"# in the (?:completion|output)|# output tokens|is too large: #|context limit: [0-9]+ \+ #",
-}
-_THROTTLED = r"rate.?limit|overloaded|slow_down|too many requests|in_flight_budget_exhausted"
+_RESUME = "Resume later"
 _NEXT_STEPS = {
-    Remedy.RETRY: "Try again later, or raise --http-retries.",
-    Remedy.SLOW_DOWN: "Try again later, lower --parallel or raise --http-retries.",
+    Remedy.RETRY: f"{_RESUME}, or raise --http-retries.",
+    Remedy.SLOW_DOWN: f"{_RESUME}, lower --parallel or raise --http-retries.",
+    Remedy.TELL_MODEL: "Simplify the task's schema or tools, or resume with another model.",
     Remedy.SHORTEN: "Shorten the input, or use a model with a larger context.",
     Remedy.FAIL_TASK: "Check the settings that it names.",
 }
+REFUSED_AGAIN = "The same request would be refused again: reword the task, or use another model."
+_KEY_ADVICE = "Check the key: api_key, or the variable that api_key_env names."
+_THROTTLED = r"rate.?limit|overloaded|slow_down|too many requests|capacity|resource_exhausted"
+_TOO_LONG = (
+    r"max(imum)? (context|input) (length|size|limit)|context_length_exceeded|exceeds? (the )?context (window|limit)"
+    r"|(prompt|input) (is )?too long|input tokens? exceeds? the (configured )?limit|input token count .{0,20}exceeds"
+    r"|reduce the length of the messages|exceeds the available context size|context size has been exceeded"
+    r"|longer than the model's context length|exceeds the maximum number of tokens|too many input tokens"
+    r"|current length is [0-9]+ while limit is|request payload size exceeds"
+)
+_SIZES = {
+    "window": r"(?:context|input) length (?:is |of |\()#|> # maximum|# maximum context length|context size \(#"
+    r"|tokens allowed \(#|context window of #|limit of # tokens|context limit: [0-9]+ \+ [0-9]+ > #|limit (?:is )?#",
+    "counted": r"# (?:in the messages|of text input|input tokens)|resulted in # tokens|too long: # tokens|token count \(#"
+    r"|(?:request|input) \(# tokens|contains # tokens|context limit: #|current length is #|limit [0-9]+, requested #",
+    "reply": r"# in the (?:completion|output)|# output tokens|is too large: #|context limit: [0-9]+ \+ #",
+}
+_CAP = r"max_?(completion_|output_)?_?tokens|output tokens"
+_CONTEXT_CHARS = 12
 
 
-def _message_of(document: Any) -> str:
-    outer = as_object(next(iter(as_list(document)), None))  # Gemini wraps its error in an array
-    for error in (outer.get("error"), outer.get("detail"), outer):
-        if text := as_text(error) or as_text(as_object(error).get("message")):
-            return text
-    return ""
+class _Rule(NamedTuple):
+    """Gives its remedy to an error that has one of these statuses, or these codes or words."""
+
+    remedy: Remedy
+    codes: str
+    words: str = "(?!)"
+    statuses: tuple[int, ...] = ()
+    next_step: str = ""
+    unless: str = "(?!)"  # in the codes or the words
 
 
-def _classify(status: int, error_text: str) -> tuple[Remedy, str]:
-    if status != 429 and re.search(_TOO_LONG, error_text) and not re.search(_THROTTLED, error_text):
-        return Remedy.SHORTEN, ""
-    is_unpaid = status == 402 and "in_flight_budget_exhausted" not in error_text
-    if is_unpaid or re.search(_OUT_OF_MONEY, error_text):
-        return Remedy.STOP_ENDPOINT, "Add credit to the account, or raise its spending limit."
-    if status == 401 or re.search(_BAD_KEY, error_text):
-        return Remedy.STOP_ENDPOINT, "Check the key: api_key, or the variable that api_key_env names."
-    if status == 404 or (status < 429 and re.search(_UNKNOWN_MODEL, error_text)):
-        return Remedy.STOP_ENDPOINT, "Check --model, and that --url is the endpoint's full path."
-    if 300 <= status < 400:
-        return Remedy.STOP_ENDPOINT, "Redirects are not followed: set --url to the final address."
-    if status in (200, 402) and re.search(_THROTTLED, error_text):
+# The first that fits decides. Those whose messages quote a row or the model come first.
+_RULES = (
+    _Rule(
+        Remedy.TELL_MODEL,
+        r"tool_use_failed|output_parse_failed|json_validate_failed",
+        r"^(error parsing tool call|failed to parse (input at pos|tool call arguments)|the model produced output"
+        r"|tool call validation failed|failed to call a function)",
+    ),
+    _Rule(
+        Remedy.FAIL_TASK,
+        r"policy|content_filter|safety|moderation|invalid_prompt|refusal|data_inspection_failed",
+        r"^[^:\n]*\b(requires moderation|was flagged|content (management )?policy|usage polic)",
+        next_step=REFUSED_AGAIN,
+    ),
+    _Rule(Remedy.SLOW_DOWN, "in_flight_budget_exhausted", "in_flight_budget_exhausted"),
+    # One request that is over a per-minute allowance never gets through, however long it waits.
+    _Rule(
+        Remedy.SHORTEN,
+        r"context_length_exceeded|exceed_context_size|_too_large",
+        r"^request too large",
+        (413,),
+    ),
+    _Rule(Remedy.SHORTEN, "(?!)", _TOO_LONG, unless=rf"\b429\b(?= status)|{_THROTTLED}"),
+    _Rule(
+        Remedy.STOP_ENDPOINT,
+        r"insufficient_quota|credit_balance|billing_(not_active|error)|_spend_limit_|usage_limit_exceeded|payment_required",
+        r"credit balance is too low|reached your specified (\w+ )?api usage limits|insufficient_quota",
+        (402,),
+        "Add credit to the account, or raise its spending limit. Then resume.",
+    ),
+    _Rule(
+        Remedy.STOP_ENDPOINT,
+        r"invalid_api_key|api_key_invalid|authentication|unauthenticated",
+        r"^(api key not valid|please pass a valid api key|incorrect api key)",
+        (401,),
+        _KEY_ADVICE,
+    ),
+    _Rule(
+        Remedy.STOP_ENDPOINT,
+        r"model_not_found|invalid_model|unknown_model|deploymentnotfound",
+        r"^(model not exist|(invalid|unknown) model( name)?(:| …| passed|\.?$)|(the )?supported api model names)"
+        r"|^[^:\n]*\b(model\W+(\S+\W+)?(does not exist|not found)|is not a valid model id)",
+        (404,),
+        "Check --model, and that --url is the endpoint's full path.",
+    ),
+    _Rule(
+        Remedy.STOP_ENDPOINT,
+        "(?!)",
+        r"^function tools with reasoning_effort are not supported",
+        next_step="Set --url to the provider's /responses path, or pass --reasoning-effort=none.",
+    ),
+    _Rule(
+        Remedy.STOP_ENDPOINT,
+        "(?!)",
+        statuses=tuple(range(300, 400)),
+        next_step="Redirects are not followed: set --url to the final address.",
+    ),
+)
+_DAILY = r"per.?day|daily"
+_OUT_FOR_THE_DAY = "The day's quota is spent. Resume when it is renewed, or with another model."
+
+
+class Sent(NamedTuple):
+    """Holds a request and the settings that it was made with, against which its error is read."""
+
+    effective: Effective
+    body: bytes = b""
+
+    def quotes(self, found: re.Match[str], reach: int) -> bool:
+        """Says whether these words of an error, with `reach` characters on one side, are in the request."""
+        start, end, text = found.start(), found.end(), found.string
+        sent = " ".join(self.body.decode(errors="replace").replace("\\n", " ").lower().split())
+        return text[max(0, start - reach) : end] in sent or text[start : end + reach] in sent
+
+
+def _fits(rule: _Rule, status: int, error: ErrorBody, words: str, sent: Sent) -> bool:
+    if status in rule.statuses or re.search(rule.codes, error.codes):
+        return True
+    if re.search(rule.unless, f"{status} status {error.codes} {words}"):
+        return False
+    # A stop skips other tasks, so words that the request holds at all cannot bring one about.
+    reach = 0 if rule.remedy is Remedy.STOP_ENDPOINT else _CONTEXT_CHARS
+    return any(not sent.quotes(found, reach) for found in re.finditer(rule.words, words, re.MULTILINE))
+
+
+def _classify(status: int, error: ErrorBody, sent: Sent) -> tuple[Remedy, str]:
+    words = error.own_words()
+    if rule := next((rule for rule in _RULES if _fits(rule, status, error, words, sent)), None):
+        return rule.remedy, (rule.next_step == _KEY_ADVICE and sent.effective.key_advice) or rule.next_step
+    if status != 200:
+        return remedy_for(status, sent.effective.preset.busy_statuses), ""
+    if re.search(_THROTTLED, f"{error.codes} {words}"):
         return Remedy.SLOW_DOWN, ""
-    return Remedy.RETRY if status == 200 else remedy_for(status), ""
+    is_final = re.search(r"invalid_|image|unprocessable|permission|data_residency", error.codes)
+    return Remedy.FAIL_TASK if is_final else Remedy.RETRY, ""
 
 
-def _sizes(error_text: str) -> dict[str, int]:
+def _sizes(error: ErrorBody) -> dict[str, int]:
     """Returns the token counts that an overflow error states: `window`, `counted` input and `reply`."""
-    error_text = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", error_text).replace("\\u003e", ">")
-    found = {name: re.search(form.replace("#", "([0-9]{1,9})"), error_text) for name, form in _SIZES.items()}
-    sizes = {name: int(match[match.lastindex or 0]) for name, match in found.items() if match}
+    words = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", error.own_words()).replace("\\u003e", ">")
+    found = {name: re.search(form.replace("#", "([0-9]{1,9})"), words) for name, form in _SIZES.items()}
+    sizes = {"window": as_count(error.first("n_ctx")), "counted": as_count(error.first("n_prompt_tokens"))}
+    sizes |= {name: int(match[match.lastindex or 0]) for name, match in found.items() if match}
     return {name: size for name, size in sizes.items() if size > 1}
 
 
-def http_fault(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
-    text = body.decode(errors="replace")
-    try:
-        message = _message_of(codec.parse_tolerantly(body))
-    except ValueError:
-        message = ""
-    remedy, next_step = _classify(status, text[:8000].lower())
-    advice = headers.get("x-should-retry")
+def _fault(code: str, status: int, error: ErrorBody, sent: Sent, wait: float | None = None) -> Fault:
+    """Returns the Fault for an error, with the provider's messages as its cause."""
+    remedy, next_step = _classify(status, error, sent)
+    # A wait in the body is no guide here: one of a minute comes with a quota that lasts until midnight.
+    if (
+        remedy is Remedy.SLOW_DOWN
+        and wait is None
+        and re.search(_DAILY, f"{error.codes} {error.own_words()}")
+    ):
+        remedy, next_step = Remedy.STOP_ENDPOINT, _OUT_FOR_THE_DAY
+    if wait is None and (stated := error.first(*sent.effective.preset.wait_keys)):
+        wait = retry_after({"retry-after": str(stated).removesuffix("s")})
+    fault = Fault(code, " ".join(error.messages[:3]), next_step or _NEXT_STEPS[remedy], remedy, wait)
+    fault.generation = as_arguments(error.first("failed_generation"))
+    is_about_cap = re.search(_CAP, f"{error.first('param', 'loc')} {error.messages[:3]}".lower())
+    fault.may_be_cap = remedy is Remedy.SHORTEN or bool(is_about_cap and status < 429 and status != 401)
+    fault.where.update(_sizes(error) if remedy is Remedy.SHORTEN else {})
+    return fault
+
+
+def http_fault(status: int, headers: Mapping[str, str], body: bytes, sent: Sent) -> Fault:
+    fault = _fault("API_HTTP_ERROR", status, read_error(body), sent, retry_after(headers))
+    fault.cause = (
+        f"The provider answered {status}: {fault.cause or body.decode(errors='replace') or '(no message)'}"
+    )
+    fault.where = {"http_status": status, **fault.where}
+    advice, remedy = headers.get("x-should-retry"), fault.remedy
     if advice == "false" and remedy in (Remedy.RETRY, Remedy.SLOW_DOWN):
-        remedy = Remedy.FAIL_TASK
-    elif advice == "true" and remedy is Remedy.FAIL_TASK:
-        remedy = Remedy.RETRY
-    cause = f"The provider answered {status}: {message or text or '(no message)'}"
-    fault = Fault("API_HTTP_ERROR", cause, next_step or _NEXT_STEPS[remedy], remedy, retry_after(headers))
-    fault.where["http_status"] = status
-    if remedy is Remedy.SHORTEN:
-        fault.where.update(_sizes(text[:8000].lower()))
+        fault.remedy, fault.next_step = Remedy.FAIL_TASK, _NEXT_STEPS[Remedy.FAIL_TASK]
+    elif advice == "true" and remedy is Remedy.FAIL_TASK and fault.next_step != REFUSED_AGAIN:
+        fault.remedy, fault.next_step = Remedy.RETRY, _NEXT_STEPS[Remedy.RETRY]
     return fault
 
 
-def reported_fault(event: Mapping[str, Any]) -> Fault:
+def reported_fault(event: dict[str, Any], sent: Sent) -> Fault:
     """Returns the Fault for an error that the provider sent in the body of an HTTP 200 response."""
-    error_text = codec.compact(event.get("error") or event)
-    status = as_count(as_object(event.get("error")).get("code"))
-    remedy, next_step = _classify(status if status in (401, 402, 429) else 200, error_text[:8000].lower())
-    cause = f"The provider reported an error in its reply: {_message_of(event) or error_text}"
-    fault = Fault("API_PROTOCOL_ERROR", cause, next_step or _NEXT_STEPS[remedy], remedy)
-    if remedy is Remedy.SHORTEN:
-        fault.where.update(_sizes(error_text[:8000].lower()))
+    reported = {"error": event["error"]} if event.get("error") else event
+    error = read_error(reported)
+    stated = (as_count(each.get(key)) for each in error.objects for key in ("code", "status_code", "status"))
+    # A 404 or a redirect here is about some other server, such as a router's provider.
+    status = next((each for each in stated if 400 <= each < 600 and each != 404), 200)
+    fault = _fault("API_PROTOCOL_ERROR", status, error, sent)
+    fault.cause = f"The provider reported an error in its reply: {fault.cause or codec.compact(reported)}"
     return fault
 
 
-def malformed(what: str) -> Fault:
-    hint = "Check that --url is the endpoint's full path."
-    return Fault("API_PROTOCOL_ERROR", f"The reply is malformed: {what}.", hint, Remedy.FAIL_TASK)
+def stop_fault(reason: str) -> Fault | None:
+    """Returns the Fault that a finish reason amounts to, if asking again can help."""
+    if reason in ("model_context_window_exceeded", "model_length"):
+        remedy = Remedy.SHORTEN
+    elif re.search(r"malformed_|unexpected_tool_call|schema_enforcement_failed", reason):
+        remedy = Remedy.TELL_MODEL
+    elif reason in ("error", "aborted", "insufficient_system_resource"):
+        remedy = Remedy.RETRY
+    else:
+        return None
+    return Fault(
+        "MODEL_INCOMPLETE", f"The provider gave up on the reply: {reason}.", _NEXT_STEPS[remedy], remedy
+    )

@@ -1,23 +1,23 @@
 """Makes one model call, without retries, in the protocol that the settings choose."""
 
-import re
+import time
 from collections.abc import Callable
-from typing import Any
 
 from batchcode import codec
 from batchcode.context.exchange import Reply
 from batchcode.deadline import Deadline
 from batchcode.net.fault import Fault, Remedy
-from batchcode.net.http import Client, Post, Response, cut_off
-from batchcode.net.sse import EventStream
-from batchcode.providers.errors import http_fault, malformed, reported_fault
-from batchcode.providers.wire import UNFINISHED, Adapter, Assembler, as_list
+from batchcode.net.http import Client, Post, Response
+from batchcode.providers.assembler import UNFINISHED
+from batchcode.providers.reply_reader import ReplyReader
+from batchcode.providers.wire import Adapter
 from batchcode.settings.loading import load_object
 from batchcode.settings.merge import Effective
 from batchcode.settings.protocols import PROTOCOLS
 
-_RETRYABLE_REASONS = ("error", "aborted", "insufficient_system_resource")  # finish reasons worth a retry
 _MESSAGE_CHARS = 700
+_HEARTBEAT_SECONDS = 1200  # the longest that heartbeats alone keep a request alive
+_USAGE_SECONDS, _END_MARKER_SECONDS = 4, 1  # the waits for what may follow a finish reason
 
 
 def adapter_for(effective: Effective) -> Adapter:
@@ -25,120 +25,69 @@ def adapter_for(effective: Effective) -> Adapter:
     return adapter
 
 
-class ReplyReader:
-    """A ReplyReader parses a response body as JSON or SSE by its content, as servers mislabel both."""
-
-    def __init__(self, assembler: Assembler) -> None:
-        self.assembler = assembler
-        self._stream: EventStream | None = None
-        self._document = bytearray()
-
-    def feed(self, block: bytes) -> bool:
-        """Returns whether the bytes held a data event."""
-        if self._stream is None:
-            self._document += block
-            if bytes(self._document[:65536]).lstrip(b" \t\r\n\xef\xbb\xbf")[:1] in (b"", b"{", b"[", b"<"):
-                return False
-            self._stream, block = EventStream(), bytes(self._document)
-        progressed = False
-        for data in self._stream.feed(block):
-            if not self.assembler.ended:
-                progressed |= self._take(data)
-        return progressed
-
-    def _take(self, data: bytes) -> bool:
-        if data == b"[DONE]":
-            return self._take_other(data)
-        try:
-            event = codec.parse_tolerantly(data)
-        except ValueError:
-            return self._take_other(data.strip())
-        return isinstance(event, dict) and self.assembler.take(event)
-
-    def _take_other(self, data: bytes) -> bool:
-        if b"\n" in data:  # events with no blank line between them
-            return sum(map(self._take, data.split(b"\n"))) > 0
-        if data.startswith(b"{"):
-            raise malformed("an event is not JSON")
-        self.assembler.ended = data == b"[DONE]"
-        return False
-
-    def finish(self) -> Reply:
-        """Returns the reply, once the body or the assembler has ended."""
-        if self._stream is None:
-            self.assembler.take_document(self._parse_document())
-        elif not self.assembler.ended:
-            try:
-                self._take(self._stream.unfinished())
-            except Fault:
-                raise cut_off() from None
-        reply = self.assembler.reply()
-        if reply.cut == UNFINISHED:
-            raise cut_off()
-        if reply.cut in _RETRYABLE_REASONS:
-            cause = f"The provider gave up on the reply: {reply.cut}."
-            raise Fault("MODEL_INCOMPLETE", cause, "Try again later.", Remedy.RETRY)
-        return reply
-
-    def _parse_document(self) -> dict[str, Any]:
-        if not self._document.strip():
-            raise cut_off()
-        try:
-            document = next(iter(as_list(codec.parse_tolerantly(bytes(self._document)))), None)
-        except ValueError:
-            document = None
-        if not isinstance(document, dict):
-            raise malformed("it is not a JSON object")
-        if document.get("error"):
-            raise reported_fault(document)
-        return document
-
-
 class Attempt:
-    """An Attempt makes one HTTP request to a model. After a failure, `so_far` returns what did arrive."""
+    """An Attempt makes one HTTP request to a model. After a failure, its `reader` has what did arrive."""
 
     def __init__(self, adapter: Adapter, body: bytes) -> None:
-        self._adapter, self._body = adapter, body
-        self._reader = ReplyReader(adapter.assembler())
+        self._adapter, self.body = adapter, body
+        self.reader = ReplyReader(adapter, body)
         self.answered = False  # the server sent an HTTP response
-        self.began = False  # the model sent data, so the attempt is paid for
-
-    def so_far(self) -> Reply:
-        return self._reader.assembler.reply()
-
-    def text_so_far(self) -> str:
-        return self._reader.assembler.text()
+        self.began = False  # the model sent data
+        self._last_data, self._closing_seconds = time.monotonic(), 0
 
     def run(self, client: Client, deadline: Deadline, on_data: Callable[[], None]) -> Reply:
-        settings, headers = self._adapter.settings, self._adapter.headers()
+        effective, settings = self._adapter.effective, self._adapter.settings
         limits = settings.request_timeout_seconds, settings.max_http_response_bytes
         try:
-            with client.open(Post(settings.url, headers, self._body, *limits), deadline) as response:
+            with client.open(
+                Post(settings.url, self._adapter.headers(), self.body, *limits), deadline
+            ) as response:
                 self.answered = True
                 if response.status != 200:
-                    raise http_fault(response.status, response.headers, _error_body(response))
+                    from batchcode.providers.errors import Sent, http_fault
+
+                    raise http_fault(
+                        response.status, response.headers, _error_body(response), Sent(effective, self.body)
+                    )
                 return self._read(response, on_data)
         except Fault as fault:
-            fault.cause = redacted(fault.cause, self._adapter.effective.secrets)
-            raise
+            raise redacted(fault, effective) from None
 
     def _read(self, response: Response, on_data: Callable[[], None]) -> Reply:
-        reader = self._reader
+        reader = self.reader
         while not reader.assembler.ended:
             try:
                 block = response.read_some()
             except Fault as fault:
-                if fault.remedy is not Remedy.RETRY or self.so_far().cut == UNFINISHED:
+                if fault.remedy is not Remedy.RETRY or reader.so_far().cut == UNFINISHED:
                     raise
                 return reader.finish()  # only the end marker is missing
             if not block:
                 break
-            if reader.feed(block):
-                self.began = True
-                response.progress()
+            if has_data := reader.feed(block):
+                self.began, self._last_data = True, time.monotonic()
                 on_data()
+            self._extend_timeout(response, has_data)
         response.drain()
         return reader.finish()
+
+    def _extend_timeout(self, response: Response, has_data: bool) -> None:
+        assembler = self.reader.assembler
+        if assembler.has_stopped:
+            if (
+                seconds := _END_MARKER_SECONDS if assembler.usage.seen else _USAGE_SECONDS
+            ) != self._closing_seconds:
+                response.progress(min(seconds, self._adapter.settings.request_timeout_seconds))
+            self._closing_seconds = seconds
+        elif has_data or self._trusts_heartbeat():
+            response.progress()
+
+    def _trusts_heartbeat(self) -> bool:
+        habit = self._adapter.preset.heartbeats
+        is_expected = (
+            self.reader.assembler.is_working or habit == "always" or (habit == "in queue" and not self.began)
+        )
+        return is_expected and time.monotonic() - self._last_data < _HEARTBEAT_SECONDS
 
 
 def _error_body(response: Response) -> bytes:
@@ -148,11 +97,9 @@ def _error_body(response: Response) -> bytes:
         return b""  # the status says enough
 
 
-def redacted(cause: str, secrets: tuple[str, ...]) -> str:
-    """Returns an error's text as one short sentence with the secrets hidden."""
-    for secret in secrets:
-        # A short placeholder such as "x" is hidden only where it stands alone, or no word would be left whole.
-        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"
-        cause = re.sub(pattern, "[key]", cause)
-    cause = codec.one_line(codec.well_formed(cause), _MESSAGE_CHARS)
-    return cause if cause.endswith((".", "!", "?", "…")) else cause + "."
+def redacted(fault: Fault, effective: Effective) -> Fault:
+    """Makes the fault's cause one short sentence, and hides the secrets in it."""
+    cause = codec.one_line(codec.well_formed(effective.secrets.hidden_in_error(fault.cause)), _MESSAGE_CHARS)
+    fault.cause = cause if cause.endswith((".", "!", "?", "…")) else cause + "."
+    fault.generation = codec.well_formed(effective.secrets.hidden_in(fault.generation))
+    return fault

@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from batchcode import codec
 from batchcode.context.compile import Message
 from batchcode.context.exchange import Request
 from batchcode.context.history import REASONING, TEXT
+from batchcode.providers.assembler import Assembler
 from batchcode.providers.responses_reply import ResponsesAssembler
-from batchcode.providers.wire import Adapter, Assembler, open_object, replayable_arguments
+from batchcode.providers.wire import Adapter, replayable_arguments
 
 
 class Responses(Adapter):
     """This adapter builds OpenAI Responses requests."""
 
     name = "responses"
+    messages_key, cap_key = "input", "max_output_tokens"
 
-    def begin(self, request: Request) -> None:
+    def begin(self, request: Request) -> dict[str, Any]:
         settings = self.settings
         fields = {"model": settings.model, "stream": settings.stream, "store": False, **self.sampling()}
         if settings.reasoning_effort not in (None, "auto"):
@@ -30,20 +31,21 @@ class Responses(Adapter):
         if request.tools:
             specs = (spec._asdict() for spec in request.tools)
             fields["tools"] = [{"type": "function", **spec, "strict": False} for spec in specs]
-        self._head = open_object(fields, "input")
-        self._items: list[bytes] = []
+        return fields
 
     def append(self, message: Message) -> None:
         if message.role == "assistant":
             items = list(self._assistant_items(message))
             while items and items[-1].get("type") == "reasoning":
                 items.pop()  # it is refused without the item that it led to
+            for item in items:
+                self.add(item)
         elif message.role == "tool":
-            call_id = self.answered_id(message)
-            items = [{"type": "function_call_output", "call_id": call_id, "output": message.text}]
+            self.add(
+                {"type": "function_call_output", "call_id": self.answered_id(message), "output": message.text}
+            )
         else:
-            items = [{"role": "user", "content": message.text}]
-        self._items += map(codec.encode, items)
+            self.add_input(message, "input_text")
 
     def _assistant_items(self, message: Message) -> Iterator[dict[str, Any]]:
         calls, after_reasoning = {call.event.id: call for call in message.calls}, False
@@ -68,8 +70,5 @@ class Responses(Adapter):
     def accepts_id(self, call_id: str) -> bool:
         return len(call_id) <= 64 and call_id.isascii() and call_id not in self._used_ids
 
-    def finish(self) -> bytes:
-        return b"".join((self._head, b",".join(self._items), b"]}"))
-
     def assembler(self) -> Assembler:
-        return ResponsesAssembler(self.signed_origin)
+        return ResponsesAssembler(self.signed_origin, self.preset)

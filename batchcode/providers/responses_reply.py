@@ -3,21 +3,20 @@
 from typing import Any
 
 from batchcode import codec
-from batchcode.context.exchange import Reply, Usage
+from batchcode.context.exchange import Reply
 from batchcode.context.history import REASONING, TEXT, Block
-from batchcode.providers.errors import malformed, reported_fault
-from batchcode.providers.wire import (
+from batchcode.providers.assembler import (
     UNFINISHED,
     Assembler,
-    as_arguments,
-    as_count,
-    as_list,
-    as_object,
-    as_text,
+    ErrorInReply,
     finished_call_block,
+    malformed,
     native,
     unknown_fields,
 )
+from batchcode.providers.lenient import as_arguments, as_list, as_object, as_text
+from batchcode.providers.usage import UsageReader
+from batchcode.settings.habits import Preset
 
 _DELTAS = {
     "response.output_text.delta": "message",
@@ -54,16 +53,23 @@ class _Item:
 class ResponsesAssembler(Assembler):
     """This assembler builds a reply from OpenAI Responses events or from an unstreamed response."""
 
-    def __init__(self, origin: str) -> None:
+    def __init__(self, origin: str, preset: Preset) -> None:
         self._origin = origin
         self._items: list[_Item] = []
-        self._usage = Usage()
         self._cut = UNFINISHED
+        self.usage = UsageReader(preset.usage_fields)
+
+    @property
+    def is_working(self) -> bool:
+        return not all(item.done for item in self._items)
+
+    def chars(self) -> int:
+        return sum(len(item.output_text() or item.text("arguments")) for item in self._items)
 
     def take(self, event: dict[str, Any]) -> bool:
         kind, index = as_text(event.get("type")), as_text(event.get("output_index"))
         if kind == "error" or event.get("error"):
-            raise reported_fault(event)
+            raise ErrorInReply(event)
         if kind in _DELTAS:
             item = self._find(_DELTAS[kind], as_text(event.get("item_id")), index)
             item.streamed += as_arguments(event.get("delta"))
@@ -111,11 +117,10 @@ class ResponsesAssembler(Assembler):
             item.done = done
 
     def _end(self, response: dict[str, Any]) -> None:
-        usage, status = as_object(response.get("usage")), as_text(response.get("status"))
-        cached = as_object(usage.get("input_tokens_details")).get("cached_tokens")
-        self._usage = Usage(*map(as_count, (usage.get("input_tokens"), cached, usage.get("output_tokens"))))
+        status = as_text(response.get("status"))
+        self.usage.take(response.get("usage"))
         if status == "failed" or response.get("error"):
-            raise reported_fault(response if response.get("error") else {"error": "failed"})
+            raise ErrorInReply(response if response.get("error") else {"error": "failed"})
         output = as_list(response.get("output"))
         if not self._items:  # each entry is a whole item, whatever its IDs say
             for fields in map(as_object, output):
@@ -140,7 +145,8 @@ class ResponsesAssembler(Assembler):
         blocks = tuple(filter(None, (self._block(item, used) for item in items)))
         with_parts = (item for item in items if isinstance(item.fields.get("content"), list))
         refusal = "".join(item.parts("content", "refusal") for item in with_parts)
-        return Reply(blocks, self._usage, self._cut, {"refusal": refusal} if refusal else {})
+        notes = {"refusal": refusal} if refusal else {}
+        return Reply(blocks, self.usage.usage(), self._cut, notes, self.usage.cache_writes())
 
     def _block(self, item: _Item, used_ids: set[str]) -> Block | None:
         fields = item.fields

@@ -1,42 +1,24 @@
-"""Defines the interface that each model protocol implements, and lenient readers for servers' JSON."""
+"""Defines how each protocol builds the bodies of a run's requests."""
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from batchcode import codec
-from batchcode.context.compile import Call, Message, call_block
-from batchcode.context.exchange import Reply, Request
-from batchcode.context.history import Block, Event
+from batchcode.context.compile import Call, Message
+from batchcode.context.exchange import CACHEABLE_CHARS, Request, ToolSpec
+from batchcode.context.history import REASONING, TEXT, Event
 from batchcode.failure import Diagnostic, warning
+from batchcode.providers.assembler import Assembler
+from batchcode.providers.lenient import as_list, as_object, as_text
+from batchcode.providers.tool_schema import adapted
 from batchcode.settings.merge import Effective
 
-
-class Assembler(ABC):
-    """An Assembler builds one reply from parsed events. It does no I/O, and raises only Fault."""
-
-    ended = False  # the protocol's end marker has come
-
-    @abstractmethod
-    def take(self, event: dict[str, Any]) -> bool:
-        """Adds a streamed event, and returns whether it was data rather than a heartbeat."""
-
-    @abstractmethod
-    def take_document(self, document: dict[str, Any]) -> None:
-        """Reads a reply that was not streamed."""
-
-    @abstractmethod
-    def text(self) -> str:
-        """Returns what the model has said so far, without its reasoning and its calls."""
-
-    @abstractmethod
-    def reply(self) -> Reply:
-        """Returns the reply so far; its `cut` is UNFINISHED until the server says that it has ended."""
-
-
-UNFINISHED = "unfinished"
+CACHE_MARKS = {
+    "breakpoint": {"prompt_cache_breakpoint": {"mode": "explicit"}},
+    "cache_control": {"cache_control": {"type": "ephemeral"}},
+}
 
 
 class Adapter(ABC):
@@ -45,9 +27,12 @@ class Adapter(ABC):
     name: str
     key_header = "Authorization"
     fixed_headers: Mapping[str, str] = {}
+    messages_key = "messages"
+    cap_key = "max_tokens"
+    least_cap = 16  # that a server accepts
 
     def __init__(self, effective: Effective) -> None:
-        self.effective, self.settings = effective, effective.settings
+        self.effective, self.settings, self.preset = effective, effective.settings, effective.preset
         self.origin = f"{self.name} {urlsplit(self.settings.url).netloc}"
         self.signed_origin = f"{self.origin} {self.settings.model}"  # a signature holds for one model only
         self.omitted: Diagnostic | None = None
@@ -60,28 +45,92 @@ class Adapter(ABC):
         done = len(self._encoded)
         if request[:2] != self._last[:2] or list(request.messages[:done]) != self._encoded or not done:
             self._encoded, self._wire_ids, self._used_ids = [], {}, set()
-            self.begin(request)
+            self.parts: list[bytes] = []  # of the list of messages
+            self.marked: dict[int, bytes] = {}  # stand-ins for parts, which ask for a cache entry
+            limits = self.preset.schema_limits
+            tools = tuple(
+                ToolSpec(name, text, adapted(schema, limits)) for name, text, schema in request.tools
+            )
+            self._fields = self.begin(request._replace(tools=tools))
+            self._head = _open_object(self._fields, self.messages_key)
         self._last = request
         for message in request.messages[len(self._encoded) :]:
-            self.append(message)
+            self.append(self._with_tags_restored(message) if message.reasoning is not None else message)
             self._encoded.append(message)
-        return self.finish()
+        return self._closed(self._head)
+
+    def capped(self, tokens: int) -> bytes:
+        """Returns the last body with this cap on its reply."""
+        return self._closed(_open_object({**self._fields, self.cap_key: tokens}, self.messages_key))
+
+    @property
+    def longest_reply(self) -> int:
+        """Returns the most tokens that a reply to the last body can have."""
+        own = self._fields.get(self.cap_key)
+        return own if isinstance(own, int) else self.settings.context_window or self.preset.longest_reply
+
+    def _closed(self, head: bytes) -> bytes:
+        parts = [head, *self.parts, self.ending()]
+        for at, part in self.marked.items():
+            parts[at + 1] = part
+        return b"".join(parts)
 
     @abstractmethod
-    def begin(self, request: Request) -> None:
-        """Starts a new request body with everything but the messages."""
+    def begin(self, request: Request) -> dict[str, Any]:
+        """Starts a new request body, and returns all its fields but the messages."""
 
     @abstractmethod
     def append(self, message: Message) -> None: ...
 
-    @abstractmethod
-    def finish(self) -> bytes: ...
+    def ending(self) -> bytes:
+        return b"]}"
 
     @abstractmethod
     def assembler(self) -> Assembler: ...
 
+    def add(self, item: Mapping[str, Any]) -> None:
+        self.parts.append((b"," if self.parts else b"") + codec.encode(item))
+
+    def add_input(self, message: Message, text_type: str, **fields: object) -> None:
+        """Adds a user's message. If a provider caches only what is marked, its shared start gets the mark."""
+        mark, (shared, own) = self.cache_mark, message.shared_and_own()
+        if not (mark and shared.strip() and own.strip() and self._size() + len(shared) >= CACHEABLE_CHARS):
+            return self.add({"role": "user", "content": message.text, **fields})
+        first, second = ({"type": text_type, "text": text} for text in (shared, own))
+        self.add({"role": "user", "content": [first | mark, second], **fields})
+        self.marked = {len(self.parts) - 1: self.parts.pop()}  # only the newest, as marks are limited
+        return self.add({"role": "user", "content": [first, second], **fields})
+
+    def _size(self) -> int:
+        return len(self._head) + sum(map(len, self.parts))
+
+    @property
+    def cache_mark(self) -> dict[str, Any]:
+        """Returns the fields that mark a part. One in extra_body replaces ours, and a null removes it."""
+        ours = CACHE_MARKS.get(self.preset.cache_marks, {})
+        return {key: mark for key in ours if (mark := self.settings.extra_body.get(key, ours[key]))}
+
+    def _with_tags_restored(self, message: Message) -> Message:
+        """Puts reasoning that came between tags back into the text, for the model that wrote it."""
+        events = tuple(self._restored(message.events))
+        if events == message.events:
+            return message
+        text, reasoning = (
+            "".join(each.value or "" for each in events if each.kind == kind) for kind in (TEXT, REASONING)
+        )
+        return message._replace(events=events, text=text, reasoning=reasoning or None)
+
+    def _restored(self, events: tuple[Event, ...]) -> Iterator[Event]:
+        for event in events:
+            native = as_object(event.extra.get("native"))
+            tags = list(map(as_text, as_list(as_object(native.get("data")).get("tags"))))
+            is_ours = (
+                event.kind == REASONING and len(tags) == 2 and native.get("origin") == self.signed_origin
+            )
+            yield Event(*event[:2], TEXT, (event.value or "").join(tags)) if is_ours else event
+
     def headers(self) -> dict[str, str]:
-        key, name = self.effective.key, self.effective.preset.key_header or self.key_header
+        key, name = self.effective.key, self.preset.key_header or self.key_header
         if name == "Authorization" or self.settings.auth == "bearer":
             name, key = "Authorization", key and f"Bearer {key}"
         own = {**self.fixed_headers, **({name: key} if key else {})}
@@ -136,12 +185,7 @@ class Adapter(ABC):
         self.omitted = self.omitted or warning("PROVIDER_FIELD_OMITTED", text)
 
 
-def native(origin: str, data: Mapping[str, Any]) -> dict[str, Any]:
-    """Wraps provider-specific data as an event's extra keys, labelled with its origin."""
-    return {"native": {"origin": origin, "data": data}} if data else {}
-
-
-def open_object(fields: Mapping[str, object], last_key: str) -> bytes:
+def _open_object(fields: Mapping[str, object], last_key: str) -> bytes:
     """Encodes a JSON object up to the "[" that opens its last value, so that items can be appended."""
     return codec.encode({**fields, last_key: []})[:-2]
 
@@ -154,55 +198,3 @@ def replayable_arguments(call: Call) -> str:
     except ValueError:
         pass
     return codec.compact({"invalid_arguments": call.arguments} if call.arguments.strip() else {})
-
-
-def finished_call_block(
-    call_id: str, name: str, arguments: str, used_ids: set[str], extra: Mapping[str, Any]
-) -> Block:
-    """Returns the block that records a tool call, replacing a blank or repeated ID and other blanks."""
-    if not call_id.strip() or call_id in used_ids:
-        call_id = new_call_id()
-    used_ids.add(call_id)
-    arguments = codec.well_formed(arguments) if arguments.strip() else "{}"
-    return call_block(call_id, name or "unnamed", arguments, extra)
-
-
-def unknown_fields(fields: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key not in known and value not in (None, "", {})}
-
-
-def new_call_id() -> str:
-    return os.urandom(5).hex()[:9]  # nine alphanumerics suit every provider
-
-
-def as_object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else str(value) if codec.is_integer(value) else ""
-
-
-def as_count(value: object) -> int:
-    try:
-        return min(max(0, int(value)), 2**48) if isinstance(value, (int, float, str)) else 0
-    except (ValueError, OverflowError):
-        return 0
-
-
-def as_arguments(value: object) -> str:
-    return codec.compact(value) if isinstance(value, (dict, list)) else as_text(value)
-
-
-def is_complete_json(text: str) -> bool:
-    if not text.rstrip().endswith("}"):
-        return False
-    try:
-        codec.parse_tolerantly(codec.utf8(text))
-    except ValueError:
-        return False
-    return True

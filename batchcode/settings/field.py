@@ -16,9 +16,17 @@ class Field(Generic[T]):
     """A Field declares one setting: its default, its validation rule, its help and whether it is secret."""
 
     def __init__(
-        self, default: T, rule: Rule, help: str, *, secret: bool = False, sparse: bool = False
+        self,
+        default: T,
+        rule: Rule,
+        help: str,
+        *,
+        secret: bool = False,
+        sparse: bool = False,
+        shapes: bool = False,
     ) -> None:
         self.default, self.rule, self.help, self.secret = default, rule, help, secret
+        self.shapes = shapes  # another value would have given another answer
         self.sparse = sparse  # left out of profiles and views until someone sets it
         self.name = ""
 
@@ -46,7 +54,7 @@ class Field(Generic[T]):
 
     def show(self, value: object) -> object:
         if not self.secret:
-            return value
+            return self.rule.to_show(value)
         return "[SET]" if value else "[EMPTY]"
 
 
@@ -81,8 +89,8 @@ class SettingsTable:
 
     @classmethod
     def without_secrets(cls, values: Mapping[str, object]) -> dict[str, object]:
-        known = (name for name in values if name in cls.fields)
-        return {name: values[name] for name in known if not cls.fields[name].secret}
+        fields = (cls.fields[name] for name in values if name in cls.fields and not cls.fields[name].secret)
+        return {each.name: value for each in fields if each.show(value := values[each.name]) == value}
 
     @classmethod
     def reference(cls) -> str:
@@ -90,7 +98,8 @@ class SettingsTable:
         rows = ["| Setting | Default | Values | Meaning |", "|---|---|---|---|"]
         for name, field in cls.fields.items():
             default = "" if field.default in (None, "") else f"`{codec.compact(field.default)}`"
-            rows.append(f"| `{name}` | {default} | {field.rule.prose} | {field.help} |")
+            meaning = field.help + " Shapes answers." * field.shapes
+            rows.append(f"| `{name}` | {default} | {field.rule.prose} | {meaning} |")
         return "\n".join(rows)
 
     def values(self) -> dict[str, object]:

@@ -8,8 +8,10 @@ from urllib.parse import urlsplit
 from batchcode import codec
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
 from batchcode.home import Home
+from batchcode.settings.habits import STALL_SECONDS, Preset
 from batchcode.settings.mcp_servers import servers_in
-from batchcode.settings.presets import PRESETS, Preset, provider_at
+from batchcode.settings.presets import preset_for
+from batchcode.settings.prices import Prices, prices_in
 from batchcode.settings.profiles import (
     SEARCH,
     Profile,
@@ -19,9 +21,13 @@ from batchcode.settings.profiles import (
     without_retired,
 )
 from batchcode.settings.protocols import protocol_at
+from batchcode.settings.secrets import Secrets, secrets_of
+from batchcode.settings.shape import Shape, shape_of
 from batchcode.settings.shipped import KEYLESS
 from batchcode.settings.table import SearchSettings, Settings
 from batchcode.settings.tools import WEB, ToolChoice
+
+_TIMEOUT = "request_timeout_seconds"
 
 
 class Search(NamedTuple):
@@ -41,26 +47,21 @@ class Effective(NamedTuple):
     warnings: tuple[Diagnostic, ...]
     record: Mapping[str, object]  # masked, for info.json's last_effective
     tools: ToolChoice
+    secrets: Secrets
+    shape: Shape
+    key_advice: str = ""  # where the key came from, and how to change it
 
     @property
     def endpoint(self) -> tuple[str, str, str]:
         return self.settings.url, self.key, self.settings.model
 
-    @property
-    def secrets(self) -> tuple[str, ...]:
-        words = (word for value in self.settings.headers.values() for word in value.split())
-        return tuple(filter(None, (self.key, *(word for word in words if len(word) >= 8))))
-
-    @property
-    def prices(self) -> tuple[float, float, float] | None:
-        fresh, output = self.settings.price_input, self.settings.price_output
-        if fresh is None or output is None:
-            return None
-        return fresh, fresh if self.settings.price_cached is None else self.settings.price_cached, output
+    def prices(self, input_tokens: int = 0) -> Prices | None:
+        """Returns the prices that hold now for a request of this size."""
+        return prices_in(vars(self.settings), self.preset.write_factors, input_tokens)
 
     def require_prices(self) -> None:
         """Raises Failure if a budget in money could not be kept."""
-        if not self.prices:
+        if not self.prices():
             name = self.settings.modelconf
             command = f"batchcode gconf set {name} --price-input=X --price-output=Y"
             hint = f"Run `{command}`, or use --budget-tokens."
@@ -118,6 +119,28 @@ def _how_to_set_key(settings: Settings | SearchSettings, profile: str) -> str:
     return f"{variable} it with `{command}`."
 
 
+def _key_advice(settings: Settings, conf: Mapping[str, object]) -> str:
+    """Says where the key came from, as a session keeps an --api-key that a later command leaves out."""
+    name = "api_key" if settings.api_key.strip() else "api_key_env"
+    variable = settings.api_key_env if settings.api_key_env.isupper() else "that api_key_env names"
+    if settings.auth == "none":
+        return "No api_key was sent, as auth is none: give one, with --auth=auto."
+    if name in conf:
+        own = f"the session's own {name}, which it keeps from a flag or a task"
+        return f"The key came from {own}. Correct it, or pass --unset={name} to use the profile's."
+    if name == "api_key_env":
+        return f"The key came from the variable {variable}, as api_key is empty. Correct it there."
+    command = f"batchcode gconf set {settings.modelconf} --api-key-stdin"
+    return f"The key came from api_key in the profile {settings.modelconf}. Correct it with `{command}`."
+
+
+def _size_warnings(settings: Settings) -> tuple[Diagnostic, ...]:
+    if not settings.limit_tokens > settings.context_window > 0:
+        return ()
+    above = f"context_limit {settings.limit_tokens} is above the model's context_window of {settings.context_window}"
+    return (warning("CONTEXT_LIMIT_ABOVE_WINDOW", f"{above}, which it does not widen."),)
+
+
 class Resolver:
     """A Resolver merges and checks settings, reading each profile once so that a batch sees one version."""
 
@@ -146,6 +169,9 @@ class Resolver:
         values = {**profile.values, "modelconf": name, **overrides}
         if "websearch" not in values:
             values["websearch"] = self._startup("websearch")
+        # Every saved profile holds the default, so there it is nobody's choice.
+        if values.get(_TIMEOUT, STALL_SECONDS) == STALL_SECONDS and _TIMEOUT not in overrides:
+            values[_TIMEOUT] = preset_for(values.get("provider", "auto"), values.get("url", "")).stall_seconds
         return Settings(values)
 
     def source_of(self, field: str, conf: Mapping[str, object]) -> str:
@@ -181,15 +207,19 @@ class Resolver:
         if settings.auth != "none" and not key_of(base):
             text = f"The profile {name} has no key; the session's is used."
             warnings += (warning("GLOBAL_KEY_EMPTY", text),)
-        return effective._replace(warnings=warnings + effective.warnings)
+        return effective._replace(
+            warnings=warnings + effective.warnings, key_advice=_key_advice(settings, conf)
+        )
 
     def describe(self, settings: Settings) -> Effective:
         """Returns the effective settings without requiring the model's key to be set."""
         if missing := [field for field in ("url", "model") if not getattr(settings, field)]:
             hint = f"Set it with `batchcode gconf set {settings.modelconf} --{missing[0]}=…`."
             raise Failure("INVALID_CONFIG", f"No {missing[0]} is set.", hint)
-        host = endpoint_host(settings.url, settings.allow_http_endpoints)
-        preset = PRESETS[provider_at(host) if settings.provider == "auto" else settings.provider]
+        endpoint_host(settings.url, settings.allow_http_endpoints)
+        preset = preset_for(settings.provider, settings.url).for_model(settings.model)
+        if settings.cache_marks != "auto":
+            preset = preset._replace(cache_marks=settings.cache_marks)
         warnings: tuple[Diagnostic, ...] = ()
         tools, search = ToolChoice.of(settings.tools, servers_in(settings.mcp_servers)), None
         try:
@@ -203,7 +233,13 @@ class Resolver:
             raise Failure("TOOL_UNAVAILABLE", f"{missing[0]} is unavailable.", hint)
         masked = settings.masked()
         record = {"values": masked, "fingerprint": "sha256:" + codec.digest(codec.encode(masked))}
-        return Effective(settings, key_of(settings), preset, search, warnings, record, tools)
+        keys, urls = [key_of(settings)], [settings.url]
+        if search:
+            keys, urls = [*keys, search.key], [*urls, search.settings.url, search.settings.extract_url]
+        secrets, warnings = secrets_of(keys, urls, settings.headers), warnings + _size_warnings(settings)
+        return Effective(
+            settings, keys[0], preset, search, warnings, record, tools, secrets, shape_of(settings)
+        )
 
     def _search(self, settings: Settings) -> Search | None:
         name = settings.websearch

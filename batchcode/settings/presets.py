@@ -1,84 +1,138 @@
-"""Lists the known providers with their URLs, key variables and protocol quirks."""
+"""Lists the known providers with their habits, and makes a new profile from one."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from batchcode.failure import Failure
+from batchcode.settings.habits import NO_SAMPLING, Preset, UsageFields
 from batchcode.settings.protocols import PROTOCOLS, protocol_at
 
-_NO_SAMPLING = {"temperature": None, "top_p": None}
-_LOCAL = {"auth": "none", "parallel": 2, "request_timeout_seconds": 600, **_NO_SAMPLING}
-
-
-class Preset(NamedTuple):
-    """A Preset holds one provider's default URL and settings, and the quirks of its API."""
-
-    url: str  # only a path where the host is the user's own
-    key_variable: str = ""
-    defaults: Mapping[str, object] = _NO_SAMPLING  # for a new profile
-    output_cap: str = "max_tokens"  # Chat Completions' name for max_output_tokens
-    call_ids: str = r"(?s).{1,40}"  # the IDs that it accepts in Chat Completions; others are replaced
-    thinking_switch: bool = False  # takes `thinking`, and wants reasoning_content on every assistant message
-    stream_options: bool = True  # has to be asked for a stream's usage, and allows it
-    key_header: str = ""  # where the key goes, if not where the protocol has it
-    reply_after_results: bool = False  # refuses a user message straight after a tool result
-    anthropic_path: str = ""  # where it serves Anthropic Messages, if not beside its usual protocol
-    foreign_call_fields: Mapping[
-        str, object
-    ] = {}  # fields that it requires on calls that another provider made
-
+_SLOW = 600  # hidden thinking, or a local model's first token, can take minutes
+_LOCAL = {"auth": "none", "parallel": 2, **NO_SAMPLING}
+_ALWAYS_THINKING = {
+    r"claude-(fable|mythos|(opus|sonnet)-(5[-.][5-9]|[6-9]))": {
+        "thinking_off": {"output_config": {"effort": "low"}}
+    },
+    r"claude-sonnet-5[-.]5": {"thinking_off": {"thinking": {"type": "between_tools"}}},
+}
+_SHORT_REPLIES = {r"claude-3-[5ho]": {"default_cap": 4096}, r"claude-opus-4-[012]": {"default_cap": 32000}}
+_NEWER_GPT = r"gpt-(5\.[6-9]|[6-9])"
+_OLDER_GPT = r"^(ft:)?(gpt-([34]|5(\.[0-5])?(-|:|$)|oss)|o[1-9]|chatgpt|codex)"
+_OPENAI = Preset(
+    "https://api.openai.com/v1/responses",
+    "OPENAI_API_KEY",
+    stall_seconds=_SLOW,
+    output_cap="max_completion_tokens",
+    reasoning_field=None,
+    cache_marks="breakpoint",
+    write_factors=(1.25, 2.5),
+    usage_fields=UsageFields(
+        written_for_long=("input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",)
+    ),
+    models={_OLDER_GPT: {"cache_marks": "none"}},
+)
 
 PRESETS = {
     "deepseek": Preset(
         "https://api.deepseek.com/v1/chat/completions",
         "DEEPSEEK_API_KEY",
         {},
+        anthropic_path="/anthropic/v1",
+        heartbeats="in queue",
         call_ids=r"(?s).+",
         thinking_switch=True,
-        anthropic_path="/anthropic/v1",
+        write_factors=(1, 1),
     ),
-    "openai": Preset(
-        "https://api.openai.com/v1/responses", "OPENAI_API_KEY", output_cap="max_completion_tokens"
+    "openai": _OPENAI,
+    "anthropic": Preset(
+        "https://api.anthropic.com/v1/messages",
+        "ANTHROPIC_API_KEY",
+        stall_seconds=_SLOW,
+        default_cap=64000,
+        tool_fields={"eager_input_streaming": True},
+        schema_limits=frozenset({"unknown keywords"}),
+        models=_ALWAYS_THINKING | _SHORT_REPLIES,
     ),
-    "anthropic": Preset("https://api.anthropic.com/v1/messages", "ANTHROPIC_API_KEY"),
     "gemini": Preset(
         "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions",
         "GEMINI_API_KEY",
+        stall_seconds=_SLOW,
         call_ids=r"(?s).+",
         foreign_call_fields={
             "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
         },
+        takes_empty_reply=False,
+        schema_limits=frozenset({"unknown keywords", "tuples", "constants", "type lists"}),
+        reasoning_field=None,
     ),
     "openrouter": Preset(
-        "https://openrouter.ai/api/v1/chat/completions", "OPENROUTER_API_KEY", key_header="Authorization"
+        "https://openrouter.ai/api/v1/chat/completions",
+        "OPENROUTER_API_KEY",
+        key_header="Authorization",
+        stall_seconds=_SLOW,
+        heartbeats="always",
+        models={
+            "anthropic/": {"cache_marks": "cache_control"},
+            f"openai/{_NEWER_GPT}": {"cache_marks": "breakpoint"},
+            **_ALWAYS_THINKING,
+        },
     ),
     "groq": Preset(
-        "https://api.groq.com/openai/v1/chat/completions", "GROQ_API_KEY", output_cap="max_completion_tokens"
+        "https://api.groq.com/openai/v1/chat/completions",
+        "GROQ_API_KEY",
+        busy_statuses=(429, 498, 503),
+        output_cap="max_completion_tokens",
+        reasoning_field="reasoning",
     ),
     "mistral": Preset(
         "https://api.mistral.ai/v1/chat/completions",
         "MISTRAL_API_KEY",
-        call_ids=r"[A-Za-z0-9]{9}",
         stream_options=False,
+        call_ids=r"[A-Za-z0-9]{9}",
         reply_after_results=True,
+        takes_empty_reply=False,
+        reasoning_field="content",
     ),
-    "azure": Preset(
-        "/openai/v1/chat/completions",
-        "AZURE_OPENAI_API_KEY",
-        output_cap="max_completion_tokens",
+    # A deployment's name need not show its model, and older models refuse a cache mark.
+    "azure": _OPENAI._replace(
+        url="/openai/v1/responses",
+        key_variable="AZURE_OPENAI_API_KEY",
         key_header="api-key",
+        chat_path="/deployments/",
+        cache_marks="none",
+        models={_NEWER_GPT: {"cache_marks": "breakpoint"}},
     ),
-    "ollama": Preset("http://localhost:11434/v1/chat/completions", defaults=_LOCAL),
-    "llamacpp": Preset("http://localhost:8080/v1/chat/completions", defaults=_LOCAL),
-    "vllm": Preset("http://localhost:8000/v1/chat/completions", defaults={**_LOCAL, "parallel": 4}),
+    # It turns an absent temperature and top_p into 1, so a new profile has Ollama's usual values.
+    "ollama": Preset(
+        "http://localhost:11434/v1/chat/completions",
+        defaults={**_LOCAL, "temperature": 0.8, "top_p": 0.9},
+        stall_seconds=_SLOW,
+        reasoning_field="reasoning",
+    ),
+    "llamacpp": Preset(
+        "http://localhost:8080/v1/chat/completions",
+        defaults=_LOCAL,
+        stall_seconds=_SLOW,
+        reasoning_field="reasoning_content",
+    ),
+    "vllm": Preset(
+        "http://localhost:8000/v1/chat/completions", defaults={**_LOCAL, "parallel": 4}, stall_seconds=_SLOW
+    ),
 }
+UNKNOWN_HOST = Preset(
+    output_cap="max_completion_tokens", models={_NEWER_GPT: {"cache_marks": "breakpoint"}, **_ALWAYS_THINKING}
+)
 
 
-def provider_at(host: str) -> str:
+def provider_at(host: str, unknown: str = "openai") -> str:
     """Returns the provider that `auto` means for a host."""
     known = (name for name, preset in PRESETS.items() if preset.url.startswith(f"https://{host}/"))
-    return next(known, "azure" if host.endswith(".openai.azure.com") else "openai")
+    return next(known, "azure" if host.endswith(".openai.azure.com") else unknown)
+
+
+def preset_for(provider: str, url: str) -> Preset:
+    host = url.lower().partition("//")[2].partition("/")[0].partition(":")[0]
+    return PRESETS.get(provider_at(host, "") if provider == "auto" else provider, UNKNOWN_HOST)
 
 
 def profile_from(name: str, given: Mapping[str, object]) -> dict[str, object]:
@@ -88,7 +142,8 @@ def profile_from(name: str, given: Mapping[str, object]) -> dict[str, object]:
     if given.get("api_key") or given.get("api_key_env"):
         key["auth"] = "auto"
     url = _full_url(preset, str(given.get("url", "")), str(given.get("protocol", "auto")))
-    return {"provider": name, "api_key": "", **preset.defaults, **key, **given, "url": url}
+    defaults = {"provider": name, "api_key": "", "request_timeout_seconds": preset.stall_seconds}
+    return {**defaults, **preset.defaults, **key, **given, "url": url}
 
 
 def _full_url(preset: Preset, base: str, protocol: str) -> str:
@@ -99,6 +154,8 @@ def _full_url(preset: Preset, base: str, protocol: str) -> str:
     if not base and home.startswith("/"):
         cause = "This preset has no host of its own."
         raise Failure("MISSING_CONFIG_FIELD", cause, "Give --url=https://HOST.")
+    if preset.chat_path and preset.chat_path in base:
+        usual = "chat"
     protocol, folder = protocol if protocol in PROTOCOLS else usual, urlsplit(home).path
     start, mark, query = (base or home.removesuffix(folder)).partition("?")
     start = start.rstrip("/")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.settings.secrets import masked_url
 
 
 def _json_or_text(text: str) -> object:
@@ -27,6 +28,7 @@ class Rule(NamedTuple):
     from_flag: Callable[[str], object] = _json_or_text
     to_store: Callable[[Any], object] = _same  # applied to a caller's value, not to one read from a file
     choices: tuple[str, ...] = ()
+    to_show: Callable[[Any], object] = _same  # hides a part that is secret
 
     def or_null(self) -> "Rule":
         return self._replace(
@@ -106,7 +108,7 @@ def json_object(without: tuple[str, ...]) -> Rule:
 
 
 TEXT = Rule("text", is_text, str)
-URL = Rule("URL", is_text, str, _without_login)
+URL = Rule("URL", is_text, str, _without_login, to_show=masked_url)
 HEADERS = Rule("JSON object of header names and values", _are_headers)
 TOKENS = Rule("32000, 32k, 32.5k or reset", _is_limit, str, tokens_in)
 NAMES = Rule(

@@ -1,8 +1,10 @@
 """Declares every setting. Flags, validation, masking, help and CONFIG.md are all derived from here."""
 
 from batchcode.settings.field import Field, SettingsTable
+from batchcode.settings.habits import STALL_SECONDS
 from batchcode.settings.mcp_servers import SERVERS
 from batchcode.settings.presets import PRESETS
+from batchcode.settings.prices import TIERS
 from batchcode.settings.protocols import PROTOCOLS
 from batchcode.settings.rules import (
     ANY_TEXT,
@@ -33,7 +35,7 @@ class Settings(SettingsTable):
     """Settings holds a model profile, a session's overrides, or the merge of both."""
 
     url = Field("", URL, "The model endpoint's full URL.")
-    model = Field("", TEXT, "The provider's ID of the model.")
+    model = Field("", TEXT, "The provider's ID of the model.", shapes=True)
     api_key = Field("", ANY_TEXT, "The provider's key.", secret=True)
     api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)
     auth = Field(
@@ -44,17 +46,24 @@ class Settings(SettingsTable):
     )
     protocol = Field("auto", one_of("auto", *PROTOCOLS), "auto goes by the URL's path.", sparse=True)
     disabled = Field(False, BOOLEAN, "Tasks and scripts may not use this profile.", sparse=True)
-    provider = Field("auto", one_of("auto", *PRESETS), "Whose quirks apply; auto goes by the URL's host.")
+    provider = Field("auto", one_of("auto", *PRESETS), "Whose habits apply; auto goes by the URL's host.")
     thinking: Field[str | None] = Field(
         "enabled",
         one_of("enabled", "disabled", "auto").or_null(),
         "DeepSeek's thinking mode; disabled also reaches Anthropic.",
+        shapes=True,
     )
-    reasoning_effort: Field[str | None] = Field("auto", TEXT.or_null(), "Passed on unless auto or null.")
-    temperature: Field[float | None] = Field(1, number(0, 2).or_null(), "Sampling randomness.")
-    top_p: Field[float | None] = Field(1, number(0, 1).or_null(), "Nucleus sampling.")
-    presence_penalty: Field[float | None] = Field(None, number(-2, 2).or_null(), "Passed on.", sparse=True)
-    frequency_penalty: Field[float | None] = Field(None, number(-2, 2).or_null(), "Passed on.", sparse=True)
+    reasoning_effort: Field[str | None] = Field(
+        "auto", TEXT.or_null(), "Passed on unless auto or null.", shapes=True
+    )
+    temperature: Field[float | None] = Field(1, number(0, 2).or_null(), "Sampling randomness.", shapes=True)
+    top_p: Field[float | None] = Field(1, number(0, 1).or_null(), "Nucleus sampling.", shapes=True)
+    presence_penalty: Field[float | None] = Field(
+        None, number(-2, 2).or_null(), "Passed on.", sparse=True, shapes=True
+    )
+    frequency_penalty: Field[float | None] = Field(
+        None, number(-2, 2).or_null(), "Passed on.", sparse=True, shapes=True
+    )
     answer = Field("summary", one_of("summary", "full"), "full also prints what the model said on the way.")
     granularity = Field("coarse", one_of("coarse", "fine"), "fine lists tool calls on stderr.")
     parallel = Field(8, integer(1, MAX_PARALLEL), "Tasks at a time. Only in a profile or as a task flag.")
@@ -66,7 +75,11 @@ class Settings(SettingsTable):
         sparse=True,
     )
     task_timeout_seconds = Field(1800, integer(1), "The longest that one task runs, queueing apart.")
-    request_timeout_seconds = Field(90, integer(1), "The longest wait for a reply, or a stream's next data.")
+    request_timeout_seconds = Field(
+        STALL_SECONDS,
+        integer(1),
+        "The longest wait for a reply, or a stream's next data. In a profile, the default gives way to the provider's.",
+    )
     http_retries = Field(4, integer(0), "Further attempts at a request that may yet succeed.")
     requests_per_minute = Field(
         0, integer(0), "For all tasks on one URL and key; 0 is no limit.", sparse=True
@@ -74,6 +87,9 @@ class Settings(SettingsTable):
     tokens_per_minute = Field(0, integer(0), "Likewise, input and output together.", sparse=True)
     max_model_calls = Field(0, integer(0), "Model calls in a run; 0 is no limit.")
     max_tool_calls = Field(0, integer(0), "Tool calls in a run, submissions apart; 0 is no limit.")
+    max_repeats = Field(
+        20, integer(0), "Repeats of the same calls with the same results; 0 is no limit.", sparse=True
+    )
     max_context_chars = Field(0, integer(0), "Characters of messages in a request; 0 is no limit.")
     context_window = Field(0, integer(0), "The model's size in tokens; 0 is unknown.", sparse=True)
     context_limit: Field[int | None] = Field(
@@ -86,8 +102,23 @@ class Settings(SettingsTable):
     price_cached: Field[float | None] = Field(
         None, number(0).or_null(), "Per million cached ones; unset: as input.", sparse=True
     )
+    price_cache_write: Field[float | None] = Field(
+        None,
+        number(0).or_null(),
+        "Per million written to the cache; unset: the provider's surcharge on input.",
+        sparse=True,
+    )
     price_output: Field[float | None] = Field(
         None, number(0).or_null(), "Per million output tokens.", sparse=True
+    )
+    price_tiers: Field[list[dict[str, object]]] = Field(
+        [], TIERS, "Other prices for long requests, or at certain hours.", sparse=True
+    )
+    cache_marks = Field(
+        "auto",
+        one_of("auto", "none", "breakpoint", "cache_control"),
+        "How a request marks what to cache; auto goes by the provider and the model.",
+        sparse=True,
     )
     max_read_bytes = Field(65536, integer(1), "One page of read_file.")
     max_tool_result_chars = Field(24000, integer(1), "One tool result.")
@@ -95,10 +126,18 @@ class Settings(SettingsTable):
     max_http_response_bytes = Field(16777216, integer(1), "One HTTP response.")
     max_directory_entries = Field(200, integer(1), "One page of list_directory.")
     system_prompt: Field[str | None] = Field(
-        None, ANY_TEXT.or_null(), "Replaces who the agent is told it is, never how to submit.", sparse=True
+        None,
+        ANY_TEXT.or_null(),
+        "Replaces who the agent is told it is, never how to submit.",
+        sparse=True,
+        shapes=True,
     )
     memory: Field[str | None] = Field(
-        None, SCOPE.or_null(), "Leave notes in this scope, and get relevant ones from it.", sparse=True
+        None,
+        SCOPE.or_null(),
+        "Leave notes in this scope, and get relevant ones from it.",
+        sparse=True,
+        shapes=True,
     )
     embedding_modelconf: Field[str | None] = Field(
         None,
@@ -107,39 +146,58 @@ class Settings(SettingsTable):
         sparse=True,
     )
     workdir: Field[str | None] = Field(
-        None, FOLDER.or_null(), "A readable folder where the tools' relative paths start.", sparse=True
+        None,
+        FOLDER.or_null(),
+        "A readable folder where the tools' relative paths start.",
+        sparse=True,
+        shapes=True,
     )
-    read_roots = Field(["../inbox", "./sub_workspace"], PATHS, "Readable; relative ones start at the home.")
-    deny_read_paths: Field[list[str]] = Field([], PATHS, "Unreadable even inside a read root.")
+    read_roots = Field(
+        ["../inbox", "./sub_workspace"], PATHS, "Readable; relative ones start at the home.", shapes=True
+    )
+    deny_read_paths: Field[list[str]] = Field([], PATHS, "Unreadable even inside a read root.", shapes=True)
     write_roots: Field[list[str]] = Field(
-        [], PATHS, "Also writable, and readable; relative ones start at the home.", sparse=True
+        [], PATHS, "Also writable, and readable; relative ones start at the home.", sparse=True, shapes=True
     )
     tools: Field[str | list[str] | None] = Field(
         None,
         NAMES.or_null(),
         "a,b chooses the tools; +a adds to the default, -a removes; none leaves submit_answer.",
         sparse=True,
+        shapes=True,
     )
     worktree = Field(
         False,
         BOOLEAN,
         "Work in a private copy of the workdir's git repository, and return a patch.",
         sparse=True,
+        shapes=True,
     )
     sandbox = Field(
         "auto", one_of("auto", "bwrap", "landlock", "srt"), "What confines exec_command.", sparse=True
     )
-    sandbox_network = Field(False, BOOLEAN, "Let exec_command use the network.", sparse=True)
+    sandbox_network = Field(False, BOOLEAN, "Let exec_command use the network.", sparse=True, shapes=True)
     mcp_servers: Field[dict[str, object]] = Field(
-        {}, SERVERS, "MCP servers whose tools are offered; hidden like a key.", secret=True, sparse=True
+        {},
+        SERVERS,
+        "MCP servers whose tools are offered; hidden like a key.",
+        secret=True,
+        sparse=True,
+        shapes=True,
     )
     extract_depth = Field("basic", one_of("basic", "advanced"), "How hard fetch_url works on a page.")
     fetch_timeout_seconds = Field(30, integer(1, 60), "The search service's time for one page.")
     allow_http_endpoints = Field(False, BOOLEAN, "Allow plain http beyond loopback.")
-    extra_body: Field[dict[str, object]] = Field({}, json_object(_OWN_BODY_KEYS), "Added to every request.")
+    extra_body: Field[dict[str, object]] = Field(
+        {}, json_object(_OWN_BODY_KEYS), "Added to every request.", shapes=True
+    )
     modelconf = Field("", PROFILE, "The model profile. Never set in a profile.", sparse=True)
     websearch: Field[str | None] = Field(
-        None, PROFILE.or_null(), "The search profile; none or null turns search off.", sparse=True
+        None,
+        PROFILE.or_null(),
+        "The search profile; none or null turns search off.",
+        sparse=True,
+        shapes=True,
     )
 
     @property

@@ -1,0 +1,45 @@
+"""Takes out of a reply's text the reasoning that a server has left in it, between tags."""
+
+import re
+from typing import NamedTuple
+
+_TAGS = {
+    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think")},
+    "[think]": "[/think]",
+    "◁think▷": "◁/think▷",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+}
+_LONGEST_TAG = max(map(len, _TAGS))
+_LONE_END = r"(?m)^</think>[ \t]*$\s*"  # a chat template has put the opening tag in the prompt
+
+
+class Split(NamedTuple):
+    """Holds the four parts that a text consists of, in order."""
+
+    opening: str
+    reasoning: str
+    closing: str
+    rest: str
+
+
+def split(text: str) -> Split | None:
+    """Returns None if the text does not open with reasoning. Reasoning that is not closed takes all of it."""
+    start = len(text) - len(text.lstrip())
+    head = text[start : start + _LONGEST_TAG].lower()
+    if opening := next((tag for tag in _TAGS if head.startswith(tag)), None):
+        start += len(opening)
+        end = re.compile(rf"(?i){re.escape(_TAGS[opening])}\s*|\Z").search(text, start)
+    else:
+        start, end = 0, re.search(_LONE_END, text) if "</think>" in text else None
+        if end and re.search("<think>|```", text[: end.start()]):
+            return None  # it is about the tags
+    return end and Split(text[:start], text[start : end.start()], end[0], text[end.end() :])
+
+
+def without_reasoning(text: str) -> str:
+    """Returns the rest of a text that is still arriving, and nothing while it may yet open with a tag."""
+    while found := split(text):
+        text = found.rest
+    head = text.lstrip()[:_LONGEST_TAG].lower()
+    return "" if any(tag.startswith(head) for tag in _TAGS) else text

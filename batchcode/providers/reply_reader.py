@@ -1,0 +1,121 @@
+"""Reads the body of a model's response into a reply, in any protocol."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from batchcode import codec
+from batchcode.context.exchange import Reply
+from batchcode.context.history import REASONING, TEXT, Block
+from batchcode.net.fault import Fault
+from batchcode.net.http import cut_off
+from batchcode.net.sse import EventStream
+from batchcode.providers import inline_reasoning
+from batchcode.providers.assembler import UNFINISHED, ErrorInReply, malformed, native
+from batchcode.providers.lenient import as_list, is_complete_json
+from batchcode.providers.wire import Adapter
+
+_USUAL_ENDS = ("", UNFINISHED, "length")
+
+
+class ReplyReader:
+    """Parses a response body as JSON or SSE by its content, as servers mislabel both. It raises only Fault."""
+
+    def __init__(self, adapter: Adapter, request_body: bytes = b"") -> None:
+        self._adapter, self._request_body, self.assembler = adapter, request_body, adapter.assembler()
+        self._stream: EventStream | None = None
+        self._document = bytearray()
+
+    def feed(self, block: bytes) -> bool:
+        """Returns whether the bytes held a data event."""
+        if self._stream is None:
+            self._document += block
+            if bytes(self._document[:65536]).lstrip(b" \t\r\n\xef\xbb\xbf")[:1] in (b"", b"{", b"[", b"<"):
+                return False
+            self._stream, block = EventStream(), bytes(self._document)
+        progressed = False
+        for data in self._stream.feed(block):
+            if not self.assembler.ended:
+                progressed |= self._take(data)
+        return progressed
+
+    def _take(self, data: bytes) -> bool:
+        if data == b"[DONE]":
+            return self._take_other(data)
+        try:
+            event = codec.parse_tolerantly(data)
+        except ValueError:
+            return self._take_other(data.strip())
+        try:
+            return isinstance(event, dict) and self.assembler.take(event)
+        except ErrorInReply as error:
+            raise self._fault(error) from None
+
+    def _take_other(self, data: bytes) -> bool:
+        if b"\n" in data:  # events with no blank line between them
+            return sum(map(self._take, data.split(b"\n"))) > 0
+        if data.startswith(b"{"):
+            raise malformed("an event is not JSON")
+        self.assembler.ended = data == b"[DONE]"
+        return False
+
+    def _fault(self, error: ErrorInReply) -> Fault:
+        from batchcode.providers.errors import Sent, reported_fault
+
+        return reported_fault(error.event, Sent(self._adapter.effective, self._request_body))
+
+    def finish(self) -> Reply:
+        """Returns the reply, once the body or the assembler has ended."""
+        if self._stream is None:
+            try:
+                self.assembler.take_document(self._parse_document())
+            except ErrorInReply as error:
+                raise self._fault(error) from None
+        elif not self.assembler.ended:
+            last = self._stream.unfinished()
+            if last.startswith(b"{") and not is_complete_json(last.decode(errors="replace")):
+                raise cut_off()
+            self._take(last)
+        reply = self.so_far()
+        if reply.cut == UNFINISHED:
+            raise cut_off()
+        if reply.cut not in _USUAL_ENDS:
+            from batchcode.providers.errors import stop_fault
+
+            if fault := stop_fault(reply.cut):
+                raise fault
+        return reply
+
+    def _parse_document(self) -> dict[str, Any]:
+        if not self._document.strip():
+            raise cut_off()
+        try:
+            document = next(iter(as_list(codec.parse_tolerantly(bytes(self._document)))), None)
+        except ValueError:
+            document = None
+        if not isinstance(document, dict):
+            raise malformed("it is not a JSON object")
+        if document.get("error"):
+            self.assembler.usage.take(document.get("usage"))
+            raise ErrorInReply(document)
+        return document
+
+    def so_far(self) -> Reply:
+        """Returns what has come, with its reasoning apart from its text and with no key in it."""
+        reply, hidden = self.assembler.reply(), self._adapter.effective.secrets.hidden_in
+        blocks = (Block(kind, hidden(value), hidden(extra)) for kind, value, extra in reply.blocks)
+        return reply._replace(blocks=tuple(self._with_reasoning_apart(blocks)), native=hidden(reply.native))
+
+    def text_so_far(self) -> str:
+        return self._adapter.effective.secrets.hidden_so_far(
+            inline_reasoning.without_reasoning(self.assembler.text())
+        )
+
+    def _with_reasoning_apart(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        for block in blocks:
+            while block.kind == TEXT and (found := inline_reasoning.split(block.value)):
+                tags = native(self._adapter.signed_origin, {"tags": [found.opening, found.closing]})
+                yield Block(REASONING, found.reasoning, tags)
+                block = block._replace(value=found.rest)
+            yield block
+            if block.kind == TEXT and block.value.strip():
+                yield from blocks  # tags further on are part of what the model says

@@ -1,0 +1,50 @@
+"""Reads what a reply used from the usage objects that came with it, in any protocol."""
+
+from typing import Any
+
+from batchcode.context.exchange import Usage
+from batchcode.providers.lenient import as_count
+from batchcode.settings.habits import UsageFields
+
+
+class UsageReader:
+    """Keeps the largest value of each usage field, as streams send running totals and leave fields out."""
+
+    def __init__(self, fields: UsageFields, input_has_cache: bool = True) -> None:
+        self._fields, self._input_has_cache = fields, input_has_cache
+        self.seen: dict[str, float] = {}
+
+    def take(self, usage: object, prefix: str = "") -> None:
+        for key, value in usage.items() if isinstance(usage, dict) else ():
+            if isinstance(value, dict):
+                self.take(value, f"{prefix}{key}.")
+            elif value is not None:
+                self.seen[prefix + key] = max(self.seen.get(prefix + key, 0), _amount(value))
+
+    def _count(self, paths: tuple[str, ...]) -> int:
+        return int(max([self.seen.get(path, 0) for path in paths]))
+
+    def usage(self) -> Usage:
+        fields, count = self._fields, self._count
+        sent, cached, output = count(fields.input), count(fields.cached), count(fields.output)
+        if (in_cache := cached + count(fields.written)) > sent or not self._input_has_cache:
+            sent += in_cache
+        # Some providers leave reasoning out of the output, and bill it all the same.
+        reasoning = count(fields.reasoning)
+        output = max(output + reasoning * (reasoning > output), count(fields.total) - sent if sent else 0)
+        return Usage(sent, cached, output, self._cost())
+
+    def _cost(self) -> float | None:
+        paths = self._fields.cost + (self._fields.own_key_cost if self.seen.get("is_byok") else ())
+        amounts = [self.seen[path] for path in paths if path in self.seen]
+        return round(sum(amounts), 12) if amounts else None
+
+    def cache_writes(self) -> tuple[int, int]:
+        """Returns the input tokens that were written to the cache: for the usual time, and for longer."""
+        written = self._count(self._fields.written)
+        for_long = min(written, self._count(self._fields.written_for_long))
+        return written - for_long, for_long
+
+
+def _amount(value: Any) -> float:
+    return min(max(0, value), 2**48) if isinstance(value, float) else as_count(value)

@@ -1,0 +1,34 @@
+"""Sums up the settings that shape an answer, so that a stored answer can be compared with a new call."""
+
+from collections.abc import Mapping
+
+from batchcode import codec
+from batchcode.settings.mcp_servers import servers_in
+from batchcode.settings.table import Settings
+from batchcode.settings.tools import entries_of
+
+Shape = Mapping[str, str]  # the model, and a digest of each other such setting that is not at its default
+SHAPING = tuple(name for name, field in Settings.fields.items() if field.shapes)
+
+
+def _meaning(name: str, value: object) -> object:
+    """Returns one value for all the spellings that have the same effect."""
+    if name == "mcp_servers" and isinstance(value, dict):
+        return sorted(servers_in(value))  # a new token for a server changes no answer
+    if name == "tools" and isinstance(value, (str, list)):
+        return sorted(entries_of(value))
+    if isinstance(value, dict):
+        return sorted((key, _meaning("", part)) for key, part in value.items())
+    if (name, value) in (("websearch", "none"), ("reasoning_effort", "auto")):
+        return None
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def shape_of(settings: Settings) -> Shape:
+    meanings = ((name, _meaning(name, getattr(settings, name))) for name in SHAPING)
+    chosen = (pair for pair in meanings if pair[1] != _meaning(pair[0], Settings.fields[pair[0]].default))
+    return {name: codec.digest(codec.encode(value))[:8] for name, value in chosen} | {"model": settings.model}
+
+
+def differences(one: Shape, other: Shape) -> list[str]:
+    return [name for name in SHAPING if one.get(name) != other.get(name)]
