@@ -1,4 +1,4 @@
-"""Counts what a group of runs has spent, and lets no request start beyond its limits."""
+"""Counts what a group of runs has spent, and lets no request start that could take it beyond its limits."""
 
 import threading
 from bisect import insort
@@ -7,16 +7,17 @@ from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 from weakref import WeakSet
 
+from batchcode.agent.reservation import Demand, Reservation, Seen, reservation_for
 from batchcode.context.exchange import Usage, total_of
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.settings.merge import Effective
+from batchcode.settings.table import Settings
 
-_TOKENS_PER_BYTE = 0.25
-_FIRST_OUTPUT = 16384  # expected of a reply with no cap, until the model has sent one
-# A run begins only while this many times what is reserved would fit, and older runs go first.
+# A run begins only while this many times what is likely to be used would fit, and older runs go first.
 # Otherwise a wide batch spends its budget on first steps and finishes nothing.
 _ROOM_TO_BEGIN = 3
+_UNLIMITED = float("inf")
 
 
 class Limits(NamedTuple):
@@ -29,30 +30,24 @@ class Limits(NamedTuple):
 NO_LIMITS = Limits()
 
 
-class Reservation(NamedTuple):
-    """The least and the most that one request is expected to use."""
+class _Amount(NamedTuple):
+    tokens: float = 0
+    cost: float = 0
 
-    least: Usage  # the input
-    most: Usage  # and the expected output
-
-
-class _Habit(NamedTuple):
-    """The most that one model was seen to use."""
-
-    tokens_per_byte: float
-    output: int
+    def plus(self, usage: Usage, times: float = 1) -> "_Amount":
+        return _Amount(self.tokens + times * usage.total, self.cost + times * (usage.cost or 0))
 
 
 class _Waiter:
-    def __init__(self, effective: Effective, size: int, deadline: Deadline) -> None:
-        self.effective, self.size, self.deadline = effective, size, deadline
+    def __init__(self, demand: Demand, deadline: Deadline) -> None:
+        self.demand, self.deadline = demand, deadline
         self.woken = threading.Event()
         self.granted: Reservation | None = None
         self.refusal: Failure | None = None
 
 
 class Budget:
-    """Makes each request wait until its reservation fits beside those in flight, here and in the parent.
+    """Makes each request wait until the most that it can use fits beside those in flight, here and in the parent.
 
     With none in flight only its input has to fit, so that a budget can be used up. If that does not fit, the
     budget is exceeded and refuses all that follow, unless it is shared: another group's request may be smaller.
@@ -61,15 +56,15 @@ class Budget:
     def __init__(self, limits: Limits = NO_LIMITS, parent: "Budget | None" = None, is_shared: bool = False):
         self._parent, self._is_shared = parent, is_shared
         self._lock = threading.Lock()
-        self._in_flight, self._held_tokens, self._held_cost = 0, 0, 0.0
+        self._in_flight, self._most, self._likely = 0, _Amount(), _Amount()
         self._queue: list[_Waiter] = []
         self._begun: WeakSet[Deadline] = WeakSet()  # a run is known by its deadline
-        self._habits: dict[str, _Habit] = {}
-        self.start_from(limits, ())
+        self._seen: dict[str, Seen] = {}
+        self.start_from(limits, (), Settings.parallel.default)
 
-    def start_from(self, limits: Limits, earlier: Sequence[Usage]) -> None:
+    def start_from(self, limits: Limits, earlier: Sequence[Usage], width: int) -> None:
         """Starts the count at what was spent before, which the parent is not charged for."""
-        self._limits, self.spent = limits, total_of(earlier)
+        self._limits, self._width, self.spent = limits, width, total_of(earlier)
         self._spent_cost = sum(usage.cost or 0.0 for usage in earlier)  # even if some tokens had no price
         self.exceeded: Failure | None = None
 
@@ -84,27 +79,26 @@ class Budget:
         if self._parent and self._parent.is_set:
             self._parent.add(usage)
 
-    def estimate(self, effective: Effective, size: int) -> Reservation:
-        """Returns the expected usage of a request whose body has this many bytes."""
-        habit = self._habits.get(effective.settings.model) or _Habit(_TOKENS_PER_BYTE, _FIRST_OUTPUT)
-        least = Usage(round(size * habit.tokens_per_byte))
-        most = least._replace(output_tokens=effective.settings.max_output_tokens or habit.output)
-        return Reservation(least.priced(effective.prices), most.priced(effective.prices))
+    def seen(self, effective: Effective) -> Seen:
+        return self._seen.get(effective.settings.model) or Seen()
 
-    def learn(self, effective: Effective, size: int, usage: Usage) -> None:
-        known = self._habits.get(effective.settings.model) or _Habit(0, 0)
-        ratio = max(known.tokens_per_byte, usage.input_tokens / size)
-        self._habits[effective.settings.model] = _Habit(ratio, max(known.output, usage.output_tokens))
+    def learn(self, effective: Effective, size: int, usage: Usage, refused_cap: int = 0) -> None:
+        """Notes what a request of this many bytes used, and any cap that it only got through without."""
+        with self._lock:
+            known = self.seen(effective)
+            ratio, output = max(known[0], usage.input_tokens / size), max(known[1] or 0, usage.output_tokens)
+            lowest = min(filter(None, (known.refused_cap, refused_cap)), default=0)
+            self._seen[effective.settings.model] = Seen(ratio, output, lowest)
         if self._parent and self._parent.is_set:
-            self._parent.learn(effective, size, usage)
+            self._parent.learn(effective, size, usage, refused_cap)
 
     @contextmanager
-    def reserved(self, effective: Effective, size: int, deadline: Deadline) -> Iterator[None]:
-        """Waits for room for a request of this many bytes. Add what it really used before leaving."""
+    def reserved(self, demand: Demand, deadline: Deadline) -> Iterator[int]:
+        """Waits for room, and gives the cap to send, or 0. Add what the request really used before leaving."""
         if not self.is_set:
-            yield
+            yield 0
             return
-        waiter = _Waiter(effective, size, deadline)
+        waiter = _Waiter(demand := demand._replace(width=max(demand.width, self._width)), deadline)
         with self._lock:
             insort(self._queue, waiter, key=lambda each: each.deadline.at)
             self._grant()
@@ -112,56 +106,79 @@ class Budget:
             deadline.wait(waiter.woken)
             if refusal := waiter.refusal:
                 raise Failure(refusal.code, refusal.cause, refusal.next_step)
-            with self._parent.reserved(effective, size, deadline) if self._parent else nullcontext():
-                yield
+            with self._parent.reserved(demand, deadline) if self._parent else nullcontext(0) as outer_cap:
+                yield min(filter(None, (outer_cap, waiter.granted and waiter.granted.cap)), default=0)
         except Failure as failure:
-            if self._parent and failure.code == "BUDGET_EXCEEDED":
+            if self._parent and failure.code == "BUDGET_EXCEEDED" and not demand.cut_at:
                 self.exceeded = self.exceeded or Failure(failure.code, failure.cause, failure.next_step)
             raise
         finally:
             with self._lock:
                 if waiter.granted:
-                    self._hold(waiter.granted.most, -1)
+                    self._hold(waiter.granted, -1)
                 elif not waiter.refusal:
                     self._queue.remove(waiter)
                 self._grant()
 
-    def _hold(self, usage: Usage, sign: int) -> None:
+    def _hold(self, reservation: Reservation, sign: int) -> None:
         self._in_flight += sign
-        self._held_tokens += sign * usage.total
-        self._held_cost = self._held_cost + sign * (usage.cost or 0) if self._in_flight else 0.0
+        self._most = self._most.plus(reservation.most, sign) if self._in_flight else _Amount()
+        self._likely = self._likely.plus(reservation.likely, sign) if self._in_flight else _Amount()
 
-    def _fits(self, usage: Usage, times: int) -> bool:
-        tokens = self.spent.total + times * (self._held_tokens + usage.total)
-        cost = self._spent_cost + times * (self._held_cost + (usage.cost or 0))
-        most_tokens, most_cost = self._limits
-        return (most_tokens is None or tokens <= most_tokens) and (most_cost is None or cost <= most_cost)
+    def _left(self) -> _Amount:
+        tokens, cost = (_UNLIMITED if limit is None else limit for limit in self._limits)
+        return _Amount(tokens - self.spent.total, cost - self._spent_cost)
+
+    def _fits(self, amount: _Amount, times: int = 1) -> bool:
+        return all(times * wanted <= left + 1e-12 for wanted, left in zip(amount, self._left(), strict=True))
+
+    def _output_room(self, effective: Effective, sent: Usage, requests: int) -> float:
+        """Returns the output tokens that are left for each of so many requests with this input."""
+        left, prices = self._left().plus(sent, -requests), effective.prices(sent.input_tokens)
+        return (
+            min(left.tokens, left.cost * 1e6 / prices.output if prices and prices.output else _UNLIMITED)
+            / requests
+        )
 
     def _grant(self) -> None:
-        while self._queue:
-            waiter = self._queue[0]
-            wanted = self.estimate(waiter.effective, waiter.size)
-            times = 1 if waiter.deadline in self._begun else _ROOM_TO_BEGIN
-            fits = self._fits(wanted.most, times) if self._in_flight else self._fits(wanted.least, 1)
-            if fits and not self.exceeded:
-                self._begun.add(waiter.deadline)
-                self._hold(wanted.most, 1)
-                waiter.granted = wanted
-            elif self._in_flight and not self.exceeded:
-                return
-            else:
-                waiter.refusal = self.exceeded or self._refusal(wanted.least)
-                self.exceeded = None if self._is_shared else waiter.refusal
+        while self._queue and self._decide(self._queue[0]):
             self._queue.pop(0).woken.set()
 
-    def _refusal(self, wanted: Usage) -> Failure:
+    def _decide(self, waiter: _Waiter) -> bool:
+        """Grants or refuses the request, or returns False if it has to wait for those in flight."""
+        demand, seen = waiter.demand, self.seen(waiter.demand.effective)
+        sent = Usage(tokens := seen.input_of(demand.size)).priced(demand.effective.prices(tokens))
+        share, room = (self._output_room(demand.effective, sent, count) for count in (demand.width, 1))
+        wanted = reservation_for(demand, seen, share, None if self._in_flight else room)
+        if self.exceeded:
+            waiter.refusal = self.exceeded
+        elif self._in_flight:
+            may_begin = waiter.deadline in self._begun or self._fits(
+                self._likely.plus(wanted.likely), _ROOM_TO_BEGIN
+            )
+            if not (may_begin and self._fits(self._most.plus(wanted.most))):
+                return False
+        elif demand.cut_at and 0 < wanted.cap < 2 * demand.cut_at:
+            trouble = (
+                f"a reply that was cut at {demand.cut_at} tokens to keep within it has no room to be longer"
+            )
+            waiter.refusal = self._refusal(sent._replace(output_tokens=2 * demand.cut_at), trouble)
+        elif not self._fits(_Amount().plus(sent)):
+            waiter.refusal = self._refusal(sent, "the next request does not fit")
+            self.exceeded = None if self._is_shared else waiter.refusal
+        if not waiter.refusal:
+            self._begun.add(waiter.deadline)
+            self._hold(wanted, 1)
+            waiter.granted = wanted
+        return True
+
+    def _refusal(self, wanted: Usage, trouble: str) -> Failure:
         tokens, cost = self._limits
-        if tokens is not None and self.spent.total + wanted.total > tokens:
+        if cost is None or wanted.total > self._left().tokens:
             flag, figures = "tokens", f"{self.spent.total} of its {tokens} tokens"
         else:
             flag, figures = "cost", f"{self._spent_cost:g} of its budget of {cost:g}"
         owner, hint = "batch", f"Resume it with a larger --budget-{flag}."
         if self._is_shared:
             owner, hint = "server", "Only its operator can grant more."
-        cause = f"The {owner} has spent {figures}, and the next request does not fit."
-        return Failure("BUDGET_EXCEEDED", cause, hint)
+        return Failure("BUDGET_EXCEEDED", f"The {owner} has spent {figures}, and {trouble}.", hint)

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from batchcode.agent.model_client import ModelClient
+from batchcode.agent.model_client import ModelClient, plain_request
 from batchcode.agent.prompt import SUMMARISER, system_prompt
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
-from batchcode.context.compile import Message
 from batchcode.context.exchange import Reply, Request
-from batchcode.context.history import USER, Event
 from batchcode.failure import Failure, warning
 from batchcode.net.fault import Fault
 from batchcode.tools.toolbox import Toolbox
@@ -105,8 +103,7 @@ class Compactor:
 
     def _summarise(self, material: str, tokens: int) -> str:
         text = f"{material}\n\nWrite the summary now, in at most {tokens // 2} words."
-        message = Message("user", text, events=(Event(0, "", USER, text),))
-        reply, failure = self._client.ask(Request(SUMMARISER, (), [message]))
+        reply, failure = self._client.ask(plain_request(SUMMARISER, text))
         if failure and not isinstance(failure, Fault) and failure.code != "CONTEXT_LIMIT":
             raise failure
         self._log.save_audit()  # what it cost

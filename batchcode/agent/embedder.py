@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from batchcode.agent.reservation import Demand
 from batchcode.agent.runtime import Runtime
 from batchcode.context.exchange import Usage
 from batchcode.context.tokens import estimate
@@ -28,10 +29,11 @@ class Embedder:
         body, guess = embeddings.body_for(effective, texts), sum(map(estimate, texts))
 
         def attempt() -> embeddings.Embeddings:
-            with budget.reserved(effective, len(body), deadline):
+            with budget.reserved(Demand(effective, len(body), 0), deadline):
                 found = embeddings.fetch(effective, body, len(texts), self._runtime.network.client, deadline)
                 self._endpoint.has_answered = True
-                usage = Usage(found.tokens or (guess if budget.is_set else 0)).priced(effective.prices)
+                prices = effective.prices(found.tokens)
+                usage = Usage(found.tokens or (guess if budget.is_set or prices else 0)).priced(prices)
                 budget.learn(effective, len(body), usage)
                 budget.add(usage)
                 spend(usage)

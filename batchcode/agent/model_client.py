@@ -1,40 +1,47 @@
 """Makes a run's model calls, under its quotas and the runtime's rate control, retries and budget."""
 
-from collections.abc import Callable
+from functools import partial
 
-from batchcode import codec
+from batchcode.agent.meter import Meter
+from batchcode.agent.reservation import SMALLEST_SHARE, Demand
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
-from batchcode.context.exchange import Reply, Request, Usage
+from batchcode.agent.text_feed import TextFeed
+from batchcode.context.compile import Message
+from batchcode.context.exchange import Reply, Request
+from batchcode.context.history import USER, Event
 from batchcode.deadline import Deadline, Latch
-from batchcode.failure import Failure, warning
+from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
+from batchcode.net.outage import Caller
 from batchcode.net.retry import RetryPolicy, with_retries
-from batchcode.providers.model import Attempt, ReplyReader, adapter_for
+from batchcode.providers.model import Attempt, adapter_for
+from batchcode.providers.reply_reader import ReplyReader
+from batchcode.providers.wire import Adapter
 from batchcode.settings.merge import Effective
-from batchcode.tasks.events import RATE_LIMITED, Emit, TextArrived
+from batchcode.tasks.events import PAUSED, RATE_LIMITED, Emit
 
 _WARMING_SECONDS = 30
 
 
-def is_overflow(failure: Failure) -> bool:
-    """Says whether the provider refused a request as too long."""
-    return isinstance(failure, Fault) and failure.remedy is Remedy.SHORTEN
+def remedy_of(failure: Failure) -> Remedy:
+    return failure.remedy if isinstance(failure, Fault) else Remedy.FAIL_TASK
 
 
-class _TextFeed:
-    """Emits what is new in the text of one model call."""
+def plain_request(system: str, text: str) -> Request:
+    """Returns a request with one message and no tools."""
+    return Request(system, (), [Message("user", text, events=(Event(0, "", USER, text),))])
 
-    def __init__(self, emit: Emit, session_id: str, call: int) -> None:
-        self._emit, self._session_id, self._call, self._sent = emit, session_id, call, ""
 
-    def update(self, text: str) -> None:
-        if "\ud800" <= text[-1:] <= "\udbff":  # the rest of this character is in the next chunk
-            text = text[:-1]
-        if (text := codec.well_formed(text)) and text != self._sent:
-            offset = len(self._sent) if text.startswith(self._sent) else 0
-            self._sent = text
-            self._emit(TextArrived(self._session_id, self._call, offset, text[offset:]))
+class _Call:
+    """Holds one model call over its attempts."""
+
+    def __init__(self, adapter: Adapter, body: bytes, feed: TextFeed | None = None) -> None:
+        self.adapter, self.body, self.feed, self.warmed = adapter, body, feed, Latch()
+        may_cap = not adapter.settings.max_output_tokens
+        self.demand = Demand(adapter.effective, len(body), adapter.longest_reply, may_cap, adapter.least_cap)
+        self.refused_cap = 0
+        self.last_cut = Reply()
 
 
 class ModelClient:
@@ -44,6 +51,7 @@ class ModelClient:
         self._effective, self._runtime, self._deadline, self._log = effective, runtime, deadline, log
         self._adapter = adapter_for(effective)
         self._endpoint = runtime.network.endpoint(effective.settings.url, effective.key)
+        self._meter = Meter(effective, runtime.budget, self._endpoint.limiter, log.audit)
         self._calls = 0
 
     def encode(self, request: Request) -> bytes:
@@ -58,35 +66,34 @@ class ModelClient:
 
     def decode(self, body: bytes, response: bytes) -> Reply:
         """Returns the reply in the provider's response to `body`, and counts what it used."""
-        reader = ReplyReader(self._adapter.assembler())
+        reader = ReplyReader(self._adapter, body)
         reader.feed(response)
-        self._account(reply := reader.finish(), len(body))
+        self._meter.count_reply(reply := reader.finish(), len(body), reader.assembler.chars())
         return reply
 
     def ask(self, request: Request, emit: Emit | None = None) -> tuple[Reply, Failure | None]:
         """Returns the reply; or the failure, with the finished blocks of the last attempt."""
-        cut_replies, warmed = [Reply()], Latch()
+        call, audit, effective = None, self._log.audit, self._effective
         try:
             body = self.encode(request)
-            feed = emit and _TextFeed(emit, self._log.audit.sessionid, self._log.audit.model_calls)
-            share = self._effective.share_of_minute(len(body) // 4)
-            policy = RetryPolicy(self._effective.settings.http_retries, share, self._note_wait)
+            call = _Call(self._adapter, body, emit and TextFeed(emit, audit.sessionid, audit.model_calls))
             self._log.doing = "waiting for its turn"
-            warmed = self._await_cache(request) if self._calls == 1 else warmed
-
-            def attempt() -> Reply:
-                self._log.doing = "waiting for budget"
-                with self._runtime.budget.reserved(self._effective, len(body), self._deadline):
-                    return self._attempt(body, warmed, feed, cut_replies.append)
-
-            return with_retries(attempt, self._endpoint, self._deadline, policy), None
+            if self._calls == 1:
+                call.warmed = self._await_cache(request)
+            outage = self._runtime.outage(effective), Caller(self._deadline, self._note_pause, self._is_up)
+            share = effective.share_of_minute(len(body) // 4)
+            policy = RetryPolicy(effective.settings.http_retries, share, self._note_wait, outage)
+            return with_retries(
+                partial(self._within_budget, call), self._endpoint, self._deadline, policy
+            ), None
         except Failure as failure:
-            if isinstance(failure, Fault) and failure.remedy is Remedy.STOP_ENDPOINT:
-                self._runtime.stop_endpoint(self._effective, failure)
-            self._calls -= is_overflow(failure)  # it is made again, smaller
-            return cut_replies[-1], failure
+            if remedy_of(failure) is Remedy.STOP_ENDPOINT:
+                self._runtime.stop_endpoint(effective, failure)
+            self._calls -= remedy_of(failure) is Remedy.SHORTEN  # it is made again, smaller
+            return call.last_cut if call else Reply(), failure
         finally:
-            warmed.open()
+            if call:
+                call.warmed.open()
 
     def _await_cache(self, request: Request) -> Latch:
         """Lets one of the runs that share a long prefix go first. Returns the latch to open at the first data."""
@@ -102,50 +109,61 @@ class ModelClient:
         self._runtime.rate_waits += limited
         self._log.doing = RATE_LIMITED if limited else f"waiting to retry after {fault.code}"
 
-    def _attempt(
-        self, body: bytes, warmed: Latch, feed: _TextFeed | None, keep_cut: Callable[[Reply], None]
-    ) -> Reply:
-        log, attempt, start = self._log, Attempt(self._adapter, body), self._log.elapsed
-        log.doing = "asking the model"
+    def _note_pause(self) -> None:
+        self._log.doing = PAUSED
+
+    def _is_up(self) -> bool:
+        adapter = adapter_for(self._effective)
+        try:
+            self._within_budget(
+                _Call(adapter, adapter.body(plain_request("Reply with OK.", "Are you there?")))
+            )
+        except Fault:
+            return False
+        return True
+
+    def _within_budget(self, call: _Call) -> Reply:
+        """Makes one attempt; and another if a cap that the budget put on it was refused, or cut its reply."""
+        while True:
+            self._log.doing = "waiting for budget"
+            with self._runtime.budget.reserved(call.demand, self._deadline) as cap:
+                try:
+                    reply = self._attempt(call, call.adapter.capped(cap) if cap else call.body)
+                except Fault as fault:
+                    if not (cap and fault.may_be_cap):
+                        raise
+                    call.demand, call.refused_cap = call.demand._replace(longest=cap, may_cap=False), cap
+                    continue
+            is_providers_limit = cap >= SMALLEST_SHARE and 0 < reply.usage.output_tokens < cap / 2
+            if not cap or reply.cut != "length" or is_providers_limit:
+                return reply
+            call.demand, call.last_cut = call.demand._replace(cut_at=cap), reply
+
+    def _attempt(self, call: _Call, body: bytes) -> Reply:
+        log, attempt, start = self._log, Attempt(call.adapter, body), self._log.elapsed
+        log.doing, reader = "asking the model", attempt.reader
 
         def on_data() -> None:
-            if not (warmed.is_open and self._endpoint.has_answered):
+            if not (call.warmed.is_open and self._endpoint.has_answered):
                 self._endpoint.has_answered = True
-                warmed.open()
-            if feed:
-                feed.update(attempt.text_so_far())
+                call.warmed.open()
+            if call.feed:
+                call.feed.update(reader.text_so_far())
 
         try:
             reply = attempt.run(self._runtime.network.client, self._deadline, on_data)
         except Failure as failure:
-            keep_cut(cut := attempt.so_far()._replace(cut=failure.code))
-            if attempt.began:
-                self._account(cut, len(body))
+            call.last_cut = reader.so_far()._replace(cut=failure.code)
+            self._meter.count_failure(attempt, call.last_cut, failure)
             log.mark("retry", start, str(failure.where.get("http_status", failure.code)))
             raise
         finally:
             self._endpoint.has_answered |= attempt.answered
-        self._account(reply, len(body))
+        self._meter.count_reply(reply, len(body), reader.assembler.chars(), call.refused_cap)
         log.mark("model", start)
-        if feed:  # a reply that was not streamed has all its text now
-            feed.update(attempt.text_so_far())
+        if call.feed:  # a reply that was not streamed has all its text now
+            call.feed.update(reply.text or reader.text_so_far())
         return reply
-
-    def _account(self, reply: Reply, size: int) -> None:
-        effective, budget, usage = self._effective, self._runtime.budget, reply.usage
-        if budget.is_set and not usage.total:  # or a server that reports nothing would be free
-            output = len(codec.encode([block.value for block in reply.blocks])) // 4
-            usage = Usage(budget.estimate(effective, size).least.input_tokens, 0, output)
-            text = "A reply came without usage, so the budget counts an estimate."
-            self._log.audit.note(warning("USAGE_ESTIMATED", text))
-        if budget.is_set and not reply.cut:
-            budget.learn(effective, size, usage)
-        if effective.settings.tokens_per_minute:
-            paced = effective.share_of_minute(size // 4)
-            self._endpoint.limiter.charge(effective.share_of_minute(usage.total) - paced)
-        usage = usage.priced(effective.prices)
-        self._log.audit.spend(usage)
-        budget.add(usage)
 
     def _check_quotas(self, request: Request) -> None:
         settings = self._effective.settings

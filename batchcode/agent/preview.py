@@ -9,7 +9,7 @@ from batchcode.context.compile import Transcript, unknown_outcome
 from batchcode.context.exchange import Request
 from batchcode.context.history import USER, Block, History, Numbering
 from batchcode.context.tokens import estimate
-from batchcode.failure import warning
+from batchcode.failure import Failure, warning
 from batchcode.home import Home
 from batchcode.providers.model import adapter_for
 from batchcode.settings.merge import Effective
@@ -44,6 +44,17 @@ def fixed_tokens(effective: Effective, answer_schema: str | None) -> int:
     """Estimates the tokens of the system prompt and the tools."""
     specs = [tool.spec for tool in chosen_tools(effective, answer_schema)]
     return estimate(system_prompt(effective) + codec.compact(specs))
+
+
+def require_fit(effective: Effective, tokens: int, chars: int) -> None:
+    """Raises Failure if a prompt cannot fit a request. `tokens` includes the system prompt and the tools."""
+    settings, hint = effective.settings, "Shorten or split its input, or use a model with a larger context."
+    if tokens > (room := TokenWindow(settings, None, ()).budget) > 0:
+        cause = f"The task cannot fit: it has about {tokens} tokens, and a request has room for {room}."
+        raise Failure("CONTEXT_OVERFLOW", cause, hint)
+    if chars + len(system_prompt(effective)) > settings.max_context_chars > 0:
+        cause = f"The task cannot fit the quota of {settings.max_context_chars} characters."
+        raise Failure("CONTEXT_LIMIT", cause, "Raise --max-context-chars.")
 
 
 def history_tokens(action: Action, history: History) -> int:

@@ -16,6 +16,15 @@ _PROTOCOL = (
 REMINDER = (
     "No valid answer has been submitted yet. Call submit_answer now, with a value that fits its schema."
 )
+WRITTEN_CALL = (
+    "That call was written as text, so it was not made. Make it as a real tool call, "
+    "and give your answer by calling submit_answer."
+)
+CALL_AGAIN = "Nothing was run. Call one of your tools, with JSON arguments that fit its schema."
+LOOP = (
+    "You keep repeating the same calls and getting the same results. One more repeat ends this run as a failure. "
+    "Do something else, or finish now with what you have."
+)
 SUMMARISER = (
     "You summarise an agent's earlier conversation so that it can go on without it. Keep the user's instructions, "
     "what has been done, the facts, figures, names and paths found, with their evt IDs, and what is left to do. "

@@ -27,6 +27,7 @@ def build_result(blank: Result, audit: Audit, history: History) -> Result:
         warnings=tuple(problem for problem in diagnostics if problem.level != "critical"),
         artifacts=tuple(audit.artifacts),
         usage=audit.tokens,
+        shape=audit.shape,
         elapsed=audit.elapsed,
         input_msg_id=audit.input_msg_id,
         input_evt_ids=tuple(audit.input_evt_ids),

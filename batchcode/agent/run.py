@@ -16,6 +16,7 @@ from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.spec import RunSpec
 from batchcode.agent.start_history import start_of
+from batchcode.agent.submissions import WRITTEN_CALL
 from batchcode.agent.tool_calls import ToolCalls
 from batchcode.agent.tool_setup import ToolSetup
 from batchcode.context.history import TEXT, History
@@ -100,6 +101,8 @@ class Agent:
         audit.spend(spec.blank.usage)
         if spec.answer_schema:
             audit.answer_schema = spec.answer_schema
+        if not (isinstance(spec.action, Chore) or audit.submitted):
+            audit.shape = spec.effective.shape
         log = RunLog(start_of(spec, history), audit, self._recorder)
         for diagnostic in (*spec.effective.warnings, *log.transcript.warnings):
             audit.note(diagnostic)
@@ -107,7 +110,8 @@ class Agent:
             notes = memory.background(log, spec.action.content) if (memory := self._memory(log)) else {}
             answers = "".join(each.quoted() for each in spec.inputs if each.sessionid != spec.session_id)
             now = codec.timestamp() if spec.inputs else self._runtime.now
-            log.add_input(answers + spec.action.text, now, **notes)
+            shared = {"native": {"shared": spec.shared_chars}} if spec.shared_chars and not answers else {}
+            log.add_input(answers + spec.action.text, now, **notes, **shared)
         if not isinstance(spec.action, Chore) and (not checkpoint or checkpoint.restart):
             log.take_last_as_input()
         return log
@@ -139,6 +143,7 @@ class Agent:
 
 
 def _last_text_evt(log: RunLog) -> int | None:
-    events = (event for message in reversed(log.transcript.messages) for event in reversed(message.events))
+    said = (message for message in reversed(log.transcript.messages) if not message.native.get(WRITTEN_CALL))
+    events = (event for message in said for event in reversed(message.events))
     new = (event for event in events if event.kind == TEXT and event.id >= log.audit.new_evt_start)
     return next((event.id for event in new if (event.value or "").strip()), None)

@@ -35,6 +35,11 @@ class RunLog:
     def last(self) -> Message:
         return self.transcript.messages[-1]
 
+    @property
+    def has_stopped(self) -> bool:
+        """Says whether the model has had the last word."""
+        return self.last.role == "assistant" and not self.last.native.get("paused")
+
     def open(self) -> None:
         """Begins the record with the turns so far, so that it has the input from its first line on."""
         self.recorder.begin(self.history, self.audit, self.turns)

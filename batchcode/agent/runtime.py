@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import time
 from typing import TYPE_CHECKING
 
 from batchcode import codec
@@ -13,6 +14,7 @@ from batchcode.deadline import Cancellation, Latch
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.net.network import Network
+from batchcode.net.outage import Outage
 from batchcode.settings.merge import Effective, Resolver
 
 if TYPE_CHECKING:
@@ -69,6 +71,7 @@ class Runtime:
         self.now = codec.timestamp()  # on every input, so that sibling runs share a cacheable prefix
         self._halts: list[Failure] = []
         self._stopped: dict[tuple[str, str, str], Failure] = {}
+        self._outages: dict[tuple[str, str, str], Outage] = {}
         self._prefixes: dict[int, Latch] = {}
         self._note_searches: dict[str, NoteSearch] = {}
         self.process.retain()
@@ -82,6 +85,14 @@ class Runtime:
 
     def stop_endpoint(self, effective: Effective, reason: Failure) -> None:
         self._stopped.setdefault(effective.endpoint, reason)
+
+    def outage(self, effective: Effective) -> Outage:
+        return self._outages.get(effective.endpoint) or self._outages.setdefault(effective.endpoint, Outage())
+
+    def paused_seconds(self) -> float | None:
+        """Returns how long an endpoint has been paused, if one is."""
+        starts = [outage.paused_at for key, outage in list(self._outages.items()) if key not in self._stopped]
+        return max((time.monotonic() - start for start in starts if start is not None), default=None)
 
     def reason_not_to_start(self, effective: Effective | None = None) -> Failure | None:
         """Returns why no further run should start: with these settings, or with any."""

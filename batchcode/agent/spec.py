@@ -7,6 +7,8 @@ from batchcode.store.audit import Audit
 from batchcode.tasks.result import Result
 from batchcode.tasks.task import Action
 
+_ABOUT_THE_END = ("NO_SUBMISSION", "SAVE_FAILED")
+
 
 class Checkpoint(NamedTuple):
     """Says where an unfinished run goes on."""
@@ -15,15 +17,16 @@ class Checkpoint(NamedTuple):
     restart: bool  # from its input, rather than from its last step
 
     def next_audit(self) -> Audit:
-        """Returns the new attempt's audit, which keeps what was spent and made but not how it ended."""
+        """Returns the new attempt's audit, which keeps what was spent, made and warned of, but not how it ended."""
         before = self.audit
-        carried = ("usage", "model_calls", "tool_calls", "artifacts", "answer_schema")
+        carried = ("usage", "model_calls", "tool_calls", "artifacts", "answer_schema", "diagnostics")
         kept = {key: value for key, value in vars(before).items() if not self.restart or key in carried}
         kept.pop("error", None)
         audit = Audit.from_json({**kept, "run_id": before.run_id, "sessionid": before.sessionid})
         audit.status, audit.attempt, audit.fallback_evt = "running", before.attempt + 1, None
         audit.artifacts = list(audit.artifacts)  # or the run would add to its own spec
-        audit.diagnostics = [note for note in audit.diagnostics if note["code"] == "TOOL_FAILED"]
+        warnings = (note for note in audit.diagnostics if note["level"] != "critical")
+        audit.diagnostics = [note for note in warnings if note["code"] not in _ABOUT_THE_END]
         return audit
 
 
@@ -39,3 +42,4 @@ class RunSpec(NamedTuple):
     readable: str | None = None  # a file or folder that its tools may read, beside the roots
     inputs: tuple[Result, ...] = ()  # of the runs that it builds on
     checkpoint: Checkpoint | None = None
+    shared_chars: int = 0  # at the start of its prompt, that other runs have too

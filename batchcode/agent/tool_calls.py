@@ -17,6 +17,10 @@ class ToolCalls:
         self._count = 0
         self.rejections: list[str] = []  # why each wrong submission was refused
 
+    @property
+    def names(self) -> list[str]:
+        return [spec.name for spec in self._toolbox.specs]
+
     def _unanswered(self) -> list[Call]:
         return list(self._log.transcript.unanswered.values())
 
@@ -55,5 +59,6 @@ class ToolCalls:
                 self.rejections.append(refusal.message[:300].removesuffix(" Submit it again, corrected."))
         elif call.name == submit.NAME:
             audit.submitted, audit.answer_evt, audit.submits = True, call.event.id, audit.submits + 1
+            audit.shape = self._toolbox.context.effective.shape
         log.mark("tool", start, call.name[:80])
         log.add([result_block(call.id, content)])

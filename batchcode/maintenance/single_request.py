@@ -66,6 +66,6 @@ def ask_once(effective: Effective, deadline: Deadline) -> Exchange:
         try:
             reply, failure = attempt.run(client, deadline, client.note_data), None
         except Failure as error:
-            reply, failure = attempt.so_far(), error
+            reply, failure = attempt.reader.so_far(), error
         times = client.answered_at, client.first_data_at, client.elapsed
         return Exchange(reply, failure, client.status, *times)

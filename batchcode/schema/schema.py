@@ -18,13 +18,13 @@ class Schema:
         if reason := not_json(document):
             raise Failure("INVALID_SCHEMA", f"The schema {reason}.", "Give a plain JSON Schema.")
         self._text = json.dumps(document)
-        self._parsed = ParsedSchema(json.loads(self._text))
+        self.parsed = ParsedSchema(json.loads(self._text))
 
     def problem(self, value: object, root: str = "answer") -> str | None:
         """Returns what a model must change for the value to be valid, or None if it is valid."""
         if reason := not_json(value):
             return f"{root}: {reason}"
-        return describe(problems_of(self._parsed, value), root) or None
+        return describe(problems_of(self.parsed, value), root) or None
 
     def as_parameters(self) -> dict[str, Any]:
         """Returns the parameters of a tool whose one argument, `answer`, has this schema."""
@@ -45,15 +45,15 @@ class Schema:
     def properties(self) -> list[str]:
         """Returns an answer's property names, or [] unless every valid answer is an object or null."""
         shapes: dict[int, _Shape] = {}
-        for node in self._parsed.nodes:
+        for node in self.parsed.nodes:
             shapes[id(node)] = self._shape(node, shapes)
-        names, kinds = _known(self._parsed.root, shapes)
+        names, kinds = _known(self.parsed.root, shapes)
         return names if kinds and kinds - {"null"} == {"object"} else []
 
     def _shape(self, node: dict[str, Any], shapes: dict[int, _Shape]) -> _Shape:
         parts = [_known(part, shapes) for part in node.get("allOf", [])]
         if "$ref" in node:
-            parts.insert(0, _known(self._parsed.targets[node["$ref"]], shapes))
+            parts.insert(0, _known(self.parsed.targets[node["$ref"]], shapes))
         parts.append((list(node.get("properties", {})), _own_kinds(node)))
         for keyword in ("anyOf", "oneOf"):
             if keyword in node:

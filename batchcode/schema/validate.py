@@ -32,10 +32,11 @@ class Violation(NamedTuple):
 Check = Generator[tuple[Node, Any], list[Violation], list[Violation]]
 
 
-def problems_of(schema: ParsedSchema, value: object) -> list[Violation]:
+def problems_of(schema: ParsedSchema, value: object, part_of_schema: Node | None = None) -> list[Violation]:
+    root = schema.root if part_of_schema is None else part_of_schema
     # Without the memo, a recursive union takes time exponential in the value's depth.
     checked: dict[tuple[int, int], list[Violation]] = {}
-    stack = [((id(schema.root), id(value)), _check(schema, schema.root, value))]
+    stack = [((id(root), id(value)), _check(schema, root, value))]
     reply: Any = None
     while stack:
         key, check = stack[-1]
@@ -95,19 +96,19 @@ def _kind(value: object) -> str:
     return next((name for kind, name in _KINDS.items() if isinstance(value, kind)), "null")
 
 
-def _identity(value: object) -> Hashable:
+def identity(value: object) -> Hashable:
     """Returns a key that is equal for values that JSON holds equal: 1 and 1.0, but not 1 and true."""
     if isinstance(value, dict):
-        return frozenset(zip(value, map(_identity, value.values()), strict=True))
+        return frozenset(zip(value, map(identity, value.values()), strict=True))
     if isinstance(value, list):
-        return tuple(map(_identity, value))
+        return tuple(map(identity, value))
     return str(value).encode() if isinstance(value, bool) else value
 
 
 def _mismatch(node: dict[str, Any], value: object) -> Violation | None:
     choices = [[node["const"]]] if "const" in node else []
     for allowed in choices + ([node["enum"]] if "enum" in node else []):
-        if _identity(value) not in map(_identity, allowed):
+        if identity(value) not in map(identity, allowed):
             return _expected((), tuple(map(shown, allowed)), value, "enum")
     if "type" in node:
         names = (node["type"],) if isinstance(node["type"], str) else tuple(node["type"])
@@ -190,7 +191,7 @@ def _check_array(node: dict[str, Any], value: list[Any]) -> Check:
     first_at: dict[Hashable, int] = {}
     for index, item in enumerate(value):
         found += _under(index, (yield leading[index] if index < len(leading) else rest, item))
-        if node.get("uniqueItems") and (first := first_at.setdefault(_identity(item), index)) != index:
+        if node.get("uniqueItems") and (first := first_at.setdefault(identity(item), index)) != index:
             found.append(Violation((index,), f"repeats item {first}, but items must be unique"))
     return found
 

@@ -17,11 +17,31 @@ def receipt(chars: int) -> dict[str, Any]:
     return {"submitted": True, "chars": chars, "note": note}
 
 
-def _submit(_: ToolContext, arguments: Arguments) -> dict[str, Any]:
+def _problem(arguments: Arguments, schema_text: str | None) -> str | None:
+    """Returns what the model has to change, if anything."""
     answer = arguments.get("answer")
-    if len(arguments) != 1 or not isinstance(answer, str) or not answer.strip():
-        raise Refusal("INVALID_SUBMISSION", "Give exactly one field, answer, holding text that is not blank.")
-    return receipt(len(answer))
+    if not schema_text:
+        is_fit = len(arguments) == 1 and isinstance(answer, str) and answer.strip()
+        return None if is_fit else "Give exactly one field, answer, holding text that is not blank."
+    from batchcode.schema.schema import schema_of
+
+    if list(arguments) != ["answer"]:
+        return 'Give exactly one field, with the whole value in it: {"answer":…}.'
+    problem = schema_of(schema_text).problem(answer)
+    return problem and f"{problem.rstrip('.')}. Submit it again, corrected."
+
+
+def is_valid(arguments: str, schema_text: str | None) -> bool:
+    try:
+        return isinstance(parsed := codec.parse(arguments), dict) and not _problem(parsed, schema_text)
+    except ValueError:
+        return False
+
+
+def _submit(_: ToolContext, arguments: Arguments, schema_text: str | None = None) -> dict[str, Any]:
+    if problem := _problem(arguments, schema_text):
+        raise Refusal("INVALID_SUBMISSION", problem)
+    return receipt(len(answer if isinstance(answer := arguments["answer"], str) else codec.compact(answer)))
 
 
 @functools.lru_cache(maxsize=64)
@@ -29,17 +49,8 @@ def typed(schema_text: str) -> Tool:
     """Returns a submit_answer tool whose answer must match this JSON Schema."""
     from batchcode.schema.schema import schema_of
 
-    schema = schema_of(schema_text)
-
-    def run(_: ToolContext, arguments: Arguments) -> dict[str, Any]:
-        if list(arguments) != ["answer"]:
-            message = 'Give exactly one field, with the whole value in it: {"answer":…}.'
-            raise Refusal("INVALID_SUBMISSION", message)
-        if problem := schema.problem(answer := arguments["answer"]):
-            raise Refusal("INVALID_SUBMISSION", f"{problem.rstrip('.')}. Submit it again, corrected.")
-        return receipt(len(answer if isinstance(answer, str) else codec.compact(answer)))
-
-    return SUBMIT_ANSWER._replace(spec=ToolSpec(NAME, DESCRIPTION, schema.as_parameters()), run=run)
+    typed_spec = ToolSpec(NAME, DESCRIPTION, schema_of(schema_text).as_parameters())
+    return SUBMIT_ANSWER._replace(spec=typed_spec, run=functools.partial(_submit, schema_text=schema_text))
 
 
 SUBMIT_ANSWER: Tool = Tool(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.context.compile import Call
+from batchcode.context.compile import READ_AS, Call
 from batchcode.context.exchange import ToolSpec
 from batchcode.failure import did_you_mean
 from batchcode.settings.loading import load_object
@@ -36,6 +36,8 @@ def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list
 
 
 def arguments_of(call: Call) -> dict[str, Any]:
+    if isinstance(read := call.event.extra.get(READ_AS), dict):
+        return read
     try:
         arguments = codec.parse(call.arguments.strip() or "{}")
     except ValueError as error:

@@ -9,6 +9,7 @@ from batchcode.net.fault import Fault, Remedy, remedy_for, retry_after
 from batchcode.net.http import Post
 from batchcode.net.retry import RetryPolicy, with_retries
 from batchcode.settings.merge import Search
+from batchcode.settings.secrets import Secrets
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import TEXT, Arguments, Tool, ToolContext, spec
 
@@ -25,7 +26,7 @@ def _service(context: ToolContext) -> Search:
 def _request(
     context: ToolContext, url: str, fields: dict[str, object], extra_seconds: int = 0
 ) -> dict[str, Any]:
-    key, settings = _service(context).key, context.effective.settings
+    key, settings, secrets = _service(context).key, context.effective.settings, context.effective.secrets
     headers = {"Authorization": f"Bearer {key}"} if key else {"X-Tavily-Access-Mode": "keyless"}
     timeout = settings.request_timeout_seconds + extra_seconds
     post = Post(url, headers, codec.encode(fields), timeout, settings.max_http_response_bytes)
@@ -43,10 +44,10 @@ def _request(
         except ValueError:
             document = None
         if response.status != 200:
-            raise _fault(response.status, document, retry_after(response.headers), key)
+            raise _fault(response.status, document, retry_after(response.headers), secrets)
         if not isinstance(document, dict):
             raise Fault("API_PROTOCOL_ERROR", "The search service sent no JSON object.", "", Remedy.FAIL_TASK)
-        return document
+        return dict(secrets.hidden_in(document))
 
     try:
         policy = RetryPolicy(settings.http_retries, allowed and 60 / allowed)
@@ -57,13 +58,13 @@ def _request(
         raise Refusal(fault.code, fault.cause, fault.next_step) from None
 
 
-def _fault(status: int, document: Any, wait: float | None, key: str) -> Fault:
+def _fault(status: int, document: Any, wait: float | None, secrets: Secrets) -> Fault:
     error = (document.get("detail") or document.get("error")) if isinstance(document, dict) else None
     details = error if isinstance(error, dict) else {"message": error}
     message = str(details.get("error") or details.get("message") or "no message")
     if wait is None:
         wait = retry_after({"retry-after": str(details.get("retry_after_seconds"))})
-    cause = f"The search service answered {status}: {codec.one_line(message.replace(key or chr(0), '[key]'), 300)}"
+    cause = f"The search service answered {status}: {codec.one_line(secrets.hidden_in_error(message), 300)}"
     remedy = Remedy.STOP_ENDPOINT if status in (401, 432, 433) else remedy_for(status)
     return Fault("API_HTTP_ERROR", cause, "Check the search profile's key and plan.", remedy, wait)
 

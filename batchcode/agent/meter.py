@@ -1,0 +1,59 @@
+"""Counts what a run's requests use, whether they succeed or not, towards its audit and its budget."""
+
+from batchcode.agent.budget import Budget
+from batchcode.context.exchange import Reply, Usage
+from batchcode.failure import Failure, warning
+from batchcode.net.fault import Fault, Remedy
+from batchcode.net.rate_limiter import RateLimiter
+from batchcode.providers.model import Attempt
+from batchcode.settings.merge import Effective
+from batchcode.store.audit import Audit
+
+_ESTIMATED = "A request got no usage back, or only part of it, so an estimate is counted."
+
+
+class Meter:
+    """Charges one run for its requests. Where the provider does not say, it estimates if money or a budget is at stake."""
+
+    def __init__(self, effective: Effective, budget: Budget, limiter: RateLimiter, audit: Audit) -> None:
+        self._effective, self._budget, self._limiter, self._audit = effective, budget, limiter, audit
+
+    def count_reply(self, reply: Reply, size: int, chars: int, refused_cap: int = 0) -> None:
+        """`size` is the bytes of the request, and `chars` the characters of its reply."""
+        usage = reply.usage if reply.usage.total else self._estimated(reply.usage, size, chars)
+        if self._budget.is_set:
+            self._budget.learn(self._effective, size, usage, refused_cap)
+        self._charge(reply._replace(usage=usage), size)
+
+    def count_failure(self, attempt: Attempt, reply: Reply, failure: Failure) -> None:
+        quoted = failure.generation if isinstance(failure, Fault) else ""
+        chars, size = attempt.reader.assembler.chars() + len(quoted), len(attempt.body)
+        if attempt.began or chars or reply.usage.total or _is_billed(failure):
+            self._charge(reply._replace(usage=self._estimated(reply.usage, size, chars)), size)
+
+    def _estimated(self, usage: Usage, size: int, chars: int) -> Usage:
+        sent = usage.input_tokens or self._budget.seen(self._effective).input_of(size)
+        output = (
+            usage.output_tokens if usage.output_tokens * 8 > chars else chars // 4
+        )  # or it is an early count
+        guess = usage._replace(input_tokens=sent, output_tokens=output)
+        if guess == usage or not (self._budget.is_set or self._effective.prices()):
+            return usage
+        self._audit.note(warning("USAGE_ESTIMATED", _ESTIMATED))
+        return guess
+
+    def _charge(self, reply: Reply, size: int) -> None:
+        effective = self._effective
+        if effective.settings.tokens_per_minute:
+            paced = effective.share_of_minute(size // 4)
+            self._limiter.charge(effective.share_of_minute(reply.usage.total) - paced)
+        usage = reply.usage.priced(effective.prices(reply.usage.input_tokens), reply.cache_writes)
+        self._audit.spend(usage)
+        self._budget.add(usage)
+
+
+def _is_billed(failure: Failure) -> bool:
+    """Says whether the provider has done the work, or may have, as nothing was heard from it."""
+    remedy = failure.remedy if isinstance(failure, Fault) else None
+    is_unheard = remedy is Remedy.RETRY and failure.code in ("API_NETWORK_ERROR", "STREAM_INTERRUPTED")
+    return is_unheard or remedy is Remedy.TELL_MODEL
