@@ -82,6 +82,7 @@ class StoredBatch(NamedTuple):
         options = given.replace(
             name=header.name,
             batch_id=self.folder.id,
+            is_resume=True,
             parallel=given.parallel or header.parallel,
             fail_fast=given.fail_fast or header.fail_fast,
             reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),

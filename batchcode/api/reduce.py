@@ -49,8 +49,7 @@ def _groups(pieces: Sequence[str], room: int) -> list[str]:
 
 
 def _overflowed(stage: Sequence[Ended]) -> bool:
-    errors = filter(None, (each.result.error for each in stage))
-    return any(error.code in ("CONTEXT_OVERFLOW", "CONTEXT_LIMIT") for error in errors)
+    return any(each.result.has_overflowed for each in stage)
 
 
 def _named(batch: Batch, task: Task) -> Task:
@@ -67,7 +66,9 @@ def _named(batch: Batch, task: Task) -> Task:
 
 def run_reduce(batch: Batch, template: Task, source: Source) -> None:
     def run(tasks: list[Task], refusal: Failure | None = None) -> list[Ended]:
-        return batch.run(batch.admit(Stage(tasks, source, refusal=refusal)))
+        return batch.run(
+            batch.admit(Stage(tasks, source, refusal=refusal, keeps_overflows=room > _LEAST_ROOM))
+        )
 
     assert isinstance(template.action, Prompt)
     request, asked = template.action.content, list(batch.ended)

@@ -46,6 +46,7 @@ class Result:
     usage: Usage
     warnings: tuple[Problem, ...]
     error: Problem | None
+    model: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -53,7 +54,9 @@ class Result:
 
 
 def public(result: inner.Result) -> Result:
-    warnings = tuple(Problem(warning.code, warning.text) for warning in result.warnings)
+    warnings = tuple(
+        Problem(warning.code, warning.text) for warning in (*result.warnings, result.staleness) if warning
+    )
     error = result.error and Problem(result.error.code, result.error.text)
     typed = {"artifacts": result.artifacts, "usage": result.usage, "warnings": warnings, "error": error}
     fields: dict[str, Any] = {key: value for key, value in result.public().items() if key != "events"}

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.store.batches import RESULTS, BatchFolder
+from batchcode.store.batches import BatchFolder
 from batchcode.tasks.result import Outcome, Result
 from batchcode.tasks.task import Erased, Prompt, Task
 
@@ -59,7 +59,7 @@ class Axis:
 
 def runs_of(folder: BatchFolder) -> list[Interval]:
     """Returns every recorded run, also those whose result a later attempt has replaced."""
-    lines = (line for line in folder.read(RESULTS) if line.get("started"))
+    lines = (line for line in folder.read_results() if line.get("started") and "attempt" in line)
     return [Interval(run["attempt"], run["started"], run["started"] + run.get("elapsed", 0)) for run in lines]
 
 

@@ -92,13 +92,13 @@ class Batch:
             with Store.open(self.runtime.home) as store:
                 delete_sessions(store, writes.replaced)
         self._stages.append(admitted)
-        self._warnings += stage.warnings
+        self._warnings += (*stage.warnings, *(each for each in plan.warnings if each not in self._warnings))
         self.monitor.expect(plan.tasks)
         return admitted
 
     def _write(self, plan: Plan, writes: Writes) -> Claim:
         home, claim = self.runtime.home, Claim(self.runtime.home, self.folder.id)
-        lines = self.folder.content(PLAN, record.plan_lines(plan.header, plan.entries))
+        lines = self.folder.content(PLAN, record.plan_lines(plan.header, plan.entries, plan.retired))
         contents = [lines, *writes.snapshots, claim.content(writes.claimed), *writes.names, *writes.confs]
         parents = [home.path("state"), home.path("state", "batches")]
         if writes.vacated:
@@ -112,15 +112,16 @@ class Batch:
 
     def run(self, admitted: Admitted) -> list[Ended]:
         """Runs an admitted stage, and returns once each of its tasks has a result."""
-        (tasks, header, _, others), claim, snapshots = admitted.plan, admitted.claim, admitted.snapshots
+        plan, claim, snapshots = admitted
+        tasks, header = plan.tasks, plan.header
         runtime, cancellation = self.runtime, self.runtime.cancellation
-        spent = [header.retired, *others, *(each.result.usage for each in self.ended)]
+        spent = [header.retired, *plan.others, *(each.result.usage for each in self.ended)]
         spent += ((each.settled or each.blank).usage for each in tasks)
-        runtime.budget.start_from(Limits(header.budget_tokens, header.budget_cost), spent)
         waiting = sum(not each.settled for each in tasks)
         width = min(self.options.parallel or self._parallel_of(tasks[0].task), waiting) if waiting else 0
+        runtime.budget.start_from(Limits(header.budget_tokens, header.budget_cost), spent, width)
         workers = Workers(runtime, snapshots, header.fail_fast, self._emit_text)
-        saver = Saver(admitted.plan, claim, snapshots, cancellation)
+        saver = Saver(plan, claim, snapshots, cancellation)
         self.monitor.heed_cancel()  # one that came between two stages
         results = Scheduler(tasks, workers, saver, self.monitor).run(width, cancellation)
         if 0 < workers.count < width:
@@ -149,7 +150,7 @@ class Batch:
 
     def conclude(self) -> Outcome:
         """Records how this attempt ended, and returns the outcome of all its stages."""
-        _, header, _, others = self._stages[-1].plan
+        header, others = self._stages[-1].plan.header, self._stages[-1].plan.others
         shown = [each for each in self.ended if each.task.shows(each.result.status)]
         hidden = (each.result.usage for each in self.ended if not each.task.shows(each.result.status))
         reason, causes = self.runtime.cancellation.reason, [each.diagnostic() for each in self._abandoned]

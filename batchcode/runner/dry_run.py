@@ -32,8 +32,11 @@ def forecast(plan: Plan, runtime: Runtime) -> Forecast:
         settings, action = spec.effective.settings, task.action
         text, action = (action.text, Prompt("")) if isinstance(action, Prompt) else ("", action)
         tokens = fixed_tokens(settings, task.answer_schema) + estimate(text)
+        if not spec.checkpoint:
+            preview.require_fit(spec.effective, tokens, len(text))
         tokens += history_tokens(task.session or task.fork_from or "", action)
-        return Usage(min(tokens, settings.context_budget or tokens)).priced(spec.effective.prices)
+        tokens = min(tokens, settings.context_budget or tokens)  # a history that is longer gets compacted
+        return Usage(tokens).priced(spec.effective.prices(tokens))
 
     for planned in plan.tasks:
         try:
@@ -43,4 +46,4 @@ def forecast(plan: Plan, runtime: Runtime) -> Forecast:
         except Failure as failure:
             tasks.append(planned._replace(state=Refused(failure)).preview())
     warnings = [note for spec in plan.specs() for note in spec.effective.warnings]
-    return Forecast(tasks, total_of(usages), warnings)
+    return Forecast(tasks, total_of(usages), [*plan.warnings, *warnings])

@@ -71,7 +71,7 @@ def erase_session(store: Store, ref: SessionRef) -> None:
 
 def _scrub(folder: BatchFolder, session_id: str) -> None:
     with files.locked(folder.home.lock("batches")):
-        known, lines = record.load(folder), folder.read(RESULTS)
+        known, lines = record.load(folder), list(filter(None, folder.read_results()))
         entries = [
             entry._replace(task=entry.task.erased(entry.key)) if entry.sessionid == session_id else entry
             for entry in known.entries
@@ -83,5 +83,5 @@ def _scrub(folder: BatchFolder, session_id: str) -> None:
                 bare = Result(*old[:4], error=error, warnings=(_ERASED,))
                 bare = bare._replace(artifacts=old.artifacts, usage=old.usage)
                 lines[position] = record.result_line(line["key"], line["attempt"], bare)
-        plan = record.plan_lines(known.header, entries)
+        plan = record.plan_lines(known.header, entries, [])
         files.replace_all([folder.content(RESULTS, lines), folder.content(PLAN, plan)])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.context.exchange import Usage
-from batchcode.failure import Diagnostic, Failure
+from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
 from batchcode.store.batches import PLAN, RESULTS, STATUS, BatchFolder, Line
@@ -17,6 +17,7 @@ from batchcode.tasks.stage import Layout, ScriptCall, Source
 from batchcode.tasks.task import Task, fingerprint
 
 _FORMAT = 1
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
 
 
 class Header(NamedTuple):
@@ -32,7 +33,8 @@ class Header(NamedTuple):
     reduce: Task | None = None
     source: Source = Source()
     out: str | None = None  # the absolute path of its table
-    retired: Usage = Usage()  # spent on tasks that --redo-changed has replaced
+    retired: Usage = Usage()  # spent on replaced tasks that the record has no line for
+    models: Sequence[str] = ()  # that the tasks' keys are made with
 
 
 class Entry(NamedTuple):
@@ -58,28 +60,43 @@ class Record(NamedTuple):
     current: frozenset[str] = frozenset()  # the keys whose result is from the latest attempt
     state: str | None = None  # how that attempt ended, if it came to an end
     causes: tuple[Diagnostic, ...] = ()  # why its later stages did not run
+    retired: Sequence[Entry] = ()  # replaced by --redo-changed, and kept in case they are asked for again
+    damage: Diagnostic | None = None  # to lines of its results
+
+    def warnings(self) -> list[Diagnostic]:
+        """Reports damage for as long as it may have cost a result."""
+        lacking = (
+            each for each in self.entries if each.key not in self.results or self.results[each.key].error
+        )
+        return [self.damage] if self.damage and any(lacking) else []
 
     def spent_on(self, entry: Entry) -> Usage:
         return self.results[entry.key].usage if entry.key in self.results else Usage()
 
     def created_sessions(self) -> set[str]:
-        return {entry.sessionid for entry in self.entries if entry.sessionid and entry.created}
+        return {
+            entry.sessionid for entry in (*self.entries, *self.retired) if entry.sessionid and entry.created
+        }
 
 
-def plan_lines(header: Header, entries: Sequence[Entry]) -> Iterator[Line]:
+def plan_lines(header: Header, entries: Sequence[Entry], retired: Sequence[Entry]) -> Iterator[Line]:
     shared: dict[str, str] = {}
 
     def refer(text: str) -> str:
         shared[fingerprint(text)] = text
         return fingerprint(text)
 
-    first = {key: value for key, value in header._asdict().items() if key not in ("source", "out")}
+    def line_of(entry: Entry) -> Line:
+        fields = {
+            key: value for key, value in entry._asdict().items() if value or key not in Entry._field_defaults
+        }
+        return fields | {"task": entry.task.to_json(refer)}
+
+    first = {key: value for key, value in header._asdict().items() if key not in ("source", "out", "models")}
     reduce = header.reduce and header.reduce.to_json(refer)
     yield {"format": _FORMAT, **first, "reduce": reduce, "notes": _notes_of(header)}
-    for entry in entries:
-        optional = Entry._field_defaults
-        fields = {key: value for key, value in entry._asdict().items() if value or key not in optional}
-        yield fields | {"task": entry.task.to_json(refer)}
+    yield from map(line_of, entries)
+    yield from ({"retired": line_of(entry)} for entry in retired)
     yield from ({"shared": key, "text": text} for key, text in shared.items())
 
 
@@ -87,7 +104,7 @@ def _notes_of(header: Header) -> dict[str, Any]:
     layout, script, replaced = header.source
     call = script and (*script[:3], Settings.without_secrets(script.change.values), script.change.unset)
     notes = {"layout": layout != Layout() and layout, "out": header.out, "script": call, "replaced": replaced}
-    return {key: value for key, value in notes.items() if value}
+    return {key: value for key, value in (notes | {"models": header.models}).items() if value}
 
 
 def _source_in(notes: Mapping[str, Any]) -> Source:
@@ -105,29 +122,52 @@ def load(folder: BatchFolder) -> Record:
     if not folder.exists():
         return Record()
     # The plan is read last, as a live batch writes it first.
-    lines, plan = folder.read(RESULTS), folder.read(PLAN)
+    lines, plan = folder.read_results(), folder.read_plan()
     try:
-        header, entries = _plan_of(folder, plan)
-        last = {line["key"]: line for line in lines if "key" in line}
-        results = {key: Result.from_json(line) for key, line in last.items()}
-        current = frozenset(key for key, line in last.items() if line["attempt"] == header.attempt)
-        ends = [line for line in lines if "state" in line and line["attempt"] == header.attempt]
-        causes = tuple(Diagnostic.from_json(line["cause"]) for line in ends[-1:] if "cause" in line)
-    except (LookupError, TypeError, ValueError, AttributeError):
+        return _with_results(_plan_of(folder, plan), lines, folder)
+    except _MISSHAPEN:
         raise folder.damaged("a line that lacks its fields") from None
-    return Record(header, entries, results, current, ends[-1]["state"] if ends else None, causes)
 
 
-def _plan_of(folder: BatchFolder, plan: list[Line]) -> tuple[Header, list[Entry]]:
+def _with_results(known: Record, lines: Sequence[Line], folder: BatchFolder) -> Record:
+    results, attempts, damaged = dict[str, Result](), dict[str, int](), list[int]()
+    for number, line in enumerate(lines, 1):
+        try:
+            if "key" in line:
+                attempts[line["key"]], results[line["key"]] = line["attempt"], Result.from_json(line)
+            elif line["state"] and line["attempt"] == known.header.attempt:
+                causes = (Diagnostic.from_json(line["cause"]),) if "cause" in line else ()
+                known = known._replace(state=line["state"], causes=causes)
+        except _MISSHAPEN:
+            damaged.append(number)
+    current = frozenset(key for key, attempt in attempts.items() if attempt == known.header.attempt)
+    return known._replace(
+        results=results, current=current, damage=_damage(folder, damaged) if damaged else None
+    )
+
+
+def _damage(folder: BatchFolder, numbers: Sequence[int]) -> Diagnostic:
+    place = f"{folder.path(RESULTS)} has {len(numbers)} damaged line(s), from line {numbers[0]}."
+    fate = (
+        "Their answers are taken from the sessions; a resume pays again only for one whose session is gone."
+    )
+    return warning("RECORD_DAMAGED", f"{place} {fate}")
+
+
+def _plan_of(folder: BatchFolder, plan: list[Line]) -> Record:
     first = plan[0]
     if first.pop("format") != _FORMAT:
         raise Failure("BATCH_CORRUPT", f"{folder.path(PLAN)} is from a later version.", "Upgrade batchcode.")
     shared = {line["shared"]: line["text"] for line in plan if "shared" in line}
     notes, reduce = first.pop("notes", {}), first["reduce"] and Task.from_json(first["reduce"], shared)
-    header = Header(**first, source=_source_in(notes), out=notes.get("out"))
-    header = header._replace(reduce=reduce, retired=Usage(*header.retired))
-    tasks = (line for line in plan if "key" in line)
-    return header, [Entry(**line)._replace(task=Task.from_json(line["task"], shared)) for line in tasks]
+    header = Header(**first, source=_source_in(notes), out=notes.get("out"), models=notes.get("models", ()))
+
+    def entry_in(line: Line) -> Entry:
+        return Entry(**line)._replace(task=Task.from_json(line["task"], shared))
+
+    entries = [entry_in(line) for line in plan if "key" in line]
+    retired = [entry_in(line["retired"]) for line in plan[1:] if "retired" in line]
+    return Record(header._replace(reduce=reduce, retired=Usage(*header.retired)), entries, retired=retired)
 
 
 def save_progress(folder: BatchFolder, progress: Progress) -> None:

@@ -1,6 +1,6 @@
 """Reads a batch's outcome from its record, while it runs in any process or afterwards."""
 
-from batchcode.context.exchange import total_of
+from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Failure
 from batchcode.runner import record
 from batchcode.runner.record import Entry, Record
@@ -15,10 +15,11 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     """Returns the results so far. If `thorough`, those that the record lacks are looked up in sessions."""
     live = folder.is_live()  # first: a batch that ends in between has its results read
     known = record.load(folder)
-    unsettled = any(entry.key not in known.current for entry in known.entries)
+    unsettled = any(entry.key not in known.current for entry in known.entries) or known.retired
     store = Store(folder.home) if thorough and unsettled else None
     results: list[Result] = []
     header, tasks, overhead = known.header, [], [known.header.retired]
+    overhead += (spent_on_retired(entry, known, store) for entry in known.retired)
     reduces = [each for each in known.entries if each.task.role == REDUCE and each.attempt == header.attempt]
     for entry in known.entries:
         if entry.task.role and entry not in reduces[-1:]:
@@ -36,7 +37,16 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     if not (live or known.state or more_to_come) and all(result.status == "completed" for result in results):
         state = "completed"
     name, layout = header.name, header.source.layout
-    return Outcome(folder.id, name, state, results, tasks, total_of(overhead), known.causes, layout)
+    return Outcome(
+        folder.id, name, state, results, tasks, total_of(overhead), (*known.causes, *known.warnings()), layout
+    )
+
+
+def spent_on_retired(entry: Entry, known: Record, store: Store | None) -> Usage:
+    """Returns what a replaced task has spent. After a kill, only its session knows of its last steps."""
+    return max(
+        known.spent_on(entry), result_of(entry, known, True, store).usage, key=lambda usage: usage.total
+    )
 
 
 def result_of(entry: Entry, known: Record, live: bool, store: Store | None) -> Result:

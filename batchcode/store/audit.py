@@ -38,6 +38,7 @@ class Audit:
     attempt = 1  # a resume continues a run under its ID
     answer_schema: str | None = None  # as JSON text
     reminders = 0
+    shape: Mapping[str, str] = {}  # the settings that shaped its answer
     report: str | None = None  # printed in place of an answer by a run that has none
 
     @classmethod

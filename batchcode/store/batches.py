@@ -56,13 +56,14 @@ class BatchFolder(NamedTuple):
     def last_start(self) -> float:
         return files.modified(self.path("lock")) or files.modified(self.path(PLAN))
 
-    def read(self, name: str) -> list[Line]:
-        lines = []
-        for number, line in enumerate(files.whole_lines(files.read(self.path(name))), 1):
-            try:
-                lines.append({**codec.parse_tolerantly(line)})
-            except (ValueError, TypeError):
-                raise self.damaged(f"line {number} of {name}") from None
+    def read_results(self) -> list[Line]:
+        """Gives an empty line for each damaged one, as the sessions hold the same."""
+        return list(map(_parsed, files.whole_lines(files.read(self.path(RESULTS)))))
+
+    def read_plan(self) -> list[Line]:
+        lines = list(map(_parsed, files.whole_lines(files.read(self.path(PLAN)))))
+        if not all(lines):
+            raise self.damaged(f"line {lines.index({}) + 1} of {PLAN}")
         return lines
 
     def name(self) -> str | None:
@@ -74,7 +75,9 @@ class BatchFolder(NamedTuple):
                 return None
 
     def damaged(self, part: str) -> Failure:
-        hint = f"Its sessions are unharmed. `batchcode batch del {self.id}` removes the record."
+        answers = len({line.get("key") for line in self.read_results() if "answer" in line})
+        removal = f"After `batchcode batch del {self.id}`, a repeat pays again for its {answers} answers."
+        hint = f"Mend or restore it; its sessions and {RESULTS} hold the answers. {removal}"
         return Failure("BATCH_CORRUPT", f"The batch record {self.path()} is damaged at {part}.", hint)
 
     def busy(self, label: str) -> Failure:
@@ -96,6 +99,13 @@ class BatchFolder(NamedTuple):
         files.remove(self.path(RESULTS))  # first, while a repeat can still find the record
         files.remove(self.path(PLAN))  # from here on it does not exist, whatever is left
         files.remove_tree(self.path().rstrip("/"))
+
+
+def _parsed(line: bytes) -> Line:
+    try:
+        return {**codec.parse_tolerantly(line)}
+    except (ValueError, TypeError):
+        return {}
 
 
 def all_batches(home: Home) -> list[BatchFolder]:

@@ -7,6 +7,7 @@ from batchcode.context.exchange import Usage
 from batchcode.tasks.result import Result
 
 RATE_LIMITED = "waiting out a rate limit"
+PAUSED = "waiting out an outage"
 
 
 class TaskEnded(NamedTuple):
@@ -46,6 +47,7 @@ class Progress(NamedTuple):
     rate_waits: int  # so far
     rate_limited: int  # now
     oldest: tuple[Activity, ...]
+    paused_seconds: float | None = None  # how long an endpoint has been paused, as every request failed
 
 
 Event = TaskEnded | TextArrived | Progress

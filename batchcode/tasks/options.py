@@ -11,6 +11,7 @@ from batchcode.tasks.task import Task
 class _Fields(NamedTuple):
     name: str | None = None
     batch_id: str | None = None  # to resume a batch that has no name
+    is_resume: bool = False  # the tasks are those on record, whichever model they are now given
     parallel: int | None = None  # by default, that of the first task's profile
     budget_tokens: float | None = None  # a budget that is not given stays as it is recorded
     budget_cost: float | None = None

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.exchange import Usage, total_of
+from batchcode.context.history import EMPTY
 from batchcode.failure import Diagnostic, Failure, exit_status_of
+from batchcode.settings.shape import Shape
 from batchcode.store.audit import status_of
 from batchcode.tasks.stage import Layout
 from batchcode.tasks.task import Task
@@ -52,6 +54,12 @@ class Result(NamedTuple):
     fine: bool = False
     traces: tuple[Trace, ...] = ()  # with granularity=fine
     spans: tuple[Span, ...] = ()
+    shape: Shape = EMPTY  # of the settings that made its answer
+    staleness: Diagnostic | None = None  # if the call at hand has other ones; never stored
+
+    @property
+    def model(self) -> str | None:
+        return self.shape.get("model")
 
     @property
     def exit_status(self) -> int:
@@ -60,6 +68,10 @@ class Result(NamedTuple):
     @property
     def has_ended(self) -> bool:
         return self.status not in ("pending", "running")
+
+    @property
+    def has_overflowed(self) -> bool:
+        return self.error is not None and self.error.code in ("CONTEXT_OVERFLOW", "CONTEXT_LIMIT")
 
     @property
     def has_answer(self) -> bool:
@@ -91,7 +103,8 @@ class Result(NamedTuple):
             "artifacts": list(self.artifacts),
             "elapsed": self.elapsed,
             "usage": self.usage._asdict(),
-            "warnings": [public_problem(warning) for warning in self.warnings],
+            "model": self.model,
+            "warnings": [public_problem(warning) for warning in (*self.warnings, self.staleness) if warning],
             "error": self.error and public_problem(self.error),
             **({"events": remarks} if remarks else {}),
         }
@@ -99,7 +112,7 @@ class Result(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         """Returns the stored form, which leaves out defaults."""
         defaults = self._field_defaults
-        fields = self._asdict().items()
+        fields = self._replace(staleness=None)._asdict().items() if self.staleness else self._asdict().items()
         record = {key: value for key, value in fields if key not in defaults or value != defaults[key]}
         if self.error:
             record["error"] = self.error.to_json()

@@ -56,3 +56,4 @@ class Stage(NamedTuple):
     guard: Guard | None = None
     refusal: Failure | None = None  # fails every one of them
     redo_changed: bool = False  # as the option does, for this stage alone
+    keeps_overflows: bool = False  # a task on record as too long is not sent again, as smaller ones follow

@@ -84,18 +84,18 @@ def _wait(arguments: Namespace) -> int:
 
 
 def _follow(batch: StoredBatch, seconds: float | None, log: bool) -> None:
-    """Shows progress on a terminal. With `log`, elsewhere it prints a line whenever more tasks are done."""
+    """Shows progress on a terminal. With `log`, elsewhere it prints a line whenever tasks end or a pause does."""
     from batchcode.cli.render.progress import lines_of
 
-    panel, done = terminal.Panel(), -1
+    panel, shown = terminal.Panel(), (-1, True)
     try:
         for progress in filter(None, batch.progress(seconds)):
             if panel.is_usable():
                 panel.draw(lines_of(progress, panel.columns()))
-            elif log and progress.done != done:
+            elif log and (state := (progress.done, progress.paused_seconds is None)) != shown:
+                shown = state
                 bar, facts, *_ = lines_of(progress, 1000)
                 terminal.out(f"{bar.lstrip('█░ ')}  {facts}")
-            done = progress.done
     except KeyboardInterrupt:
         hint = "`batchcode batch cancel` stops it."
         raise Failure("INTERRUPTED", "The wait was interrupted; the batch goes on.", hint) from None

@@ -49,6 +49,8 @@ def lines_of(progress: Progress, columns: int) -> list[str]:
     facts = [f"{progress.running} running", f"{progress.failed} failed", f"{_tokens(usage.total)} tokens"]
     facts += [] if usage.cost is None else [f"cost {usage.cost:.4f}"]
     facts.append(f"{_duration(progress.elapsed)} so far" if left is None else f"{_duration(left)} left")
+    if progress.paused_seconds is not None:
+        facts[-1] = f"paused for {_duration(progress.paused_seconds)}: the provider is failing"
     facts += [waits] if progress.rate_waits else []
     oldest = (
         f"  {_ending(terminal.flat(name), columns // 3)} {_duration(seconds)} {terminal.flat(doing)}"

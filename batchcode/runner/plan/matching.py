@@ -1,15 +1,17 @@
 """Recognises a repeated call's tasks in its batch's record, by what they ask."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from batchcode import codec
-from batchcode.failure import Failure
+from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner.plan.graph import Graph
+from batchcode.runner.plan.staleness import Staleness
 from batchcode.runner.record import Entry, Record
 from batchcode.settings.merge import Resolver
+from batchcode.tasks.options import Options
 from batchcode.tasks.result import Result
 from batchcode.tasks.task import Erased, Prompt, Task
 
@@ -20,12 +22,20 @@ class Match(NamedTuple):
     position: int  # in its stage
     key: str
     task: Task
-    entry: Entry | None
-    earlier: Result | None
+    entry: Entry | None = None
+    earlier: Result | None = None
+    changed: Sequence[str] = ()  # the settings that shaped its answer, and are different now
+    is_revived: bool = False
 
-    def standing_result(self) -> Result | None:
+    @property
+    def staleness(self) -> Diagnostic | None:
+        text = f"This answer was made with another {', '.join(self.changed)}."
+        return warning("SETTINGS_CHANGED", text) if self.changed else None
+
+    def standing_result(self, keeps_overflow: bool) -> Result | None:
         """Returns the recorded result if it stands. One that was erased is of no use to whoever asks again."""
-        earlier = self.earlier
+        if (earlier := self.earlier) and keeps_overflow and earlier.has_overflowed:
+            return earlier
         is_usable = earlier and (earlier.has_answer or isinstance(self.task.action, Erased))
         return earlier if earlier and earlier.status == "completed" and is_usable else None
 
@@ -53,27 +63,83 @@ def _model_asked(task: Task, resolver: Resolver) -> str:
         return ""  # the pre-check reports it
 
 
-def match_tasks(
-    tasks: Sequence[Task], graph: Graph, resolver: Resolver, known: Record, reserved: Iterable[str]
-) -> list[Match]:
-    """Gives each task a key and looks that up. Identical tasks are numbered, so that each of them runs."""
-    entries, keys, counts = {entry.key: entry for entry in known.entries}, [""] * len(tasks), Counter[str]()
-    # A task that comes back must not inherit the result of the one that --redo-changed replaced.
-    taken = {*reserved, *(known.results.keys() - entries.keys())}
-    taken.update(task.action.key for task in tasks if isinstance(task.action, Erased))
-    for position in graph.order:
-        if isinstance((task := tasks[position]).action, Erased):
-            keys[position] = task.action.key
-            continue
-        stem = task.key(_model_asked(task, resolver), [keys[needed] for needed in graph.needs[position]])
-        counts[stem] += 1
-        while (key := f"{stem}-{counts[stem]}") in taken:
-            counts[stem] += 1
-        keys[position] = key
-    return [
-        Match(at, key, tasks[at], entries.get(key), known.results.get(key) if key in entries else None)
-        for at, key in enumerate(keys)
-    ]
+class Matcher:
+    """Gives each task of a stage its key and its entry, if the record has one or had. Identical tasks each get their own."""
+
+    def __init__(self, known: Record, resolver: Resolver, staleness: Staleness, options: Options) -> None:
+        self._known, self._resolver, self._staleness, self._options = known, resolver, staleness, options
+        self._places = {entry.key: place for place, entry in enumerate(known.entries)}
+        self._taken = {*known.results, *self._places, *(entry.key for entry in known.retired)}
+        self._numbers = Counter[str]()
+        self._answered_by = {result.model for result in known.results.values()}
+        # A record from before `models` was kept has only the tasks to go by.
+        asked = known.header.models or (_model_asked(entry.task, resolver) for entry in known.entries)
+        self._old_models, self._new_models = dict.fromkeys(asked), set[str]()
+        self.redone: dict[str, Sequence[str]] = {}  # the settings that have changed, by the old entry's key
+
+    @property
+    def models(self) -> list[str]:
+        """Returns those that the batch's keys are made with."""
+        return sorted({*self._old_models, *self._new_models})
+
+    def match(self, tasks: Sequence[Task], graph: Graph, reserved: Collection[str]) -> list[Match]:
+        erased = {task.action.key for task in tasks if isinstance(task.action, Erased)}
+        self._taken.update(reserved, erased)
+        self._live = _by_question(
+            each for each in self._known.entries if each.key not in reserved and each.key not in erased
+        )
+        self._retired = _by_question(self._known.retired)
+        matches: dict[int, Match] = {}
+        for position in graph.order:
+            needed = [matches[at].key for at in graph.needs[position]]
+            matches[position] = self._match(Match(position, "", tasks[position]), needed)
+        return [matches[position] for position in range(len(tasks))]
+
+    def _match(self, match: Match, needed: list[str]) -> Match:
+        if isinstance((task := match.task).action, Erased):
+            place = self._places.get(key := task.action.key)
+            return match._replace(key=key) if place is None else self._with(match, self._known.entries[place])
+        model = _model_asked(task, self._resolver)
+        takes_over = self._options.is_resume or (model in self._answered_by and model not in self._old_models)
+        questions = [
+            task.key(each, needed)
+            for each in dict.fromkeys([model, *(self._old_models if takes_over else ())])
+        ]
+        if queues := [queue for each in questions for queue in self._live.get(each, {}).values() if queue]:
+            found = self._with(match, min(queues, key=lambda queue: self._places[queue[0].key]).popleft())
+            if not (found.changed and self._options.redo_changed):
+                return found
+            self.redone[found.key] = found.changed
+        return self._revived(match, questions) or self._new(match, questions[0], model)
+
+    def _with(self, match: Match, entry: Entry) -> Match:
+        earlier, changed = self._known.results.get(entry.key), self._staleness.changed(match.task, entry)
+        return match._replace(key=entry.key, entry=entry, earlier=earlier, changed=changed)
+
+    def _revived(self, match: Match, questions: list[str]) -> Match | None:
+        """Takes back an entry that --redo-changed once replaced, so that its answer is not paid for again."""
+        queues = (queue for each in questions for queue in self._retired.get(each, {}).values() if queue)
+        offers = ((self._with(match, queue[0]), queue) for queue in queues)
+        best = min(offers, key=lambda offer: len(offer[0].changed), default=None)
+        if best is None or (best[0].changed and self._options.redo_changed):
+            return None
+        best[1].popleft()
+        return best[0]._replace(is_revived=True)
+
+    def _new(self, match: Match, question: str, model: str) -> Match:
+        self._new_models.add(model)
+        self._numbers[question] += 1
+        while (key := f"{question}-{self._numbers[question]}") in self._taken:
+            self._numbers[question] += 1
+        return match._replace(key=key)
+
+
+def _by_question(entries: Iterable[Entry]) -> dict[str, dict[int, deque[Entry]]]:
+    """Queues the entries that ask the same, apart for each attempt, as those of one mostly share their settings."""
+    queues: dict[str, dict[int, deque[Entry]]] = {}
+    for entry in entries:
+        queues.setdefault(entry.key.rpartition("-")[0], {}).setdefault(entry.attempt, deque()).append(entry)
+    return queues
 
 
 def _difference(old: Task, new: Task) -> str:
@@ -95,7 +161,10 @@ def mismatch(batch: str, gone: Sequence[Entry], matches: Sequence[Match], stage:
         fate = f"differs in its {_difference(entry.task, alike[0].task)}" if alike else "is gone"
         examples.append(f"{label or f'task {position + 1}'}{text} {fate}")
     cause = f"{len(gone)} of the {len(stage)} tasks recorded for the batch {batch} changed or went: {'; '.join(examples)}."
-    hint = "Pass --redo-changed to run the new ones in it, or choose another --batch."
+    hint = f"Pass --redo-changed to pay for the {len(new)} new ones in it; another --batch pays for all {len(matches)}."
     if all(example.endswith("differs in its model") for example in examples):
-        hint += " To keep its answers instead, give the earlier model with --model."
+        from shlex import quote
+
+        resume = f"`batchcode batch resume {quote(batch)}` with the new --modelconf or --model"
+        hint = f"{resume} keeps its answers and runs only the rest. Or: {hint}"
     return Failure("BATCH_MISMATCH", cause, hint)

@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.agent.spec import RunSpec
-from batchcode.context.exchange import Usage, total_of
-from batchcode.failure import Failure
+from batchcode.context.exchange import Usage
+from batchcode.failure import Diagnostic
 from batchcode.runner import record
 from batchcode.runner.plan.graph import Graph
-from batchcode.runner.plan.matching import Match, match_tasks, mismatch
+from batchcode.runner.plan.matching import Match, Matcher, mismatch
 from batchcode.runner.plan.sessions import SessionPlanner, Writes
+from batchcode.runner.plan.shared_start import shared_chars
+from batchcode.runner.plan.staleness import Staleness, stale_warning
 from batchcode.runner.plan.states import Done, Held, PastRun, PlannedTask, Refused, Runnable, State
-from batchcode.runner.record import Entry, Header, Record
+from batchcode.runner.record import Entry, Header
+from batchcode.runner.stored_batches import spent_on_retired
 from batchcode.settings.merge import Resolver
 from batchcode.store.batches import BatchFolder
-from batchcode.store.sessions import Session, Store
+from batchcode.store.sessions import Store
 from batchcode.tasks.options import Options
 from batchcode.tasks.result import Ended
 from batchcode.tasks.stage import Stage
@@ -28,7 +31,9 @@ class Plan(NamedTuple):
     tasks: list[PlannedTask]
     header: Header
     entries: list[Entry]  # of all stages
+    retired: list[Entry]
     others: list[Usage]  # spent on recorded tasks that this call has not admitted, or not yet
+    warnings: list[Diagnostic]
 
     def specs(self) -> Iterator[RunSpec]:
         return (each.state.spec for each in self.tasks if isinstance(each.state, Runnable))
@@ -47,58 +52,69 @@ class Planner(NamedTuple):
         """Raises Failure if the tasks cannot run together."""
         known, graph = record.load(self.folder), Graph(stage.tasks, store.index)
         earlier_keys = {each.key for each in self.earlier}
-        matches = match_tasks(stage.tasks, graph, self.resolver, known, earlier_keys)
+        matcher = Matcher(known, self.resolver, Staleness(known, store, self.resolver), self.options)
+        matches = matcher.match(stage.tasks, graph, earlier_keys)
         keys = {match.key for match in matches}
         unmatched = [each for each in known.entries if each.key not in keys and each.key not in earlier_keys]
-        gone = [entry for entry in unmatched if entry.stage == self.number and not entry.task.role]
+        gone = [
+            each
+            for each in unmatched
+            if each.key in matcher.redone or (each.stage == self.number and not each.task.role)
+        ]
         if gone and not (self.options.redo_changed or stage.redo_changed):
             recorded = [entry for entry in known.entries if entry.stage == self.number]
             raise mismatch(self.options.name or self.folder.id, gone, matches, recorded)
+        retired = [each for each in (*known.retired, *gone) if each.key not in keys and each.sessionid]
 
         sessions = SessionPlanner(store, self.resolver, graph, self.folder.id)
         partial = {each.key for each in self.earlier if each.task.role == PARTIAL}
-        leaving = [*unmatched, *(entry for entry in known.entries if entry.key in partial)]
-        sessions.vacate(leaving, {match.task.name for match in matches if not match.entry})
-        tasks = self._planned(matches, graph, sessions, stage.refusal)
+        leaving = [*unmatched, *retired, *(entry for entry in known.entries if entry.key in partial)]
+        sessions.vacate(
+            leaving, {match.task.name for match in matches if match.is_revived or not match.entry}
+        )
+        tasks = self._planned(matches, graph, sessions, stage)
 
-        header = self._header(known.header, stage, total_of(_spent_on(entry, known, store) for entry in gone))
+        header = self._header(known.header, stage)._replace(models=matcher.models)
         replaced = keys | {entry.key for entry in gone}
         entries = [entry for entry in known.entries if entry.key not in replaced]
         others = [known.spent_on(entry) for entry in entries if entry.key not in earlier_keys]
+        others += (spent_on_retired(entry, known, store) for entry in retired)
         entries += (each.entry(header.attempt, self.number) for each in tasks)
-        plan = Plan(tasks, header, sorted(entries, key=lambda entry: entry.stage), others)
+        warnings = stale_warning([match.changed for match in matches if match.changed], is_redone=False)
+        warnings += (*stale_warning(list(matcher.redone.values()), is_redone=True), *known.warnings())
+        plan = Plan(tasks, header, sorted(entries, key=lambda entry: entry.stage), retired, others, warnings)
         if header.budget_cost is not None:
             for spec in plan.specs():
                 spec.effective.require_prices()
         return plan, sessions.writes()
 
     def _planned(
-        self, matches: Sequence[Match], graph: Graph, sessions: SessionPlanner, refusal: Failure | None
+        self, matches: Sequence[Match], graph: Graph, sessions: SessionPlanner, stage: Stage
     ) -> list[PlannedTask]:
         offset = sum(each.task.role != PARTIAL for each in self.earlier)
         any_held = any(not each.result.has_ended for each in self.earlier)
         room = (self.options.limit or float("inf")) - offset
-        planned: dict[int, PlannedTask] = {}
+        planned, shared = dict[int, PlannedTask](), shared_chars(stage.tasks)
         for position in graph.order:
             match, needs = matches[position], graph.needs[position]
             identity, needed = match.identity(offset), [planned[at] for at in needs]
             sessions.note_recorded(match)
             is_beyond = any_held if match.task.role else position >= room
-            if result := match.standing_result():
-                state: State = Done(result._replace(position=identity.position))
+            if result := match.standing_result(stage.keeps_overflows):
+                state: State = Done(result._replace(position=identity.position, staleness=match.staleness))
             elif is_beyond or any(isinstance(each.state, Held) for each in needed):
                 state = Held()
-            elif refusal:
-                state = Refused(refusal)
+            elif stage.refusal:
+                state = Refused(stage.refusal)
             else:
-                planned[position] = sessions.plan(match, identity, needed)
+                planned[position] = sessions.plan(match, identity, needed, shared.get(position, 0))
                 continue
             past = PastRun(match.run_id(), match.earlier)
             blank = past.blank(identity)
             planned[position] = PlannedTask(match.key, match.task, needs, past.run_id, blank, state)
         return [planned[position] for position in range(len(matches))]
 
-    def _header(self, old: Header, stage: Stage, retired: Usage) -> Header:
+    def _header(self, old: Header, stage: Stage) -> Header:
         options = self.options
         return Header(
             options.name or old.name,
@@ -111,15 +127,5 @@ class Planner(NamedTuple):
             options.reduce,
             stage.source,
             options.out,
-            old.retired.plus(retired),
+            old.retired,
         )
-
-
-def _spent_on(entry: Entry, known: Record, store: Store) -> Usage:
-    """Returns what a task has spent. After a kill, only its session knows of its last steps."""
-    recorded, ref = known.spent_on(entry), store.index.find(entry.sessionid or "")
-    try:
-        audit = Session(store, ref).audit(entry.run_id) if ref else None
-    except (Failure, OSError):
-        audit = None  # damage to a session that the batch is done with stops nothing
-    return audit.tokens if audit and audit.tokens.total > recorded.total else recorded

@@ -81,10 +81,15 @@ class SessionPlanner:
 
     def note_recorded(self, match: Match) -> None:
         """Keeps a task, and those that share its session, to the session that an earlier attempt gave it."""
-        if match.entry and (known := self._store.index.find(match.entry.sessionid or "")):
+        index, name = self._store.index, match.task.name
+        if match.entry and (known := index.find(match.entry.sessionid or "")):
+            if match.is_revived and match.entry.created and name and name not in index.names:
+                known = index.rename(known, name)  # it had been moved aside
             self._recorded[self._graph.identity[match.position]] = known
 
-    def plan(self, match: Match, identity: Result, needed: Sequence[PlannedTask]) -> PlannedTask:
+    def plan(
+        self, match: Match, identity: Result, needed: Sequence[PlannedTask], shared_chars: int
+    ) -> PlannedTask:
         """Plans one task, after those that it needs. Whatever stands in its way refuses that task alone."""
         task, past, start = match.task, PastRun(match.run_id(), match.earlier), None
         try:
@@ -105,15 +110,16 @@ class SessionPlanner:
             if renamed := self._rename(match):
                 identity = identity._replace(name=renamed.name, renamed_from=name)
             blank = past.blank(identity)
-            usage = blank.usage.priced(effective.prices) if blank.usage.cost is None else blank.usage
+            usage = blank.usage.priced(effective.prices()) if blank.usage.cost is None else blank.usage
             blank = blank._replace(usage=usage, fine=effective.settings.granularity == "fine")
             readable = task.origin.readable if task.origin else None
             spec = RunSpec(task.action, effective, session_id, past.run_id, blank, task.answer_schema)
-            state: State = Runnable(spec._replace(readable=readable, checkpoint=past.checkpoint), start)
+            spec = spec._replace(readable=readable, checkpoint=past.checkpoint, shared_chars=shared_chars)
+            state: State = Runnable(spec, start)
         except (Failure, OSError) as error:
             blank, state = past.blank(identity), Refused(as_failure(error))
         if past.is_complete and past.result:
-            state = Done(past.result, is_recorded=False)
+            state = Done(past.result._replace(staleness=match.staleness), is_recorded=False)
         needs = self._graph.needs[match.position]
         return PlannedTask(match.key, task, needs, past.run_id, blank, state, start)
 

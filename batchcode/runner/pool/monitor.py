@@ -67,4 +67,5 @@ class Monitor:
             self._runtime.rate_waits,
             sum(each.doing == RATE_LIMITED for each in running),
             tuple(running[:_OLDEST]),
+            self._runtime.paused_seconds(),
         )

@@ -1,0 +1,77 @@
+"""Finds the stored answers that were made with other settings than the call at hand has."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from batchcode import codec
+from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.runner.record import Entry, Record
+from batchcode.runner.stored_batches import result_of
+from batchcode.settings.merge import Resolver
+from batchcode.settings.shape import SHAPING, Shape, differences, shape_of
+from batchcode.settings.table import Settings
+from batchcode.store.sessions import Session, Store
+from batchcode.tasks.task import Chore, Erased, Task
+
+
+class Staleness:
+    """Compares the settings of a batch's recorded answers with those of its tasks."""
+
+    def __init__(self, known: Record, store: Store, resolver: Resolver) -> None:
+        self._known, self._store, self._resolver = known._replace(current=frozenset()), store, resolver
+        self._users = Counter(entry.sessionid for entry in known.entries)
+        self._shapes: dict[str, Shape] = {}
+
+    def changed(self, task: Task, entry: Entry) -> list[str]:
+        """Returns the settings that would shape the task's answer otherwise now; none if it has no answer."""
+        if isinstance(task.action, (Chore, Erased)):
+            return []
+        try:
+            result = result_of(entry, self._known, True, self._store)
+            if result.status != "completed" or not result.has_answer:
+                return []
+            conf, unknown = self._inherited(task, entry)
+            now = self._shape(task.change.apply(conf))
+            changed = differences(result.shape or self._earlier_shape(entry, conf, now), now)
+        except (Failure, OSError):
+            return []  # such as a profile that is gone, which no answer needs
+        return [name for name in changed if name not in unknown or name in task.change.values]
+
+    def _shape(self, conf: Mapping[str, object]) -> Shape:
+        if (memo := codec.compact(conf)) not in self._shapes:
+            self._shapes[memo] = shape_of(self._resolver.merge(conf))
+        return self._shapes[memo]
+
+    def _session(self, entry: Entry) -> Session | None:
+        return (ref := self._store.index.find(entry.sessionid or "")) and Session(self._store, ref)
+
+    def _inherited(self, task: Task, entry: Entry) -> tuple[Mapping[str, object], Collection[str]]:
+        """Returns the settings that the task has from its session, and those that others may have changed since."""
+        if not (task.session or task.fork_from):
+            return {}, ()
+        if self._users[entry.sessionid] > 1 or not (session := self._session(entry)):
+            return {}, SHAPING
+        return (conf := session.conf()), conf.keys() - set(task.change.unset)
+
+    def _earlier_shape(self, entry: Entry, conf: Mapping[str, object], now: Shape) -> Shape:
+        """Works out the shape of a result that was stored without one."""
+        info = session.info().extra if (session := self._session(entry)) else {}
+        values = info.get("last_effective", {}).get("values") if info.get("run_id") == entry.run_id else None
+        shape = (
+            shape_of(Settings(Settings.without_secrets(values)))
+            if values
+            else self._shape(entry.task.change.apply(conf))
+        )
+        return {**shape, **{name: now[name] for name in now if Settings.fields[name].secret}}
+
+
+def stale_warning(changes: Sequence[Sequence[str]], is_redone: bool) -> list[Diagnostic]:
+    """`changes` has the names of the changed settings for each answer."""
+    if not changes:
+        return []
+    names = ", ".join(name for name in SHAPING if any(name in each for each in changes))
+    stale = f"{len(changes)} stored answer(s) were made with another {names}"
+    if is_redone:
+        return [warning("ANSWERS_REDONE", f"{stale}, and are asked for again.", count=len(changes))]
+    hint = f"--redo-changed pays for those {len(changes)} again, and for the tasks that need them."
+    return [warning("SETTINGS_CHANGED", f"{stale}, and are kept. {hint}", count=len(changes))]
