@@ -59,6 +59,15 @@ def _finite(literal: str) -> float:
 _strict = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_finite, parse_float=_finite).decode
 
 
+def _cell(literal: str) -> float | str | None:
+    # Python and pandas write NaN for an empty cell. An infinity is a value, which JSON can hold only as text.
+    number = float(literal)
+    return number if number - number == 0 else None if literal == "NaN" else literal
+
+
+_rows = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_cell, parse_float=_cell).decode
+
+
 def _finite_or_null(literal: str) -> float | None:
     number = float(literal)
     return number if number - number == 0 else None
@@ -77,11 +86,11 @@ def _check_depth(value: object, text: str, limit: int) -> None:
     raise RecursionError
 
 
-def parse(source: str | bytes) -> Any:
-    """Parses JSON, raising ValueError if it is malformed, repeats a key, holds NaN or nests too deep."""
+def parse(source: str | bytes, as_rows: bool = False) -> Any:
+    """Parses JSON, raising ValueError if it is malformed, repeats a key, nests too deep or has NaN outside rows."""
     text = source if isinstance(source, str) else source.decode()
     try:
-        value = _strict(text.removeprefix("\ufeff"))
+        value = (_rows if as_rows else _strict)(text.removeprefix("\ufeff"))
         _check_depth(value, text, MAX_DEPTH)
     except RecursionError:
         raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH}") from None
@@ -119,10 +128,10 @@ def explain(error: ValueError, first_line: int = 1) -> str:
     return str(error)
 
 
-def parse_input(source: str | bytes, origin: str, first_line: int = 1) -> Any:
+def parse_input(source: str | bytes, origin: str, first_line: int = 1, as_rows: bool = False) -> Any:
     """Parses JSON that a user wrote, or raises a Failure that names `origin`."""
     try:
-        return parse(source)
+        return parse(source, as_rows)
     except ValueError as error:
         cause = f"{origin} is not valid JSON: {explain(error, first_line)}."
         raise Failure("INVALID_JSON", cause, "Correct it and try again.") from None

@@ -35,10 +35,10 @@ def _rows(path: str) -> Iterator[tuple[_Place, dict[str, Any]]]:
     if text.lstrip()[:1] not in ("", "[", "{"):
         raise Failure("INVALID_TASKS", f"{path} is not JSON.", _HINT + _AGAIN)
     if text.lstrip().startswith("["):
-        rows = codec.parse_input(text, path)
+        rows = codec.parse_input(text, path, as_rows=True)
     else:
         lines = enumerate(text.split("\n"), 1)
-        rows = [codec.parse_input(line, path, number) for number, line in lines if line.strip()]
+        rows = [codec.parse_input(line, path, number, as_rows=True) for number, line in lines if line.strip()]
     for number, row in enumerate(rows, 1):
         try:
             note = row.pop(SHARD_KEY)

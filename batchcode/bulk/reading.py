@@ -59,17 +59,17 @@ def pieces(document: Document) -> Iterator[tuple[str, int]]:
         yield text[start:end].rstrip(), line
 
 
-def _line(source: str, origin: str, line: int) -> Item:
+def _line(source: str, origin: str, line: int, as_rows: bool) -> Item:
     place = f"{origin}, line {line}"
-    return Item(codec.parse_input(source, f"{place},", line), place)
+    return Item(codec.parse_input(source, f"{place},", line, as_rows), place)
 
 
-def json_items(document: Document, noun: str) -> list[Item]:
+def json_items(document: Document, noun: str, as_rows: bool = False) -> list[Item]:
     """Returns the members of a JSON array, or the values of JSON Lines. Other JSON has none."""
     origin = document.origin
     if is_sequence(document):
-        return [_line(source, origin, line) for source, line in pieces(document)]
-    values = codec.parse_input(document.text, origin)
+        return [_line(source, origin, line, as_rows) for source, line in pieces(document)]
+    values = codec.parse_input(document.text, origin, as_rows=as_rows)
     if not isinstance(values, list):
         return []
     return [Item(value, f"{noun} {number}") for number, value in enumerate(values, 1)]

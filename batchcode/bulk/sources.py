@@ -82,7 +82,7 @@ def _text(row: Row, column: str) -> str:
 
 
 def _json_table(document: Document) -> InputTable:
-    items = reading.json_items(document, f"{document.origin}, row")
+    items = reading.json_items(document, f"{document.origin}, row", as_rows=True)
     for item in items:
         if not isinstance(item.value, dict):
             cause = f"{item.place}: it is not a JSON object."

@@ -21,6 +21,24 @@ def answers(result):
 
 
 class Rows(CliTestCase):
+    def test_nan_is_an_empty_cell_and_an_infinity_is_text(self):
+        row = '{"a":NaN,"b":[NaN,"NaN"],"c":-Infinity,"d":1.50,"e":1e999}'
+        cells = {"a": None, "b": [None, "NaN"], "c": "-Infinity", "d": 1.5, "e": "1e999"}
+        for text in (row, f"[{row}]"):
+            self.ok("task", "--rows=-", "--content=<{a}> {b} {c} {d} {e}", "--out=out.jsonl", stdin=text)
+
+            written = json.loads((self.cwd / "out.jsonl").read_text())
+            self.assertEqual(written["answer"], 'echo: <> [null,"NaN"] -Infinity 1.50 1e999')
+            self.assertEqual({key: written[key] for key in cells}, cells)
+
+    def test_a_merge_reads_nan_as_rows_do(self):
+        place = {"index": 0, "total": 1, "completed": True, "delimiter": ","}
+        row = {"a": float("nan"), "b": float("inf"), "_shard": place}
+        for part in (row, [row]):
+            self.write("cwd/part.json", json.dumps(part))
+            self.ok("batch", "merge", "part.json", "--out=all.jsonl")
+            self.assertEqual((self.cwd / "all.jsonl").read_text(), '{"a":null,"b":"Infinity"}\n')
+
     def test_a_spreadsheet_export_makes_a_named_task_for_each_row(self):
         text = 'Tickets;;\r\n\r\nID;Ticket Text;File\r\n007;"Café\r\n{id}";a\r\n8;1,5;a\r\n'
         self.write("cwd/t.csv", text.encode("cp1252"))
