@@ -2,11 +2,11 @@
 
 import argparse
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from batchcode.cli import terminal
-from batchcode.failure import Failure, did_you_mean
+from batchcode.failure import Diagnostic, Failure, did_you_mean, warning
 
 _WIDTH, _HELP_COLUMN = 100, 30
 
@@ -18,6 +18,7 @@ class Parser(argparse.ArgumentParser):
         """Given the `words` that it is to parse, it declares only the settings among them."""
         self.arguments: list[argparse.Action] = []
         self.by_flag: dict[str, argparse.Action] = {}
+        self._single_valued: list[argparse.Action] = []
         formatter = functools.partial(argparse.HelpFormatter, width=_WIDTH)  # which spares importing shutil
         super().__init__(prog, formatter_class=formatter, allow_abbrev=False)
         self.command = command
@@ -29,6 +30,8 @@ class Parser(argparse.ArgumentParser):
     def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
         self.arguments.append(action := super().add_argument(*names, **options))
         self.by_flag.update(dict.fromkeys(action.option_strings, action))
+        if "action" not in options:
+            self._single_valued.append(action)
         return action
 
     def may_need(self, flag: str) -> bool:
@@ -80,9 +83,17 @@ class Parser(argparse.ArgumentParser):
         arguments.passed_on = passed_on
         return arguments
 
+    def repeats(self, words: Sequence[str]) -> Iterator[Diagnostic]:
+        """Warns of each flag whose earlier values are dropped, but shows none, as it may be a key."""
+        flags = [word.partition("=")[0] for word in _before_dashes(words)]
+        for action in self._single_valued:
+            if (count := sum(map(flags.count, action.option_strings))) > 1:
+                text = f"{flag_of(action)} takes one value but is given {count} times. The last is used."
+                yield warning("FLAG_REPEATED", text)
+
     def _refuse_unknown_flags(self, words: Sequence[str]) -> None:
         """Names the flag but never its value, which may be a key."""
-        for word in words[: words.index("--")] if "--" in words else words:
+        for word in _before_dashes(words):
             flag = word.partition("=")[0]
             if flag.startswith("--") and " " not in flag and flag not in self.by_flag:
                 known = map(flag_of, Parser(self.prog, self.command).by_flag.values())
@@ -90,6 +101,10 @@ class Parser(argparse.ArgumentParser):
                 raise Failure("INVALID_ARGUMENT", f"The flag {flag[:60]} is unknown.", hint)
             if flag != word and flag in self.by_flag and self.by_flag[flag].nargs == 0:
                 self.error(f"the flag {flag} takes no value here")
+
+
+def _before_dashes(words: Sequence[str]) -> Sequence[str]:
+    return words[: words.index("--")] if "--" in words else words
 
 
 def flag_of(action: argparse.Action) -> str:
@@ -142,7 +157,12 @@ def unknown_command(prog: str, word: str, known: Sequence[str]) -> Failure:
 
 def dispatch(prog: str, node: Command | Group, words: Sequence[str]) -> int:
     if isinstance(node, Command):
-        return node.run(Parser(prog, node, words).parse(words)) or 0
+        parser = Parser(prog, node, words)
+        arguments = parser.parse(words)
+        terminal.hold(parser.repeats(words))
+        status = node.run(arguments) or 0
+        terminal.report(terminal.take_held())  # if the command had no diagnostics of its own
+        return status
     if words and words[0] in node.members:
         return dispatch(f"{prog} {words[0]}", node.members[words[0]], words[1:])
     if node.default:

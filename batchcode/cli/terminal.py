@@ -75,7 +75,21 @@ def diagnostic_counts(problems: list[Diagnostic]) -> str:
     return f"[critical {critical}, warning {len(problems) - critical}]"
 
 
+_held: list[Diagnostic] = []
+
+
+def hold(warnings: Iterable[Diagnostic]) -> None:
+    """Keeps warnings for the command's next diagnostics, so that one line counts them all."""
+    _held.extend(warnings)
+
+
+def take_held() -> list[Diagnostic]:
+    taken, _held[:] = _held[:], []
+    return taken
+
+
 def diagnostic_lines(problems: list[Diagnostic]) -> list[str]:
+    problems = [*take_held(), *problems]
     return [diagnostic_counts(problems), *map(diagnostic_line, problems)]
 
 
