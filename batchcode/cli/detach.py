@@ -27,6 +27,7 @@ def go_on_in_background(handle: Handle[Any], output: OutputFormat) -> None:
             raise Failure("WORKER_FAILED", "No background process can be started.", hint)
         terminal.out(codec.compact(started | {"state": "running"}) if output.is_json else handle.batch_id)
         terminal.report(failure.diagnostic()._replace(level="warning") for failure in refused[:5])
+        terminal.report(terminal.take_held())
     except BaseException as error:
         os._exit(terminal.report_failure(as_failure(error), output.json))
     os._exit(0)

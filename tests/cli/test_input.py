@@ -97,6 +97,35 @@ class BadInput(CliTestCase):
         self.assert_refused("INVALID_CONFIG", "task", '--task={"content":"a","workdir":"\\ud800"}')
 
 
+class RepeatedFlags(CliTestCase):
+    def assert_warned(self, result, counts):
+        self.assertEqual(result.codes("warning").count("FLAG_REPEATED"), 1, result)
+        self.assertEqual([line for line in result.stderr.splitlines() if "[critical" in line], [counts])
+
+    def test_the_last_value_wins_and_none_is_shown(self):
+        self.secrets.add("first-key")
+        flags = ("--modelconf=mock", "--modelconf", "deepseek-flash", "--unset=top_p", "--unset=stream")
+        self.assert_warned(self.ok("task", "--content=Hi", *flags), "[critical 0, warning 1]")
+        self.assertEqual(self.provider.requests[0].conversation.model, "deepseek-flash")
+
+        result = self.ok("gconf", "set", "mock", "--api-key=first-key", "--api_key", "second-key")
+        self.assert_warned(result, "[critical 0, warning 1]")
+        self.assertNotIn("second-key", result.stderr)
+
+    def test_the_warning_is_counted_with_the_rest_however_the_command_ends(self):
+        task = ("task", "--content=Hi", "--top-p=1", "--top_p=0.5")
+        self.assert_warned(self.batchcode(*task, "--temperature=9"), "[critical 1, warning 1]")
+        for flag in ("--dry-run", "--json", "--out=out.csv", "--detach"):
+            with self.subTest(flag):
+                self.assert_warned(self.ok(*task, flag), "[critical 0, warning 1]")
+        self.ok("batch", "wait", "last")
+
+    def test_the_words_of_a_script_are_not_flags(self):
+        self.write("cwd/plan.py", "def main(batch): pass")
+        result = self.ok("script", "plan.py", "--dry-run", "--batch=a", "--", "--batch=b")
+        self.assertEqual(result.stderr, "")
+
+
 class StandardInput(CliTestCase):
     def test_a_pipe_that_never_closes_is_not_read_unless_a_flag_asks(self):
         reader, writer = os.pipe()

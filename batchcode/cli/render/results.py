@@ -146,7 +146,7 @@ def _print_digest(outcome: Outcome, output: OutputFormat) -> int:
         table = f"[out {terminal.flat(outcome.table or '')}, rows={len(outcome.results) - len(reduced)}]"
         blocks = (line for result in reduced if result.has_ended for line in _block(result, output))
         terminal.out(*_summary(outcome, output, counted=True), table, *blocks)
-    last = [*outcome.warnings, *how_to_go_on(outcome)]
+    last = [*terminal.take_held(), *outcome.warnings, *how_to_go_on(outcome)]
     counts = terminal.diagnostic_counts([*(problem for group in groups.values() for problem in group), *last])
     shown = (*(problem for group in groups.values() for problem in _examples(group)), *last)
     terminal.err(counts, *map(terminal.diagnostic_line, shown))
