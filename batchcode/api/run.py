@@ -1,5 +1,6 @@
 """Defines the public Python API: `batchcode.run` and what it returns."""
 
+import io
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -21,6 +22,7 @@ from batchcode.tasks.parse import TaskParser, checked_schema
 from batchcode.tasks.stage import Stage
 
 __all__ = ["Failure", "Problem", "Result", "Usage", "run"]
+_NOT_TEXT = (bytes, bytearray, memoryview, os.PathLike, io.RawIOBase, io.BufferedIOBase)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,38 @@ def _as_json(value: object) -> Any:
         raise Failure("INVALID_TASK", cause, "Convert it first.") from None
 
 
+def _not_tasks(given: str, hint: str = "") -> Failure:
+    wanted = 'Pass a list of texts, or of objects such as {"content": "…"}.'
+    return Failure("INVALID_TASK", f"run() cannot take {given} as its tasks.", f"{wanted} {hint}".rstrip())
+
+
+def _is_table(tasks: object) -> bool:
+    if isinstance(tasks, Mapping):
+        return bool(tasks) and all(
+            isinstance(it, Iterable) and not isinstance(it, str) for it in tasks.values()
+        )
+    # A pandas Series has an attribute for each of its labels.
+    return hasattr(tasks, "columns") and getattr(tasks, "ndim", None) != 1
+
+
+def _listed(tasks: Any) -> list[object]:
+    """Returns the tasks as a list, and refuses what would run as column names or paths."""
+    if _is_table(tasks):
+        raise _not_tasks(
+            "a table", 'For one column, pass list(table["text"]), or its to_pylist() in pyarrow.'
+        )
+    try:
+        items = iter([tasks] if isinstance(tasks, (str, Mapping, *_NOT_TEXT)) else tasks)
+    except TypeError:
+        raise _not_tasks(f"a value of type {type(tasks).__name__}") from None
+    listed = list(items)
+    if any(isinstance(item, _NOT_TEXT) for item in listed):
+        raise _not_tasks(
+            "bytes, paths or binary files", 'Read the text first, or add "attach": [path] to a task.'
+        )
+    return listed
+
+
 def run(
     tasks: Iterable[str | Mapping[str, Any]],
     *,
@@ -92,7 +126,7 @@ def run(
     A task is its text or a batch object. `settings` are those of CONFIG.md, `parallel` included. A task that
     fails has an `error`; input that is refused raises Failure, with nothing run.
     """
-    records = _as_json([tasks] if isinstance(tasks, (str, Mapping)) else list(tasks))
+    records = _as_json(_listed(tasks))
     values = _as_json(settings)
     options = Options(
         name=batch,

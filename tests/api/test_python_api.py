@@ -16,6 +16,21 @@ class Run(CliTestCase):
         self.assertEqual(result.stderr, "")
         return json.loads(result.stdout)
 
+    def test_what_is_no_list_of_tasks_is_refused_with_what_to_pass(self):
+        code = """import io, pathlib
+class Frame(list): columns = ["id", "text"]
+class Series(list): columns, ndim = "the value with this label", 1
+path, value = pathlib.Path("a.txt"), []
+for tasks in (Frame(Frame.columns), {"content": ["a", "b"]}, {"text": {0: "a"}}, b"a", path, [path],
+              io.BytesIO(b"a"), None, 7, Series(["a"]), {"b"}, io.StringIO("c"), {"content": "d", "unset": []}):
+    try:
+        value.append(batchcode.run(tasks)[0].answer)
+    except batchcode.Failure as failure:
+        value.append([failure.code, "Pass a list of texts" in failure.next_step])"""
+        answers = [f"echo: {letter}" for letter in "abcd"]
+        self.assertEqual(self.value_of(code), [["INVALID_TASK", True]] * 9 + answers)
+        self.assertEqual(len(self.home.names), 4)
+
     def test_results_come_in_order_and_a_failed_task_is_one_of_them(self):
         self.provider.script_for("bad", http_error(400))
         self.provider.script_for("count", submit(3))
