@@ -10,7 +10,7 @@ from batchcode import codec
 from batchcode.bulk import reading
 from batchcode.bulk.reading import Document, InputFile
 from batchcode.bulk.rows import InputTable, Row
-from batchcode.bulk.templates import INDEX, Template, column_for, folded, listing
+from batchcode.bulk.templates import INDEX, Template, column_for, doubled_braces, folded, listing
 from batchcode.documents.text import UNICODE, Encoding
 from batchcode.failure import Diagnostic, Failure, warning
 
@@ -35,6 +35,9 @@ class Form:
             return ()
         text = f"The content has no placeholder, so every task asks the same. The columns are {listing(table.columns)}."
         return (warning("SAME_PROMPT", text),)
+
+    def doubled_braces(self, table: InputTable) -> list[Diagnostic]:
+        return doubled_braces(self._templates, (INDEX, *table.columns), count=len(table.rows))
 
     def _columns(self, row: Row) -> dict[str, str | None]:
         """Returns the column for each placeholder. The rows of a JSON file may each have other keys."""

@@ -5,10 +5,11 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 from batchcode import codec
-from batchcode.failure import Failure, did_you_mean
+from batchcode.failure import Diagnostic, Failure, did_you_mean, warning
 
 INDEX = "index"
 _TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]")
+_BRACED = re.compile(r"(?<!\{)\{([^{}]+)\}")
 _BRACES = "Write {{ and }} for literal braces."
 
 
@@ -57,6 +58,7 @@ class Template:
                 cause = f"{flag}, line {line}: the {token[0][:1]} in `{near}` is not part of a placeholder."
                 raise Failure("INVALID_TEMPLATE", cause, _BRACES)
         self._literals[-1] += text[end:]
+        self.escaped = [name.strip() for literal in self._literals for name in _BRACED.findall(literal)]
 
     def check(self, columns: Sequence[str], origin: str) -> None:
         known = {INDEX, *map(folded, columns)}
@@ -72,3 +74,14 @@ class Template:
         for name, literal in zip(self.names, self._literals[1:], strict=True):
             parts += values[name], literal
         return "".join(parts)
+
+
+def doubled_braces(templates: Iterable[Template], names: Iterable[str], **where: object) -> list[Diagnostic]:
+    """Returns one warning if any of these names is written as {{name}}, as other template languages have it."""
+    known = set(map(folded, names))
+    found = dict.fromkeys(name for each in templates for name in each.escaped if folded(name) in known)
+    if not found:
+        return []
+    doubled, single = (", ".join(form % name for name in found) for form in ("{{%s}}", "{%s}"))
+    text = f"Doubled braces are literal, so no value is filled in for {doubled}. Write {single} for that."
+    return [warning("DOUBLED_BRACES", text, **where)]

@@ -96,7 +96,7 @@ def dry_run(batch: StagedBatch, script: Script, change: Change) -> DryRun:
     requests = tabs.requests
     # Keys, folders and locks can be put right before the real run; the plan itself is sound.
     notes = [warning(each.code, each.message) for each in _refusals(batch, Stage(tabs.take_stage()))]
-    return DryRun(requests, stopped, [*dict.fromkeys(tabs.warnings), *notes])
+    return DryRun(requests, stopped, [*tabs.counted_warnings(), *notes])
 
 
 class ScriptRun:
@@ -120,7 +120,7 @@ class ScriptRun:
             if failure:  # what has run is still the caller's
                 self._batch.abandon(failure)
         outcome = self._batch.conclude()
-        return outcome._replace(warnings=(*dict.fromkeys(self._tabs.warnings), *outcome.warnings))
+        return outcome._replace(warnings=(*self._tabs.counted_warnings(), *outcome.warnings))
 
     def _run_for_script(self) -> list[Result]:
         self._calls_run = True

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, overload
 
 from batchcode import codec
 from batchcode.api.run import Result
-from batchcode.bulk.templates import Template
+from batchcode.bulk.templates import Template, doubled_braces
 from batchcode.failure import Failure, did_you_mean
 from batchcode.scripting.request import request_of, wrong
 from batchcode.scripting.tabs import Tabs
@@ -106,6 +106,7 @@ class ScriptApi:
             if values.get(name) is None:
                 hint = f"{did_you_mean(name, map(str, values))}Write {{{{ and }}}} for literal braces."
                 raise wrong(f"The template's variable {name} has no value.", hint)
+        self._tabs.warnings += doubled_braces([parsed], map(str, values))
         texts = {
             name: codec.compact(value) if isinstance(value, (bool, dict, list)) else str(value)
             for name, value in values.items()

@@ -1,6 +1,7 @@
 """Turns a script's requests into tasks: a tab is a session, and its steps are a chain of needs."""
 
 import os
+from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -65,6 +66,9 @@ class Tabs:
     @property
     def has_work(self) -> bool:
         return bool(self._tasks) or any(tab.unsaved for tab in self._tabs.values())
+
+    def counted_warnings(self) -> list[Diagnostic]:
+        return [each._replace(where=(("count", count),)) for each, count in Counter(self.warnings).items()]
 
     def exists(self, title: str) -> bool:
         name = title.replace("/", "-")

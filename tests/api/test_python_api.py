@@ -16,6 +16,12 @@ class Run(CliTestCase):
         self.assertEqual(result.stderr, "")
         return json.loads(result.stdout)
 
+    def test_an_empty_attachment_is_a_warning_of_its_own_task(self):
+        self.write("cwd/empty.txt", "")
+        code = """results = batchcode.run(["a", {"content": "b", "attach": ["empty.txt"]}])
+value = [[warning.code for warning in result.warnings] for result in results]"""
+        self.assertEqual(self.value_of(code), [[], ["EMPTY_ATTACHMENT"]])
+
     def test_what_is_no_list_of_tasks_is_refused_with_what_to_pass(self):
         code = """import io, pathlib
 class Frame(list): columns = ["id", "text"]

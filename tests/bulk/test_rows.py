@@ -21,6 +21,21 @@ def answers(result):
 
 
 class Rows(CliTestCase):
+    def test_doubled_braces_around_a_column_get_one_warning(self):
+        self.write("cwd/t.csv", "id,text\n1,a\n2,b\n")
+        for flags in (
+            ("--rows=t.csv", "--content=Row {id}: {{text}} {{text}}"),
+            ("--rows=t.csv", "--content=Row {id}: {{ Text }}", "--dry-run"),
+            ("--rows=t.csv", "--content={text}", "--name={id}-{{text}}", "--dry-run"),
+            ("--each=t.csv", "--each=.", "--content={name}", "--attach={{path}}"),
+        ):
+            with self.subTest(flags):
+                result = self.batchcode("task", *flags)
+                self.assertEqual(result.codes("warning"), ["DOUBLED_BRACES"])
+                self.assertIn("count=2 ", result.diagnostic("DOUBLED_BRACES"))
+        meant = '--content={{"id": {id}}} {{{text}}} {{other}} {{{{text}}}}'
+        self.assertEqual(self.ok("task", "--rows=t.csv", meant, "--dry-run").stderr, "")
+
     def test_nan_is_an_empty_cell_and_an_infinity_is_text(self):
         row = '{"a":NaN,"b":[NaN,"NaN"],"c":-Infinity,"d":1.50,"e":1e999}'
         cells = {"a": None, "b": [None, "NaN"], "c": "-Infinity", "d": 1.5, "e": "1e999"}

@@ -161,6 +161,18 @@ class StandardInput(CliTestCase):
 
 
 class Attachments(CliTestCase):
+    def test_empty_and_blank_ones_get_one_warning_that_counts_their_tasks(self):
+        for name, text in (("empty", ""), ("blank", "\ufeff \r\n\t"), ("full", "\n</file>\n")):
+            self.write(f"cwd/{name}", text)
+        tasks = [{"content": "Read", "attach": [name]} for name in ("empty", "blank", "full")]
+        for result, said in (
+            (self.ok("task", "--content=Read", "--attach=empty"), "count=1 .*: empty\\."),
+            (self.batch(tasks), "count=2 .*: empty, blank\\."),
+            (self.ok("task", "--each=*", "--attach={name}", "--content=Read", "--dry-run"), "count=2 "),
+        ):
+            self.assertEqual(result.codes("warning"), ["EMPTY_ATTACHMENT"])
+            self.assertRegex(result.diagnostic("EMPTY_ATTACHMENT"), said)
+
     def test_files_go_ahead_of_the_content_in_order_and_are_not_a_setting(self):
         self.write("cwd/first.txt", "FIRST é")
         second = self.write("elsewhere/second.txt", "SECOND")

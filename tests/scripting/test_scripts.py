@@ -113,6 +113,12 @@ class Examples(ScriptCase):
 
 
 class Plans(ScriptCase):
+    def test_render_warns_once_of_doubled_braces_around_a_variable(self):
+        path = self.python("for n in 'ab': batch.open_tab(name=n, prompt=batch.render('{{ n }} {{x}}', n=n))")
+        for result in (self.script(path), self.script(path, "--dry-run")):
+            self.assertEqual(result.codes("warning"), ["DOUBLED_BRACES"])
+            self.assertRegex(result.diagnostic("DOUBLED_BRACES"), r"count=2 .*for \{\{n\}\}\. Write \{n\} ")
+
     def test_modes(self):
         self.batch([{"name": name, "content": "old"} for name in ("kept", "cleared", "deleted")])
         before = self.home.names

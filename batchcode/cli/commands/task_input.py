@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from batchcode import codec
+from batchcode.api.attachments import empty_attachments
 from batchcode.cli import terminal
 from batchcode.cli.parser import Parser
 from batchcode.cli.run_flags import add_attach_encoding
@@ -139,8 +140,11 @@ def _templated(arguments: Namespace, parser: TaskParser, shard: Shard | None, op
         [Template(path, "--attach") for path in arguments.attach],
     )
     if arguments.each:
-        return stage_of_rows(matches_of(arguments.each, own_table(locate(), options)), form, parser, shard)
-    table = table_of(_file(arguments.rows[0], "--rows"), form, _encoding(arguments))
+        table = matches_of(arguments.each, own_table(locate(), options))
+    else:
+        table = table_of(_file(arguments.rows[0], "--rows"), form, _encoding(arguments))
+    # Held, so that it also explains a refusal: with --attach='{{path}}', no file is found.
+    terminal.hold(form.doubled_braces(table))
     return stage_of_rows(table, form, parser, shard)
 
 
@@ -161,6 +165,7 @@ def read_stage(arguments: Namespace, parser: TaskParser, options: Options) -> St
     stage = (
         _templated(arguments, parser, shard, options) if is_templated else _listed(arguments, parser, shard)
     )
+    terminal.hold(empty_attachments(stage.tasks))  # a stage's own warnings would be lost with --detach
     named = (*(arguments.rows or arguments.tasks_file or ()), arguments.content_file, arguments.answer_schema)
     if paths := [path for path in (*named, *parser.attachments) if path not in (None, _STDIN)]:
         from batchcode.bulk.target import could_be_replaced
