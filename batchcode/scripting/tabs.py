@@ -18,7 +18,7 @@ from batchcode.tasks.parse import TaskParser, check_count
 from batchcode.tasks.task import Action, Chore, Origin, Task
 
 _DISPLAY_COMMANDS = ("/color", "/theme", "/tree", "/hotkeys")
-_CHORES = {"/reset": Chore("clear"), "/compact": Chore("compact")}
+_CHORES = {"/reset": Chore("clear"), "/clear": Chore("clear"), "/compact": Chore("compact")}
 
 
 class Snapshot(NamedTuple):
@@ -144,6 +144,16 @@ class Tabs:
             return self._model(argument)
         if command == "/context-limit":
             return _limit(limit_of(argument))
+        if command == "/batch":
+            raise wrong(
+                "/batch cannot start a script from a script.", "Import its code, or run it afterwards."
+            )
+        if command == "/follow-up":
+            if queued := text.removeprefix(command).lstrip():
+                return self._step(queued)
+            why = "/follow-up with no text resumes a paused queue, and there is none."
+            self.warnings.append(warning("COMMAND_SKIPPED", why))
+            return None
         if command in _DISPLAY_COMMANDS:
             why = f"{command} only changes a display, and there is none."
             self.warnings.append(warning("COMMAND_SKIPPED", why))

@@ -113,6 +113,15 @@ class Examples(ScriptCase):
 
 
 class Plans(ScriptCase):
+    def test_no_local_command_is_paid_for_as_a_prompt(self):
+        steps = ["a", "/clear", "b", "/follow-up", "/follow-up c", "/follow-up /clear", "d"]
+        result = self.script(self.tabs({"name": "t", "prompts": steps}))
+        self.assertEqual(result.codes("warning"), ["COMMAND_SKIPPED"])
+        sent = [each.conversation.prompts for each in self.provider.requests]
+        self.assertEqual(sent, [["a"], ["b"], ["b", "c"], ["d"]])
+
+        self.assert_script_error(self.tabs({"name": "t", "prompt": "/batch next.lua"}), 2, "/batch cannot")
+
     def test_render_warns_once_of_doubled_braces_around_a_variable(self):
         path = self.python("for n in 'ab': batch.open_tab(name=n, prompt=batch.render('{{ n }} {{x}}', n=n))")
         for result in (self.script(path), self.script(path, "--dry-run")):
