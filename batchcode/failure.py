@@ -96,9 +96,19 @@ def no_thread() -> Failure:
     return Failure("WORKER_FAILED", "No thread can be started.", "Raise `ulimit -u`, or run less at a time.")
 
 
-def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Returns a sentence naming the closest choice, with a trailing space, or "" if none is close."""
     import difflib
 
-    matches = difflib.get_close_matches(word, list(choices), 1, cutoff)
-    return f"Did you mean {matches[0]}? " if matches else ""
+    # The dashes that all flags share would make any two of them look alike.
+    by_key = {choice.lstrip("-").casefold(): choice for choice in choices}
+    key = word.lstrip("-").casefold()
+    # A much shorter choice scores well merely by lying inside the word, as `out` does in `count`.
+    likely = [each for each in by_key if len(each) >= len(key) - 1 or each[:1] == key[:1]]
+    completions = (each for each in likely if each.startswith(key) and len(each) <= 4 * len(key))
+    matches = (
+        difflib.get_close_matches(key, likely, 1, 0.73)
+        or (len(key) > 2 and sorted(completions, key=len))
+        or [each for each in likely if len(key) == 3 and sorted(each) == sorted(key)]  # `gte` scores too low
+    )
+    return f"Did you mean {by_key[matches[0]]}? " if matches else ""

@@ -11,6 +11,18 @@ MIB = 1024 * 1024
 
 
 class BadInput(CliTestCase):
+    def test_only_a_near_word_is_suggested(self):
+        for flag in ("--sample", "--repeat", "--quiet", "--count", "--all"):
+            self.assertNotIn("Did you mean", self.batchcode("task", flag).stderr)
+        for words, meant in (
+            ("task --modleconf", "--modelconf"),
+            ("task --paralel", "--parallel"),
+            ("task --temp", "--temperature"),
+            ("sesion", "session"),
+            ("session gte", "get"),
+        ):
+            self.assertIn(f"Did you mean {meant}?", self.batchcode(*words.split()).stderr)
+
     def refuse_batch(self, code, tasks):
         return self.assert_refused(code, "task", "--tasks-stdin", stdin=tasks).diagnostic(code)
 
