@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import BinaryIO, NamedTuple
 
 from batchcode import codec
@@ -11,6 +12,17 @@ MAX_TASK_BYTES = 16 << 20
 MAX_INPUT_BYTES = 1 << 30
 # What a byte-order mark shows. It outranks a named encoding, which may cover many files.
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
+# What to do with a file that is not text, by its first bytes.
+_BINARY_HINTS = {
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|....ftyp(hei|mif1|avif)": (
+        "It is a picture: describe it, or extract its text with OCR."
+    ),
+    rb"%PDF-": "It is a PDF: extract its text first, as with pdftotext.",
+    rb"PK\x03\x04|PK\x05\x06|\xd0\xcf\x11\xe0": (
+        "It is an Office or ZIP file: save a workbook as CSV or a document as text, or unpack an archive."
+    ),
+    rb"\x1f\x8b": "It is compressed with gzip: unpack it first, as with gunzip.",
+}
 
 
 class Encoding(NamedTuple):
@@ -75,12 +87,18 @@ def decode(data: bytes, origin: str, encoding: Encoding = UNICODE) -> str:
     except UnicodeDecodeError as error:
         # The file is refused below, where the bad byte stands or at a NUL that shows it to be binary.
         if "\0" not in (text := _with_plain_line_ends(data.decode(name, "replace"))):
+            if hint := _binary_hint(data):
+                raise Failure("UNSUPPORTED_FILE", f"{origin} is not text.", hint) from None
             raise _misencoded(error, name, origin, encoding) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        hint = "Convert it to text first; save a workbook as CSV."
+        hint = _binary_hint(data) or "Convert it to text first."
         raise Failure("UNSUPPORTED_FILE", f"{origin} is not text: line {line} has a NUL byte.", hint)
     return text
+
+
+def _binary_hint(data: bytes) -> str:
+    return next((hint for start, hint in _BINARY_HINTS.items() if re.match(start, data, re.DOTALL)), "")
 
 
 def _with_plain_line_ends(text: str) -> str:
