@@ -46,11 +46,23 @@ class Field(Generic[T]):
         return "--" + self.name.replace("_", "-")
 
     def check(self, value: object) -> None:
-        if not self.rule.accepts(value):
+        accepted = self.rule.accepts(value)
+        # A rule that takes names as text or as a list would take a quoted list for one name.
+        if isinstance(value, str) and (not accepted or value.startswith("[")) and self._fits_unquoted(value):
+            cause = f"{self.name} is given as text, in quotes."
+            raise Failure("INVALID_CONFIG", cause, f"Remove the quotes around it. Use: {self.rule.prose}.")
+        if not accepted:
             # Free text is never quoted: it may be a key that was put in the wrong place.
             harmless = not self.secret and (self.rule.choices or not isinstance(value, (str, dict, list)))
             given = codec.shorten(codec.compact(value), 20) if harmless else "the value given"
             raise Failure("INVALID_CONFIG", f"{self.name} cannot be {given}.", f"Use: {self.rule.prose}.")
+
+    def _fits_unquoted(self, text: str) -> bool:
+        try:
+            value = codec.parse(text)
+        except ValueError:
+            return False
+        return not isinstance(value, str) and self.rule.accepts(value)
 
     def show(self, value: object) -> object:
         if not self.secret:

@@ -37,6 +37,24 @@ DEFAULTS = {
 
 
 class Merge(CliTestCase):
+    def test_a_value_that_is_wrong_only_by_its_quotes_is_told_so(self):
+        def refusal(**settings):
+            task = json.dumps({"content": "Hi", **settings})
+            return self.assert_refused("INVALID_CONFIG", "task", f"--task={task}").stderr
+
+        self.secrets.add("header-key")
+        quoted = {"temperature": "0.2", "stream": "false", "top_p": "null", "tools": '["read_file"]'}
+        for name, text in {**quoted, "headers": '{"X-Key":"header-key"}'}.items():
+            self.assertRegex(
+                refusal(**{name: text}), f"{name} is given as text, in quotes. Remove the quotes"
+            )
+        for text in ("9", "warm"):
+            self.assertNotIn("quotes", refusal(temperature=text))
+        self.ok("task", "--content=Hi", "--system-prompt=[1]", "--dry-run")
+
+        self.add_profile("mock", temperature="0.2")
+        self.assertIn("Remove the quotes", self.batchcode("task", "--content=Hi").stderr)
+
     def sampling(self, prompt):
         body = self.provider.requests_for(prompt)[-1].json
         return body["temperature"], body["top_p"], body.get("presence_penalty")
