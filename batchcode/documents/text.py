@@ -111,3 +111,11 @@ def _misencoded(error: UnicodeDecodeError, name: str, origin: str, encoding: Enc
     other = f", or name its encoding, as in {encoding.example}" if encoding.example else ""
     other = ", or name another encoding" if encoding.name else other
     return Failure("UNSUPPORTED_FILE", f"{origin}, line {line}: {wrong}.", f"Save it as UTF-8{other}.")
+
+
+def exact_encoding(data: bytes) -> str:
+    """Returns the codec for any part of a file that starts so, in which a byte-order mark is a character."""
+    found = json.detect_encoding(data)
+    if found in ("utf-16", "utf-32"):
+        return f"{found}-le" if data[0] == 0xFF else f"{found}-be"
+    return found.removesuffix("-sig")

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from batchcode import codec
-from batchcode.tools.file_tools import check_size, save, write_lock
+from batchcode.documents.text import exact_encoding
+from batchcode.tools.file_tools import check_size, decoded, save, write_lock
 from batchcode.tools.path_policy import open_regular
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import TEXT, Arguments, Tool, ToolContext, spec
@@ -33,23 +34,14 @@ def replaced(text: str, old: str, new: str) -> tuple[str, int]:
     return text[:start] + new + text[start + len(old) :], line
 
 
-def _text_of(context: ToolContext, real: str) -> str:
-    with open(open_regular(real), "rb") as file:
-        check_size(context, os.fstat(file.fileno()).st_size)
-        data = file.read()
-    try:
-        if b"\0" not in data:
-            return data.decode()
-    except UnicodeDecodeError:
-        pass
-    raise Refusal("UNSUPPORTED_FILE", "The file is not UTF-8 text.")
-
-
 def _edit_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     real = context.paths.editable(arguments["path"])
     with write_lock(context, real):
-        text, line = replaced(_text_of(context, real), arguments["old"], arguments["new"])
-        data = codec.utf8(text)
+        with open(open_regular(real), "rb") as file:
+            check_size(context, os.fstat(file.fileno()).st_size)
+            encoding = exact_encoding(data := file.read())
+        text, line = replaced(decoded(data, encoding), arguments["old"], arguments["new"])
+        data = codec.well_formed(text).encode(encoding)
         check_size(context, len(data))
         return {**save(context, real, data), "line": line}
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from batchcode import codec
+from batchcode.documents.text import exact_encoding
 from batchcode.tools.path_policy import open_folder, open_listing, replace_regular, within
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
@@ -24,38 +25,52 @@ def offset_of(arguments: Arguments) -> int:
     return offset
 
 
+def decoded(data: bytes, encoding: str, offset: int = 0, is_last: bool = True) -> str:
+    """Returns the whole characters in the bytes from `offset` of a file, or refuses what is not text."""
+    if offset % len("\n".encode(encoding)):
+        raise Refusal("UNSUPPORTED_FILE", "The offset is inside a character. Give 0 or a next_offset.")
+    try:
+        text = codecs.getincrementaldecoder(encoding)().decode(data, is_last)
+    except UnicodeDecodeError as error:
+        if "\0" not in (text := data.decode(encoding, "replace")):
+            wrong = f"The byte 0x{data[error.start]:02X} at {offset + error.start} is not {encoding.upper()}"
+            inside = ", or the offset is inside a character" if offset and not error.start else ""
+            message = f"{wrong}: the file is damaged or in a legacy code page{inside}."
+            raise Refusal("UNSUPPORTED_FILE", message, "Save it as UTF-8.") from None
+    if "\0" in text:
+        raise Refusal("UNSUPPORTED_FILE", "The file is not text: it has a NUL.", "Convert it to text first.")
+    return text
+
+
 def _read_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     settings, offset = context.effective.settings, offset_of(arguments)
     size = min(settings.max_read_bytes, _LARGEST_PAGE)
     descriptor = context.paths.open_readable(arguments["path"])
     try:
+        encoding = exact_encoding(os.pread(descriptor, 4, 0))
         data = os.pread(descriptor, size + 1, offset)
     finally:
         os.close(descriptor)
-    result = page = _page(data, size, offset)
+    result = page = _page(data, encoding, size, offset)
     whole = length = len(codec.compact(page))
+    kept = len(content := page["content"])
     # An oversize page is cut here, not by the toolbox, so that it can say where to go on.
-    while length > settings.max_tool_result_chars > 100 and len(page["content"]) > 1:
-        kept = len(page["content"]) * settings.max_tool_result_chars // length - 1
-        page = _page(data, len(page["content"][: max(1, kept)].encode()), offset)
-        result = {"truncated": True, "original_chars": whole, "excerpt": page["content"]}
-        result["next_offset"] = page["next_offset"]
+    while length > settings.max_tool_result_chars > 100 and kept > 1:
+        kept = max(1, kept * settings.max_tool_result_chars // length - 1)
+        result = {"truncated": True, "original_chars": whole, "excerpt": content[:kept]}
+        result["next_offset"] = page["next_offset"] - len(content[kept:].encode(encoding))
         length = len(codec.compact(result))
     return result
 
 
-def _page(data: bytes, size: int, offset: int) -> dict[str, Any]:
+def _page(data: bytes, encoding: str, size: int, offset: int) -> dict[str, Any]:
     more = len(data) > size
-    try:
-        content, used = codecs.utf_8_decode(data[:size], "strict", not more)
-    except UnicodeDecodeError:
-        content, used = "\0", 0
-    if "\0" in content:
-        raise Refusal("UNSUPPORTED_FILE", "The file is not UTF-8 text, or the offset is inside a character.")
-    if more and not used:
+    text = decoded(data[:size], encoding, offset, not more)
+    if more and not text:
         message = "One page cannot hold the next character."
         raise Refusal("READ_PAGE_TOO_SMALL", message, "Raise --max-read-bytes.")
-    return {"content": content, "offset": offset, "next_offset": offset + used, "truncated": more}
+    content, end = text if offset else text.removeprefix("\ufeff"), offset + len(text.encode(encoding))
+    return {"content": content, "offset": offset, "next_offset": end, "truncated": more}
 
 
 def _list_directory(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
@@ -119,7 +134,7 @@ def _write_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
 
 
 _PAGED = {"path": TEXT}, {"offset": INTEGER}
-_READ = spec("read_file", "Read a UTF-8 text file. If truncated, go on from next_offset.", *_PAGED)
+_READ = spec("read_file", "Read a text file. If truncated, go on from next_offset.", *_PAGED)
 _LIST = spec("list_directory", "List the names in a folder. If truncated, go on from next_offset.", *_PAGED)
 READ_FILE = Tool(_READ, _read_file, repeatable=True)
 LIST_DIRECTORY = Tool(_LIST, _list_directory, repeatable=True)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
+from batchcode.documents.text import exact_encoding
 from batchcode.tools.path_policy import PathPolicy, open_listing, open_regular, within
 from batchcode.tools.refusal import Refusal
 
@@ -71,10 +72,11 @@ def _lines(path: str) -> list[str]:
     """Returns a file's lines, or [] if it is binary, too large or unreadable."""
     try:
         with open(open_regular(path), "rb") as file:
-            if b"\0" in file.peek():
+            encoding = exact_encoding(start := file.peek())
+            if "\0" in start.decode(encoding, "replace"):
                 return []
             if os.fstat(file.fileno()).st_size <= _LARGEST_FILE:
-                text = file.read().decode("utf-8-sig").replace("\r\n", "\n")
+                text = file.read().decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n")
                 return text.removesuffix("\n").split("\n") if text and "\0" not in text else []
     except (OSError, Refusal, UnicodeDecodeError):
         pass
