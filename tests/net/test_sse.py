@@ -30,6 +30,21 @@ class Framing(unittest.TestCase):
                 for at in range(len(data) + 1):
                     self.assertEqual(events([data[:at], b"", data[at:]]), expected, at)
 
+    def test_an_id_counts_once_its_event_is_whole_and_a_retry_once_its_line_is(self):
+        cases = {
+            b"id: a\ndata:\n\ndata: x\n\n": (b"a", 1),
+            b"id:a\r\nretry:250\r\n\r\nid: b\ndata: x\n": (b"a", 0.25),
+            b"id: a\n\nid: b\0\nretry: -1\nretry: 1.5\nretry\n\nretry: 5": (b"a", 1),
+            b"id: a\n\nid\n\nretry: 0\n": (b"", 0),
+        }
+        for data, expected in cases.items():
+            for at in range(len(data) + 1):
+                stream = EventStream()
+                stream.feed(data[:at])
+                stream.feed(data[at:])
+                stream.unfinished()
+                self.assertEqual((stream.last_id, stream.retry_seconds), expected, (data, at))
+
     def test_any_events_survive_any_line_ends_comments_and_cuts(self):
         for seed in range(500):
             rng = random.Random(seed)

@@ -24,6 +24,9 @@ class McpHttp(LoopbackServer):
         self.ended = []
         self.url, self.peer, self.override = f"{self.origin}/mcp", Peer(quirks), override
         self.sessions, self.session = 0, None
+        self.streams = {}  # a call's "stream" argument: steps for its POST and then each GET; the last repeats
+        self.resumed = []  # each Last-Event-ID, which is "STREAM/…"
+        self._calls = {}
 
     def received(self, method):
         return [each.json for each in self.requests if each.json and each.json.get("method") == method]
@@ -32,7 +35,29 @@ class McpHttp(LoopbackServer):
         if request.method == "DELETE":
             self.ended.append(request.headers["mcp-session-id"])
             return json_body({})
-        return self.override or self.answer
+        return self.override or (self.resume if request.method == "GET" else self.answer)
+
+    def resume(self, request):
+        headers = request.headers
+        assert "modern" not in self.peer.quirks and not request.body
+        assert "text/event-stream" in headers["accept"] and headers["authorization"]
+        assert (headers["mcp-session-id"], headers["mcp-protocol-version"]) == (self.session, LEGACY)
+        with self.changed:
+            self.resumed.append(headers["last-event-id"])
+            self.changed.notify_all()
+        return self.next_part(headers["last-event-id"].partition("/")[0])
+
+    def next_part(self, stream):
+        """A step that is text is sent as events, with ANSWER and PROGRESS filled in."""
+        steps, number = self.streams[stream], self._calls[stream]
+        step = steps.pop(0) if len(steps) > 1 else steps[0]
+        if not isinstance(step, str):
+            return step
+        answer = {"id": number, "result": text(stream)}
+        progress = {"method": "notifications/progress", "params": {"progressToken": number, "progress": 1}}
+        for word, message in (("ANSWER", answer), ("PROGRESS", progress)):
+            step = step.replace(word, json.dumps({"jsonrpc": "2.0", **message}))
+        return raw(step.encode())
 
     def answer(self, request):
         message, headers = request.json, request.headers
@@ -52,6 +77,9 @@ class McpHttp(LoopbackServer):
             return rpc_error(404, "Unknown session")
         else:
             assert headers["mcp-protocol-version"] == LEGACY
+        if stream := params.get("arguments", {}).get("stream"):
+            self._calls[stream] = message["id"]
+            return self.next_part(stream)
         if params.get("name") == "crash":
             return hang_up()
         if params.get("name") == "hang":

@@ -7,7 +7,20 @@ import sys
 import time
 import unittest
 
-from support import MODEL_KEY, PATIENCE, REPO, CliTestCase, call, calls, http_error, raw, submit
+from support import (
+    MODEL_KEY,
+    PATIENCE,
+    REPO,
+    CliTestCase,
+    call,
+    calls,
+    cut,
+    hang_up,
+    http_error,
+    raw,
+    stall,
+    submit,
+)
 from support.mcp_http import McpHttp, rpc_error
 from support.mcp_peer import ODD_NAMES, text
 
@@ -193,6 +206,72 @@ class Calls(McpCase):
                 [each["params"]["requestId"] for each in received("notifications/cancelled")], hung
             )
         self.assertEqual(new.received("notifications/cancelled"), [])
+
+
+def primed(stream, retry=0):
+    return f"id: {stream}/0\nretry: {retry}\ndata:\n\n"
+
+
+class Resuming(McpCase):
+    def outcomes(self, streams, *flags, quirks=()):
+        """Makes one call for each stream, and returns {stream: the content or the error code}."""
+        self.server, entry = self.http(*quirks)
+        self.server.streams = streams
+        made = {name: [call("s__echo", stream=name)] for name in streams}
+        _, told = self.run_calls(made, self.config(s=entry), *flags)
+        posted = [each["params"]["arguments"]["stream"] for each in self.server.received("tools/call")]
+        self.assertCountEqual(posted, streams)
+        return {name: each.get("error") or each["content"] for name, (each,) in told.items()}
+
+    def resumed(self, stream):
+        return [each.partition("/")[2] for each in self.server.resumed if each.startswith(f"{stream}/")]
+
+    def test_a_closed_or_cut_stream_is_resumed_from_its_last_whole_event(self):
+        answer, torn = "data: ANSWER\n\n", 'id: cut/1\ndata: {"jsonrpc"'
+        streams = {
+            "closed": [primed("closed"), "id: closed/1\ndata: PROGRESS\n\n", *[""] * 4, answer],
+            "cut": [cut(raw((primed("cut") + torn).encode()), torn), torn, answer],
+            "shaky": [primed("shaky"), http_error(503), http_error(409), "", hang_up(), answer],
+        }
+
+        self.assertEqual(self.outcomes(streams), {name: name for name in streams})
+        self.assertEqual((self.resumed("closed"), self.resumed("cut")), (["0", *"11111"], ["0", "0"]))
+
+    def test_a_stream_that_cannot_be_resumed_is_lost_and_the_call_is_not_made_again(self):
+        streams = {
+            "unnumbered": ["data: PROGRESS\n\n"],
+            "refused": [primed("refused"), http_error(405)],
+            "down": [primed("down"), http_error(502)],
+        }
+        forgotten, modern = {"a": [primed("a"), rpc_error(404, "Unknown session")]}, {"b": [primed("b")]}
+
+        self.assertEqual(self.outcomes(streams), dict.fromkeys(streams, "MCP_CONNECTION_LOST"))
+        self.assertEqual([len(self.resumed(name)) for name in streams], [0, 1, 3])
+        self.assertEqual(self.outcomes(forgotten), {"a": "MCP_CONNECTION_LOST"})
+        self.assertEqual(self.outcomes(modern, quirks=["modern"]), {"b": "MCP_CONNECTION_LOST"})
+
+    def test_one_timeout_covers_all_connections_and_pauses_and_progress_renews_it(self):
+        streams = {
+            "empty": [primed("empty"), ""],
+            "silent": [primed("silent"), stall()],
+            "later": [primed("later", 3_600_000), "data: ANSWER\n\n"],
+            "busy": [primed("busy", 300), *["data: PROGRESS\n\n"] * 7, "data: ANSWER\n\n"],
+        }
+
+        outcomes = self.outcomes(streams, "--request-timeout-seconds=2")
+
+        self.assertEqual(outcomes, {**dict.fromkeys(streams, "MCP_TIMEOUT"), "busy": "busy"})
+        self.assertEqual(self.resumed("later"), [])
+        self.assertEqual(len(self.server.received("notifications/cancelled")), 3)
+
+    def test_an_interrupt_ends_the_wait_for_a_stream(self):
+        server, entry = self.http()
+        server.streams = {"a": [primed("a"), primed("a", 3_600_000)]}
+        self.provider.script(calls(call("s__echo", stream="a")))
+        running = self.start("task", "--content=Go", self.config(s=entry))
+        server.wait_until(lambda: server.resumed, "a GET")
+
+        self.assert_failed(running.signal(signal.SIGINT), "INTERRUPTED", 4)
 
 
 class Starting(McpCase):

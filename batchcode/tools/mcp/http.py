@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from batchcode import codec
 from batchcode.deadline import Cancellation, Deadline
 from batchcode.failure import Failure
-from batchcode.net.fault import Fault
+from batchcode.net.fault import Fault, Remedy, remedy_for
 from batchcode.net.http import Client, Post, Response
 from batchcode.net.sse import EventStream
 from batchcode.tools.mcp import protocol
@@ -26,6 +26,8 @@ from batchcode.tools.mcp.transport import RequestOptions
 
 _CLOSE_SECONDS = 0.3
 _NOTIFY_SECONDS = 1
+_SHORTEST_PAUSE = 0.05  # so that `retry: 0` cannot make us spin
+_MOST_FAILED_RESUMES = 3  # in a row
 _CREDENTIALS = "Give it a valid token in its headers; there is no OAuth login."
 _ADDRESS = f"Check its url. {NO_OLD_SSE}"
 _ADVICE = {401: _CREDENTIALS, 403: _CREDENTIALS, 404: _ADDRESS, 405: _ADDRESS}
@@ -85,29 +87,69 @@ class HttpTransport:
                 headers["Mcp-Name"] = header_value(message["params"]["name"])
         return Post(self._address.url, headers, codec.encode(message), options.seconds, self._max_bytes)
 
+    def _resumption(self, last_id: bytes, options: RequestOptions) -> Post:
+        post = self._post({}, options)
+        own = {"Accept": "text/event-stream", "Last-Event-ID": last_id.decode("latin-1")}
+        return post._replace(headers={**post.headers, **own}, body=b"", method="GET")
+
     def _exchange(self, client: Client, request: Message, options: RequestOptions) -> Message:
-        last_progress = time.monotonic()
+        # One timeout for all of the request's connections, and the pauses between them.
+        timeout = Deadline(options.seconds, options.deadline.cancellation)
+        _restart(timeout, options)
         try:
-            with client.open(self._post(request, options), options.deadline) as response:
-                if response.status >= 300:
-                    raise self._rejection(response, request)
-                if request["method"] == "initialize":
-                    self._session = response.headers.get("mcp-session-id", "")
-                for message in _messages(response):
-                    if protocol.response_id(message) == request["id"]:
-                        response.drain()
-                        return message
-                    if protocol.progress_id(message) == request["id"]:
-                        last_progress = time.monotonic()
-                        response.progress()
-                    elif reply := protocol.reply_to(message):
-                        self.notify(reply, options)
-        except Fault as fault:
-            if fault.code == "HTTP_SIZE_LIMIT":
-                raise McpError("Its answer is larger than max_http_response_bytes.") from None
-            late = time.monotonic() - last_progress >= options.seconds
-            raise (RequestTimedOut(options.seconds) if late else ConnectionLost(fault.cause)) from None
-        raise ConnectionLost(f"Its HTTP {response.status} response ended without an MCP answer.")
+            return self._follow(client, request, options, timeout)
+        except Failure:
+            options.deadline.check()
+            if time.monotonic() < timeout.at:
+                raise
+            raise RequestTimedOut(options.seconds) from None
+
+    def _follow(
+        self, client: Client, request: Message, options: RequestOptions, timeout: Deadline
+    ) -> Message:
+        """Posts the request once, then resumes its stream of events until the answer comes."""
+        post, stream, failed_resumes = self._post(request, options), EventStream(), 0
+        while True:
+            try:
+                with client.open(post, timeout) as response:
+                    if post.method == "GET":
+                        self._check_resumed(response)
+                    elif response.status >= 300:
+                        raise self._rejection(response, request)
+                    elif request["method"] == "initialize":
+                        self._session = response.headers.get("mcp-session-id", "")
+                    if _is_stream(response):
+                        failed_resumes = 0
+                    for message in _messages(response, stream):
+                        if protocol.response_id(message) == request["id"]:
+                            response.drain()
+                            return message
+                        if protocol.progress_id(message) == request["id"]:
+                            _restart(timeout, options)
+                            response.progress()
+                        elif reply := protocol.reply_to(message):
+                            self.notify(reply, options)
+                cause = f"Its HTTP {response.status} response ended without an MCP answer."
+            except Fault as fault:
+                if fault.code == "HTTP_SIZE_LIMIT":
+                    raise McpError("Its answer is larger than max_http_response_bytes.") from None
+                cause = fault.cause
+            if not stream.last_id or self.revision == MODERN or failed_resumes == _MOST_FAILED_RESUMES:
+                raise ConnectionLost(cause)
+            timeout.sleep(max(stream.retry_seconds, _SHORTEST_PAUSE))
+            post = self._resumption(stream.last_id, options)
+            stream = EventStream(stream.last_id, stream.retry_seconds)
+            failed_resumes += 1  # until it proves to be a stream
+
+    def _check_resumed(self, response: Response) -> None:
+        if (status := response.status) < 300:
+            return
+        cause = f"It closed the stream, and answered HTTP {status} when asked to resume it."
+        if (remedy := remedy_for(status)) != Remedy.FAIL_TASK:
+            raise Fault("API_HTTP_ERROR", cause, "", remedy)
+        if self._session and status == 404:
+            self.is_open = False
+        raise ConnectionLost(cause)  # not SessionExpired, which would have the call made again
 
     def _rejection(self, response: Response, request: Message) -> RequestRejected:
         status, body = response.status, response.read_all()
@@ -125,11 +167,18 @@ class HttpTransport:
         return RequestRejected(f"It answered HTTP {status}{detail} {advice}".rstrip(), error)
 
 
-def _messages(response: Response) -> Iterator[Message]:
-    if "text/event-stream" not in response.headers.get("content-type", "").lower():
+def _restart(timeout: Deadline, options: RequestOptions) -> None:
+    timeout.at = min(options.deadline.at, time.monotonic() + options.seconds)
+
+
+def _is_stream(response: Response) -> bool:
+    return "text/event-stream" in response.headers.get("content-type", "").lower()
+
+
+def _messages(response: Response, stream: EventStream) -> Iterator[Message]:
+    if not _is_stream(response):
         yield from protocol.messages_in(response.read_all())
         return
-    stream = EventStream()
     for block in iter(response.read_some, b""):
         for data in stream.feed(block):
             if data.startswith((b"/", b"http")):  # the old transport's first event: where to post
