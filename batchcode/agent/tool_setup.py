@@ -15,16 +15,21 @@ from batchcode.tools.tool import ToolContext
 from batchcode.tools.toolbox import Toolbox, chosen_tools
 
 
-def pre_check(home: Home, effective: Effective) -> None:
+def pre_check(home: Home, effective: Effective, session_id: str = "new", readable: str | None = None) -> None:
     """Raises what would stop the tools from working, as far as that is known before the run."""
-    paths = None
-    if effective.settings.worktree:
-        from batchcode.agent.worktree import checked_paths
+    settings, repository = effective.settings, ""
+    if settings.worktree:
+        from batchcode.tools.repository import checked_repository
 
-        paths = checked_paths(home, effective.settings)
-    for tool in chosen_tools(effective):
-        if tool.pre_check:
-            tool.pre_check(effective.settings, paths or path_policy_of(home, effective.settings))
+        repository = checked_repository(home, settings)
+    for check in filter(None, (tool.pre_check for tool in chosen_tools(effective))):
+        shared = path_policy_of(home, settings)
+        paths = shared.for_session(home.workspace(session_id), (readable,) if readable else ())
+        if repository:
+            from batchcode.store.worktree import Worktree
+
+            paths = paths.in_checkout(repository, Worktree(home, session_id).checkout)
+        check(home, settings, paths, shared.roots)  # which are searched once for all tasks
 
 
 def _is_plain_file(path: str) -> bool:
@@ -51,6 +56,9 @@ class ToolSetup:
             self._checkout.open(parent_id, deadline)
             paths = self._checkout.paths.about(spec.readable) if spec.readable else self._checkout.paths
         self._paths = paths
+        for tool in self._tools:  # again, as the checkout is now made and the roots may have changed
+            if tool.pre_check and not isinstance(spec.action, Chore):
+                tool.pre_check(home, effective.settings, paths, ())
 
     def toolbox(self, log: RunLog) -> Toolbox:
         def on_artifact(path: str) -> None:

@@ -1,7 +1,6 @@
 """Makes a session's private checkout at its first run, and a patch of its changes after each run."""
 
 import errno
-import functools
 import os
 import shutil
 import stat
@@ -11,63 +10,13 @@ from batchcode import files
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.spec import RunSpec
 from batchcode.deadline import Deadline
-from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.settings.table import Settings
 from batchcode.store.worktree import Baseline, Worktree
 from batchcode.tools.git import PrivateRepository, UserRepository
-from batchcode.tools.path_policy import (
-    PathPolicy,
-    in_git,
-    open_folder,
-    open_regular,
-    path_policy_of,
-    replace_regular,
-    within,
-)
+from batchcode.tools.path_policy import PathPolicy, open_folder, open_regular, replace_regular
+from batchcode.tools.repository import files_to_copy, repository_of, unavailable
 
-_LOOKUP_SECONDS = 30
 _PATCH_SECONDS = 300
-
-
-def _unavailable(cause: str, fix: str) -> Failure:
-    return Failure("WORKTREE_UNAVAILABLE", cause, f"{fix}, or pass --unset=worktree.")
-
-
-def _top_of(workdir: str) -> str:
-    git = UserRepository(workdir, Deadline(_LOOKUP_SECONDS))
-    try:
-        top = os.path.realpath(git.text("rev-parse", "--show-toplevel"))
-    except Failure as failure:
-        if failure.code != "WORKTREE_FAILED":
-            raise
-        fix = "Run `git init` there, choose another --workdir"
-        raise _unavailable(f"The workdir is in no usable git repository. {failure.cause}", fix) from None
-    if not within(workdir, top) or (workdir != top and git.run("check-ignore", ".", may_say_no=True)):
-        raise _unavailable(f"The repository {top} ignores {workdir}.", "Run `git init` in the workdir")
-    return top
-
-
-def repository_of(home: Home, settings: Settings) -> str:
-    """Returns the top of the workdir's repository. Raises whatever stands in the way of a worktree."""
-    if not settings.workdir:
-        raise _unavailable("A worktree needs a workdir.", "Name a folder of a git repository in --workdir")
-    paths = path_policy_of(home, settings)
-    if paths.denies(paths.start) or in_git(paths.start):
-        raise _unavailable(f"The workdir {paths.start} is private.", "Choose another --workdir")
-    top = _top_of(paths.start)
-    for root in paths.write_roots:
-        if root != top and within(top, root):
-            cause = f"The write root {root} would leave your own checkout {top} writable."
-            raise _unavailable(cause, "Name only folders beside it in --write-roots")
-    return top
-
-
-@functools.lru_cache(maxsize=64)
-def checked_paths(home: Home, settings: Settings) -> PathPolicy:
-    """Checks once for all runs with these settings, and returns paths with the workdir as the checkout."""
-    top, paths = repository_of(home, settings), path_policy_of(home, settings)
-    return paths._replace(write_roots=tuple(root for root in paths.write_roots if not within(root, top)))
 
 
 def _copy(source: str, target: str) -> None:
@@ -108,7 +57,7 @@ class Checkout:
         self._baseline = self._tree.baseline() or self._make(parent_id, deadline)
         if self._baseline.repository != self._repository:
             cause = f"The session's checkout is of {self._baseline.repository}, not of {self._repository}."
-            raise _unavailable(cause, "Fork the session")
+            raise unavailable(cause, "Fork the session")
         os.close(open_folder(self.paths.start, create=True, private=False))
 
     def note_written(self, path: str) -> None:
@@ -147,13 +96,7 @@ class Checkout:
             if (baseline := parent.baseline()) and baseline.repository == self._repository:
                 git = PrivateRepository(parent.checkout, parent.metadata, deadline)
                 return parent.checkout, list(dict.fromkeys((*git.files(), *parent.written())))
-        workspaces = self._home.resolve("sub_workspace")
-        is_home_inside = within(workspaces, self._repository)
-
-        def wanted(path: str) -> bool:
-            return not (self.paths.denies(path) or (is_home_inside and within(path, workspaces)))
-
-        return self._repository, list(user.files(wanted))
+        return self._repository, files_to_copy(self._home, self.paths, user)
 
     def _make(self, parent_id: str | None, deadline: Deadline) -> Baseline:
         tree, user = self._tree, UserRepository(self._repository, deadline)

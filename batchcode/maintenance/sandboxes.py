@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from batchcode.home import Home
 from batchcode.settings.merge import Resolver
-from batchcode.tools.path_policy import path_policy_of
-from batchcode.tools.sandbox import backends
+from batchcode.tools.sandbox import backends, trial
 
 
 class BackendCheck(NamedTuple):
@@ -18,9 +17,8 @@ class BackendCheck(NamedTuple):
 
 
 def check(home: Home, conf: Mapping[str, object]) -> list[BackendCheck]:
-    settings = Resolver(home).merge(conf)
-    paths, checks = path_policy_of(home, settings), []
+    settings, checks = Resolver(home).merge(conf), []
     for backend in backends.candidates(settings.sandbox):
-        why_unavailable = backends.why_unavailable(backend, paths, settings.sandbox_network)
+        why_unavailable = trial.why_unavailable(backend, home, settings)
         checks.append(BackendCheck(backend, "unavailable" if why_unavailable else "ok", why_unavailable))
     return checks

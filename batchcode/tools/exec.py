@@ -1,6 +1,5 @@
 """Implements the exec_command tool, which runs a shell command, always inside an OS sandbox."""
 
-import functools
 import itertools
 import os
 from collections.abc import Iterator
@@ -9,11 +8,12 @@ from typing import Any
 from batchcode import codec
 from batchcode.deadline import Wait
 from batchcode.failure import Failure
+from batchcode.home import Home
 from batchcode.settings.table import Settings
 from batchcode.tools.path_policy import PathPolicy, open_folder
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.sandbox import backends
-from batchcode.tools.sandbox.policy import SandboxUnavailable, policy_of
+from batchcode.tools.sandbox import backends, process, trial
+from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable, policy_of
 from batchcode.tools.sandbox.process import CommandResult
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
 
@@ -26,20 +26,15 @@ _NOT_ARTIFACTS = ("__pycache__", "node_modules", "site-packages")
 _FIX = "`batchcode doctor --sandbox` tries each backend; without exec_command none is needed."
 
 
-def require_sandbox(settings: Settings, paths: PathPolicy) -> None:
-    if reasons := _why_no_sandbox(settings.sandbox, settings.sandbox_network, paths):
-        raise Failure("SANDBOX_UNAVAILABLE", f"exec_command has no working sandbox. {reasons}", _FIX)
+def _unavailable(error: SandboxUnavailable | OSError) -> Failure:
+    return Failure("SANDBOX_UNAVAILABLE", f"exec_command has no working sandbox. {error}", _FIX)
 
 
-@functools.lru_cache(maxsize=256)
-def _why_no_sandbox(setting: str, network: bool, paths: PathPolicy) -> str:
-    """Returns why no sandbox backend works, or "" if one does."""
-    reasons = []
-    for backend in backends.candidates(setting):
-        if not (reason := backends.why_unavailable(backend, paths, network)):
-            return ""
-        reasons.append(f"{backend}: {reason}")
-    return " ".join(reasons)
+def require_sandbox(home: Home, settings: Settings, paths: PathPolicy, judged: tuple[str, ...]) -> None:
+    try:
+        trial.check(home, settings, paths, judged)
+    except (SandboxUnavailable, OSError) as error:
+        raise _unavailable(error) from None
 
 
 def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
@@ -56,8 +51,9 @@ def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     limiter.enter(context.deadline)
     try:
         outcome = _run(context, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))
-    except SandboxUnavailable as error:
-        raise Refusal("SANDBOX_UNAVAILABLE", f"The command was not run. {error}", _FIX) from None
+    except (SandboxUnavailable, OSError) as error:
+        # It ends the run: told of it, the model would answer without its commands, and seem to have succeeded.
+        raise _unavailable(error) from None
     finally:
         limiter.leave(succeeded=False)
     left = [path for path, stamp in _workspace_files(context.paths) if before.get(path) != stamp]
@@ -68,23 +64,15 @@ def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
 
 
 def _run(context: ToolContext, command: str, seconds: float) -> CommandResult:
-    settings, reasons = context.effective.settings, {}
-    kept = min(settings.max_tool_result_chars, _MOST_KEPT)
-    policy = policy_of(context.paths, settings.sandbox_network)
-    if not (os.path.isdir(policy.folder) and policy.access(policy.folder)):
-        raise SandboxUnavailable(f"Its folder, {policy.folder}, is missing or private.")
-    for backend in backends.candidates(settings.sandbox):
-        for _ in range(3):
-            try:
-                with Wait(context.deadline, seconds) as wait:
-                    return backends.run(backend, policy, command, wait, kept)
-            except SandboxUnavailable as error:
-                reasons[backend] = f"{backend}: {error}"
-            # A file that was to be hidden may just have gone, such as another agent's temporary file.
-            if all(map(os.path.exists, policy.hidden)):
-                break
-            policy = policy_of(context.paths, settings.sandbox_network)
-    raise SandboxUnavailable(" ".join(reasons.values()))
+    settings = context.effective.settings
+
+    def run(backend: str, policy: SandboxPolicy) -> CommandResult:
+        with Wait(context.deadline, seconds) as wait, backends.launch(backend, policy, command) as launch:
+            return process.run(launch, wait, min(settings.max_tool_result_chars, _MOST_KEPT))
+
+    return backends.with_first_working(
+        settings.sandbox, lambda: policy_of(context.paths, settings.sandbox_network), run
+    )
 
 
 def _workspace_files(paths: PathPolicy) -> Iterator[tuple[str, tuple[int, int]]]:

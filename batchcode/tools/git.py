@@ -51,9 +51,9 @@ class Git:
     def text(self, *arguments: str, may_say_no: bool = False) -> str:
         return os.fsdecode(self.run(*arguments, may_say_no=may_say_no)).removesuffix("\n")
 
-    def listed(self) -> list[str]:
+    def listed(self, *options: str) -> list[str]:
         """Returns the tracked files and the untracked ones not ignored. A nested repository is one entry."""
-        return _paths(self.run("ls-files", "-z", "--cached", "--others", "--exclude-standard"))
+        return _paths(self.run("ls-files", "-z", "--cached", "--others", "--exclude-standard", *options))
 
 
 class UserRepository(Git):
@@ -62,11 +62,11 @@ class UserRepository(Git):
     def __init__(self, folder: str, deadline: Deadline) -> None:
         super().__init__(folder, deadline, _environment(_FINDS_USER_CONFIG))
 
-    def files(self, wanted: Callable[[str], bool]) -> Iterator[str]:
-        """Yields the files whose absolute paths are `wanted`, also in submodules and nested repositories."""
-        for name in (name.rstrip("/") for name in self.listed()):
-            path = os.path.join(self.folder, name)
-            if not wanted(path):
+    def files(self, wanted: Callable[[str, bool], bool]) -> Iterator[str]:
+        """Yields the files that pass `wanted(path, is_tracked)`, also in submodules and nested repositories."""
+        for entry in self.listed("-t"):  # each name follows a tag and a space
+            path = os.path.join(self.folder, name := entry[2:].rstrip("/"))
+            if not wanted(path, entry[0] != "?"):
                 continue
             if os.path.exists(f"{path}/.git") and os.path.realpath(path) == path:
                 yield from (f"{name}/{inner}" for inner in UserRepository(path, self._deadline).files(wanted))

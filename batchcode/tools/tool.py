@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from batchcode.context.exchange import ToolSpec
 from batchcode.deadline import Deadline
+from batchcode.home import Home
 from batchcode.net.network import Network
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
@@ -34,7 +35,8 @@ class Tool(NamedTuple):
     validates_arguments: bool = False  # its schema is more than a flat list of strings and integers
     # Returns the form of the tool for a run's settings and answer schema.
     variant: Callable[[Settings, str | None], "Tool"] | None = None
-    pre_check: Callable[[Settings, PathPolicy], None] | None = None  # raises Failure if it could not work
+    # Raises Failure if the tool could not work with a task's paths. The roots given last need no second look.
+    pre_check: Callable[[Home, Settings, PathPolicy, tuple[str, ...]], None] | None = None
 
 
 def spec(name: str, description: str, required: Arguments, optional: Arguments | None = None) -> ToolSpec:

@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import unittest
+from json import dumps
 from pathlib import Path
 
 from support import CliTestCase, call, calls, http_error, stall, submit
+from support.sandboxes import missing
 
 FLAGS = ("--worktree", "--tools=+search_files,+edit_file")
 
@@ -306,3 +308,77 @@ class WithCommands(WorktreeCase):
             self.assertEqual(self.changed(result.tasks[name]), ["values.sh"])
             self.git("apply", *result.tasks[name]["artifacts"])
         self.assertEqual(subprocess.check_output(["sh", "test.sh"], cwd=self.repo), b"36\n")
+
+
+def run(command):
+    return call("exec_command", command=command)
+
+
+class UnderLandlock(WorktreeCase):
+    def setUp(self):
+        if reason := missing("landlock"):
+            self.skipTest(reason)
+        super().setUp()
+        for name in (".claude/settings.json", "src/test.pem", "denied/a"):
+            self.write(f"repo/{name}", "tracked\n")
+        self.git("add", ".")
+        self.place = "--worktree", f"--workdir={self.repo}"
+        self.flags = *self.place, "--tools=+exec_command", "--sandbox=landlock"
+        self.denial = f"--deny-read-paths={dumps([str(self.repo / 'denied')])}"
+
+    def test_commands_run_among_tracked_dot_files_and_reach_no_secret(self):
+        for name in (".env", ".claude/local.json", "src/id.key", ".aws/credentials", "denied/b"):
+            self.write(f"repo/{name}", "SECRET\n")
+        self.write("repo/.editorconfig", "untracked\n")
+        commands = [
+            "cat .claude/settings.json src/test.pem .editorconfig; echo two >src/a.txt; mkdir .git; >.git/a; >.new",
+            f"exec 2>&-; grep -rh SECRET . {self.repo}; cat denied/a ../../state/worktrees/*/HEAD; echo ran",
+            "mkdir denied; echo new >denied/a",
+        ]
+
+        result = self.run_scripts(
+            {"a": [calls(*map(run, commands)), submit("done")]}, *self.flags, self.denial
+        )
+
+        outputs = [each["output"] for each in self.provider.requests[-1].conversation.results[:-1]]
+        self.assertEqual(outputs, ["tracked\ntracked\nuntracked\n", "ran\n", ""])
+        self.assert_outcomes(result, {"a": None})
+        self.assertEqual(self.changed(result.tasks["a"]), [".new", "src/a.txt"])
+
+    def test_a_path_denied_after_it_was_copied_fails_the_task_and_its_dry_run(self):
+        self.ok("task", "--name=a", "--content=Go", *self.flags)
+        requests = len(self.provider.requests)
+
+        for flags in (["--dry-run"], []):
+            result = self.batchcode("task", "a", "--content=Go", self.denial, *flags)
+            self.assert_failed(result, "SANDBOX_UNAVAILABLE", 2)
+            self.assertRegex(result.stderr, r"cannot protect \S+/worktrees/\S+/denied")
+        self.assertEqual(len(self.provider.requests), requests)
+
+    @unittest.skipIf(missing("bwrap"), "needs bwrap")
+    def test_a_workdir_in_a_dot_folder_is_copied_and_writable_under_either_backend(self):
+        workdir = self.write("repo/.config/app/a.txt", "untracked\n").parent
+        flags = "--worktree", f"--workdir={workdir}", "--tools=+exec_command"
+
+        for backend in ("landlock", "bwrap"):
+            (told,) = self.feedback([run("cp a.txt b.txt; cat b.txt")], *flags, f"--sandbox={backend}")
+            self.assertEqual(told["output"], "untracked\n", backend)
+
+    @unittest.skipIf(missing("bwrap"), "needs bwrap")
+    def test_bwrap_still_hides_them_and_every_check_knows_when_they_are_too_many_for_it(self):
+        bwrap = *self.flags[:-1], "--sandbox=bwrap"
+        (hidden,) = self.feedback([run("cat .claude/settings.json src/test.pem 2>&-; echo ran")], *bwrap)
+        for number in range(1001):
+            self.write(f"repo/keys/{number}.pem", "")
+        untracked = self.ok("doctor", "--sandbox=bwrap", *self.place)
+        self.git("add", ".")
+
+        report = self.ok("doctor", "--sandbox", "--json", *self.place).json
+        (shown,) = self.feedback([run("ls keys | wc -l")], *self.flags[:-1])
+
+        self.assertEqual((hidden["output"], shown["output"]), ("ran\n", "1001\n"))
+        self.assertEqual((untracked.stderr, report["chosen"]), ("", "landlock"))
+        for flags in (["--dry-run"], []):
+            self.assert_failed(
+                self.batchcode("task", "--content=Go", *bwrap, *flags), "SANDBOX_UNAVAILABLE", 2
+            )

@@ -249,6 +249,36 @@ class Landlock(Confinement, SandboxCase):
         self.write("project/.git/config", PRIVATE)
         self.assert_unavailable(r"cannot protect \S+/project/\.git", *self.flags, self.writing("project"))
 
+    def test_a_folder_that_no_command_could_start_in_fails_the_run_the_dry_run_and_doctor(self):
+        for flag in (
+            f"--workdir={self.home.path}/model",
+            '--deny-read-paths=["sub_workspace"]',
+        ):
+            self.assert_unavailable("is missing or private", *self.flags, flag)
+            self.assert_unavailable("is missing or private", *self.flags, flag, "--dry-run")
+            self.assert_failed(self.batchcode("doctor", "--sandbox", flag), "SANDBOX_UNAVAILABLE", 1)
+
+    def test_a_match_that_cannot_be_confined_fails_its_own_task_alone(self):
+        self.write("cwd/few/.a", "")
+        for number in range(1001):
+            self.write(f"cwd/many/.{number}", "")
+        command = "task", "--each=*/", "--name={name}", "--content={name}", "--json", *self.flags
+
+        forecast, result = self.batchcode(*command, "--dry-run"), self.batchcode(*command)
+
+        self.assertEqual((forecast.json["to_run"], forecast.json["refused"]), (1, 1))
+        self.assert_outcomes(result, {"few": None, "many": "SANDBOX_UNAVAILABLE"})
+        self.assertEqual(self.provider.requests_for("many"), [])
+
+    def test_a_sandbox_that_stops_working_fails_the_run_and_the_next_before_any_request(self):
+        self.write("project/a.txt", "")
+        flags = *self.flags, f"--workdir={self.root}/project", self.writing("project"), "--parallel=1"
+
+        result = self.run_scripts({"first": [calls(run(">.env")), calls(run("true"))], "next": []}, *flags)
+
+        self.assert_outcomes(result, dict.fromkeys(("first", "next"), "SANDBOX_UNAVAILABLE"))
+        self.assertEqual(len(self.provider.requests), 2)
+
     def test_with_no_bwrap_auto_goes_on_to_it_and_doctor_says_so(self):
         bare = {"PATH": str(self.cwd)}
         self.assert_unavailable("bwrap: .*Install the bubblewrap", SHELL, "--sandbox=bwrap", env=bare)

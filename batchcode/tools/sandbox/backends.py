@@ -1,36 +1,46 @@
-"""Lists the sandbox backends, tests whether one works on this machine, and runs a command with it."""
+"""Lists the sandbox backends, and starts a command with one of them."""
 
+import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from typing import TypeVar
 
-from batchcode.deadline import Deadline, Wait
-from batchcode.tools.path_policy import PathPolicy
-from batchcode.tools.sandbox import process
-from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable, policy_of
+from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable
+from batchcode.tools.sandbox.process import Launch
 
 BACKENDS = ("bwrap", "landlock", "srt")
-_TEST_SECONDS = 30
+Outcome = TypeVar("Outcome")
 
 
-def run(backend: str, policy: SandboxPolicy, command: str, wait: Wait, kept: int) -> process.CommandResult:
-    """Runs a command with a backend. SandboxUnavailable means that the command has not run."""
+@contextmanager
+def launch(backend: str, policy: SandboxPolicy, command: str) -> Iterator[Launch]:
+    """Prepares a command, or raises SandboxUnavailable if the backend cannot enforce the policy."""
     if sys.platform != "linux":
         fix = "Run batchcode in a Linux container or VM."
         raise SandboxUnavailable("It is supported on Linux only.", fix)
-    with import_module(f"batchcode.tools.sandbox.{backend}").launch(policy, command) as launch:
-        return process.run(launch, wait, kept)
-
-
-def why_unavailable(backend: str, paths: PathPolicy, network: bool) -> str:
-    """Tries the backend with these paths, and returns why it does not work, or "" if it does."""
-    try:
-        policy = policy_of(paths, network)
-        with Wait(Deadline(_TEST_SECONDS), _TEST_SECONDS) as wait:
-            outcome = run(backend, policy._replace(folder="/usr"), "true", wait, 300)
-    except (SandboxUnavailable, OSError) as error:
-        return str(error)
-    return f"A trial command ended with status {outcome.exit_code}." if outcome.exit_code else ""
+    with import_module(f"batchcode.tools.sandbox.{backend}").launch(policy, command) as prepared:
+        yield prepared
 
 
 def candidates(setting: str) -> tuple[str, ...]:
     return BACKENDS if setting == "auto" else (setting,)
+
+
+def with_first_working(
+    setting: str, new_policy: Callable[[], SandboxPolicy], use: Callable[[str, SandboxPolicy], Outcome]
+) -> Outcome:
+    """Returns what `use` gives for the first backend with which it raises no SandboxUnavailable."""
+    policy, reasons = new_policy(), {}
+    for backend in candidates(setting):
+        for _ in range(3):
+            try:
+                return use(backend, policy)
+            except SandboxUnavailable as error:
+                reasons[backend] = f"{backend}: {error}"
+            # A file that was to be hidden may just have gone, such as another agent's temporary file.
+            if all(map(os.path.exists, policy.hidden)):
+                break
+            policy = new_policy()
+    raise SandboxUnavailable(" ".join(reasons.values()))

@@ -21,7 +21,8 @@ def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
         raise SandboxUnavailable("It is not installed.", "Install the bubblewrap package.")
     rules = seccomp.program(seccomp.INTERNET)
     argv = [os.path.abspath(program), "--unshare-all", *["--share-net"] * policy.network]
-    argv += ["--die-with-parent", "--cap-drop", "ALL", *_mounts(policy), "--chdir", policy.folder]
+    mounts = _mounts(policy.hiding_copies())
+    argv += ["--die-with-parent", "--cap-drop", "ALL", *mounts, "--chdir", policy.folder]
     reading, writing = os.pipe()
     try:
         with open(writing, "wb") as pipe:

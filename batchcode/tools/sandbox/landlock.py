@@ -1,7 +1,8 @@
 """Confines a command with Landlock and seccomp, which need no namespaces and so work in containers.
 
 A Landlock rule opens a whole folder. To leave something out, its neighbours are opened one by one, and that
-cannot be done for writing: new files need a right on the folder itself.
+cannot be done for writing: new files need a right on the folder itself. So a checkout's dot files stay open,
+which is why untracked ones are not copied there.
 """
 
 import os
@@ -28,7 +29,8 @@ def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
         raise SandboxUnavailable(f"This kernel has {has}.", "Use Linux 6.12 or later with Landlock enabled.")
     for path in (*policy.blocked_paths(), policy.home):
         if inside(path, policy.writable):
-            fix = "Use bwrap, or --worktree, or narrower write_roots."
+            other = "a new session" if inside(path, policy.copies) else "--worktree, or narrower write_roots"
+            fix = f"Use bwrap, or {other}."
             raise SandboxUnavailable(f"It cannot protect {path} inside a writable folder.", fix)
     with new_scratch() as scratch:
         writable = [*policy.writable, scratch.home, scratch.temporary]

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from batchcode.tools.path_policy import PathPolicy, in_git, within
@@ -43,6 +43,8 @@ class SandboxPolicy(NamedTuple):
     hidden: tuple[str, ...]  # dot files, key files, sockets and pipes that were found
     home: str  # a command must not add files to it: batchcode would obey a new config.json
     network: bool
+    copies: tuple[str, ...]  # the roots in the session's checkout, which `hidden` does not cover
+    expected: tuple[str, ...] = ()  # the dot files and key files of a checkout that is yet to be made
 
     def access(self, path: str) -> str:
         """Returns "write", "read", or "" if the command may not access the path."""
@@ -55,38 +57,58 @@ class SandboxPolicy(NamedTuple):
         denied = [path for path in self.denied if os.path.exists(path) and self.access(os.path.dirname(path))]
         return [*denied, *self.hidden]
 
+    def hiding_copies(self) -> "SandboxPolicy":
+        """Returns a policy that hides the checkout's dot files and key files too."""
+        found = _private(list(self.copies), {*self.denied, *self.copies}, self.writable)
+        return self._replace(hidden=(*self.hidden, *_limited((*found, *self.expected))))
+
 
 def inside(path: str, folders: Iterable[str]) -> bool:
     return any(within(path, folder) for folder in folders)
 
 
-def policy_of(paths: PathPolicy, network: bool) -> SandboxPolicy:
+def _limited(found: Iterable[str]) -> list[str]:
+    if len(hidden := list(found)) > _MOST_HIDDEN:
+        raise SandboxUnavailable(f"The roots hold more than {_MOST_HIDDEN} dot files and key files.", _NARROW)
+    return hidden
+
+
+def policy_of(paths: PathPolicy, network: bool, skipped: Collection[str] = ()) -> SandboxPolicy:
+    """Returns the policy, which is fit to run a command only if no root is `skipped` in the search."""
+    # A run makes these folders, and is judged before it has.
+    own = (paths.workspace, paths.checkout, paths.start) if paths.checkout else (paths.workspace,)
+
     def usable(wanted: Iterable[str]) -> list[str]:
         # A root that has become a symlink since it was resolved may have been made one by a command.
         real = (path for path in dict.fromkeys(wanted) if path and os.path.realpath(path) == path)
-        return [path for path in real if os.path.exists(path) and not paths.denies(path)]
+        return [path for path in real if (path in own or os.path.exists(path)) and not paths.denies(path)]
 
     roots, system = usable(paths.roots), usable(map(os.path.realpath, _SYSTEM.split()))
     if "/" in roots:
         raise SandboxUnavailable("A root is the whole file system, devices included.", _NARROW)
+    if os.path.realpath(paths.workspace) != paths.workspace:
+        raise SandboxUnavailable(f"A link leads to the workspace {paths.workspace}.", "Make it a folder.")
     roots = [root for root in roots if not root.lower().endswith(_KEY_SUFFIXES)]
-    writable = [path for path in usable((paths.workspace, *paths.write_roots)) if not in_git(path)]
+    writable = [path for path in usable((*own, *paths.write_roots)) if not in_git(path)]
     home = next(os.path.dirname(path) for path in paths.denied if path.endswith("/session_index.json"))
     # Workspaces are not searched, as agents wrote what is in them.
     unsearched = (paths.workspace, f"{home}/sub_workspace")
-    searched = [root for root in roots if root not in unsearched and os.path.isdir(root)]
-    hidden = list(_private(searched, {*paths.denied, *roots, *unsearched}, writable))
-    if len(hidden) > _MOST_HIDDEN:
-        raise SandboxUnavailable(f"The roots hold more than {_MOST_HIDDEN} dot files and key files.", _NARROW)
+    folders = [root for root in roots if root not in unsearched and os.path.isdir(root)]
+    copies = tuple(root for root in folders if paths.checkout and within(root, paths.checkout))
+    searched = [root for root in folders if root not in copies and root not in skipped]
+    hidden = _limited(_private(searched, {*paths.denied, *roots, *unsearched}, writable))
     secrets = [path for path in usable(_system_secrets()) if path not in roots and not inside(path, hidden)]
     hidden += secrets
-    folder = paths.start if paths.start in paths.roots or not paths.workspace else paths.workspace
+    folder = paths.start if paths.start in paths.roots else paths.workspace
     policy = SandboxPolicy(
-        folder, paths.workspace, (), tuple(writable), paths.denied, tuple(hidden), home, network
+        folder, paths.workspace, (), tuple(writable), paths.denied, tuple(hidden), home, network, copies
     )
     every_root = dict.fromkeys((*system, *roots))
     readable = [root for root in every_root if policy.access(root) != "write" or in_git(root)]
-    return policy._replace(readable=tuple(readable))
+    policy = policy._replace(readable=tuple(readable))
+    if not ((folder in own or os.path.isdir(folder)) and policy.access(folder)):
+        raise SandboxUnavailable(f"Its folder, {folder}, is missing or private.", "Choose another --workdir.")
+    return policy
 
 
 @functools.cache
@@ -107,7 +129,7 @@ def _system_secrets() -> list[str]:
     return found
 
 
-def _private(roots: list[str], skipped: set[str], writable: list[str]) -> Iterator[str]:
+def _private(roots: list[str], skipped: set[str], writable: Collection[str]) -> Iterator[str]:
     """Yields the paths under the roots that must be hidden, such as dot files, key files and sockets."""
     pending, seen = list(roots), 0
     while pending:
@@ -136,3 +158,15 @@ def _private(roots: list[str], skipped: set[str], writable: list[str]) -> Iterat
 
 def _is_private(name: str) -> bool:
     return name.lower().endswith(_KEY_SUFFIXES) or (name[0] == "." and not _IS_PROJECT_FILE(name))
+
+
+def hidden_part(paths: PathPolicy, path: str) -> str:
+    """Returns the dot file, dot folder or key file that a path of the checkout lies in, or "" if none."""
+    above = paths.start if within(path, paths.start) else paths.checkout
+    for name in filter(None, path[len(above) :].split("/")):
+        if name in _PACKAGES:
+            break
+        above += f"/{name}"
+        if _is_private(name):
+            return above
+    return ""

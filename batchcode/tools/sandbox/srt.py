@@ -33,7 +33,7 @@ def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
     with new_scratch() as scratch:
         settings = {
             "network": {"allowedDomains": [], "deniedDomains": []},
-            "filesystem": _filesystem(policy, scratch, helper),
+            "filesystem": _filesystem(policy.hiding_copies(), scratch, helper),
             "seccomp": {"applyPath": helper},
         }
         with open(f"{scratch.folder}/srt.json", "w", encoding="utf-8") as file:
