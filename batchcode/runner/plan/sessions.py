@@ -106,13 +106,13 @@ class SessionPlanner:
             start, conf = self._configure(match, self._late_source(match) if begins else None)
             _require_answers(needed if begins else ())
             effective = self._resolver.check(conf)
-            pre_check(self._store.home, effective)
+            readable = task.origin.readable if task.origin else None
+            pre_check(self._store.home, effective, session_id, readable)
             if renamed := self._rename(match):
                 identity = identity._replace(name=renamed.name, renamed_from=name)
             blank = past.blank(identity)
             usage = blank.usage.priced(effective.prices()) if blank.usage.cost is None else blank.usage
             blank = blank._replace(usage=usage, fine=effective.settings.granularity == "fine")
-            readable = task.origin.readable if task.origin else None
             spec = RunSpec(task.action, effective, session_id, past.run_id, blank, task.answer_schema)
             spec = spec._replace(readable=readable, checkpoint=past.checkpoint, shared_chars=shared_chars)
             state: State = Runnable(spec, start)
