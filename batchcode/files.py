@@ -4,13 +4,28 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from batchcode.failure import Failure
 
 # From this many files on, one sync of the filesystem is cheaper than an fsync each.
 _GROUP_SYNC_FROM = 16
+_NO_LOCK_FILE = -1
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
+UNWRITABLE = FULL + READ_ONLY
+
+
+def attempt(change: Callable[[], object], tolerated: Collection[int] = FULL) -> bool:
+    """Makes a change to the disk, and returns False if one of the tolerated errors stops it."""
+    try:
+        change()
+    except OSError as error:
+        if error.errno not in tolerated:
+            raise
+        return False
+    return True
 
 
 def open_private(path: str, flags: int) -> int:
@@ -200,12 +215,19 @@ def publish(path: str, data: bytes, overwrite: bool = True) -> None:
     sync([folder])
 
 
-def lock(path: str, *, shared: bool = False, wait: bool = True) -> int | None:
+def lock(path: str, *, shared: bool = False, wait: bool = True, lenient: bool = False) -> int | None:
     """Takes a flock and returns its descriptor, or None if it is held and `wait` is false."""
     try:
         descriptor = open_private(path, os.O_RDWR | os.O_CREAT)
     except (Failure, IsADirectoryError):
         raise _unsafe_lock(path) from None
+    except OSError as error:
+        if not lenient or error.errno not in UNWRITABLE:
+            raise
+        if not os.path.lexists(path):
+            return _NO_LOCK_FILE  # which nobody can be holding
+        descriptor = open_private(path, os.O_RDONLY)
+        shared = shared or error.errno == errno.EROFS  # NFS locks a file exclusively only for a writer
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
@@ -224,17 +246,27 @@ def _unsafe_lock(path: str) -> Failure:
 
 
 def unlock(descriptor: int | None) -> None:
-    if descriptor is not None:
+    if descriptor is not None and descriptor != _NO_LOCK_FILE:
         os.close(descriptor)
 
 
 @contextmanager
-def locked(path: str, *, shared: bool = False) -> Iterator[None]:
-    descriptor = lock(path, shared=shared)
+def locked(path: str, *, shared: bool = False, lenient: bool = False) -> Iterator[None]:
+    descriptor = lock(path, shared=shared, lenient=lenient)
     try:
         yield
     finally:
         unlock(descriptor)
+
+
+@contextmanager
+def locked_folder(path: str) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def is_locked(path: str) -> bool:

@@ -76,7 +76,7 @@ def prune(home: Home, cutoff: float, dry_run: bool) -> Pruned:
     from batchcode.runner.erase import delete_sessions, record_results
 
     problems: list[Diagnostic] = []
-    with Store.open(home) as store:
+    with Store.open(home, lenient=True) as store:
         idle, records = idle_since(store, codec.timestamp(cutoff), problems), unnamed_before(home, cutoff)
         if not dry_run:
             for record in records:
@@ -104,7 +104,7 @@ def next_request(home: Home, name: str, content: str | None) -> RequestPreview:
     """Returns the request that a session would send next, with `content` as its new input."""
     from batchcode.agent import preview
 
-    with Store.open(home) as store:
+    with Store.open(home, lenient=True) as store:
         session = store.look(store.index.require(name))
         conf, stored = session.conf(), session.stored()
     resolver = Resolver(home)

@@ -57,6 +57,10 @@ class Vectors:
         return self._known
 
     def add(self, vectors: Mapping[str, Vector]) -> None:
+        if not files.attempt(lambda: self._append(vectors), files.UNWRITABLE):
+            self._known.update(vectors)  # they serve this process all the same
+
+    def _append(self, vectors: Mapping[str, Vector]) -> None:
         lines = (
             codec.utf8(f"{key} {vector.signs:x} ") + binascii.b2a_base64(vector.packed)
             for key, vector in vectors.items()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from batchcode import codec, files
@@ -137,6 +138,11 @@ class Index:
         self.unlisted.discard(session.name)
         if self._by_id is not None:
             del self._by_id[session.id]
+
+    def without(self, ids: Iterable[str]) -> "Index":
+        for session in filter(None, map(self.find, ids)):
+            self.remove(session)
+        return self
 
     def rename(self, session: SessionRef, name: str) -> SessionRef:
         if name == session.name:

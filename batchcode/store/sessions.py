@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +22,7 @@ from batchcode.store.claims import Claim, Seed, Snapshots, all_claims, first_con
 from batchcode.store.folder import Folder, Info, Stored
 from batchcode.store.index import Index, SessionRef, new_id
 from batchcode.store.journal import read_journal
-from batchcode.store.transaction import finish_transaction, transact
+from batchcode.store.transaction import finish_transaction, pending_index, transact
 
 
 class Session:
@@ -106,17 +106,21 @@ class Session:
 class Store:
     """A Store gives access to a home's sessions. It is for reading only unless `Store.open` made it."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, index: Index | None = None) -> None:
         self.home = home
-        self.index = Index.load(home)
+        self.index = index or Index.load(home)
         self.snapshots = Snapshots(home)
 
     @classmethod
     @contextmanager
-    def open(cls, home: Home) -> Iterator[Store]:
-        with files.locked(home.lock("index")):
-            finish_transaction(home)
-            yield cls(home)
+    def open(cls, home: Home, *, lenient: bool = False) -> Iterator[Store]:
+        """Takes the index lock; `lenient` accepts a full or read-only home, but only to read or delete."""
+        lock = home.lock("index")
+        # Until the lock file can be made, the home's folder stands in for it.
+        stand_in = nullcontext() if os.path.lexists(lock) else files.locked_folder(home.root)
+        with stand_in, files.locked(lock, lenient=lenient):
+            finished = files.attempt(lambda: finish_transaction(home), files.UNWRITABLE if lenient else ())
+            yield cls(home, None if finished else pending_index(home))
 
     @cached_property
     def claims(self) -> list[Claim]:

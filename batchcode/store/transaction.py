@@ -30,6 +30,15 @@ def finish_transaction(home: Home) -> None:
             raise Failure("JOURNAL_CORRUPT", f"{_path(home)} is damaged.", hint) from None
 
 
+def pending_index(home: Home) -> Index | None:
+    """Returns the index of a transaction that could not be completed, less the sessions that it has yet to write."""
+    if (data := files.read(_path(home))) is None:
+        return None
+    change = codec.parse_stored(data)
+    created = (Folder(home, entry["id"]) for entry in change.get("entries", ()))
+    return Index(home, change["index"]).without(each.id for each in created if not each.is_written())
+
+
 def _apply(home: Home, change: Mapping[str, Any]) -> None:
     index = Index(home, change["index"])
     if change["op"] not in ("create", "rename", "delete"):

@@ -27,7 +27,7 @@ _BOUNDS = {"id": "Only this {}.", "start": "From this {} ID on.", "end": "Up to 
 
 
 def _info(arguments: Namespace) -> None:
-    with opened_store() as store:
+    with opened_store(lenient=True) as store:
         session = store.look(store.index.require(arguments.session))
         info = session.info()
     terminal.out(codec.indented({"name": session.ref.name, **info.to_json()}))
@@ -39,7 +39,7 @@ def _declare_conf(parser: Parser) -> None:
 
 
 def _conf(arguments: Namespace) -> None:
-    with opened_store() as store:
+    with opened_store(lenient=True) as store:
         stored = store.look(store.index.require(arguments.session)).conf()
     (conf, problems), resolver = without_retired(stored, "the session"), Resolver(store.home)
     Settings.check(conf)
@@ -83,7 +83,7 @@ def _query(arguments: Namespace) -> Query | None:
 
 def _ctx(arguments: Namespace) -> None:
     query = _query(arguments)
-    with opened_store() as store:
+    with opened_store(lenient=True) as store:
         session = store.look(store.index.require(arguments.session))
         data = session.ctx_bytes()
     try:
@@ -136,7 +136,7 @@ def _declare_export(parser: Parser) -> None:
 
 
 def _export(arguments: Namespace) -> None:
-    with opened_store() as store:
+    with opened_store(lenient=True) as store:
         session = store.look(store.index.require(arguments.session))
         data = session.ctx_bytes()
     path = os.path.abspath(os.path.expanduser(arguments.path))

@@ -51,7 +51,7 @@ def _detailed(sessions: list[Overview], arguments: Namespace) -> list[str]:
 
 def _list(arguments: Namespace) -> None:
     problems: list[Diagnostic] = []
-    with opened_store() as store:
+    with opened_store(lenient=True) as store:
         ids, active = store.index.names, active_ids(store)
         hidden = set() if arguments.all else store.index.unlisted
         if arguments.batch is not None:

@@ -73,7 +73,7 @@ def _turn(turn: Turn, width: int, full: bool) -> Iterator[str]:
 
 
 def _show(arguments: Namespace) -> None:
-    with opened_store() as store:
+    with opened_store(lenient=True) as store:
         session = store.look(store.index.require(arguments.session))
         info, history = session.stored()
         status = "interrupted" if info.status == "running" and not session.is_busy() else info.status
