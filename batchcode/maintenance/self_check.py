@@ -17,14 +17,14 @@ from batchcode.store.sessions import Store
 def check_home(home: Home) -> list[Diagnostic]:
     """Returns every problem found. Writes that a kill left half done are completed, not reported."""
     found: list[Diagnostic] = []
-    # The test files have fixed names, under a lock, so that killed checks do not pile up leftovers.
-    with _collecting_errors(found), files.locked(home.lock("self-check")):
-        _exercise_locks(home)
-        _exercise_renames(home)
+    with _collecting_errors(found):
+        if not files.attempt(lambda: _exercise_filesystem(home), files.READ_ONLY):
+            text = f"{home.root} can only be read, so no task can run and its locks and renames are untested."
+            found.append(warning("HOME_READ_ONLY", f"{text} Make it writable to run tasks."))
     for kind in (MODEL, SEARCH):
         with _collecting_errors(found):
             _check_profiles(Profiles(home, kind), found)
-    with _collecting_errors(found), Store.open(home) as store:
+    with _collecting_errors(found), Store.open(home, lenient=True) as store:
         for ref in map(SessionRef._make, sorted(store.index.names.items())):
             with _collecting_errors(found, session=ref.name):
                 found += _check_session(store, ref)
@@ -43,6 +43,13 @@ def _collecting_errors(found: list[Diagnostic], level: str = "critical", **where
 def _unfit(home: Home, flaw: str) -> Failure:
     cause = f"The filesystem of {home.root} {flaw}."
     return Failure("UNFIT_FILESYSTEM", cause, "Set BATCHCODE_HOME to a folder on a local disk.")
+
+
+def _exercise_filesystem(home: Home) -> None:
+    # The test files have fixed names, under a lock, so that killed checks do not pile up leftovers.
+    with files.locked(home.lock("self-check")):
+        _exercise_locks(home)
+        _exercise_renames(home)
 
 
 def _exercise_locks(home: Home) -> None:
