@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Collection
+from functools import partial
+from itertools import accumulate
 
 from batchcode import codec, files
 from batchcode.context.history import History
@@ -12,6 +14,7 @@ from batchcode.memory.note import Note, changed_inputs
 from batchcode.settings.rules import SCOPE
 
 _TYPES = (str, str, str, int, str, str, str)
+_STRUCK = b"#"  # fills the line of a note that was deleted on a full disk, which then counts as empty
 
 
 def note_in(line: bytes) -> Note | None:
@@ -46,13 +49,17 @@ class Scope:
 
     def remove(self, is_unwanted: Callable[[bytes], bool]) -> int:
         """Returns how many lines went."""
-        with files.locked(self.lock):
+        with files.locked(self.lock, lenient=True):
             return self._remove(is_unwanted)
 
     def _remove(self, is_unwanted: Callable[[bytes], bool]) -> int:
         lines = files.whole_lines(files.read(self.path))
-        numbers = {number for number, line in enumerate(lines) if line and is_unwanted(line)}
-        if not numbers:
+        half_struck = {
+            at for at, line in enumerate(lines) if line.startswith(_STRUCK) and line.strip(_STRUCK)
+        }
+        notes = _without_struck(lines)
+        unwanted = {number for number, line in enumerate(notes) if line and is_unwanted(line)}
+        if not (numbers := unwanted | half_struck):
             return 0
         # What was derived from them goes first: it can be made again, but after a kill not be found again.
         for name in files.list_folder(self.index_folder):
@@ -63,25 +70,50 @@ class Scope:
         for name in files.list_folder(self.vector_folder):
             path = f"{self.vector_folder}/{name}"
             kept = (line for line in files.whole_lines(files.read(path)) if line.split(b" ")[0] not in ids)
-            files.replace(path, b"\n".join([*kept, b""]))
-        left = [b"" if number in numbers else line for number, line in enumerate(lines)]
-        files.replace(self.path, b"\n".join([*left, b""]) if any(left) else b"")
-        return len(numbers)
+            if not files.attempt(partial(files.replace, path, b"\n".join([*kept, b""]))):
+                files.remove(path)
+        left = [b"" if number in numbers else line for number, line in enumerate(notes)]
+        if not files.attempt(
+            lambda: files.replace(self.path, b"\n".join([*left, b""]) if any(left) else b"")
+        ):
+            if any(left):
+                self._strike(lines, numbers)
+            else:
+                files.write(self.path, b"")
+            os.utime(self.folder)  # tells readers, as the file is still the one that they have open
+            files.sync([self.path])
+        return len(unwanted)
+
+    def _strike(self, lines: list[bytes], numbers: Collection[int]) -> None:
+        """Overwrites lines in place, which takes no room."""
+        starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
+        descriptor = files.open_private(self.path, os.O_WRONLY)
+        try:
+            for number in numbers:  # a write that a kill cuts short has struck the first byte, or none
+                os.lseek(descriptor, starts[number], os.SEEK_SET)
+                files.write_all(descriptor, _STRUCK * len(lines[number]))
+        finally:
+            os.close(descriptor)
+
+
+def _without_struck(lines: list[bytes]) -> list[bytes]:
+    return [b"" if line.startswith(_STRUCK) else line for line in lines]
 
 
 class GrowingFile:
     """Reads the lines of a file that is only appended to or replaced, at the cost of the new ones alone."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._read = path, 0
+        self._path, self._read, self._changed = path, 0, 0.0
         self._descriptor: int | None = None  # kept open, so that no later file can get its inode
         self._lines: list[bytes] = []
 
     def lines(self) -> list[bytes]:
         """Returns the same list, grown, until the file is replaced."""
+        before, self._changed = self._changed, files.modified(os.path.dirname(self._path))
         if self._descriptor is not None:
             status = os.fstat(self._descriptor)
-            if status.st_size < self._read or not self._is_at_path(status):
+            if status.st_size < self._read or before != self._changed or not self._is_at_path(status):
                 self.close()
         if self._descriptor is None:
             try:
@@ -89,7 +121,7 @@ class GrowingFile:
             except FileNotFoundError:
                 return self._lines
         data = os.pread(self._descriptor, max(0, os.fstat(self._descriptor).st_size - self._read), self._read)
-        self._lines += files.whole_lines(data)
+        self._lines += _without_struck(files.whole_lines(data))
         self._read += data.rfind(b"\n") + 1
         return self._lines
 

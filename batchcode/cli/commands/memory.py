@@ -106,11 +106,13 @@ def _search(arguments: Namespace) -> None:
 def _delete(arguments: Namespace) -> None:
     with opened_home() as home:
         scope = Scope(home, arguments.scope)
+        if not (problems := _mistyped(home, scope.name)):
+            scope.remove(lambda _: False)  # finishes a killed deletion, whose ID is unknown by now
         lines = {note.id: line for line in scope.log.lines() if (note := note_in(line))}
         if unknown := [key for key in arguments.ids if key not in lines]:
             hint = f"Nothing is deleted. `batchcode memory list {scope.name}` prints the IDs."
             raise Failure("NOT_FOUND", f"The scope {scope.name} has no note {unknown[0][:60]}.", hint)
-        chosen, problems = {lines[key] for key in arguments.ids}, _mistyped(home, scope.name)
+        chosen = {lines[key] for key in arguments.ids}
         count = 0 if problems else scope.remove(lambda line: not chosen or line in chosen)
     terminal.out(f"memory/{scope.name}: deleted, notes={count}")
     terminal.report(problems)
