@@ -84,6 +84,9 @@ class Claim:
             hint = f"Delete the session, which has not run yet: batchcode session del all {session_id}"
             raise Failure("JOURNAL_CORRUPT", f"{self.path} is damaged.", hint) from None
 
+    def is_fork(self, session_id: str) -> bool:
+        return bool((seed := self.seed(session_id)) and seed.snapshot)
+
     def seeded(self) -> list[str]:
         keys = (key for key, line in self.lines.items() if line and line != _RELEASED)
         return [key.decode(errors="replace") for key in keys]

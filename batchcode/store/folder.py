@@ -54,6 +54,7 @@ class Folder:
         self.path = f"{home.root}/session/{session_id}"
         self.journal = f"{self.path}/journal.jsonl"
         self.compaction = f"{self.path}/compaction.json"
+        self.cleared = f"{self.path}/ctx.cleared"  # stands for an empty ctx.json that there was no room for
         self.transaction = f"{self.path}/.transaction.json"
         self.write_lock = home.lock(session_id)
         self.run_lock = f"{home.root}/running/{session_id}.lock"
@@ -75,6 +76,8 @@ class Folder:
 
     def read_bytes(self, name: str) -> bytes:
         data = files.read(f"{self.path}/{name}")
+        if data is None and name == "ctx.json" and os.path.lexists(self.cleared):
+            return ctx.dump(History())
         if data is None:
             raise self.damaged(name, "it is missing")
         return data

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from batchcode import codec, files
 from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
+from batchcode.store import tombstones
 
 _ID = r"s_[0-9a-f]{32}"
 _REINDEX_HINT = "Restore it, or run `batchcode session reindex`, which keeps a copy and recovers what it can."
@@ -79,7 +80,7 @@ class Index:
 
     @classmethod
     def load(cls, home: Home) -> "Index":
-        path = index_path(home)
+        path, deleted = index_path(home), tombstones.find(home)
         data = files.read(path)
         if data is None:
             folders = files.list_folder(home.path("session"))
@@ -87,7 +88,7 @@ class Index:
                 raise Failure("INDEX_CORRUPT", f"{path} is missing, but there are sessions.", _REINDEX_HINT)
             return cls(home, {"schema_version": 1, "names": {}})
         try:
-            return cls(home, codec.parse_stored(data))
+            return cls(home, codec.parse_stored(data)).without(deleted)
         except ValueError as error:
             cause = f"{path} is damaged: {codec.explain(error)}."
             raise Failure("INDEX_CORRUPT", cause, _REINDEX_HINT) from None

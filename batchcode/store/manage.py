@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from contextlib import suppress
 
 from batchcode import codec, files
 from batchcode.context.history import History
@@ -45,12 +46,33 @@ def _save_conf(folder: Folder, conf: dict[str, object]) -> None:
 
 
 def clear_history(store: Store, ref: SessionRef) -> None:
-    folder = _writable(store, ref).folder
+    folder = store.unused(ref).folder
     files.remove(folder.compaction)  # its summary quotes the history
+    if not files.attempt(lambda: _save_empty_history(_writable(store, ref).folder)):
+        _clear_without_room(store.unused(ref))
+
+
+def _save_empty_history(folder: Folder) -> None:
     try:
         folder.save_history(folder.info(), folder.stored().history.emptied())
     except Failure:
         folder.save_history(folder.info(), History())  # this is the way out of a damaged ctx.json
+    files.remove(folder.cleared)
+
+
+def _clear_without_room(session: Session) -> None:
+    folder, info = session.folder, session.info()  # read first, for the IDs that the journal has used
+    files.remove(folder.journal)
+    files.sync([folder.path])
+    if session.seed and not session.seed.snapshot:
+        return  # such a seed has no history
+    session.settle()
+    with suppress(FileNotFoundError):
+        os.replace(f"{folder.path}/ctx.json", folder.cleared)
+    files.sync([folder.path])
+    files.write(folder.cleared, b"")
+    if files.attempt(lambda: folder.save_history(info, History())):
+        files.remove(folder.cleared)
 
 
 def reindex(home: Home) -> tuple[Index, str | None]:

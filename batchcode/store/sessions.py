@@ -7,7 +7,7 @@ failing. A running task needs no index lock: its batch's claim keeps the others 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ from batchcode.store.claims import Claim, Seed, Snapshots, all_claims, first_con
 from batchcode.store.folder import Folder, Info, Stored
 from batchcode.store.index import Index, SessionRef, new_id
 from batchcode.store.journal import read_journal
-from batchcode.store.transaction import finish_transaction, pending_index, transact
+from batchcode.store.transaction import delete, finish_transaction, pending_index, transact
 
 
 class Session:
@@ -37,7 +37,11 @@ class Session:
     def seed(self) -> Seed | None:
         if self.folder.is_written():
             return None
-        return next(filter(None, (claim.seed(self.ref.id) for claim in self._store.claims)), None)
+        seed = next(filter(None, (claim.seed(self.ref.id) for claim in self._store.claims)), None)
+        record = None if seed else read_journal(self.folder)
+        if record and record.turns and record.turns[0].msg.id == 1:  # `sweep_claims` took its seed
+            return Seed(record.started, {})
+        return seed
 
     def is_busy(self, own_batch: str = "") -> bool:
         if any(claim.holds(self.ref.id) for claim in self._store.claims if claim.batch_id != own_batch):
@@ -170,9 +174,7 @@ class Store:
         for ref in refs:
             self.index.remove(self.unused(ref).ref)
         if refs:
-            ids = [ref.id for ref in refs]
-            change = {"op": "delete", "index": self.index.document(), "id": ids[0], "also": ids[1:]}
-            transact(self.home, change)
+            delete(self.home, self.index, [ref.id for ref in refs])
         self.sweep_claims()
         self._remove_partial_batches()
 
@@ -183,12 +185,14 @@ class Store:
             if name.startswith("b_") and not batch.exists() and not batch.is_live():
                 batch.remove()
 
-    def sweep_claims(self) -> None:
+    def sweep_claims(self, leaving: Collection[str] = ()) -> None:
         """Removes the claims of ended batches once no session depends on their seeds."""
         for claim in self.claims:
             known = (key for key in claim.seeded() if self.index.find(key))
             waiting = (key for key in known if not Folder(self.home, key).is_written())
-            if not claim.is_live and not any(waiting):
+            # The journal is enough for a session that is about to go, unless it has inherited a history.
+            needy = (key for key in waiting if key not in leaving or claim.is_fork(key))
+            if not claim.is_live and not any(needy):
                 claim.remove()
 
 

@@ -1,11 +1,13 @@
 """Makes changes to the index and to session folders together, and completes them after a kill."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from batchcode import codec, files
 from batchcode.failure import Failure
 from batchcode.home import Home
+from batchcode.store import tombstones
 from batchcode.store.folder import Folder
 from batchcode.store.index import Index
 from batchcode.store.worktree import Worktree
@@ -20,7 +22,27 @@ def transact(home: Home, change: Mapping[str, Any]) -> None:
     _apply(home, change)
 
 
-def finish_transaction(home: Home) -> None:
+def delete(home: Home, index: Index, ids: Sequence[str]) -> None:
+    """Deletes the sessions that have been taken out of `index`, even on a full disk."""
+    change = {"op": "delete", "index": index.document(), "id": ids[0], "also": ids[1:]}
+    if not os.path.lexists(_path(home)) and files.attempt(lambda: transact(home, change)):
+        return
+    unmarked = []
+    for key in ids:
+        if tombstones.place(home, key, tombstones.DELETED, create=False):
+            _remove_files(Folder(home, key))
+        else:
+            unmarked.append(key)
+    # A session without files needs a new one for its tombstone, so that is the last resort.
+    if not files.attempt(lambda: finish_transaction(home, unmarked)):
+        for key in unmarked:
+            tombstones.place(home, key, tombstones.DELETED)
+    files.sync([home.root])
+
+
+def finish_transaction(home: Home, also_deleted: Sequence[str] = ()) -> None:
+    """Completes the pending transaction, and then the deletions that a full disk has held up."""
+    marked = [key for key, kind in tombstones.find(home).items() if kind == tombstones.DELETED]
     data = files.read(_path(home))
     if data is not None:
         try:
@@ -28,6 +50,12 @@ def finish_transaction(home: Home) -> None:
         except (ValueError, LookupError, TypeError):
             hint = "Move it away to give up that one create, rename or delete."
             raise Failure("JOURNAL_CORRUPT", f"{_path(home)} is damaged.", hint) from None
+    if marked or also_deleted:
+        for key in (*marked, *also_deleted):
+            _remove_files(Folder(home, key))
+        files.replace_all([Index.load(home).without(also_deleted).content()])
+        for key in marked:
+            files.remove(tombstones.path(home, key, tombstones.DELETED))
 
 
 def pending_index(home: Home) -> Index | None:
@@ -36,7 +64,8 @@ def pending_index(home: Home) -> Index | None:
         return None
     change = codec.parse_stored(data)
     created = (Folder(home, entry["id"]) for entry in change.get("entries", ()))
-    return Index(home, change["index"]).without(each.id for each in created if not each.is_written())
+    unwritten = (folder.id for folder in created if not folder.is_written())
+    return Index(home, change["index"]).without((*unwritten, *tombstones.find(home)))
 
 
 def _apply(home: Home, change: Mapping[str, Any]) -> None:
@@ -48,11 +77,15 @@ def _apply(home: Home, change: Mapping[str, Any]) -> None:
     for entry in change["entries"] if change["op"] == "create" else ():
         documents = {"config.json": entry["conf"], "ctx.json": entry["ctx"], "info.json": entry["info"]}
         Folder(home, entry["id"]).write_documents(documents)
+    for folder in deleted:  # first, to make room for the index
+        _remove_files(folder)
     files.replace_all([index.content()])
-    for folder in deleted:
-        Worktree(home, folder.id).remove()
-        files.remove_tree(folder.path)
-        files.remove(folder.write_lock)
-        files.remove(folder.run_lock)
     files.remove(_path(home))
     files.sync([home.path("state")])  # were it to come back after a power cut, it would undo later changes
+
+
+def _remove_files(folder: Folder) -> None:
+    Worktree(folder.home, folder.id).remove()
+    files.remove_tree(folder.path)
+    files.remove(folder.write_lock)
+    files.remove(folder.run_lock)
