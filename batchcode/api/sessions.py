@@ -32,7 +32,7 @@ class Edited(NamedTuple):
 
 
 class Pruned(NamedTuple):
-    """Lists what a prune deletes, and the damage that it passed over."""
+    """Lists what a prune deletes, and warnings about what it passed over."""
 
     sessions: list[SessionRef]
     records: list[BatchFolder]
@@ -54,36 +54,28 @@ def edit(home: Home, name: str, change: Callable[[History], Edit]) -> Edited:
     return Edited(session.ref, history, edited)
 
 
-def delete(home: Home, name: str, part: str) -> SessionRef | None:
-    """Clears a session's history (`part` is ctx) or settings (conf), or deletes it (all). None if there is none."""
-    from batchcode.runner.erase import erase_session, forget_notes
+def delete(home: Home, name: str, part: str) -> tuple[SessionRef | None, list[Diagnostic]]:
+    """Clears a session's history (`part` is ctx) or settings (conf), or deletes it (all), if there is one."""
+    from batchcode.runner.erase import erase_history, erase_session, finish_erasures
 
-    with Store.open(home) as store:
-        if (ref := store.index.find(check_ref(name))) is None:
-            return None
-        if part == "all":
-            erase_session(store, ref)
-        elif part == "ctx":
-            forget_notes(store, [store.take(ref).ref])
-            manage.clear_history(store, ref)
-        else:
-            manage.clear_conf(store, ref)
-    return ref
+    with Store.open(home, lenient=part != "conf") as store:
+        if ref := store.index.find(check_ref(name)):
+            {"all": erase_session, "ctx": erase_history, "conf": manage.clear_conf}[part](store, ref)
+        return ref, finish_erasures(home)
 
 
 def prune(home: Home, cutoff: float, dry_run: bool) -> Pruned:
     """Deletes the sessions, and the batch records without a name, that have been idle since a Unix time."""
-    from batchcode.runner.erase import delete_sessions, record_results
+    from batchcode.runner.erase import finish_erasures, retire
 
     problems: list[Diagnostic] = []
     with Store.open(home, lenient=True) as store:
         idle, records = idle_since(store, codec.timestamp(cutoff), problems), unnamed_before(home, cutoff)
-        if not dry_run:
-            for record in records:
-                record.remove()
-            record_results(store, idle)
-            delete_sessions(store, idle)
-    return Pruned(idle, records, problems)
+        for record in () if dry_run else records:
+            record.remove()
+        deleted, warnings = retire(store, idle, records, dry_run)
+        problems += warnings if dry_run else (*warnings, *finish_erasures(home))
+    return Pruned(deleted, records, problems)
 
 
 def compact(home: Home, name: str) -> Result:

@@ -1,17 +1,39 @@
 """Deletes sessions and batches, together with what records and memory notes hold of them."""
 
-from collections.abc import Sequence
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from batchcode import files
-from batchcode.failure import Failure, warning
+from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.home import Home
 from batchcode.runner import record
+from batchcode.runner.needed_sessions import needed_sessions
+from batchcode.runner.record import Record
 from batchcode.runner.stored_batches import result_of
-from batchcode.store.batches import PLAN, RESULTS, BatchFolder, all_batches
+from batchcode.store import manage, tombstones
+from batchcode.store.batches import PLAN, RESULTS, BatchFolder, Line, all_batches
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
+from batchcode.store.transaction import finish_transaction
 from batchcode.tasks.result import Result
 
 _ERASED = warning("ERASED", "Its text was deleted with its session.")
+_NO_ROOM = "a batch's record lacks a paid answer and the disk has no room to copy it there."
+_MAKE_ROOM = "Make room, then repeat the command."
+
+
+class _Unrecorded(NamedTuple):
+    """Holds a result that only a session knows, as a line for its batch's record."""
+
+    folder: BatchFolder
+    line: Line
+    has_answer: bool
+
+
+_News = defaultdict[str, list[_Unrecorded]]  # by session ID
 
 
 def forget_notes(store: Store, refs: Sequence[SessionRef]) -> None:
@@ -27,46 +49,127 @@ def delete_sessions(store: Store, refs: Sequence[SessionRef]) -> None:
     store.delete(refs)
 
 
-def delete_batch(store: Store, folder: BatchFolder, with_sessions: bool) -> int:
-    """Returns how many sessions went with it: those that it made, never those that it only continued."""
+def delete_batch(store: Store, folder: BatchFolder, with_sessions: bool) -> tuple[int, list[Diagnostic]]:
+    """Returns how many of the sessions that it made went with it, and warnings about those that stay."""
     if folder.is_live():
         raise folder.busy(folder.name() or folder.id)
     made = record.load(folder).created_sessions() if with_sessions else ()
-    refs = list(filter(None, map(store.index.find, made)))
-    delete_sessions(store, refs)
+    refs = [store.unused(ref).ref for ref in map(store.index.find, sorted(made)) if ref]
+    files.remove(folder.path("lock"))  # a full disk may have no other inode for the new index
+    deleted, warnings = retire(store, refs, [folder])
     folder.remove()
-    return len(refs)
+    return len(deleted), [*warnings, *finish_erasures(store.home)]
 
 
-def record_results(store: Store, leaving: Sequence[SessionRef]) -> None:
-    """Copies to the records what only these sessions know, as after a kill. Call it before deleting them."""
-    ids, written = {ref.id for ref in leaving}, []
-    for folder in all_batches(store.home) if ids else ():
-        if folder.is_live():
+def retire(
+    store: Store, refs: Sequence[SessionRef], leaving: Collection[BatchFolder], dry_run: bool = False
+) -> tuple[list[SessionRef], list[Diagnostic]]:
+    """Deletes and returns those of the sessions that no batch needs, apart from the batches that are leaving."""
+    free, warnings, news = {ref.id: ref for ref in refs}, [], _News(list)
+    for folder, known in _records(store.home, leaving) if refs else ():
+        if kept := [free.pop(key) for key in needed_sessions(known, store) if key in free]:
+            label = known.header.name or folder.id
+            hint = f"Resume it, or give it up with `batchcode batch del {folder.id}`."
+            warnings.append(_kept(kept, f"which the unfinished batch {label} needs. {hint}"))
+        _collect_news(news, folder, known, free, store)
+    waiting = {} if dry_run else dict(free)
+    # On a full disk, each round makes room for the next.
+    while waiting and (ready := _next_to_go(store, waiting, news)):
+        delete_sessions(store, [waiting.pop(key) for key in ready])
+    if waiting:
+        warnings.append(_kept(waiting.values(), f"as {_NO_ROOM} {_MAKE_ROOM}"))
+    if not dry_run:
+        store.delete([])  # what a killed deletion left
+    return [ref for key, ref in free.items() if key not in waiting], warnings
+
+
+def _next_to_go(store: Store, waiting: Collection[str], news: _News) -> list[str]:
+    """Returns the sessions whose results are recorded. To make room it gives up a cost, but never an answer."""
+    if ready := [key for key in waiting if _record(news[key])]:
+        return ready
+    store.sweep_claims(waiting)
+    ready = [key for key in waiting if _record(news[key])]
+    return ready or [key for key in waiting if not _holds_answer(news[key])][:1]
+
+
+def _kept(refs: Collection[SessionRef], reason: str) -> Diagnostic:
+    names = ", ".join(sorted(ref.name for ref in refs)[:5])
+    more = f" and {len(refs) - 5} more" if len(refs) > 5 else ""
+    return warning("SESSION_KEPT", f"Kept {names}{more}, {reason}")
+
+
+def _records(home: Home, leaving: Collection[BatchFolder] = ()) -> Iterator[tuple[BatchFolder, Record]]:
+    skipped = set(leaving)
+    for folder in all_batches(home):
+        if folder in skipped:
             continue
         try:
             known = record.load(folder)._replace(current=frozenset())  # `task --resume` may have gone on
         except Failure:
             continue  # `batch list` reports the damage
-        lines = []
-        for entry in known.entries:
-            if entry.sessionid in ids:
-                result = result_of(entry, known, False, store)
-                is_news = result.status == "completed" or result.usage.total > known.spent_on(entry).total
-                if is_news and result is not known.results.get(entry.key):
-                    lines.append(record.result_line(entry.key, known.header.attempt, result))
-        if lines:
-            written.append(folder.append_results(lines))
-    files.sync(written)
+        yield folder, known
+
+
+def _collect_news(
+    news: _News, folder: BatchFolder, known: Record, ids: Collection[str], store: Store
+) -> None:
+    """Adds the results that these sessions know and the record does not, as after a kill."""
+    for entry in () if folder.is_live() else known.entries:
+        if entry.sessionid and entry.sessionid in ids:
+            result = result_of(entry, known, False, store)
+            is_news = result.status == "completed" or result.usage.total > known.spent_on(entry).total
+            if is_news and result is not known.results.get(entry.key):
+                line = record.result_line(entry.key, known.header.attempt, result)
+                news[entry.sessionid].append(_Unrecorded(folder, line, result.has_answer))
+
+
+def _record(results: Sequence[_Unrecorded]) -> bool:
+    """Copies results to their records, and returns whether there was room."""
+    return files.attempt(lambda: files.sync({each.folder.append_results([each.line]) for each in results}))
+
+
+def _holds_answer(results: Sequence[_Unrecorded]) -> bool:
+    return any(each.has_answer for each in results)
+
+
+def erase_history(store: Store, ref: SessionRef) -> None:
+    """Clears a session's history, once the batch records have the answers that only it holds."""
+    store.unused(ref)
+    news = _News(list)
+    for folder, known in _records(store.home):
+        _collect_news(news, folder, known, [ref.id], store)
+    if not _record(news[ref.id]) and _holds_answer(news[ref.id]):
+        cause = f"The history of {ref.name} is kept, as {_NO_ROOM}"
+        raise Failure("LOCAL_OPERATION_FAILED", cause, _MAKE_ROOM)
+    forget_notes(store, [ref])
+    manage.clear_history(store, ref)
 
 
 def erase_session(store: Store, ref: SessionRef) -> None:
     """Deletes a session, and its text from every batch record. What it spent stays on their accounts."""
     store.unused(ref)
-    for folder in all_batches(store.home):
-        if any(ref.id.encode() in (files.read(folder.path(name)) or b"") for name in (PLAN, RESULTS)):
-            _scrub(folder, ref.id)
-    delete_sessions(store, [ref])
+    is_scrubbed = files.attempt(lambda: _scrub_records(store.home, ref.id))
+    forget_notes(store, [ref])
+    if not is_scrubbed:
+        tombstones.place(store.home, ref.id, tombstones.ERASED)
+    store.delete([ref])
+
+
+def finish_erasures(home: Home) -> list[Diagnostic]:
+    """Takes out of the records the text that a full disk left there, and warns if there is still no room."""
+    for key, kind in tombstones.find(home).items():
+        if kind == tombstones.ERASED and files.attempt(partial(_scrub_records, home, key)):
+            os.replace(tombstones.path(home, key, kind), tombstones.path(home, key, tombstones.DELETED))
+    files.attempt(lambda: finish_transaction(home))
+    text = "A batch record still holds the text of a deleted session, as the disk has no room to rewrite it."
+    is_pending = tombstones.ERASED in tombstones.find(home).values()
+    return [warning("ERASE_PENDING", f"{text} {_MAKE_ROOM}")] if is_pending else []
+
+
+def _scrub_records(home: Home, session_id: str) -> None:
+    for folder in all_batches(home):
+        if any(session_id.encode() in (files.read(folder.path(name)) or b"") for name in (PLAN, RESULTS)):
+            _scrub(folder, session_id)
 
 
 def _scrub(folder: BatchFolder, session_id: str) -> None:

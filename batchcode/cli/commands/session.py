@@ -97,7 +97,8 @@ def _declare_delete(parser: Parser) -> None:
 
 def _delete(arguments: Namespace) -> None:
     with opened_home() as home:
-        ref = sessions.delete(home, arguments.session, arguments.part)
+        ref, problems = sessions.delete(home, arguments.session, arguments.part)
+    terminal.report(problems)
     if ref is None:
         return terminal.out(terminal.flat(f"{arguments.session}/status: not_found"))
     locks = " session locks removed," if arguments.part == "all" else ""
