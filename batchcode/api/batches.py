@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from batchcode import files
 from batchcode.api.tables import checked_out, with_table, write_table
-from batchcode.failure import Failure
+from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
 from batchcode.runner import record
 from batchcode.runner.stored_batches import outcome_of
@@ -105,11 +105,11 @@ class StoredBatch(NamedTuple):
             raise Failure("BUSY", "The batch was told to stop but has not yet.", hint)
         return was_live
 
-    def delete(self, with_sessions: bool) -> int:
-        """Deletes the record, and returns how many of the sessions that it made went with it."""
+    def delete(self, with_sessions: bool) -> tuple[int, list[Diagnostic]]:
+        """Deletes the record, and returns how many of the sessions that it made went with it, and warnings."""
         from batchcode.runner.erase import delete_batch
 
-        with Store.open(self.folder.home) as store:
+        with Store.open(self.folder.home, lenient=True) as store:
             return delete_batch(store, self.folder, with_sessions)
 
     def report(self) -> bytes:

@@ -56,7 +56,7 @@ class Handles(EngineCase):
 
         self.assertEqual(self.fates(start(self.data, stages, options)), {"a": "completed", "b": "completed"})
         self.assertEqual((len(self.provider.requests_for("a")), stored.outcome().state), (1, "completed"))
-        self.assertEqual((stored.delete(with_sessions=True), self.home.names), (2, {}))
+        self.assertEqual((stored.delete(with_sessions=True), self.home.names), ((2, []), {}))
 
     def test_a_reader_that_fails_cancels_the_batch_and_what_was_paid_for_is_saved(self):
         self.provider.script_for("b", stall())

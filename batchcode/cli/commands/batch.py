@@ -143,9 +143,11 @@ def _declare_delete(parser: Parser) -> None:
 def _delete(arguments: Namespace) -> None:
     with opened_home() as home:
         batch = StoredBatch.find(home, arguments.ref)
-        label, deleted = batch.folder.name() or batch.folder.id, batch.delete(arguments.sessions)
+        label = batch.folder.name() or batch.folder.id
+        deleted, problems = batch.delete(arguments.sessions)
     facts = f"batch={batch.folder.id}, sessions_deleted={deleted}"
     terminal.out(f"{label}/del: batch, {facts}, artifacts retained")
+    terminal.report(problems)
 
 
 _WAIT = "batchcode batch wait last --timeout=60 --json"
