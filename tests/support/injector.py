@@ -6,6 +6,7 @@ Syncs are counted and can fail, but are not carried out: only a power cut could 
 
 import ctypes
 import errno
+import fcntl
 import gc
 import importlib
 import json
@@ -19,7 +20,18 @@ import threading
 import types
 
 ONCE, LASTING, KILL = MODES = ("once", "lasting", "kill")
+FULL, OVER_QUOTA = "ENOSPC", "EDQUOT"  # no file can be made or grow, and the nth other call is killed
 HANG_SECONDS = 60
+
+
+def needs_room(name, target, data=b"", *_):
+    if name == "write":
+        return os.lseek(target, 0, os.SEEK_CUR) + len(data) > os.fstat(target).st_size or is_appending(target)
+    return name in ("create", "mkdir")
+
+
+def is_appending(descriptor):
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
 
 
 class Saboteur:
@@ -28,6 +40,7 @@ class Saboteur:
     def __init__(self, mode, at, trace):
         self._mode, self._at, self._trace = mode, at, trace
         self._count, self._write, self._turn = 0, os.write, threading.RLock()
+        self._is_full = mode in (FULL, OVER_QUOTA)
 
     def install(self):
         def exists(path, *_, dir_fd=None):
@@ -48,6 +61,9 @@ class Saboteur:
     def _wrap(self, name, real, counts):
         def wrapped(target, *rest, **options):
             with self._turn:
+                if self._is_full and counts(target, *rest, **options) and needs_room(name, target, *rest):
+                    number = getattr(errno, self._mode)
+                    raise OSError(number, os.strerror(number))
                 if counts(target, *rest, **options) and self._strikes(name, target, *rest):
                     number = errno.ENOSPC if name in ("write", "create", "mkdir") else errno.EIO
                     raise OSError(number, os.strerror(number), *([target] if isinstance(target, str) else []))
@@ -64,7 +80,7 @@ class Saboteur:
             self._write(self._trace, json.dumps([name, path, struck]).encode() + b"\n")
             if first and name == "write":
                 self._write(target, data[: len(data) // 2])
-            if first and self._mode == KILL:
+            if first and (self._mode == KILL or self._is_full):
                 os.kill(os.getpid(), signal.SIGKILL)
             return struck
 
