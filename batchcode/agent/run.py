@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from batchcode.agent.memory import Memory
 
 _REPORTS = {"setup": "ready", "clear": "cleared"}
+_BEFORE_THE_CALL = ("TOOL_LIMIT", "SANDBOX_UNAVAILABLE")  # the unanswered calls never began, so all are made
 
 
 class Agent:
@@ -65,8 +66,7 @@ class Agent:
             toolbox, client = setup.toolbox(log), ModelClient(spec.effective, runtime, self._deadline, log)
             tools = ToolCalls(log, toolbox)
             loop, failure = Loop(log, client, Compactor(log, client, toolbox, runtime), tools), None
-            # After TOOL_LIMIT the unanswered calls never began, so they are all made.
-            if spec.checkpoint and spec.checkpoint.audit.error != "TOOL_LIMIT":
+            if spec.checkpoint and spec.checkpoint.audit.error not in _BEFORE_THE_CALL:
                 tools.give_up_unrepeatable()  # only now, as the compactor may have added `recall`
             log.open()
             self._log = log
@@ -104,7 +104,8 @@ class Agent:
         if not (isinstance(spec.action, Chore) or audit.submitted):
             audit.shape = spec.effective.shape
         log = RunLog(start_of(spec, history), audit, self._recorder)
-        for diagnostic in (*spec.effective.warnings, *log.transcript.warnings):
+        about_input = spec.action.warnings() if isinstance(spec.action, Prompt) else ()
+        for diagnostic in (*spec.effective.warnings, *about_input, *log.transcript.warnings):
             audit.note(diagnostic)
         if isinstance(spec.action, Prompt) and not checkpoint:
             notes = memory.background(log, spec.action.content) if (memory := self._memory(log)) else {}

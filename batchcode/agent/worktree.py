@@ -58,6 +58,7 @@ class Checkout:
         if self._baseline.repository != self._repository:
             cause = f"The session's checkout is of {self._baseline.repository}, not of {self._repository}."
             raise unavailable(cause, "Fork the session")
+        self.paths = self.paths._replace(is_screened=self._baseline.is_screened)
         os.close(open_folder(self.paths.start, create=True, private=False))
 
     def note_written(self, path: str) -> None:
@@ -82,27 +83,31 @@ class Checkout:
         elif path in log.audit.artifacts:  # the resumed run took its changes back
             files.remove(path)
             log.audit.artifacts.remove(path)
-        tree.save(Baseline(self._repository, before, after, run_id))
+        tree.save(baseline._replace(before=before, after=after, run_id=run_id))
 
     def _permitted(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if not self.paths.denies(f"{self._tree.checkout}/{name}")]
 
     def _source(
         self, user: UserRepository, parent_id: str | None, deadline: Deadline
-    ) -> tuple[str, list[str]]:
-        """Returns the folder to copy, and its files."""
+    ) -> tuple[str, list[str], bool]:
+        """Returns the folder to copy, its files, and whether untracked secrets are known not to be among them."""
         if parent_id:
             parent = Worktree(self._home, parent_id)
             if (baseline := parent.baseline()) and baseline.repository == self._repository:
                 git = PrivateRepository(parent.checkout, parent.metadata, deadline)
-                return parent.checkout, list(dict.fromkeys((*git.files(), *parent.written())))
-        return self._repository, files_to_copy(self._home, self.paths, user)
+                return (
+                    parent.checkout,
+                    list(dict.fromkeys((*git.files(), *parent.written()))),
+                    baseline.is_screened,
+                )
+        return self._repository, files_to_copy(self._home, self.paths, user), True
 
     def _make(self, parent_id: str | None, deadline: Deadline) -> Baseline:
         tree, user = self._tree, UserRepository(self._repository, deadline)
         tree.remove()
         try:
-            source, listed = self._source(user, parent_id, deadline)
+            source, listed, is_screened = self._source(user, parent_id, deadline)
             names = self._permitted(listed)
             files.make_folder(tree.draft)
             for name in names:
@@ -112,7 +117,7 @@ class Checkout:
             git = PrivateRepository(tree.checkout, tree.metadata, deadline)
             git.create(like=user)
             start = git.snapshot(names)
-            baseline = Baseline(self._repository, start, start)
+            baseline = Baseline(self._repository, start, start, is_screened=is_screened)
             tree.save(baseline)
         except BaseException:
             tree.remove()

@@ -36,7 +36,7 @@ _NARROWER: dict[str, Callable[[Any, Any], bool]] = {
     "sandbox_network": lambda own, _: not own,
 }
 _OWN_SESSION = "Start a new session instead."
-_OWN_BATCH = "Use another batch name."
+_OWN_BATCH = "Use another batch name, under which every one of your tasks is paid for anew."
 
 
 def denied(key: str, cause: str, next_step: str) -> Failure:
@@ -138,10 +138,10 @@ class OperatorPolicy:
         known = record.load(folder)
         if known.header.source.script:
             raise denied("script", "That batch is a script's, which this server does not run.", _OWN_BATCH)
-        for entry in known.entries:
+        for entry in known.all_entries:
             if key := self._forbidden_input(entry.task) or self._widening(entry.task.change.values):
                 raise denied(key, f"That batch used {key} beyond what this server allows.", _OWN_BATCH)
-        for session_id in {entry.sessionid for entry in known.entries}:
+        for session_id in {entry.sessionid for entry in known.all_entries}:
             if ref := store.index.find(session_id or ""):
                 self.check_session(store, ref)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchcode import codec
-from batchcode.api.attachments import attachment_reader, empty_attachments
+from batchcode.api.attachments import attachment_reader
 from batchcode.api.start import admit
 from batchcode.context.exchange import Usage
 from batchcode.documents.text import Encoding
@@ -148,7 +148,4 @@ def run(
         outcome = handle.follow()
     if handle.cancel_reason and handle.cancel_reason.cause == interrupted().cause:
         raise KeyboardInterrupt  # after all is saved; the same `batch` goes on from here
-    return [
-        public(result._replace(warnings=(*empty_attachments([task]), *result.warnings)))
-        for task, result in zip(outcome.tasks, outcome.results, strict=True)
-    ]
+    return [public(result) for result in outcome.results]

@@ -114,7 +114,7 @@ def _collect_news(
     news: _News, folder: BatchFolder, known: Record, ids: Collection[str], store: Store
 ) -> None:
     """Adds the results that these sessions know and the record does not, as after a kill."""
-    for entry in () if folder.is_live() else known.entries:
+    for entry in () if folder.is_live() else known.all_entries:
         if entry.sessionid and entry.sessionid in ids:
             result = result_of(entry, known, False, store)
             is_news = result.status == "completed" or result.usage.total > known.spent_on(entry).total
@@ -175,10 +175,13 @@ def _scrub_records(home: Home, session_id: str) -> None:
 def _scrub(folder: BatchFolder, session_id: str) -> None:
     with files.locked(folder.home.lock("batches")):
         known, lines = record.load(folder), list(filter(None, folder.read_results()))
-        entries = [
-            entry._replace(task=entry.task.erased(entry.key)) if entry.sessionid == session_id else entry
-            for entry in known.entries
-        ]
+        entries, retired = (
+            [
+                each._replace(task=each.task.erased(each.key)) if each.sessionid == session_id else each
+                for each in group
+            ]
+            for group in (known.entries, known.retired)
+        )
         for position, line in enumerate(lines):
             if line.get("sessionid") == session_id:
                 old = Result.from_json(line)
@@ -186,5 +189,5 @@ def _scrub(folder: BatchFolder, session_id: str) -> None:
                 bare = Result(*old[:4], error=error, warnings=(_ERASED,))
                 bare = bare._replace(artifacts=old.artifacts, usage=old.usage)
                 lines[position] = record.result_line(line["key"], line["attempt"], bare)
-        plan = record.plan_lines(known.header, entries, [])
+        plan = record.plan_lines(known.header, entries, retired)
         files.replace_all([folder.content(RESULTS, lines), folder.content(PLAN, plan)])

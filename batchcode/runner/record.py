@@ -63,6 +63,10 @@ class Record(NamedTuple):
     retired: Sequence[Entry] = ()  # replaced by --redo-changed, and kept in case they are asked for again
     damage: Diagnostic | None = None  # to lines of its results
 
+    @property
+    def all_entries(self) -> list[Entry]:
+        return [*self.entries, *self.retired]
+
     def warnings(self) -> list[Diagnostic]:
         """Reports damage for as long as it may have cost a result."""
         lacking = (
@@ -74,9 +78,7 @@ class Record(NamedTuple):
         return self.results[entry.key].usage if entry.key in self.results else Usage()
 
     def created_sessions(self) -> set[str]:
-        return {
-            entry.sessionid for entry in (*self.entries, *self.retired) if entry.sessionid and entry.created
-        }
+        return {entry.sessionid for entry in self.all_entries if entry.sessionid and entry.created}
 
 
 def plan_lines(header: Header, entries: Sequence[Entry], retired: Sequence[Entry]) -> Iterator[Line]:

@@ -16,6 +16,7 @@ class Baseline(NamedTuple):
     before: str
     after: str
     run_id: str = ""
+    is_screened: bool = False  # untracked dot files and key files were left out of the copy
 
 
 class Worktree:

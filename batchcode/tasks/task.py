@@ -1,11 +1,13 @@
 """A task is what a caller asks of one agent. Every way in builds these."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.edits import Target
+from batchcode.failure import Diagnostic, warning
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
 
@@ -24,6 +26,10 @@ class Attachment(NamedTuple):
     def from_stored(cls, markup: str) -> "Attachment":
         return cls(codec.parse(markup[len("<file path=") : markup.index(">\n")]), markup)
 
+    @property
+    def is_blank(self) -> bool:
+        return bool(re.fullmatch(r"<file .*>\n\s*</file>\n\n", self.markup))
+
 
 class Prompt(NamedTuple):
     """Gives the agent a new input."""
@@ -34,6 +40,13 @@ class Prompt(NamedTuple):
     @property
     def text(self) -> str:
         return "".join((*(each.markup for each in self.attachments), self.content))
+
+    def warnings(self) -> list[Diagnostic]:
+        paths = (codec.shorten(each.path, 200) for each in self.attachments if each.is_blank)
+        return [
+            warning("EMPTY_ATTACHMENT", f"{path} is empty or blank. Check it, or leave it out.")
+            for path in paths
+        ]
 
 
 class Rerun(NamedTuple):

@@ -42,6 +42,7 @@ class PathPolicy(NamedTuple):
     checkout: str = ""  # the session's worktree: a write root, and open even if its parent is denied
     original: str = ""  # the repository that it is a copy of
     subject: str = ""  # the user's file or folder that the task names, redirected to its copy
+    is_screened: bool = True  # the checkout has none of the user's untracked dot files and key files
 
     def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> "PathPolicy":
         return self._replace(workspace=workspace, roots=(*self.roots, workspace, *also_readable))

@@ -42,6 +42,7 @@ def _mcp(arguments: Namespace) -> None:
     source, sink = _take_streams()
     with opened_home() as home, open(source, "rb") as lines:
         service = Service(home, grant, terminal.report)
+        terminal.report(terminal.take_held())
         Server(service, lines, functools.partial(terminal.write_raw, sink)).serve()
 
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from batchcode import codec
-from batchcode.api.attachments import empty_attachments
 from batchcode.cli import terminal
 from batchcode.cli.parser import Parser
 from batchcode.cli.run_flags import add_attach_encoding
@@ -18,6 +17,7 @@ from batchcode.home import locate
 from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser, check_count
 from batchcode.tasks.stage import Source, Stage
+from batchcode.tasks.task import Prompt
 
 if TYPE_CHECKING:
     from batchcode.bulk.reading import InputFile
@@ -165,7 +165,11 @@ def read_stage(arguments: Namespace, parser: TaskParser, options: Options) -> St
     stage = (
         _templated(arguments, parser, shard, options) if is_templated else _listed(arguments, parser, shard)
     )
-    terminal.hold(empty_attachments(stage.tasks))  # a stage's own warnings would be lost with --detach
+    if arguments.dry_run or arguments.detach:  # otherwise the results have them
+        found = [
+            note for task in stage.tasks if isinstance(task.action, Prompt) for note in task.action.warnings()
+        ]
+        terminal.hold(note._replace(where=(("count", len(found)),)) for note in found[:1])
     named = (*(arguments.rows or arguments.tasks_file or ()), arguments.content_file, arguments.answer_schema)
     if paths := [path for path in (*named, *parser.attachments) if path not in (None, _STDIN)]:
         from batchcode.bulk.target import could_be_replaced

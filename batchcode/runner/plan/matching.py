@@ -69,7 +69,7 @@ class Matcher:
     def __init__(self, known: Record, resolver: Resolver, staleness: Staleness, options: Options) -> None:
         self._known, self._resolver, self._staleness, self._options = known, resolver, staleness, options
         self._places = {entry.key: place for place, entry in enumerate(known.entries)}
-        self._taken = {*known.results, *self._places, *(entry.key for entry in known.retired)}
+        self._taken = {*known.results, *(entry.key for entry in known.all_entries)}
         self._numbers = Counter[str]()
         self._answered_by = {result.model for result in known.results.values()}
         # A record from before `models` was kept has only the tasks to go by.

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from batchcode import codec
 from batchcode.deadline import Cancellation, Deadline
@@ -44,11 +44,16 @@ class HttpTransport:
         self._session = ""
 
     def exchange(self, request: Message, options: RequestOptions) -> Message:
-        if options.repeatable:
-            return self._exchange(self._client, request, options)
-        # The client resends a request when a reused connection breaks, so this one gets a new connection.
-        with closing(Client()) as fresh:
-            return self._exchange(fresh, request, options)
+        # One timeout for all of the request's connections, and the pauses between them.
+        timeout = Deadline(options.seconds, options.deadline.cancellation)
+        _restart(timeout, options)
+        try:
+            return self._follow(request, options, timeout)
+        except Failure:
+            options.deadline.check()
+            if time.monotonic() < timeout.at:
+                raise
+            raise RequestTimedOut(options.seconds) from None
 
     def notify(self, message: Message, options: RequestOptions) -> None:
         try:
@@ -92,26 +97,12 @@ class HttpTransport:
         own = {"Accept": "text/event-stream", "Last-Event-ID": last_id.decode("latin-1")}
         return post._replace(headers={**post.headers, **own}, body=b"", method="GET")
 
-    def _exchange(self, client: Client, request: Message, options: RequestOptions) -> Message:
-        # One timeout for all of the request's connections, and the pauses between them.
-        timeout = Deadline(options.seconds, options.deadline.cancellation)
-        _restart(timeout, options)
-        try:
-            return self._follow(client, request, options, timeout)
-        except Failure:
-            options.deadline.check()
-            if time.monotonic() < timeout.at:
-                raise
-            raise RequestTimedOut(options.seconds) from None
-
-    def _follow(
-        self, client: Client, request: Message, options: RequestOptions, timeout: Deadline
-    ) -> Message:
+    def _follow(self, request: Message, options: RequestOptions, timeout: Deadline) -> Message:
         """Posts the request once, then resumes its stream of events until the answer comes."""
         post, stream, failed_resumes = self._post(request, options), EventStream(), 0
         while True:
             try:
-                with client.open(post, timeout) as response:
+                with self._client.open(post, timeout) as response:
                     if post.method == "GET":
                         self._check_resumed(response)
                     elif response.status >= 300:

@@ -94,7 +94,9 @@ def policy_of(paths: PathPolicy, network: bool, skipped: Collection[str] = ()) -
     # Workspaces are not searched, as agents wrote what is in them.
     unsearched = (paths.workspace, f"{home}/sub_workspace")
     folders = [root for root in roots if root not in unsearched and os.path.isdir(root)]
-    copies = tuple(root for root in folders if paths.checkout and within(root, paths.checkout))
+    copies = tuple(
+        root for root in folders if paths.is_screened and paths.checkout and within(root, paths.checkout)
+    )
     searched = [root for root in folders if root not in copies and root not in skipped]
     hidden = _limited(_private(searched, {*paths.denied, *roots, *unsearched}, writable))
     secrets = [path for path in usable(_system_secrets()) if path not in roots and not inside(path, hidden)]
