@@ -127,9 +127,7 @@ def _is_id(value: Any) -> bool:
 
 
 def damaged(code: str, cause: str, **where: object) -> Failure:
-    hint = (
-        "Look with `batchcode session get ctx`; then rerun an earlier input, or mend ctx.json (CONTEXT.md)."
-    )
+    hint = "Look with `batchcode session get ctx`; then mend ctx.json (CONTEXT.md), or pay for one rerun of an earlier input."
     return Failure(code, cause, hint, **{key: value for key, value in where.items() if _is_id(value)})
 
 

@@ -69,7 +69,10 @@ def retire(
     for folder, known in _records(store.home, leaving) if refs else ():
         if kept := [free.pop(key) for key in needed_sessions(known, store) if key in free]:
             label = known.header.name or folder.id
-            hint = f"Resume it, or give it up with `batchcode batch del {folder.id}`."
+            answers = sum(result.has_answer for result in known.results.values())
+            hint = (
+                f"Resume it, or give up it and its {answers} answers with `batchcode batch del {folder.id}`."
+            )
             warnings.append(_kept(kept, f"which the unfinished batch {label} needs. {hint}"))
         _collect_news(news, folder, known, free, store)
     waiting = {} if dry_run else dict(free)

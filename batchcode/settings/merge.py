@@ -127,11 +127,11 @@ def _key_advice(settings: Settings, conf: Mapping[str, object]) -> str:
         return "No api_key was sent, as auth is none: give one, with --auth=auto."
     if name in conf:
         own = f"the session's own {name}, which it keeps from a flag or a task"
-        return f"The key came from {own}. Correct it, or pass --unset={name} to use the profile's."
+        return f"Check the key, which is {own}. Correct it, or pass --unset={name} to use the profile's."
     if name == "api_key_env":
-        return f"The key came from the variable {variable}, as api_key is empty. Correct it there."
+        return f"Check the key, which came from the variable {variable}, as api_key is empty."
     command = f"batchcode gconf set {settings.modelconf} --api-key-stdin"
-    return f"The key came from api_key in the profile {settings.modelconf}. Correct it with `{command}`."
+    return f"Check the key, which is api_key in the profile {settings.modelconf}. `{command}` replaces it."
 
 
 def _size_warnings(settings: Settings) -> tuple[Diagnostic, ...]:

@@ -71,7 +71,8 @@ class Folder:
             raise files.unsafe_path(self.path)
 
     def damaged(self, name: str, reason: str, code: str = "SESSION_CORRUPT") -> Failure:
-        hint = f"Mend or restore it, or delete the session: batchcode session del all {self.id}"
+        runs = f"the answers of its {len(files.list_folder(f'{self.path}/runs'))} runs"
+        hint = f"Mend or restore it, or delete the session and {runs}: batchcode session del all {self.id}"
         return Failure(code, f"{self.path}/{name} is damaged: {reason}.", hint)
 
     def read_bytes(self, name: str) -> bytes:

@@ -44,7 +44,9 @@ class Prompt(NamedTuple):
     def warnings(self) -> list[Diagnostic]:
         paths = (codec.shorten(each.path, 200) for each in self.attachments if each.is_blank)
         return [
-            warning("EMPTY_ATTACHMENT", f"{path} is empty or blank. Check it, or leave it out.")
+            warning(
+                "EMPTY_ATTACHMENT", f"The attachment {path} is empty or blank. Check it, or leave it out."
+            )
             for path in paths
         ]
 

@@ -1,6 +1,6 @@
 """Usage, cost, budgets and --fail-fast. Unless scripted, a reply uses 10 tokens in, 4 of them cached, and 3 out."""
 
-from support import CliTestCase, Usage, echo, http_error, submit
+from support import CliTestCase, Usage, anthropic, chat, echo, http_error, responses, say, submit
 
 PRICES = {"price_input": 2, "price_cached": 0.5, "price_output": 10}
 
@@ -98,3 +98,75 @@ class FailFast(CliTestCase):
         )
         self.assertEqual((len(self.provider.requests), result.returncode), (3, 1))
         self.assertEqual(self.ok("batch", "resume", "last", "--json").json["counts"], {"completed": 4})
+
+
+class Caps(CliTestCase):
+    """The model writes `lengths[prompt]` tokens, or as many as the request's cap allows."""
+
+    def setUp(self):
+        super().setUp()
+        self.lengths, self.spent = {}, []
+        self.provider.default = self.write_up_to_the_cap
+
+    def write_up_to_the_cap(self, request):
+        wanted = self.lengths[request.conversation.prompt]
+        length = min(wanted, cap_of(request) or wanted)
+        self.spent.append((usage := Usage(len(request.body) // 4, 0, length)).input + length)
+        return say(
+            "The whole." if length == wanted else "The wh",
+            finish="complete" if length == wanted else "length",
+            usage=usage,
+        )
+
+    def test_a_budget_holds_when_short_replies_are_followed_by_ones_a_hundred_times_as_long(self):
+        self.lengths = {f"t{number}": 200 if number < 20 else 20_000 for number in range(100)}
+
+        result = self.batch(numbered(100), "--parallel=64", "--budget-tokens=300000")
+
+        self.assertEqual(tokens(result), sum(self.spent))
+        self.assertTrue(270_000 < tokens(result) <= 300_000 + 20_000, tokens(result))
+        self.assertEqual(
+            {(task["status"], task["answer"]) for task in result.json["tasks"]},
+            {("completed", "The whole."), ("failed", None)},
+        )
+        self.assertEqual(set(result.codes("critical")), {"BUDGET_EXCEEDED"})
+
+    def test_a_reply_that_the_cap_cuts_is_no_answer_and_resumes_in_every_protocol(self):
+        self.lengths = {"t0": 5000}
+        for wire in (chat, anthropic, responses):
+            first = self.batch(numbered(1), "--budget-tokens=3000", f"--url={self.provider.url_for(wire)}")
+            resumed = self.ok("batch", "resume", "last", "--budget-tokens=20000", "--json")
+
+            self.assert_outcomes(first, {"t0": "BUDGET_EXCEEDED"})
+            self.assertEqual(
+                (first.tasks["t0"]["answer"], resumed.tasks["t0"]["answer"]), (None, "The whole.")
+            )
+            self.assertAlmostEqual(tokens(first), 3000, delta=10)
+            self.ok("session", "del", "all", "t0")
+
+    def test_an_ample_budget_sends_no_cap_and_a_users_own_cap_is_left_alone(self):
+        self.lengths = {"ample": 50_000, "own": 5000}
+
+        self.ok("task", "--content=ample", "--budget-tokens=1000000")
+        own = self.batchcode("task", "--content=own", "--budget-tokens=2000", "--max-output-tokens=4000")
+
+        self.assertEqual(list(map(cap_of, self.provider.requests)), [None, 4000])
+        self.assert_failed(own, "MODEL_INCOMPLETE", 1)
+
+    def test_a_cap_above_what_the_model_takes_is_dropped_and_not_sent_again(self):
+        self.lengths = dict.fromkeys(("t0", "t1", "t2"), 100)
+        refusal = http_error(400, "max_completion_tokens is too large. This model supports at most 4096.")
+        self.provider.default = lambda request: refusal if cap_of(request) else self.write_up_to_the_cap
+
+        result = self.batch(numbered(3), "--parallel=1", "--budget-tokens=100000")
+
+        self.assertEqual(
+            (result.returncode, [each.status for each in self.provider.requests]), (0, [400, 200, 200, 200])
+        )
+
+
+def cap_of(request):
+    return next(
+        filter(None, map(request.json.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))),
+        None,
+    )

@@ -71,7 +71,7 @@ class Case(CliTestCase):
         super().setUp()
         self.write("inbox/page.txt", FILLER * 5)
         self.write("inbox/fact.txt", FILLER * 2 + FACT + FILLER * 2)
-        self.home.update_profile("mock", workdir=str(self.inbox), http_retries=0, stream=False)
+        self.home.update_profile("mock", workdir=str(self.inbox), http_retries=0, stream=False, max_repeats=0)
         self.provider.default = self.model = Model()
 
     def run_models(self, models, settings=None):

@@ -15,7 +15,7 @@ class Submissions(CliTestCase):
         invalid = [
             call("submit_answer", answer=" \n"),
             call("submit_answer", answer="x", extra=1),
-            call("submit_answer", answer=7),
+            call("submit_answer", answer=7.5),
             Call("submit_answer", '{"answer":"cut'),
         ]
 

@@ -44,7 +44,7 @@ class TypedAnswers(CliTestCase):
         wrong = (
             submit({**BUG, "label": "bgu"}),
             submit({"label": "bug"}),
-            calls(call("submit_answer", **BUG)),
+            calls(call("submit_answer", answer=BUG, sure=True)),
         )
         result = self.run_scripts({"a": [*wrong, submit(BUG)]}, TYPED)
         self.assertEqual((result.returncode, result.tasks["a"]["answer"]), (0, BUG))
@@ -58,7 +58,9 @@ class TypedAnswers(CliTestCase):
             name, reminders = request.conversation.prompts[0], len(request.conversation.prompts) - 1
             if name == "wrong":
                 return submit("bug")
-            return submit(BUG) if name == "late" and reminders == 2 else say(json.dumps(BUG))
+            return (
+                submit(BUG) if name == "late" and reminders == 2 else say(f"I would say {json.dumps(BUG)}.")
+            )
 
         self.provider.default = model
         result = self.batch([{"name": name, "content": name} for name in ("late", "never", "wrong")], TYPED)

@@ -112,9 +112,10 @@ class Records(CliTestCase):
 
     def test_a_damaged_record_is_reported_and_can_be_deleted(self):
         batch_id = self.ok("task", "--content=x", "--batch=b", "--json").json["batch"]
-        self.write(f"home/state/batches/{batch_id}/results.jsonl", "nonsense\n")
+        self.write(f"home/state/batches/{batch_id}/plan.jsonl", "nonsense\n")
 
-        self.assert_refused("BATCH_CORRUPT", "task", "--content=x", "--batch=b")
+        refused = self.assert_refused("BATCH_CORRUPT", "task", "--content=x", "--batch=b")
+        self.assertIn("pays again for its 1 answers", refused.stderr)
         self.assertIn("damaged", self.ok("batch", "list").stdout)
         self.ok("batch", "del", "b")
         self.assertEqual(list(self.home.path.glob("state/batches/*")), [])
@@ -125,8 +126,9 @@ class Records(CliTestCase):
         self.ok("session", "compact", "a")
         self.assertEqual(self.ok("batch", "list").stdout.split()[-1], "0.000032")
         self.home.update_profile("mock", model="newer")
-        self.assertIn("--model", self.batchcode("batch", "resume", "last").diagnostic("BATCH_MISMATCH"))
-        self.assertIn("a/answer: echo: a\n", self.ok("batch", "resume", "last", "--model=mock-model").stdout)
+        resumed = self.ok("batch", "resume", "last")
+        self.assertIn("another model", resumed.diagnostic("SETTINGS_CHANGED"))
+        self.assertIn("a/answer: echo: a\n", resumed.stdout)
 
     def test_wait_never_names_a_table_that_is_not_there(self):
         table = self.write("cwd/out/all.csv", "")

@@ -189,17 +189,19 @@ class Attachments(CliTestCase):
         self.write("cwd/file", "%PDF-1.1\n")
         self.ok("task", "--content=Read", "--attach=file", "--dry-run")
 
-    def test_empty_and_blank_ones_get_one_warning_that_counts_their_tasks(self):
+    def test_empty_and_blank_ones_get_a_warning_on_their_tasks(self):
         for name, text in (("empty", ""), ("blank", "\ufeff \r\n\t"), ("full", "\n</file>\n")):
             self.write(f"cwd/{name}", text)
         tasks = [{"content": "Read", "attach": [name]} for name in ("empty", "blank", "full")]
-        for result, said in (
-            (self.ok("task", "--content=Read", "--attach=empty"), "count=1 .*: empty\\."),
-            (self.batch(tasks), "count=2 .*: empty, blank\\."),
-            (self.ok("task", "--each=*", "--attach={name}", "--content=Read", "--dry-run"), "count=2 "),
-        ):
-            self.assertEqual(result.codes("warning"), ["EMPTY_ATTACHMENT"])
-            self.assertRegex(result.diagnostic("EMPTY_ATTACHMENT"), said)
+
+        result = self.batch(tasks)
+        dry = self.ok("task", "--each=*", "--attach={name}", "--content=Read", "--dry-run")
+
+        said = [[each["message"].split()[2] for each in task["warnings"]] for task in result.json["tasks"]]
+        self.assertEqual(
+            (said, result.codes("warning")), ([["empty"], ["blank"], []], ["EMPTY_ATTACHMENT"] * 2)
+        )
+        self.assertIn("count=2 ", dry.diagnostic("EMPTY_ATTACHMENT"))
 
     def test_files_go_ahead_of_the_content_in_order_and_are_not_a_setting(self):
         self.write("cwd/first.txt", "FIRST é")

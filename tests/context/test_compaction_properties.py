@@ -4,6 +4,8 @@ import json
 import random
 import unittest
 
+from support.effective import effective_of
+
 from batchcode.context.compaction import Compaction, Frame, Marks
 from batchcode.context.compile import Transcript, call_block, result_block
 from batchcode.context.history import REASONING, TEXT, USER, Block, History, Numbering
@@ -11,7 +13,7 @@ from batchcode.context.shrink import size_of
 from batchcode.context.tokens import estimate
 from batchcode.failure import Failure
 from batchcode.net.fault import Remedy
-from batchcode.providers.errors import http_fault, reported_fault
+from batchcode.providers.errors import Sent, http_fault, reported_fault
 
 SEEDS = 70
 WORDS = ("ledger ", "账本", "книга ", '"\\\n', "🙂", "x")
@@ -145,8 +147,8 @@ NOT_OVERFLOWS = (
 
 def faults(status, message):
     """As an HTTP error, and as an error inside a 200."""
-    event = {"error": {"message": message}}
-    return http_fault(status, {}, json.dumps(event).encode()), reported_fault(event)
+    event, sent = {"error": {"message": message}}, Sent(effective_of())
+    return http_fault(status, {}, json.dumps(event).encode(), sent), reported_fault(event, sent)
 
 
 class Wordings(unittest.TestCase):

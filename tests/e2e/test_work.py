@@ -61,9 +61,9 @@ class Work(CliTestCase):
             work = self.tally(numbered(1))
             return sum(size for kind, size, path in work if kind == "write" and str(self.home.path) in path)
 
-        short, middle, long = map(written, (2, 12, 22))
+        short, middle, long = map(written, (1, 10, 19))
 
-        early, late = (middle - short) / 10, (long - middle) / 10
+        early, late = (middle - short) / 9, (long - middle) / 9
         self.assertLess(late, early * 1.05)
         # The page goes once to the journal and once to ctx.json.
         self.assertIn(int(late / page.stat().st_size), (2, 3))

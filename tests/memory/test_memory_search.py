@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 from support import REPO
+from support.effective import effective_of
 
 from batchcode import codec
 from batchcode.context import edits
@@ -21,6 +22,7 @@ from batchcode.memory.search import NoteSearch
 from batchcode.memory.word_index import NoteIndex
 from batchcode.net.fault import Fault
 from batchcode.providers import embeddings
+from batchcode.providers.errors import Sent
 
 # A note, and requests that should find it. Model-labelled, as are the unrelated requests.
 CASES = [
@@ -208,4 +210,6 @@ class Pieces(unittest.TestCase):
     def test_a_reply_that_is_not_a_vector_for_each_text_is_refused(self):
         for second in ("", ',{"embedding":[1,2]}', ',{"embedding":["1"]}', ',{"embedding":[NaN]}', ",7", "}"):
             with self.subTest(second), self.assertRaises(Fault):
-                embeddings.parse(f'{{"data":[{{"embedding":[1]}}{second}]}}'.encode(), 2)
+                embeddings.parse(
+                    f'{{"data":[{{"embedding":[1]}}{second}]}}'.encode(), 2, Sent(effective_of())
+                )

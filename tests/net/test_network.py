@@ -65,7 +65,7 @@ class Retries(CliTestCase):
 
         result = self.run_scripts(
             {"default": [down] * 9, "one": [down] * 9, "zero": [down] * 9, "rejected": [http_error(422)]},
-            settings={"one": {"http_retries": 1}, "zero": {"http_retries": 0}},
+            settings={"one": {"http_retries": 1, "model": "other"}, "zero": {"http_retries": 0}},
         )
 
         self.assert_outcomes(result, dict.fromkeys(("default", "one", "zero", "rejected"), "API_HTTP_ERROR"))

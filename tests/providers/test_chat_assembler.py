@@ -3,8 +3,9 @@
 import random
 import unittest
 
-from batchcode.net.fault import Fault
+from batchcode.providers.assembler import ErrorInReply
 from batchcode.providers.chat_reply import ChatAssembler
+from batchcode.settings.habits import Preset
 
 
 class LongWay(ChatAssembler):
@@ -38,13 +39,13 @@ class ShortCut(unittest.TestCase):
     def test_it_gives_what_the_long_way_gives(self):
         for seed in range(300):
             outcomes = []
-            for assembler in (ChatAssembler("o", "s"), LongWay("o", "s")):
+            for assembler in (ChatAssembler("o", "s", Preset()), LongWay("o", "s", Preset())):
                 chance = random.Random(seed)
                 try:
                     taken = [assembler.take(random_event(chance)) for _ in range(8)]
-                except Fault as fault:
-                    taken = fault.cause
+                except ErrorInReply as error:
+                    taken = error.event
                 outcomes.append(
-                    (taken, assembler._usage, assembler._finish, list(map(vars, assembler._parts)))
+                    (taken, assembler.usage.seen, assembler._finish, list(map(vars, assembler._parts)))
                 )
             self.assertEqual(*outcomes, seed)

@@ -93,7 +93,7 @@ class Loops(ProtocolCase):
                 self.assertTrue(request.path.endswith(WIRES[chosen["modelconf"]].PATH))
                 self.assertEqual(request.conversation.stream, chosen["stream"])
                 self.assertIn("alpha", json.dumps(request.conversation.results[0]))
-                self.assertEqual(self.thoughts(name), [] if "chat" in name else ["Hm.", "Sure."])
+                self.assertEqual(self.thoughts(name), ["Hm.", "Sure."])
         results = self.last("anthropic-True").json["messages"][2]["content"]
         self.assertEqual([block.get("is_error") for block in results], [None, None, True])
         self.assertIn(b'"phase":"commentary"', self.last("responses-True").body)
@@ -137,11 +137,12 @@ class Loops(ProtocolCase):
                 chat.chunk({"content": "Par"}), {"error": {"code": 502, "message": "Upstream."}}
             ),
             "chat error finish": calls(write, finish="error"),
+            "anthropic unusable": calls(write, LOOK, finish="schema_enforcement_failed"),
         }
         stopped = {
             f"{name} {finish}": calls(write, LOOK, reasoning="Hm.", finish=finish)
             for name in SIGNING
-            for finish in ("length", "filtered", "schema_enforcement_failed")
+            for finish in ("length", "filtered")
         }
         scripts = {name: [step] for name, step in (retried | stopped).items()}
 

@@ -6,16 +6,15 @@ import random
 import unittest
 
 from support import Call, Reply, anthropic, chat, responses, sse
+from support.effective import effective_of
 
 from batchcode import codec
 from batchcode.context.compile import Transcript
 from batchcode.context.exchange import Request
 from batchcode.context.history import load
 from batchcode.net.fault import Fault, Remedy
-from batchcode.providers.model import ReplyReader, adapter_for
-from batchcode.settings.merge import Effective
-from batchcode.settings.presets import PRESETS
-from batchcode.settings.table import Settings
+from batchcode.providers.model import adapter_for
+from batchcode.providers.reply_reader import ReplyReader
 
 A, B = '{"path":"a.md"}', '{"path":"中🙂"}'
 REPLY = Reply("Té\u2028🙂", (Call("read_file", A, "a"), Call("write_file", B, "b")), "Hm…")
@@ -42,8 +41,7 @@ ODD_VALUES = (
 
 
 def adapter(wire):
-    settings = Settings({"url": f"http://127.0.0.1{wire.PATH}", "model": "m"})
-    return adapter_for(Effective(settings, "", PRESETS["openai"], None, (), {}, None))
+    return adapter_for(effective_of(url=f"http://127.0.0.1{wire.PATH}"))
 
 
 ADAPTERS = {wire: adapter(wire) for wire in (chat, anthropic, responses)}
@@ -52,13 +50,13 @@ for each in ADAPTERS.values():
 
 
 def parse(wire, *pieces):
-    reader = ReplyReader(ADAPTERS[wire].assembler())
+    reader = ReplyReader(ADAPTERS[wire])
     try:
         for piece in pieces:
             reader.feed(piece)
         return reader.finish()
     finally:
-        reader.assembler.reply()  # a failed attempt is asked what it had so far
+        reader.so_far(), reader.assembler.chars()  # a failed attempt is asked what it had so far
 
 
 def sample(wire, stream):

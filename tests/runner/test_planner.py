@@ -85,7 +85,9 @@ class Plans(EngineCase):
             self.plan(changed)
         plan = self.plan(changed, redo_changed=True)
 
-        self.assertEqual((states(plan), plan.header.retired, len(plan.entries)), (["Runnable"], paid, 1))
+        self.assertEqual(
+            (states(plan), plan.others, len(plan.entries), len(plan.retired)), (["Runnable"], [paid], 1, 1)
+        )
 
     def test_tasks_that_cannot_run_together_are_refused_whole(self):
         a, b = ({"name": name, "content": "x", "needs": [other]} for name, other in ("ab", "ba"))

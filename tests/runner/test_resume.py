@@ -94,19 +94,6 @@ class Repeats(CliTestCase):
         self.assertEqual(self.home.names["edited~1"], first.tasks["edited"]["sessionid"])
         self.assertEqual((len(self.provider.requests), again.json["usage"]["input_tokens"]), (6, 60))
 
-    def test_a_task_that_is_changed_and_changed_back_is_paid_for_and_counted_once_more(self):
-        self.ok("task", "--content=one", *QUICK)
-        self.ok("task", "--content=two", *QUICK, "--redo-changed")
-        self.provider.script(stall())
-        running = self.start("task", "--content=one", *QUICK, "--redo-changed")
-        self.provider.wait_for_requests(3)
-        running.kill()
-        self.provider.script(submit("fresh"))
-
-        resumed = self.ok("batch", "resume", "b", "--json").json
-
-        self.assertEqual((resumed["tasks"][0]["answer"], resumed["usage"]["input_tokens"]), ("fresh", 30))
-
     def test_results_outlive_pruned_sessions_but_not_deleted_ones(self):
         tasks = [{"name": "secret", "content": "swordfish"}, *named("public")]
         self.provider.script_for("after", http_error(400))

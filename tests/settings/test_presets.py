@@ -13,7 +13,7 @@ PRESETS = {
     "openrouter": ("/api/v1/chat/completions", "OPENROUTER_API_KEY", "authorization"),
     "groq": ("/openai/v1/chat/completions", "GROQ_API_KEY", "authorization"),
     "mistral": ("/v1/chat/completions", "MISTRAL_API_KEY", "authorization"),
-    "azure": ("/openai/v1/chat/completions", "AZURE_OPENAI_API_KEY", "api-key"),
+    "azure": ("/openai/v1/responses", "AZURE_OPENAI_API_KEY", "api-key"),
     "ollama": ("/v1/chat/completions", None, None),
     "llamacpp": ("/v1/chat/completions", None, None),
     "vllm": ("/v1/chat/completions", None, None),
@@ -41,7 +41,7 @@ class Presets(InProcessCase):
                 request, profile = self.provider.requests_for(name)[-1], self.home.profile(name)
                 self.assertEqual((request.path, profile.get("api_key_env")), (path, variable))
                 self.assertEqual(request.headers.keys() & KEY_HEADERS, {header} - {None})
-                self.assertEqual("temperature" in request.json, name == "deepseek")
+                self.assertEqual("temperature" in request.json, name in ("deepseek", "ollama"))
                 if not variable:
                     self.assertLessEqual(profile["parallel"], 4)
                     self.assertEqual(profile["request_timeout_seconds"], 600)
@@ -59,7 +59,7 @@ class Presets(InProcessCase):
             "llamacpp --protocol=responses": "http://localhost:8080/v1/responses",
             "openrouter --url=https://h.test/api": "https://h.test/api/v1/chat/completions",
             "anthropic --url=https://h.test/gateway": "https://h.test/gateway/v1/messages",
-            "azure --url=https://h.test/openai": "https://h.test/openai/v1/chat/completions",
+            "azure --url=https://h.test/openai": "https://h.test/openai/v1/responses",
             "azure --url=https://h.test/openai/deployments/d?v=1": "https://h.test/openai/deployments/d/chat/completions?v=1",
         }
         for number, (flags, url) in enumerate(cases.items()):

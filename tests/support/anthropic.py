@@ -18,6 +18,7 @@ BLOCK_FIELDS = {
     "tool_use": {"id", "name", "input", "caller", "cache_control"},
     "tool_result": {"tool_use_id", "content", "is_error", "cache_control"},
 }
+THINKING_OFF = {"claude-opus-5-5": None, "claude-fable-5-1": None, "claude-sonnet-5-5": "between_tools"}
 STOP_REASONS = {"length": "max_tokens", "filtered": "refusal"}
 ERROR_TYPES = {
     401: "authentication_error",
@@ -59,7 +60,8 @@ def check_sampling_and_thinking(body):
     sampling = body.keys() & {"temperature", "top_p"}
     require(len(sampling) < 2, "temperature and top_p cannot both be specified.")
     thinking = body.get("thinking", {"type": "disabled"})
-    require(thinking.get("type") in ("disabled", "enabled", "adaptive"), "Invalid thinking type.")
+    off = THINKING_OFF.get(body["model"], "disabled") if "thinking" in body else "disabled"
+    require(thinking.get("type") in (off, "enabled", "adaptive"), "This model refuses that thinking type.")
     require(thinking["type"] == "disabled" or not sampling, "Sampling cannot be set while thinking.")
     if thinking["type"] == "enabled":
         require(1024 <= thinking.get("budget_tokens", 0) < body["max_tokens"], "Invalid budget_tokens.")

@@ -41,12 +41,17 @@ def read(body):
 
 def read_message(message):
     role, text = message.get("role"), message.get("content")
+    reasoning = message.get("reasoning_content", message.get("reasoning"))
+    if isinstance(text, list):
+        require(text and all(part.get("text") or part.get("thinking") for part in text), "A part is empty.")
+        thoughts = [piece["text"] for part in text for piece in part.get("thinking", ())]
+        text, reasoning = "".join(part.get("text", "") for part in text), "".join(thoughts) or reasoning
     require(role in ("system", "user", "assistant", "tool"), f"Unknown role {role!r}.")
     require(message.get("tool_calls") != [], "tool_calls must not be empty.")
     made = tuple(map(read_call, message.get("tool_calls") or ()))
     require(role == "assistant" or not made, "Only the assistant calls tools.")
     require(isinstance(text, str) or (text is None and made), f"A {role} message needs text content.")
-    return Turn(role, text, made, message.get("reasoning_content"), message.get("tool_call_id"))
+    return Turn(role, text, made, reasoning, message.get("tool_call_id"))
 
 
 def read_call(call):
@@ -72,9 +77,6 @@ def check_dialect(body):
     replies = [message for message in body["messages"] if message["role"] == "assistant"]
     if not is_deepseek(body):
         require("thinking" not in body, "Unrecognized request argument: thinking.")
-        require(
-            not any("reasoning_content" in reply for reply in replies), "reasoning_content is unsupported."
-        )
         return
     thinking = body.get("thinking", {"type": "enabled"})
     require(thinking in ({"type": "enabled"}, {"type": "disabled"}), f"Invalid thinking: {thinking}.")

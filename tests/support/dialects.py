@@ -14,7 +14,14 @@ def check(body):
             rules(body, [message["tool_calls"] for message in body["messages"] if message.get("tool_calls")])
 
 
+def refuse_fields(body, *names):
+    require(
+        not any(name in message for message in body["messages"] for name in names), f"{names} is unsupported."
+    )
+
+
 def openai(body, _):
+    refuse_fields(body, "reasoning", "reasoning_content")
     require("max_tokens" not in body, "Use max_completion_tokens.")
     require(
         body.get("temperature", 1) == body.get("top_p", 1) == 1, "Only the default sampling is supported."
@@ -28,12 +35,16 @@ def gemini(_, steps):
     require(all(signed), "A function call is missing a thought_signature.")
 
 
-def groq(_, steps):
+def groq(body, steps):
+    refuse_fields(body, "reasoning_content")
     require(all(call.keys() == CALL_FIELDS for step in steps for call in step), "A property is unsupported.")
 
 
 def mistral(body, steps):
     groq(body, steps)
+    refuse_fields(body, "reasoning")
+    replies = (message for message in body["messages"] if message["role"] == "assistant")
+    require(all(each.get("content") or each.get("tool_calls") for each in replies), "A reply is empty.")
     require(
         not body.keys() & {"max_completion_tokens", "store", "stream_options"},
         "Extra inputs are not permitted.",

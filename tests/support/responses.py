@@ -81,8 +81,11 @@ def read_input(item):
     if item.get("type") == "function_call_output":
         require(isinstance(item.get("output"), str), "An output must be text.")
         return Turn("tool", item["output"], call_id=item["call_id"])
-    require(item.get("role") == "user" and isinstance(item.get("content"), str), "A user message needs text.")
-    return Turn("user", item["content"])
+    content = item.get("content")
+    parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
+    require(item.get("role") == "user" and parts, "A user message needs text.")
+    require(all(part.get("type") == "input_text" and part["text"] for part in parts), "Send input_text.")
+    return Turn("user", "".join(part["text"] for part in parts))
 
 
 def read_reply(items):

@@ -29,7 +29,7 @@ def _merge(arguments: Namespace) -> None:
         cause = f"{missing} of {merged.total} rows are missing, at index {', '.join(spans)}{more}."
         raise Failure("SHARD_GAP", cause, "Run the shards that are missing, and merge again.")
     if merged.unfinished:
-        text = f"{merged.unfinished} rows did not complete. Repeat their shards."
+        text = f"{merged.unfinished} rows did not complete. `batchcode batch resume` on their shards runs only those."
         terminal.report([warning("BATCH_INCOMPLETE", text)])
 
 

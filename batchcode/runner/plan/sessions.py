@@ -24,6 +24,8 @@ from batchcode.store.sessions import Store
 from batchcode.tasks.result import Result
 from batchcode.tasks.task import Erased, Resume
 
+_ASK_ANEW = "Repeat the first command with its --batch, which pays again for that one deleted task."
+
 
 class Writes(NamedTuple):
     """Holds what an admission writes, in an order that leaves a sound home after a kill at any point."""
@@ -127,7 +129,7 @@ class SessionPlanner:
         """Returns the stored session that the task is the first of its stage to use."""
         task, key = match.task, self._graph.identity[match.position]
         if isinstance(task.action, Erased):
-            raise Failure("NOT_FOUND", "Its text was deleted with its session.", "Repeat the first command.")
+            raise Failure("NOT_FOUND", "Its text was deleted with its session.", _ASK_ANEW)
         if key in self._sessions:
             return None
         return self._recorded.get(key) or (self._store.index.require(task.session) if task.session else None)
@@ -218,4 +220,4 @@ def _require_answers(needed: Iterable[PlannedTask]) -> None:
     for state in (each.state for each in needed):
         if isinstance(state, Done) and not state.result.has_answer:
             cause = f"It needs the answer of {state.result.name}, which was deleted with its session."
-            raise Failure("DEPENDENCY_FAILED", cause, "Repeat the first command.")
+            raise Failure("DEPENDENCY_FAILED", cause, _ASK_ANEW)

@@ -111,7 +111,7 @@ def _call(
 ) -> dict[str, Any]:
     seconds, mask = context.effective.settings.request_timeout_seconds, server.config.mask
     headers = headers_for(remote.header_paths, arguments)
-    options = RequestOptions(context.deadline, seconds, remote.read_only, headers)
+    options = RequestOptions(context.deadline, seconds, headers)
     try:
         result = server.call(remote.name, arguments, options)
     except McpError as error:

@@ -8,11 +8,10 @@ from batchcode.tools.mcp.protocol import Message
 
 
 class RequestOptions(NamedTuple):
-    """RequestOptions holds one request's time limits and extra headers, and whether it is safe to resend."""
+    """RequestOptions holds one request's time limits and extra headers."""
 
     deadline: Deadline
     seconds: float  # for the answer, or from one report of progress to the next
-    repeatable: bool = True
     param_headers: Mapping[str, str] = {}  # arguments that HTTP also carries as headers
 
 
