@@ -19,6 +19,7 @@ _FORMS = (
     rf'<invoke name="{_NAME}">\s*<parameter name="answer">(?P<answer>.*?)</parameter>\s*</invoke>',
     rf"<function[= ]{_NAME}>?\s*(?P<arguments>\{{.*\}})\s*>?\s*</function>",
     rf"<{_NAME}>\s*(?P<arguments>\{{.*\}})\s*</(?P=name)>",
+    rf"<{_NAME}>\s*(?P<answer>[^<]*?)\s*</(?P=name)>",
     rf"{_NAME}\s*(?:\[ARGS\]|:)?\s*(?P<arguments>\{{.*\}})",
     rf"\[?{_NAME}\(\s*answer\s*[=:](?P<value>.*)\)\]?",
     rf"\[?{_NAME}\((?P<arguments>.*)\)\]?",

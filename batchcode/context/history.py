@@ -127,7 +127,7 @@ def _is_id(value: Any) -> bool:
 
 
 def damaged(code: str, cause: str, **where: object) -> Failure:
-    hint = "Look with `batchcode session get ctx`; then mend ctx.json (CONTEXT.md), or pay for one rerun of an earlier input."
+    hint = "Look with `batchcode session get ctx`; mend ctx.json (CONTEXT.md), or pay to rerun one input."
     return Failure(code, cause, hint, **{key: value for key, value in where.items() if _is_id(value)})
 
 

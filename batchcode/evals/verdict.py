@@ -19,9 +19,8 @@ class Verdict(NamedTuple):
 def conclude(card: Scorecard, baseline: Tallies | None, targets: Targets) -> Verdict:
     problems, unwritten, results = list(card.outcome.warnings), targets.write(card), card.outcome.results
     if card.is_interrupted:
-        text = (
-            "The eval was interrupted, so it is neither saved nor compared. With --batch, a repeat goes on."
-        )
+        repeat = f"With --batch, a repeat goes on; without, it pays for all {len(results)} runs."
+        text = f"The eval was interrupted, so it is neither saved nor compared. {repeat}"
         note = interrupted().diagnostic()._replace(text=text)
         return Verdict(interrupted().exit_status, None, [*problems, note, *unwritten])
     if errors := sum(bool(result.error) for result in results):

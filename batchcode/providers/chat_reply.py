@@ -164,7 +164,11 @@ class ChatAssembler(Assembler):
         self._add_text(REASONING, text)
         latest = next((part for part in reversed(self._parts) if part.kind == REASONING), None)
         if latest and not self._preset.thinking_switch:  # which sends all reasoning, wherever it came from
-            latest.unknown.update({"field": field}, **({"signature": signature} if signature else {}))
+            latest.unknown = {
+                "field": field,
+                **latest.unknown,
+                **({"signature": signature} if signature else {}),
+            }
 
     def _add_content(self, content: object) -> None:
         self._add_text(TEXT, as_text(content))

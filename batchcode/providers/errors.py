@@ -37,6 +37,8 @@ _SIZES = {
 }
 _CAP = r"max_?(completion_|output_)?_?tokens|output tokens"
 _CONTEXT_CHARS = 12
+# What follows a colon may be a quotation, unless it is a gateway's name for the error that comes before it.
+_BEFORE_A_COLON = r"^(?:[\w.]+(?:error|exception): )*[^:\n]*?\b"
 
 
 class _Rule(NamedTuple):
@@ -47,7 +49,7 @@ class _Rule(NamedTuple):
     words: str = "(?!)"
     statuses: tuple[int, ...] = ()
     next_step: str = ""
-    unless: str = "(?!)"  # in the codes or the words
+    is_never_throttling: bool = False  # messages about rate limits can have its words too
 
 
 # The first that fits decides. Those whose messages quote a row or the model come first.
@@ -61,22 +63,28 @@ _RULES = (
     _Rule(
         Remedy.FAIL_TASK,
         r"policy|content_filter|safety|moderation|invalid_prompt|refusal|data_inspection_failed",
-        r"^[^:\n]*\b(requires moderation|was flagged|content (management )?policy|usage polic)",
+        _BEFORE_A_COLON
+        + r"(?P<core>requires moderation|was flagged|content (management )?policy|usage polic)",
         next_step=REFUSED_AGAIN,
     ),
     _Rule(Remedy.SLOW_DOWN, "in_flight_budget_exhausted", "in_flight_budget_exhausted"),
-    # One request that is over a per-minute allowance never gets through, however long it waits.
     _Rule(
         Remedy.SHORTEN,
-        r"context_length_exceeded|exceed_context_size|_too_large",
-        r"^request too large",
-        (413,),
+        r"context_length_exceeded|exceed_context_size|(request|payload)_too_large",
+        statuses=(413,),
     ),
-    _Rule(Remedy.SHORTEN, "(?!)", _TOO_LONG, unless=rf"\b429\b(?= status)|{_THROTTLED}"),
+    _Rule(
+        Remedy.FAIL_TASK,
+        "(?!)",
+        r"^request too large",
+        next_step="No wait helps a request that is over the account's allowance: set --context-limit below that.",
+    ),
+    _Rule(Remedy.SHORTEN, "(?!)", _TOO_LONG, is_never_throttling=True),
     _Rule(
         Remedy.STOP_ENDPOINT,
         r"insufficient_quota|credit_balance|billing_(not_active|error)|_spend_limit_|usage_limit_exceeded|payment_required",
-        r"credit balance is too low|reached your specified (\w+ )?api usage limits|insufficient_quota",
+        _BEFORE_A_COLON
+        + r"(?P<core>credit balance is too low|reached your specified (\w+ )?api usage limits)",
         (402,),
         "Add credit to the account, or raise its spending limit. Then resume.",
     ),
@@ -91,7 +99,7 @@ _RULES = (
         Remedy.STOP_ENDPOINT,
         r"model_not_found|invalid_model|unknown_model|deploymentnotfound",
         r"^(model not exist|(invalid|unknown) model( name)?(:| …| passed|\.?$)|(the )?supported api model names)"
-        r"|^[^:\n]*\b(model\W+(\S+\W+)?(does not exist|not found)|is not a valid model id)",
+        rf"|{_BEFORE_A_COLON}(?P<core>model\W+(\S+\W+)?(does not exist|not found)|is not a valid model id)",
         (404,),
         "Check --model, and that --url is the endpoint's full path.",
     ),
@@ -108,8 +116,12 @@ _RULES = (
         next_step="Redirects are not followed: set --url to the final address.",
     ),
 )
-_DAILY = r"per.?day|daily"
-_OUT_FOR_THE_DAY = "The day's quota is spent. Resume when it is renewed, or with another model."
+_DAILY = _Rule(
+    Remedy.STOP_ENDPOINT,
+    "perday",
+    r"per.day|daily (quota|limit)",
+    next_step="The day's quota is spent. Resume when it is renewed, or with another model.",
+)
 
 
 class Sent(NamedTuple):
@@ -120,7 +132,7 @@ class Sent(NamedTuple):
 
     def quotes(self, found: re.Match[str], reach: int) -> bool:
         """Says whether these words of an error, with `reach` characters on one side, are in the request."""
-        start, end, text = found.start(), found.end(), found.string
+        (start, end), text = found.span("core" if found.groupdict().get("core") else 0), found.string
         sent = " ".join(self.body.decode(errors="replace").replace("\\n", " ").lower().split())
         return text[max(0, start - reach) : end] in sent or text[start : end + reach] in sent
 
@@ -128,7 +140,7 @@ class Sent(NamedTuple):
 def _fits(rule: _Rule, status: int, error: ErrorBody, words: str, sent: Sent) -> bool:
     if status in rule.statuses or re.search(rule.codes, error.codes):
         return True
-    if re.search(rule.unless, f"{status} status {error.codes} {words}"):
+    if rule.is_never_throttling and (status == 429 or re.search(_THROTTLED, f"{error.codes} {words}")):
         return False
     # A stop skips other tasks, so words that the request holds at all cannot bring one about.
     reach = 0 if rule.remedy is Remedy.STOP_ENDPOINT else _CONTEXT_CHARS
@@ -160,18 +172,14 @@ def _fault(code: str, status: int, error: ErrorBody, sent: Sent, wait: float | N
     """Returns the Fault for an error, with the provider's messages as its cause."""
     remedy, next_step = _classify(status, error, sent)
     # A wait in the body is no guide here: one of a minute comes with a quota that lasts until midnight.
-    if (
-        remedy is Remedy.SLOW_DOWN
-        and wait is None
-        and re.search(_DAILY, f"{error.codes} {error.own_words()}")
-    ):
-        remedy, next_step = Remedy.STOP_ENDPOINT, _OUT_FOR_THE_DAY
+    if remedy is Remedy.SLOW_DOWN and wait is None and _fits(_DAILY, status, error, error.own_words(), sent):
+        remedy, next_step = _DAILY.remedy, _DAILY.next_step
     if wait is None and (stated := error.first(*sent.effective.preset.wait_keys)):
         wait = retry_after({"retry-after": str(stated).removesuffix("s")})
     fault = Fault(code, " ".join(error.messages[:3]), next_step or _NEXT_STEPS[remedy], remedy, wait)
     fault.generation = as_arguments(error.first("failed_generation"))
     is_about_cap = re.search(_CAP, f"{error.first('param', 'loc')} {error.messages[:3]}".lower())
-    fault.may_be_cap = remedy is Remedy.SHORTEN or bool(is_about_cap and status < 429 and status != 401)
+    fault.may_be_cap = remedy is Remedy.SHORTEN or bool(is_about_cap and remedy is Remedy.FAIL_TASK)
     fault.where.update(_sizes(error) if remedy is Remedy.SHORTEN else {})
     return fault
 

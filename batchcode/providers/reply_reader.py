@@ -11,7 +11,7 @@ from batchcode.net.http import cut_off
 from batchcode.net.sse import EventStream
 from batchcode.providers import inline_reasoning
 from batchcode.providers.assembler import UNFINISHED, ErrorInReply, malformed, native
-from batchcode.providers.lenient import as_list, is_complete_json
+from batchcode.providers.lenient import as_list
 from batchcode.providers.wire import Adapter
 
 _USUAL_ENDS = ("", UNFINISHED, "length")
@@ -33,9 +33,12 @@ class ReplyReader:
                 return False
             self._stream, block = EventStream(), bytes(self._document)
         progressed = False
-        for data in self._stream.feed(block):
-            if not self.assembler.ended:
-                progressed |= self._take(data)
+        try:
+            for data in self._stream.feed(block):
+                if not self.assembler.ended:
+                    progressed |= self._take(data)
+        except ErrorInReply as error:
+            raise self._fault(error) from None
         return progressed
 
     def _take(self, data: bytes) -> bool:
@@ -45,10 +48,7 @@ class ReplyReader:
             event = codec.parse_tolerantly(data)
         except ValueError:
             return self._take_other(data.strip())
-        try:
-            return isinstance(event, dict) and self.assembler.take(event)
-        except ErrorInReply as error:
-            raise self._fault(error) from None
+        return isinstance(event, dict) and self.assembler.take(event)
 
     def _take_other(self, data: bytes) -> bool:
         if b"\n" in data:  # events with no blank line between them
@@ -65,16 +65,10 @@ class ReplyReader:
 
     def finish(self) -> Reply:
         """Returns the reply, once the body or the assembler has ended."""
-        if self._stream is None:
-            try:
-                self.assembler.take_document(self._parse_document())
-            except ErrorInReply as error:
-                raise self._fault(error) from None
-        elif not self.assembler.ended:
-            last = self._stream.unfinished()
-            if last.startswith(b"{") and not is_complete_json(last.decode(errors="replace")):
-                raise cut_off()
-            self._take(last)
+        try:
+            self._take_rest()
+        except ErrorInReply as error:
+            raise self._fault(error) from None
         reply = self.so_far()
         if reply.cut == UNFINISHED:
             raise cut_off()
@@ -84,6 +78,15 @@ class ReplyReader:
             if fault := stop_fault(reply.cut):
                 raise fault
         return reply
+
+    def _take_rest(self) -> None:
+        if self._stream is None:
+            self.assembler.take_document(self._parse_document())
+        elif not self.assembler.ended:
+            try:
+                self._take(self._stream.unfinished())
+            except Fault:
+                raise cut_off() from None
 
     def _parse_document(self) -> dict[str, Any]:
         if not self._document.strip():

@@ -93,10 +93,10 @@ def dry_run(batch: StagedBatch, script: Script, change: Change) -> DryRun:
         _evaluate(script, tabs, stop)
     except _Stop:
         stopped = True
-    requests = tabs.requests
+    requests, stage = tabs.requests, Stage(tabs.take_stage())
     # Keys, folders and locks can be put right before the real run; the plan itself is sound.
-    notes = [warning(each.code, each.message) for each in _refusals(batch, Stage(tabs.take_stage()))]
-    return DryRun(requests, stopped, [*tabs.counted_warnings(), *notes])
+    notes = [warning(each.code, each.message) for each in _refusals(batch, stage)]
+    return DryRun(requests, stopped, [*tabs.counted_warnings(), *notes, *batch.forecast(stage).warnings])
 
 
 class ScriptRun:

@@ -119,7 +119,7 @@ class Index:
 
     def require_free(self, name: str) -> None:
         if name in self.names:
-            hint = "Choose another name, or refer to that session to continue it."
+            hint = "Refer to that session to continue it, or `batchcode session show` it; another name pays for one more."
             raise Failure("TARGET_EXISTS", f"The name {name} is taken.", hint)
 
     def free_name(self) -> str:

@@ -135,10 +135,6 @@ NOT_OVERFLOWS = (
         "Request too large on tokens per min: Limit 30000, Requested 45000. The input tokens must be reduced.",
     ),
     (429, "This would exceed the rate limit of 20,000 input tokens per minute. Reduce the prompt length."),
-    (
-        413,
-        "Request too large on tokens per minute (TPM): Limit 6000, Requested 9000, reduce your message size.",
-    ),
     (400, "Rate limit exceeded: wait, or reduce the length of the messages."),
     (400, "Too many tokens, please wait before trying again."),
     (400, "max_tokens is too large: 99999. This model supports at most 16384 completion tokens."),

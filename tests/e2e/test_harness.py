@@ -35,7 +35,7 @@ class StrictProvider(unittest.TestCase):
             "needs stream": self.post(USER, stream_options={"include_usage": True}),
             "lone surrogate": self.post({"role": "user", "content": "\ud83d"}),
             "passed back": self.post(USER, ASKING, RESULT, model="deepseek-flash", tools=TOOLS),
-            "unsupported": self.post(USER, {**ASKING, "reasoning_content": ""}, RESULT),
+            "unsupported": self.post(USER, {**ASKING, "reasoning_content": ""}, RESULT, model="groq-1"),
         }
         for reason, (status, body) in refused.items():
             self.assertEqual(status, 400, reason)

@@ -1,8 +1,5 @@
 """An endpoint at which every request fails for a while. Retry-After keeps the pauses short."""
 
-import itertools
-import threading
-
 from support import CliTestCase, echo, hang_up, http_error
 
 SOON = {"retry-after-ms": 20}
@@ -14,22 +11,20 @@ def numbered(count):
 
 
 class Outages(CliTestCase):
-    def fail_between(self, first, last, step):
-        count, lock = itertools.count(), threading.Lock()
-
-        def respond(_):
-            with lock:
-                return step if first <= next(count) < last else echo
-
-        self.provider.default = respond
+    def fail_for(self, parallel, requests, step):
+        """Two requests succeed; then all tasks fail together, and so many more requests after them."""
+        wave = self.provider.gate(opens_at=parallel)
+        self.provider.script(echo, echo, *[wave.hold(step)] * parallel, *[step] * requests)
 
     def test_every_row_completes_after_an_outage_that_outlasts_all_retries(self):
         for parallel, step in ((8, DOWN), (2, DOWN), (8, http_error(503, headers=SOON))):
-            self.fail_between(5, 90, step)
+            self.fail_for(parallel, 60, step)
 
             result = self.batch([{"content": "x"}] * 30, f"--parallel={parallel}", "--stop-on-submit")
 
-            self.assertEqual((result.returncode, result.json["counts"]), (0, {"completed": 30}), result)
+            self.assertEqual(
+                (result.returncode, result.json["counts"]), (0, {"completed": 30}), result.stderr
+            )
 
     def test_dropped_connections_pause_too_and_one_request_at_a_time_probes(self):
         wave, probe = self.provider.gate(opens_at=8), self.provider.gate()
@@ -51,7 +46,8 @@ class Outages(CliTestCase):
         self.assertEqual((running.finish().returncode, len(self.provider.requests)), (0, 20))
 
     def test_after_a_task_timeouts_length_of_it_the_endpoint_stops_and_the_batch_resumes(self):
-        self.fail_between(2, 10**9, DOWN)
+        self.fail_for(4, 0, DOWN)
+        self.provider.default = DOWN
 
         result = self.batch(numbered(20), "--parallel=4", "--stop-on-submit", "--task-timeout-seconds=2")
 

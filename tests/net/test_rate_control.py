@@ -239,7 +239,7 @@ class Throttling(CliTestCase):
         self.provider.script_for("t0", *[all_started.hold(busy)] * 6)
         self.provider.default = all_started.hold(keep_working)
 
-        self.assert_all_complete(self.batch(numbered(5), "--http-retries=2"), 5)
+        self.assert_all_complete(self.batch(numbered(5), "--http-retries=2", "--max-repeats=0"), 5)
 
     def test_16_tasks_complete_when_the_model_and_the_search_each_admit_2(self):
         self.tavily.script(*[self.tavily.gate(opens_at=16).hold(admitting(2, search))] * 99)

@@ -118,7 +118,7 @@ class Classes(unittest.TestCase):
             (400, "Input tokens exceed the configured limit of 272000 tokens."),
             (400, "The maximum input length is 8192 tokens."),
             (413, "Request Entity Too Large"),
-            (429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 50000."),
+            (413, "Request too large for m on tokens per minute (TPM): Limit 6000, Requested 12089."),
         )
         for status, message in cases:
             self.assertEqual(remedy(status, {"message": message}), Remedy.SHORTEN, message)

@@ -237,14 +237,14 @@ class Replay(ProtocolCase):
 
         self.assert_outcomes(away, dict.fromkeys(moves))
         self.assert_outcomes(back, dict.fromkeys(moves))
-        for name, (start, end) in moves.items():
+        for name, (_, end) in moves.items():
             turns = self.last(f"{name}, away").conversation.turns
             self.assertEqual(
                 [made.name for turn in turns[:5] for made in turn.calls], [LOOK.name, "submit_answer"]
             )
             self.assertEqual(turns[5].text, "Bye.")
             self.assertEqual("First." in self.thoughts(f"{name}, away"), end == "deepseek-flash", name)
-            self.assertEqual("First." in self.thoughts(f"{name}, back"), start != "chat", name)
+            self.assertIn("First.", self.thoughts(f"{name}, back"), name)
             if end != "deepseek-flash":
                 self.assertEqual(warnings_of(away.tasks[name]), ["PROVIDER_FIELD_OMITTED"], name)
 

@@ -1,7 +1,6 @@
 """Streams that fall silent, never end, or come compressed."""
 
 import gzip
-import time
 import zlib
 
 from support import CliTestCase, anthropic, chat, raw, responses, say, stall, submit
@@ -9,14 +8,6 @@ from support.steps import Response
 
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 COMMENT = b": keep-alive\n\n"
-
-
-class Slow(bytes):
-    """A chunk that takes the server a while, as a model that thinks does."""
-
-    def __len__(self):
-        time.sleep(0.15)
-        return super().__len__()
 
 
 def pausing(wire, after, heartbeat):
@@ -27,7 +18,7 @@ def pausing(wire, after, heartbeat):
         reply = reply._replace(calls=tuple(each._replace(id="c1") for each in reply.calls))
         chunks = wire.shape_reply(reply, request.json).chunks
         at = next((at + 1 for at, chunk in enumerate(chunks) if after and after in chunk), 0)
-        return raw(*chunks[:at], *[Slow(heartbeat)] * 6, *chunks[at:])
+        return raw(*chunks[:at], *[heartbeat, 0.1] * 15, *chunks[at:])
 
     return step
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import threading
+import time
 import traceback
 from http import HTTPStatus
 from urllib.parse import urlsplit
@@ -204,13 +205,13 @@ def send(connection, response):
             connection.sendall(b"%x\r\n%s\r\n" % (len(data), data) if response.chunked else data)
 
     if response.status is not None:
-        length = sum(map(len, response.chunks))
+        length = sum(len(chunk) for chunk in response.chunks if isinstance(chunk, bytes))
         framing = {"Transfer-Encoding": "chunked"} if response.chunked else {"Content-Length": length}
         head = [f"HTTP/1.1 {response.status} {REASONS.get(response.status, 'Other')}"]
         head += [f"{name}: {value}" for name, value in {**framing, **response.headers}.items()]
         connection.sendall("\r\n".join([*head, "", ""]).encode("latin-1"))
     for chunk in response.chunks:
-        write(chunk)
+        write(chunk) if isinstance(chunk, bytes) else time.sleep(chunk)
     if response.ending == "finish" and response.chunked:
         connection.sendall(b"0\r\n\r\n")
     elif response.ending == "stall":

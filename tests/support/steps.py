@@ -79,7 +79,7 @@ def http_error(status, message="Scripted failure.", *, code=None, headers=None):
 
 
 def raw(*chunks, status=200, content_type="text/event-stream", headers=None):
-    """Exactly these bytes, one HTTP chunk each."""
+    """Exactly these bytes, one HTTP chunk each. A number is the seconds that the model takes in between."""
     return Response(status, {"Content-Type": content_type, **(headers or {})}, chunks, chunked=True)
 
 
