@@ -62,7 +62,13 @@ def count(rig: Rig, steps: int, limit: int | None) -> Model:
     (folder / "page.md").write_text(PAGE)
     with Model(steps) as model:
         profile = {"url": f"http://127.0.0.1:{model.server_port}/v1/chat/completions", "model": "m"}
-        profile |= {"auth": "none", "stream": False, "websearch": None, "context_limit": limit}
+        profile |= {
+            "auth": "none",
+            "stream": False,
+            "websearch": None,
+            "context_limit": limit,
+            "max_repeats": 0,
+        }
         write_json(folder / "home/model/bench.txt", profile)
         threading.Thread(target=model.serve_forever, daemon=True).start()
         words = ("task", "--modelconf=bench", f"--workdir={folder}", "--content=Read the document")

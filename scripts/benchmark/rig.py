@@ -151,6 +151,7 @@ class Rig:
             return [self.scratch / "peers/bin/python", HERE / "peers.py", trial.runner, *sizes]
         url = f"http://127.0.0.1:{port}/v1/chat/completions"
         profile = {"url": url, "model": "m", "api_key": "none", "read_roots": [str(self._document.parent)]}
+        profile["max_repeats"] = 0  # the load server repeats one call
         batchcode = [self._python, "-m", "batchcode"]
         options = {"input": json.dumps(profile), "env": self._environment(folder), "cwd": folder}
         set_up(*batchcode, "gconf", "add", "load", "--heredoc", **options)

@@ -21,6 +21,7 @@ from support import (
     submit,
 )
 from support.chat import chunk
+from support.tavily import search
 
 AT_ONCE = {"Retry-After": 0}
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -289,13 +290,13 @@ class Endpoints(CliTestCase):
         self.assertEqual(self.provider.connections, 0)
 
     def test_a_kept_connection_that_the_server_closed_costs_no_retry(self):
-        def close_afterwards(request):
-            return self.provider.shape(submit("a"), request)._replace(
-                ending="cut", chunked=False, headers={"Content-Type": "application/json"}
-            )
+        def close_while_idle(_):
+            self.provider.drop_connections()
+            return search
 
-        self.provider.script(close_afterwards)
+        self.provider.script(calls(call("web_search", query="q")), submit("a"))
+        self.tavily.script(close_while_idle)
 
-        self.ok("task", "--content=hi", "--http-retries=0", "--stream=false")
+        self.ok("task", "--content=hi", "--http-retries=0")
 
-        self.assertEqual([request.connection for request in self.provider.requests], [1, 2])
+        self.assertEqual([request.connection for request in self.provider.requests], [1, 2, 2])
