@@ -10,7 +10,8 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from batchcode.failure import Failure
 
@@ -63,6 +64,15 @@ class Deadline:
     def sleep(self, seconds: float) -> None:
         if seconds > 0:
             self.wait(threading.Event(), seconds)
+
+    @contextmanager
+    def paused(self) -> Iterator[Deadline]:
+        """Stops the clock, and gives a deadline that only the cancellation ends."""
+        start = time.monotonic()
+        try:
+            yield Deadline(float("inf"), self.cancellation)
+        finally:
+            self.at += time.monotonic() - start
 
 
 class Wait:

@@ -4,8 +4,9 @@ import threading
 from bisect import insort
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from batchcode.agent.reservation import Demand, Reservation, Seen, reservation_for
 from batchcode.context.exchange import Usage, total_of
@@ -59,6 +60,7 @@ class Budget:
         self._in_flight, self._most, self._likely = 0, _Amount(), _Amount()
         self._queue: list[_Waiter] = []
         self._begun: WeakSet[Deadline] = WeakSet()  # a run is known by its deadline
+        self._ages: WeakKeyDictionary[Deadline, float] = WeakKeyDictionary()  # as it was before any wait
         self._seen: dict[str, Seen] = {}
         self.start_from(limits, (), Settings.parallel.default)
 
@@ -86,9 +88,13 @@ class Budget:
         """Notes what a request of this many bytes used, and any cap that it only got through without."""
         with self._lock:
             known = self.seen(effective)
-            ratio, output = max(known[0], usage.input_tokens / size), max(known[1] or 0, usage.output_tokens)
-            lowest = min(filter(None, (known.refused_cap, refused_cap)), default=0)
-            self._seen[effective.settings.model] = Seen(ratio, output, lowest)
+            priced = usage._replace(cost=None).priced(effective.prices(usage.input_tokens)).cost
+            self._seen[effective.settings.model] = Seen(
+                max(known.tokens_per_byte, usage.input_tokens / size),
+                max(known.output or 0, usage.output_tokens),
+                min(filter(None, (known.refused_cap, refused_cap)), default=0),
+                max(known.markup, usage.cost / priced if usage.cost and priced else 1),
+            )
         if self._parent and self._parent.is_set:
             self._parent.learn(effective, size, usage, refused_cap)
 
@@ -100,10 +106,12 @@ class Budget:
             return
         waiter = _Waiter(demand := demand._replace(width=max(demand.width, self._width)), deadline)
         with self._lock:
-            insort(self._queue, waiter, key=lambda each: each.deadline.at)
+            self._ages.setdefault(deadline, deadline.at)
+            insort(self._queue, waiter, key=lambda each: self._ages[each.deadline])
             self._grant()
         try:
-            deadline.wait(waiter.woken)
+            with deadline.paused() as endless:  # those in flight have deadlines
+                endless.wait(waiter.woken)
             if refusal := waiter.refusal:
                 raise Failure(refusal.code, refusal.cause, refusal.next_step)
             with self._parent.reserved(demand, deadline) if self._parent else nullcontext(0) as outer_cap:
@@ -134,11 +142,12 @@ class Budget:
 
     def _output_room(self, effective: Effective, sent: Usage, requests: int) -> float:
         """Returns the output tokens that are left for each of so many requests with this input."""
-        left, prices = self._left().plus(sent, -requests), effective.prices(sent.input_tokens)
-        return (
-            min(left.tokens, left.cost * 1e6 / prices.output if prices and prices.output else _UNLIMITED)
-            / requests
+        left, prices = (
+            self._left().plus(sent, -requests),
+            self.seen(effective).prices(effective, sent.input_tokens),
         )
+        affordable = left.cost * 1e6 / prices.output if prices and prices.output else _UNLIMITED
+        return min(left.tokens, affordable) / requests
 
     def _grant(self) -> None:
         while self._queue and self._decide(self._queue[0]):
@@ -147,9 +156,10 @@ class Budget:
     def _decide(self, waiter: _Waiter) -> bool:
         """Grants or refuses the request, or returns False if it has to wait for those in flight."""
         demand, seen = waiter.demand, self.seen(waiter.demand.effective)
-        sent = Usage(tokens := seen.input_of(demand.size)).priced(demand.effective.prices(tokens))
-        share, room = (self._output_room(demand.effective, sent, count) for count in (demand.width, 1))
-        wanted = reservation_for(demand, seen, share, None if self._in_flight else room)
+        sent = Usage(tokens := seen.input_of(demand.size)).priced(seen.prices(demand.effective, tokens))
+        wanted = reservation_for(
+            demand, seen, partial(self._output_room, demand.effective, sent), not self._in_flight
+        )
         if self.exceeded:
             waiter.refusal = self.exceeded
         elif self._in_flight:

@@ -43,14 +43,9 @@ class Corrections:
         if submission := self._reader.submission_in(fault.generation, self._tools.names):
             self._log.add([submission])
         elif written or self._unusable > 1:  # one bad sample with no call in it is just drawn again
-            name, arguments = written and written.name, written and written.arguments
-            self._log.add(
-                [
-                    call_block(
-                        call_id := new_call_id(), name or "unnamed", arguments or fault.generation or "{}"
-                    )
-                ]
-            )
+            name, arguments = written or ("", None)
+            call_id = new_call_id()
+            self._log.add([call_block(call_id, name or "unnamed", arguments or fault.generation or "{}")])
             told = {"error": "INVALID_TOOL_ARGUMENTS", "message": f"{fault.cause} {prompt.CALL_AGAIN}"}
             self._log.add([result_block(call_id, codec.compact(told))])
             self._log.audit.note(warning("TOOL_FAILED", f"The model's call could not be used. {fault.cause}"))

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from batchcode.context.compile import Call, Message
 from batchcode.failure import Failure
+from batchcode.tools import submit
 
 
 class LoopGuard:
@@ -38,9 +39,10 @@ class LoopGuard:
             cause = (
                 f"The model repeated {names} {self._most + 1} times with the same result, though it was told."
             )
-            raise Failure(
-                "LOOP_DETECTED", cause, "If it is meant to wait, resume with a higher --max-repeats."
-            )
+            hint = "If it is meant to wait, resume with a higher --max-repeats."
+            if names == submit.NAME:
+                hint = "Resume with --stop-on-submit, which takes its answer."
+            raise Failure("LOOP_DETECTED", cause, hint)
         is_due = self._repeats[step] == self._most and not self._has_told
         self._has_told |= is_due
         return is_due

@@ -9,6 +9,7 @@ from batchcode.providers.model import Attempt
 from batchcode.settings.merge import Effective
 from batchcode.store.audit import Audit
 
+_NEGLIGIBLE_CHARS = 200
 _ESTIMATED = "A request got no usage back, or only part of it, so an estimate is counted."
 
 
@@ -20,7 +21,8 @@ class Meter:
 
     def count_reply(self, reply: Reply, size: int, chars: int, refused_cap: int = 0) -> None:
         """`size` is the bytes of the request, and `chars` the characters of its reply."""
-        usage = reply.usage if reply.usage.total else self._estimated(reply.usage, size, chars)
+        is_whole = reply.usage.input_tokens and (reply.usage.output_tokens or chars < _NEGLIGIBLE_CHARS)
+        usage = reply.usage if is_whole else self._estimated(reply.usage, size, chars)
         if self._budget.is_set:
             self._budget.learn(self._effective, size, usage, refused_cap)
         self._charge(reply._replace(usage=usage), size)
@@ -28,14 +30,13 @@ class Meter:
     def count_failure(self, attempt: Attempt, reply: Reply, failure: Failure) -> None:
         quoted = failure.generation if isinstance(failure, Fault) else ""
         chars, size = attempt.reader.assembler.chars() + len(quoted), len(attempt.body)
-        if attempt.began or chars or reply.usage.total or _is_billed(failure):
+        if attempt.began or chars or reply.usage.total or _is_billed(attempt, failure):
             self._charge(reply._replace(usage=self._estimated(reply.usage, size, chars)), size)
 
     def _estimated(self, usage: Usage, size: int, chars: int) -> Usage:
         sent = usage.input_tokens or self._budget.seen(self._effective).input_of(size)
-        output = (
-            usage.output_tokens if usage.output_tokens * 8 > chars else chars // 4
-        )  # or it is an early count
+        is_early_count = usage.output_tokens * 8 <= chars
+        output = chars // 4 if is_early_count else usage.output_tokens
         guess = usage._replace(input_tokens=sent, output_tokens=output)
         if guess == usage or not (self._budget.is_set or self._effective.prices()):
             return usage
@@ -52,8 +53,12 @@ class Meter:
         self._budget.add(usage)
 
 
-def _is_billed(failure: Failure) -> bool:
+def _is_billed(attempt: Attempt, failure: Failure) -> bool:
     """Says whether the provider has done the work, or may have, as nothing was heard from it."""
-    remedy = failure.remedy if isinstance(failure, Fault) else None
-    is_unheard = remedy is Remedy.RETRY and failure.code in ("API_NETWORK_ERROR", "STREAM_INTERRUPTED")
-    return is_unheard or remedy is Remedy.TELL_MODEL
+    if not isinstance(failure, Fault):  # the task was cancelled, or ran out of time
+        return attempt.is_sent
+    is_unheard = failure.remedy is Remedy.RETRY and failure.code in (
+        "API_NETWORK_ERROR",
+        "STREAM_INTERRUPTED",
+    )
+    return is_unheard or failure.remedy is Remedy.TELL_MODEL

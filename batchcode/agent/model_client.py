@@ -2,16 +2,17 @@
 
 from functools import partial
 
+from batchcode.agent import prompt
 from batchcode.agent.meter import Meter
-from batchcode.agent.reservation import SMALLEST_SHARE, Demand
+from batchcode.agent.reservation import SMALLEST_CAP, Demand
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.text_feed import TextFeed
 from batchcode.context.compile import Message
 from batchcode.context.exchange import Reply, Request
-from batchcode.context.history import USER, Event
+from batchcode.context.history import CALL, USER, Event
 from batchcode.deadline import Deadline, Latch
-from batchcode.failure import Failure
+from batchcode.failure import Failure, warning
 from batchcode.net.fault import Fault, Remedy
 from batchcode.net.outage import Caller
 from batchcode.net.retry import RetryPolicy, with_retries
@@ -22,6 +23,9 @@ from batchcode.settings.merge import Effective
 from batchcode.tasks.events import PAUSED, RATE_LIMITED, Emit
 
 _WARMING_SECONDS = 30
+_CUT = "A reply was paid for, but cut to keep within the budget. A larger budget avoids that."
+_KEY_HIDDEN = "A reply held a key of this profile, which is replaced by [key]."
+_UNMARKED = "The server refuses cache marks, so none is sent. --cache-marks=none spares it the question."
 
 
 def remedy_of(failure: Failure) -> Remedy:
@@ -31,6 +35,14 @@ def remedy_of(failure: Failure) -> Remedy:
 def plain_request(system: str, text: str) -> Request:
     """Returns a request with one message and no tools."""
     return Request(system, (), [Message("user", text, events=(Event(0, "", USER, text),))])
+
+
+def _is_cut_at(cap: int, reply: Reply) -> bool:
+    written = reply.usage.output_tokens
+    if reply.cut == "length":
+        return not (cap >= SMALLEST_CAP and 0 < written < cap / 2)  # or the provider has a lower limit
+    # Some gateways report every end as a normal one. A call shows by its JSON whether it is whole.
+    return written == cap and not any(block.kind == CALL for block in reply.blocks)
 
 
 class _Call:
@@ -53,6 +65,8 @@ class ModelClient:
         self._endpoint = runtime.network.endpoint(effective.settings.url, effective.key)
         self._meter = Meter(effective, runtime.budget, self._endpoint.limiter, log.audit)
         self._calls = 0
+        if effective.settings.model in self._endpoint.unmarked_models:
+            self._adapter.drop_cache_marks()
 
     def encode(self, request: Request) -> bytes:
         """Returns the request's body, and counts it as a call. Raises Failure if a quota forbids it."""
@@ -80,12 +94,11 @@ class ModelClient:
             self._log.doing = "waiting for its turn"
             if self._calls == 1:
                 call.warmed = self._await_cache(request)
-            outage = self._runtime.outage(effective), Caller(self._deadline, self._note_pause, self._is_up)
+            caller = Caller(self._runtime.outage(effective), self._deadline, self._note_pause, self._is_up)
             share = effective.share_of_minute(len(body) // 4)
-            policy = RetryPolicy(effective.settings.http_retries, share, self._note_wait, outage)
-            return with_retries(
-                partial(self._within_budget, call), self._endpoint, self._deadline, policy
-            ), None
+            policy = RetryPolicy(effective.settings.http_retries, share, self._note_wait, caller)
+            reply = with_retries(partial(self._within_budget, call), self._endpoint, self._deadline, policy)
+            return reply, None
         except Failure as failure:
             if remedy_of(failure) is Remedy.STOP_ENDPOINT:
                 self._runtime.stop_endpoint(effective, failure)
@@ -113,31 +126,39 @@ class ModelClient:
         self._log.doing = PAUSED
 
     def _is_up(self) -> bool:
+        """Says whether the endpoint answers a request that holds nothing of the task."""
         adapter = adapter_for(self._effective)
         try:
-            self._within_budget(
-                _Call(adapter, adapter.body(plain_request("Reply with OK.", "Are you there?")))
-            )
+            self._within_budget(_Call(adapter, adapter.body(plain_request(*prompt.TRIAL))))
         except Fault:
             return False
         return True
 
     def _within_budget(self, call: _Call) -> Reply:
-        """Makes one attempt; and another if a cap that the budget put on it was refused, or cut its reply."""
+        """Makes one attempt; and another if our cache mark or the budget's cap was refused, or the cap cut the reply."""
         while True:
             self._log.doing = "waiting for budget"
             with self._runtime.budget.reserved(call.demand, self._deadline) as cap:
                 try:
                     reply = self._attempt(call, call.adapter.capped(cap) if cap else call.body)
                 except Fault as fault:
-                    if not (cap and fault.may_be_cap):
+                    if fault.may_be_cache_mark and call.adapter.cache_mark:
+                        self._unmark(call)
+                    elif cap and fault.may_be_cap:
+                        call.demand, call.refused_cap = call.demand._replace(longest=cap, may_cap=False), cap
+                    else:
                         raise
-                    call.demand, call.refused_cap = call.demand._replace(longest=cap, may_cap=False), cap
                     continue
-            is_providers_limit = cap >= SMALLEST_SHARE and 0 < reply.usage.output_tokens < cap / 2
-            if not cap or reply.cut != "length" or is_providers_limit:
+            if not (cap and _is_cut_at(cap, reply)):
                 return reply
-            call.demand, call.last_cut = call.demand._replace(cut_at=cap), reply
+            call.demand, call.last_cut = call.demand._replace(cut_at=cap), reply._replace(cut="length")
+            self._log.audit.note(warning("REPLY_CUT", _CUT))
+
+    def _unmark(self, call: _Call) -> None:
+        self._endpoint.unmarked_models.add(self._effective.settings.model)
+        call.adapter.drop_cache_marks()
+        call.body = call.adapter.body(call.adapter.last_request)
+        self._log.audit.note(warning("PROVIDER_FIELD_OMITTED", _UNMARKED))
 
     def _attempt(self, call: _Call, body: bytes) -> Reply:
         log, attempt, start = self._log, Attempt(call.adapter, body), self._log.elapsed
@@ -161,6 +182,8 @@ class ModelClient:
             self._endpoint.has_answered |= attempt.answered
         self._meter.count_reply(reply, len(body), reader.assembler.chars(), call.refused_cap)
         log.mark("model", start)
+        if reader.has_hidden_key:
+            log.audit.note(warning("KEY_HIDDEN", _KEY_HIDDEN))
         if call.feed:  # a reply that was not streamed has all its text now
             call.feed.update(reply.text or reader.text_so_far())
         return reply

@@ -25,6 +25,7 @@ LOOP = (
     "You keep repeating the same calls and getting the same results. One more repeat ends this run as a failure. "
     "Do something else, or finish now with what you have."
 )
+TRIAL = ("Reply with OK.", "Are you there?")  # a system prompt and a message that no server can object to
 SUMMARISER = (
     "You summarise an agent's earlier conversation so that it can go on without it. Keep the user's instructions, "
     "what has been done, the facts, figures, names and paths found, with their evt IDs, and what is left to do. "

@@ -11,6 +11,7 @@ from batchcode.context.compile import READ_AS, call_block
 from batchcode.context.exchange import Reply
 from batchcode.context.history import CALL, TEXT, Block
 from batchcode.providers.assembler import new_call_id
+from batchcode.settings.tools import DEFAULT
 from batchcode.tools import submit
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 WRITTEN_CALL = "written_call"  # marks a reply whose text is a call, and so no answer
 _ANY_TEXT = '{"type":"string","pattern":"\\\\S"}'
 _MANGLED_NAME = rf"(?is)(functions[.:]|default_api[.:])?\s*{submit.NAME}\s*(<\|.*)?"
+_OTHER_NAMES = ("final_answer", "submitAnswer", "SubmitAnswer", "Submit_Answer", "submit-answer")
 _MARKERS = ("<tool", "<function", "<|", "<｜", "[TOOL_CALLS]")
 
 
@@ -53,13 +55,14 @@ class SubmissionReader:
         )
 
     def _read_call(self, block: Block) -> Block:
-        if block.kind != CALL or not re.fullmatch(
-            _MANGLED_NAME, (function := block.value["function"])["name"]
-        ):
+        if block.kind != CALL or not re.fullmatch(_MANGLED_NAME, block.value["function"]["name"]):
             return block
-        arguments, extra = function["arguments"], block.extra
-        if not submit.is_valid(arguments, self._schema) and (found := self._reader().of_arguments(arguments)):
-            extra = {**extra, READ_AS: {"answer": found[0]}}
+        arguments, extra = block.value["function"]["arguments"], block.extra
+        if not submit.is_valid(arguments, self._schema):
+            whole_call = call_in(arguments, [submit.NAME])  # where only its arguments should be
+            inner = whole_call.arguments if whole_call and whole_call.name == submit.NAME else None
+            if found := self._reader().of_arguments(inner or arguments):
+                extra = {**extra, READ_AS: {"answer": found[0]}}
         return call_block(block.value["id"], submit.NAME, arguments, extra)
 
     def _reader(self) -> Reader:
@@ -71,8 +74,9 @@ class SubmissionReader:
 
 def call_in(text: str, tools: Collection[str]) -> WrittenCall | None:
     """Returns the call that a text is or holds. The code for that loads only if the text may have one."""
-    if not (any(name in text for name in tools) or any(marker in text for marker in _MARKERS)):
+    names = (*tools, *DEFAULT, *_OTHER_NAMES)  # a model may also call a tool that it was not given
+    if not any(word in text for word in (*names, *_MARKERS)):
         return None
     from batchcode.agent.written_calls import written_call
 
-    return written_call(text, tools)
+    return written_call(text, names)

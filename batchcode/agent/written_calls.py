@@ -8,10 +8,19 @@ from typing import Any, NamedTuple
 from batchcode import codec
 from batchcode.schema import loose_json
 
-_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_NAME_KEYS = (
+    "name",
+    "tool",
+    "tool_name",
+    "toolName",
+    "function",
+    "function_name",
+    "recipient_name",
+    "action",
+)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
 _NAME = r"(?:functions\.|default_api[.:])?(?P<name>[\w-]+)"
-_OPENING = r"<\|?(?:tool_calls?|function_calls?|tools|python_tag|tool_code)\|?>|\[TOOL_CALLS\]|<｜\S*(?:tool|function)\S*>"
+_OPENING = r"<\|?(?:tool_calls?\w*|function_calls?|tools|python_tag|tool_code)\|?>|\[TOOL_CALLS\]|<｜\S*(?:tool|function)\S*>"
 _CLOSING = r"</(?:tool_calls?|function_calls?|tools|tool_code)>|<\|(?:eom_id|eot_id|call)\|>"
 # Whole texts that are one call, with `arguments` as JSON or with the bare `answer`.
 _FORMS = (
@@ -20,16 +29,20 @@ _FORMS = (
     rf"<function[= ]{_NAME}>?\s*(?P<arguments>\{{.*\}})\s*>?\s*</function>",
     rf"<{_NAME}>\s*(?P<arguments>\{{.*\}})\s*</(?P=name)>",
     rf"<{_NAME}>\s*(?P<answer>[^<]*?)\s*</(?P=name)>",
-    rf"{_NAME}\s*(?:\[ARGS\]|:)?\s*(?P<arguments>\{{.*\}})",
+    rf"(?:Action: *)?{_NAME}\s*(?:\[ARGS\]|:|Action Input:)?\s*(?P<arguments>\{{.*\}}|```.*```)",
     rf"\[?{_NAME}\(\s*answer\s*[=:](?P<value>.*)\)\]?",
     rf"\[?{_NAME}\((?P<arguments>.*)\)\]?",
 )
 # Where a tool's name shows a call, whatever else is around it.
 _SIGNS = (
     rf"""["']?\b(?:{"|".join(_NAME_KEYS)})\\?["']?\s*[:=]\s*\\?["']{_NAME}\\?["']""",
-    rf"(?:<function[= ]|to=functions\.|<(?=[\w-]+>)|\[TOOL_CALLS\]\s*){_NAME}",
+    rf"(?:<function[= ]|to=functions\.|<(?=[\w-]+(?:>| \w+=))|\bcall:|\[TOOL_CALLS\]\s*){_NAME}",
     rf"""\{{\s*["']{_NAME}["']\s*:\s*\{{""",
-    rf"""\b{_NAME}\s*(?:\(\s*(?:\w+\s*[=:]\s*\S|["'{{])|:?\s*\{{\s*["'])""",
+    rf"""\b{_NAME}\s*:?\s*\{{\s*["']""",
+    # Elsewhere in a line, or after `def`, it is more likely code that the answer is about.
+    rf"""(?m)(?:^[ \t\[]*(?:print\()?|: |(?=submit_answer)){_NAME}\s*\(\s*(?:\w+\s*[=:]\s*\S|["'{{])""",
+    rf"(?im)^[ \t-]*(?:{'|'.join(_NAME_KEYS)}): *{_NAME}\s*^\s*(?:{'|'.join(_ARGUMENT_KEYS)}|action input):",
+    r"(?m)^\s*(?P<name>submit_answer)(?:[ \t]*(?:[:(]|$)| answer=)",
 )
 
 
@@ -43,7 +56,9 @@ class WrittenCall(NamedTuple):
 def _in_json(value: Any) -> WrittenCall | None:
     if isinstance(value, list):
         return _in_json(value[0]) if len(value) == 1 else None
-    fields = {key: part for key, part in value.items() if part} if isinstance(value, dict) else {}
+    fields = (
+        {key: part for key, part in value.items() if part or part == {}} if isinstance(value, dict) else {}
+    )
     for key in ("id", "type", "role", "index"):
         fields.pop(key, None)
     if len(fields) == 1:

@@ -36,6 +36,7 @@ class Post(NamedTuple):
     timeout: float  # for the whole response, or from one `Response.progress` to the next
     max_bytes: int
     method: str = "POST"
+    on_sent: Callable[[], None] = lambda: None
 
 
 class Response:
@@ -147,6 +148,7 @@ class _Request(urllib.request.Request):
         writer.request(post.method, target, post.body, headers)
         try:
             connection.sendall(b"".join(parts))
+            post.on_sent()
         except OSError:  # a server may refuse a large request, and hang up, before it has all of it
             reusable = False
         return Response(connection, self.wait, post.max_bytes, reusable)

@@ -19,6 +19,7 @@ _NEVER = float("inf")
 class Caller(NamedTuple):
     """Describes a task to the endpoint's outage."""
 
+    outage: "Outage"
     deadline: Deadline  # also tells tasks apart
     on_pause: Callable[[], None]
     try_plain_request: Callable[[], bool]  # says whether a request with nothing of the task in it succeeds
@@ -43,7 +44,9 @@ class Outage:
         """Waits until the caller may send. Leaving it with no exception says that the request succeeded."""
         try:
             if self.paused_at is not None:
-                self._wait(caller)
+                caller.on_pause()
+                with caller.deadline.paused() as endless:
+                    self._wait(caller, endless)
             started = time.monotonic()
             yield
             self._at_fault.discard(caller.deadline)
@@ -55,11 +58,8 @@ class Outage:
                     self._prober = None
                     self._wake()
 
-    def _wait(self, caller: Caller) -> None:
-        turn, start = threading.Event(), time.monotonic()
-        endless = Deadline(_NEVER, caller.deadline.cancellation)
-        caller.on_pause()
-        self._waiting.append(turn)
+    def _wait(self, caller: Caller, endless: Deadline) -> None:
+        self._waiting.append(turn := threading.Event())
         try:
             while True:
                 with self._lock:
@@ -74,7 +74,6 @@ class Outage:
                         return
                 endless.wait(turn, delay)
         finally:
-            caller.deadline.at += time.monotonic() - start
             with self._lock:
                 self._waiting.remove(turn)
                 self._wake()

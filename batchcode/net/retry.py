@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.net.fault import LONGEST_PAUSE, Fault, Remedy, backoff
-from batchcode.net.outage import Caller, Outage
+from batchcode.net.outage import Caller
 from batchcode.net.rate_limiter import RateLimiter, Ticket
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ class Endpoint:
     def __init__(self, limiter: RateLimiter) -> None:
         self.limiter, self.has_answered = limiter, False
         self.stops: list[Fault] = []
+        self.unmarked_models: set[str] = set()  # for which it has refused a cache mark
 
     def stop(self, fault: Fault) -> None:
         """Makes the group's waiting and later requests raise the fault."""
@@ -35,7 +36,7 @@ class RetryPolicy(NamedTuple):
     retries: int
     share_seconds: float = 0  # see RateLimiter.enter
     on_wait: Callable[[Fault], None] | None = None
-    outage: tuple[Outage, Caller] | None = None  # to wait one out, rather than spend retries on it
+    caller: Caller | None = None  # to wait an outage out, rather than spend retries on it
 
 
 def with_retries(attempt: Callable[[], T], endpoint: Endpoint, deadline: Deadline, policy: RetryPolicy) -> T:
@@ -59,20 +60,16 @@ class _Retries:
     """Makes the attempts at one request."""
 
     def __init__(self, endpoint: Endpoint, deadline: Deadline, policy: RetryPolicy) -> None:
-        self._endpoint, self._limiter, self._deadline, self._policy = (
-            endpoint,
-            endpoint.limiter,
-            deadline,
-            policy,
-        )
-        self._outage = policy.outage if policy.retries else None
+        self._endpoint, self._limiter = endpoint, endpoint.limiter
+        self._deadline, self._policy = deadline, policy
+        self._caller = policy.caller if policy.retries else None
         self._attempts = self._spent = 0
         self._successes_seen = self._limiter.successes
 
     def run(self, attempt: Callable[[], T]) -> T:
         while True:
             try:
-                with self._outage[0].turn(self._outage[1]) if self._outage else nullcontext():
+                with self._caller.outage.turn(self._caller) if self._caller else nullcontext():
                     return self._once(attempt)
             except _Again as again:
                 self._deadline.sleep(again.pause + _jitter(again.pause))
@@ -95,6 +92,8 @@ class _Retries:
 
     def _pause_after(self, fault: Fault, ticket: Ticket) -> float:
         """Returns the wait before the next attempt, or raises the fault if there is to be none."""
+        if fault.may_be_outage and self._limiter.successes:
+            fault.remedy, fault.next_step = Remedy.RETRY, "The same URL has worked, so resume later."
         pause, has_answered = backoff(fault, self._attempts), self._endpoint.has_answered
         too_late = fault.wait is not None and time.monotonic() + fault.wait > self._deadline.at
         if too_late and fault.remedy in _RETRYABLE:
@@ -110,8 +109,8 @@ class _Retries:
         is_last_try = self._spent >= self._policy.retries
         if (
             may_be_outage
-            and self._outage
-            and self._outage[0].note_failure(self._outage[1], fault, is_last_try)
+            and (caller := self._caller)
+            and caller.outage.note_failure(caller, fault, is_last_try)
         ):
             return 0
         self._spent += not (is_load or (fault.remedy is Remedy.RECONNECT and has_answered))

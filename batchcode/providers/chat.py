@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from batchcode.context.compile import Call, Message
-from batchcode.context.exchange import Request
+from batchcode.context.exchange import CACHEABLE_CHARS, Request
 from batchcode.context.history import CALL, REASONING, TEXT
 from batchcode.providers.assembler import Assembler
 from batchcode.providers.chat_reply import ChatAssembler
@@ -22,7 +22,10 @@ class Chat(Adapter):
 
     def begin(self, request: Request) -> dict[str, Any]:
         self.cap_key, self._role = self.preset.output_cap, "system"
-        self.add({"role": "system", "content": request.system})
+        # By itself, as the time that opens each input keeps separate calls from sharing more.
+        is_marked = self.part_mark and len(request.system) >= CACHEABLE_CHARS
+        marked = [{"type": "text", "text": request.system, **self.part_mark}]
+        self.add({"role": "system", "content": marked if is_marked else request.system})
         tools = [{"type": "function", "function": spec._asdict()} for spec in request.tools]
         return {**self._options(), "tools": tools} if tools else self._options()
 
@@ -86,7 +89,7 @@ class Chat(Adapter):
             own, text = self.native_of(event, self.signed_origin), event.value or ""
             if "reasoning_details" in own:
                 record["reasoning_details"] = own["reasoning_details"]
-            elif not text:
+            elif not (text or "signature" in own):
                 continue
             elif "field" not in own or self.preset.reasoning_field is None:
                 self.omit("Earlier reasoning")

@@ -24,7 +24,7 @@ _CALL_KEYS = frozenset(("index", "id", "type", "function"))
 _FUNCTION_KEYS = frozenset(("name", "arguments"))
 _TEXT_KINDS = {"content": TEXT, "reasoning_content": REASONING}
 _ERROR_AND_USAGE_KEYS = ("error", "usage", "x_groq")
-_DETAIL_TEXTS = ("text", "summary", "data")
+_DETAIL_TEXTS = ("text", "summary")
 
 
 class _Part:
@@ -61,6 +61,19 @@ class _Part:
     def _is_resent(self, arguments: str) -> bool:
         awaits_value = self.text.rstrip().endswith((":", "["))
         return is_complete_json(self.text) or is_complete_json(arguments) or not awaits_value
+
+
+def _continues(detail: dict[str, Any], known: dict[str, Any]) -> bool:
+    """Says whether an entry of reasoning_details is more of this one. Signed and encrypted ones are whole."""
+    ids = {as_text(known.get("id")), as_text(detail.get("id"))} - {""}
+    is_same = all(known.get(key) == detail.get(key) for key in ("type", "index")) and len(ids) < 2
+    return is_same and not (
+        detail.get("data") or _is_new_thought(known, detail.get("text"), detail.get("signature"))
+    )
+
+
+def _is_new_thought(last: dict[str, Any], text: object, signature: object) -> bool:
+    return bool(last.get("signature") and (text or signature) and signature != last["signature"])
 
 
 class ChatAssembler(Assembler):
@@ -161,14 +174,23 @@ class ChatAssembler(Assembler):
             self._parts[-1].text += text
 
     def _add_reasoning(self, text: str, field: str, signature: str = "") -> None:
+        if _is_new_thought(self._reasoning().unknown, text, signature) or (
+            signature and not self._reasoning().kind
+        ):
+            self._parts.append(_Part(REASONING))
         self._add_text(REASONING, text)
-        latest = next((part for part in reversed(self._parts) if part.kind == REASONING), None)
-        if latest and not self._preset.thinking_switch:  # which sends all reasoning, wherever it came from
+        if (
+            latest := self._reasoning()
+        ).kind and not self._preset.thinking_switch:  # which sends all reasoning, wherever it came from
             latest.unknown = {
                 "field": field,
                 **latest.unknown,
                 **({"signature": signature} if signature else {}),
             }
+
+    def _reasoning(self) -> _Part:
+        """Returns the latest part of reasoning, or one of no kind."""
+        return next((part for part in reversed(self._parts) if part.kind == REASONING), _Part(""))
 
     def _add_content(self, content: object) -> None:
         self._add_text(TEXT, as_text(content))
@@ -182,9 +204,8 @@ class ChatAssembler(Assembler):
                 self._add_text(TEXT, as_text(part) or as_text(as_object(part).get("text")))
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
-        for known in self._details:
-            ids = {as_text(known.get("id")), as_text(detail.get("id"))} - {""}
-            if all(known.get(key) == detail.get(key) for key in ("type", "index")) and len(ids) < 2:
+        for known in reversed(self._details):
+            if _continues(detail, known):
                 keys = (key for key in _DETAIL_TEXTS if key in detail)
                 texts = {key: as_text(known.get(key)) + as_text(detail[key]) for key in keys}
                 known.update({key: value for key, value in detail.items() if value not in (None, "")} | texts)

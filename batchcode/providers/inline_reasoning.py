@@ -8,10 +8,15 @@ _TAGS = {
     "[think]": "[/think]",
     "◁think▷": "◁/think▷",
     "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|start_thinking|>": "<|end_thinking|>",
+    "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+    "<|start|>assistant<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
 }
 _LONGEST_TAG = max(map(len, _TAGS))
-_LONE_END = r"(?m)^</think>[ \t]*$\s*"  # a chat template has put the opening tag in the prompt
+# A chat template has put the opening tag in the prompt. One that a sentence mentions has a space or a quote before it.
+_LONE_END = r"""(?<![ \t`'"(])</think>\s*|</think>[ \t]*\n\s*"""
+_BARE_CHANNELS = r"(?s)(analysis)(\S.*?)(assistantfinal)(.*)"  # where a server drops special tokens
 
 
 class Split(NamedTuple):
@@ -30,9 +35,11 @@ def split(text: str) -> Split | None:
     if opening := next((tag for tag in _TAGS if head.startswith(tag)), None):
         start += len(opening)
         end = re.compile(rf"(?i){re.escape(_TAGS[opening])}\s*|\Z").search(text, start)
+    elif bare := re.fullmatch(_BARE_CHANNELS, text):
+        return Split(*bare.groups())
     else:
         start, end = 0, re.search(_LONE_END, text) if "</think>" in text else None
-        if end and re.search("<think>|```", text[: end.start()]):
+        if end and ("<think>" in (before := text[: end.start()]) or before.count("```") % 2):
             return None  # it is about the tags
     return end and Split(text[:start], text[start : end.start()], end[0], text[end.end() :])
 

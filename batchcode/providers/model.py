@@ -31,6 +31,7 @@ class Attempt:
     def __init__(self, adapter: Adapter, body: bytes) -> None:
         self._adapter, self.body = adapter, body
         self.reader = ReplyReader(adapter, body)
+        self.is_sent = False
         self.answered = False  # the server sent an HTTP response
         self.began = False  # the model sent data
         self._last_data, self._closing_seconds = time.monotonic(), 0
@@ -38,20 +39,21 @@ class Attempt:
     def run(self, client: Client, deadline: Deadline, on_data: Callable[[], None]) -> Reply:
         effective, settings = self._adapter.effective, self._adapter.settings
         limits = settings.request_timeout_seconds, settings.max_http_response_bytes
+        post = Post(settings.url, self._adapter.headers(), self.body, *limits, on_sent=self._note_sent)
         try:
-            with client.open(
-                Post(settings.url, self._adapter.headers(), self.body, *limits), deadline
-            ) as response:
+            with client.open(post, deadline) as response:
                 self.answered = True
                 if response.status != 200:
                     from batchcode.providers.errors import Sent, http_fault
 
-                    raise http_fault(
-                        response.status, response.headers, _error_body(response), Sent(effective, self.body)
-                    )
+                    sent = Sent(effective, self.body)
+                    raise http_fault(response.status, response.headers, _error_body(response), sent)
                 return self._read(response, on_data)
         except Fault as fault:
             raise redacted(fault, effective) from None
+
+    def _note_sent(self) -> None:
+        self.is_sent = True
 
     def _read(self, response: Response, on_data: Callable[[], None]) -> Reply:
         reader = self.reader

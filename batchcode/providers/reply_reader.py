@@ -1,5 +1,6 @@
 """Reads the body of a model's response into a reply, in any protocol."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from batchcode.providers.lenient import as_list
 from batchcode.providers.wire import Adapter
 
 _USUAL_ENDS = ("", UNFINISHED, "length")
+_AT_THE_CAP = ("max_tokens", "max_output_tokens", "max_completion_tokens")  # as gateways pass it on
 
 
 class ReplyReader:
@@ -24,6 +26,7 @@ class ReplyReader:
         self._adapter, self._request_body, self.assembler = adapter, request_body, adapter.assembler()
         self._stream: EventStream | None = None
         self._document = bytearray()
+        self.has_hidden_key = False
 
     def feed(self, block: bytes) -> bool:
         """Returns whether the bytes held a data event."""
@@ -96,7 +99,12 @@ class ReplyReader:
         except ValueError:
             document = None
         if not isinstance(document, dict):
-            raise malformed("it is not a JSON object")
+            words = re.sub(
+                r"(?is)<(style|script).*?</\1>|<[^<>]*>", " ", self._document[:8192].decode(errors="replace")
+            )
+            fault = malformed(f"it is not a JSON object: {codec.one_line(self._hidden(words), 120)}")
+            fault.may_be_outage = True  # such as a gateway's maintenance page
+            raise fault
         if document.get("error"):
             self.assembler.usage.take(document.get("usage"))
             raise ErrorInReply(document)
@@ -104,9 +112,17 @@ class ReplyReader:
 
     def so_far(self) -> Reply:
         """Returns what has come, with its reasoning apart from its text and with no key in it."""
-        reply, hidden = self.assembler.reply(), self._adapter.effective.secrets.hidden_in
+        reply, hidden = self.assembler.reply(), self._hidden
         blocks = (Block(kind, hidden(value), hidden(extra)) for kind, value, extra in reply.blocks)
-        return reply._replace(blocks=tuple(self._with_reasoning_apart(blocks)), native=hidden(reply.native))
+        cut = "length" if reply.cut in _AT_THE_CAP else hidden(reply.cut)
+        return reply._replace(
+            blocks=tuple(self._with_reasoning_apart(blocks)), cut=cut, native=hidden(reply.native)
+        )
+
+    def _hidden(self, value: Any) -> Any:
+        shown = self._adapter.effective.secrets.hidden_in(value)
+        self.has_hidden_key |= shown != value
+        return shown
 
     def text_so_far(self) -> str:
         return self._adapter.effective.secrets.hidden_so_far(

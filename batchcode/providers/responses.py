@@ -8,7 +8,7 @@ from batchcode.context.exchange import Request
 from batchcode.context.history import REASONING, TEXT
 from batchcode.providers.assembler import Assembler
 from batchcode.providers.responses_reply import ResponsesAssembler
-from batchcode.providers.wire import Adapter, replayable_arguments
+from batchcode.providers.wire import CACHE_MARKS, Adapter, replayable_arguments
 
 
 class Responses(Adapter):
@@ -26,12 +26,19 @@ class Responses(Adapter):
             fields["include"] = ["reasoning.encrypted_content"]
         if settings.max_output_tokens:
             fields["max_output_tokens"] = settings.max_output_tokens
+        if self.preset.cache_marks == "cache_control":
+            fields |= self.cache_mark
         fields = self.with_extra_body(fields, "input", "instructions")
         fields["instructions"] = request.system
         if request.tools:
             specs = (spec._asdict() for spec in request.tools)
             fields["tools"] = [{"type": "function", **spec, "strict": False} for spec in specs]
         return fields
+
+    @property
+    def part_mark(self) -> dict[str, Any]:
+        # This protocol has cache_control at the top level alone.
+        return CACHE_MARKS["breakpoint"] if "cache_control" in self.cache_mark else self.cache_mark
 
     def append(self, message: Message) -> None:
         if message.role == "assistant":

@@ -12,6 +12,15 @@ _MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSc
 _VALUES = """type enum const title description default examples format pattern required $ref multipleOf
     minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength minItems maxItems uniqueItems
     minProperties maxProperties dependentRequired"""
+_JSON_TYPES = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
 _KNOWN = frozenset((*_ONE, *_LISTS, *_MAPS, *_VALUES.split()))
 
 
@@ -55,9 +64,11 @@ def _spell_out_constants(node: Node) -> None:
         node["enum"] = [node.pop("const")]
     if not isinstance(choices := node.get("enum"), list):
         return
-    if all(isinstance(each, str) and each for each in choices):
-        node.setdefault("type", "string")
-    else:
+    if kinds := list(dict.fromkeys(_JSON_TYPES[type(each)] for each in choices)):
+        node.setdefault("type", kinds if len(kinds) > 1 else kinds[0])
+    if "array" in _types(node):
+        node.setdefault("items", {})
+    if not all(isinstance(each, str) and each for each in choices):
         _note(node, f"One of: {codec.compact(node.pop('enum'))}.")
 
 

@@ -27,12 +27,11 @@ class UsageReader:
     def usage(self) -> Usage:
         fields, count = self._fields, self._count
         sent, cached, output = count(fields.input), count(fields.cached), count(fields.output)
-        if (in_cache := cached + count(fields.written)) > sent or not self._input_has_cache:
-            sent += in_cache
+        if max(cached, written := count(fields.written)) > sent or not self._input_has_cache:
+            sent += cached + written
         # Some providers leave reasoning out of the output, and bill it all the same.
-        reasoning = count(fields.reasoning)
-        output = max(output + reasoning * (reasoning > output), count(fields.total) - sent if sent else 0)
-        return Usage(sent, cached, output, self._cost())
+        reasoning, output = count(fields.reasoning), max(output, count(fields.total) - sent if sent else 0)
+        return Usage(sent, cached, output + reasoning * (reasoning > output), self._cost())
 
     def _cost(self) -> float | None:
         paths = self._fields.cost + (self._fields.own_key_cost if self.seen.get("is_byok") else ())

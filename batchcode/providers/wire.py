@@ -36,14 +36,14 @@ class Adapter(ABC):
         self.origin = f"{self.name} {urlsplit(self.settings.url).netloc}"
         self.signed_origin = f"{self.origin} {self.settings.model}"  # a signature holds for one model only
         self.omitted: Diagnostic | None = None
-        self._last = Request("", (), [])
+        self.last_request = Request("", (), [])
         self._encoded: list[Message] = []
         self._wire_ids: dict[str, str] = {}
         self._used_ids: set[str] = set()
 
     def body(self, request: Request) -> bytes:
         done = len(self._encoded)
-        if request[:2] != self._last[:2] or list(request.messages[:done]) != self._encoded or not done:
+        if request[:2] != self.last_request[:2] or list(request.messages[:done]) != self._encoded or not done:
             self._encoded, self._wire_ids, self._used_ids = [], {}, set()
             self.parts: list[bytes] = []  # of the list of messages
             self.marked: dict[int, bytes] = {}  # stand-ins for parts, which ask for a cache entry
@@ -53,7 +53,7 @@ class Adapter(ABC):
             )
             self._fields = self.begin(request._replace(tools=tools))
             self._head = _open_object(self._fields, self.messages_key)
-        self._last = request
+        self.last_request = request
         for message in request.messages[len(self._encoded) :]:
             self.append(self._with_tags_restored(message) if message.reasoning is not None else message)
             self._encoded.append(message)
@@ -93,7 +93,7 @@ class Adapter(ABC):
 
     def add_input(self, message: Message, text_type: str, **fields: object) -> None:
         """Adds a user's message. If a provider caches only what is marked, its shared start gets the mark."""
-        mark, (shared, own) = self.cache_mark, message.shared_and_own()
+        mark, (shared, own) = self.part_mark, message.shared_and_own()
         if not (mark and shared.strip() and own.strip() and self._size() + len(shared) >= CACHEABLE_CHARS):
             return self.add({"role": "user", "content": message.text, **fields})
         first, second = ({"type": text_type, "text": text} for text in (shared, own))
@@ -106,9 +106,16 @@ class Adapter(ABC):
 
     @property
     def cache_mark(self) -> dict[str, Any]:
-        """Returns the fields that mark a part. One in extra_body replaces ours, and a null removes it."""
+        """Returns the fields that ask for caching. One in extra_body replaces ours, and a null removes it."""
         ours = CACHE_MARKS.get(self.preset.cache_marks, {})
         return {key: mark for key in ours if (mark := self.settings.extra_body.get(key, ours[key]))}
+
+    @property
+    def part_mark(self) -> dict[str, Any]:
+        return self.cache_mark
+
+    def drop_cache_marks(self) -> None:
+        self.preset, self._encoded = self.preset._replace(cache_marks="none"), []
 
     def _with_tags_restored(self, message: Message) -> Message:
         """Puts reasoning that came between tags back into the text, for the model that wrote it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from batchcode import codec
@@ -28,7 +29,7 @@ class Reader:
 
     def of_arguments(self, text: str) -> list[Any]:
         """Reads what was passed to a tool whose one parameter is `answer`."""
-        with suppress(ValueError, RecursionError, _NoSingleReading):
+        with suppress(ValueError, ArithmeticError, RecursionError, _NoSingleReading):
             if len(found := self._in_arguments(loose_json.parse(text))) == 1 and not not_json(found[0]):
                 return found
         return []
@@ -47,8 +48,7 @@ class Reader:
         if list(value) == ["answer"] and (found := self._readings(root, value["answer"])):
             return found
         # The answer's own fields may stand where the parameter should.
-        is_spread = self._names.intersection(value) and ("answer" not in value or "answer" in self._names)
-        found = self._mended(root, value) if is_spread else []
+        found = self._mended(root, value) if value and self._names.issuperset(value) else []
         if len(value) == 1 and (key := next(iter(value))) in _WRAPPERS[1:]:
             inner = value[key]
             found += (
@@ -72,13 +72,8 @@ class Reader:
         for inner in self._inner_values(value):
             found += self._readings(node, inner, is_as_sent=False)
         bare = loose_json.unfenced(value) if isinstance(value, str) else None
-        spelled = (
-            [bare]
-            if bare in self._choices
-            else [str(value)]
-            if is_as_sent and codec.is_integer(value)
-            else []
-        )
+        spelled = [bare] if bare in self._choices else []
+        spelled += [str(value)] if is_as_sent and codec.is_integer(value) else []
         return _distinct(found + [each for each in spelled if self._is_valid(node, each)])
 
     def _inner_values(self, value: Any) -> Iterator[Any]:
@@ -87,7 +82,10 @@ class Reader:
                 decoded = loose_json.parse(value)
             except ValueError:
                 return
-            yield decoded
+            if not isinstance(decoded, float) or Decimal(repr(decoded)) == Decimal(
+                loose_json.unfenced(value)
+            ):
+                yield decoded
         elif isinstance(value, list) and len(value) == 1:
             yield value[0]
         elif isinstance(value, dict) and len(value) == 1:

@@ -17,7 +17,7 @@ _ALWAYS_THINKING = {
 }
 _SHORT_REPLIES = {r"claude-3-[5ho]": {"default_cap": 4096}, r"claude-opus-4-[012]": {"default_cap": 32000}}
 _NEWER_GPT = r"gpt-(5\.[6-9]|[6-9])"
-_OLDER_GPT = r"^(ft:)?(gpt-([34]|5(\.[0-5])?(-|:|$)|oss)|o[1-9]|chatgpt|codex)"
+_OLDER_GPT = r"^(ft:)?(gpt-([34]|5(\.[0-5])?(-|:|$)|oss)|o[1-9]|chat|codex)"
 _OPENAI = Preset(
     "https://api.openai.com/v1/responses",
     "OPENAI_API_KEY",

@@ -29,9 +29,7 @@ class Secrets(NamedTuple):
     """Holds what must not be shown, longest first."""
 
     all: tuple[str, ...] = ()
-    keys: tuple[
-        str, ...
-    ] = ()  # those that no answer holds by chance, unlike a placeholder such as "anything"
+    keys: tuple[str, ...] = ()  # those that no answer holds by chance, as it may "anything" or "12345678"
 
     def hidden_in_error(self, text: str) -> str:
         for secret in self.all:
@@ -67,5 +65,5 @@ def secrets_of(keys: Iterable[str], urls: Iterable[str], headers: Mapping[str, s
     words = [(name, word) for name, value in headers.items() for word in value.split() if len(word) >= 8]
     named = [*keys, *(secret for url in urls for secret in _query_secrets(url))]
     named += (word for name, word in words if _is_secret_name(name))
-    unmistakable = (each for each in named if len(each) >= (8 if any(map(str.isdigit, each)) else 12))
+    unmistakable = (each for each in named if len(each) >= (8 if re.search(r"\d\D|\D\d", each) else 12))
     return Secrets(tuple(_spellings([*named, *(word for _, word in words)])), tuple(_spellings(unmistakable)))

@@ -1,9 +1,11 @@
 """Sums up the settings that shape an answer, so that a stored answer can be compared with a new call."""
 
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 
 from batchcode import codec
 from batchcode.settings.mcp_servers import servers_in
+from batchcode.settings.protocols import PROTOCOLS, protocol_at
 from batchcode.settings.table import Settings
 from batchcode.settings.tools import entries_of
 
@@ -13,6 +15,11 @@ SHAPING = tuple(name for name, field in Settings.fields.items() if field.shapes)
 
 def _meaning(name: str, value: object) -> object:
     """Returns one value for all the spellings that have the same effect."""
+    if name == "url" and isinstance(value, str):  # its host or a deployment may choose the model
+        parts, protocol = urlsplit(value), protocol_at(value)
+        return parts.hostname, parts.path.rstrip("/").removesuffix(
+            PROTOCOLS[protocol].path if protocol else ""
+        )
     if name == "mcp_servers" and isinstance(value, dict):
         return sorted(servers_in(value))  # a new token for a server changes no answer
     if name == "tools" and isinstance(value, (str, list)):

@@ -34,7 +34,7 @@ _OWN_BODY_KEYS = ("model", "messages", "tools", "tool_choice", "stream", "n", "a
 class Settings(SettingsTable):
     """Settings holds a model profile, a session's overrides, or the merge of both."""
 
-    url = Field("", URL, "The model endpoint's full URL.")
+    url = Field("", URL, "The model endpoint's full URL.", shapes=True)
     model = Field("", TEXT, "The provider's ID of the model.", shapes=True)
     api_key = Field("", ANY_TEXT, "The provider's key.", secret=True)
     api_key_env = Field("", VARIABLE, "Holds the key when api_key is empty.", sparse=True)

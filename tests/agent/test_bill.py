@@ -33,6 +33,8 @@ class Bill(CliTestCase):
             {"completion_tokens": 10, **details},
             {"completion_tokens": 10, "total_tokens": 2110, **details},
             {"completion_tokens": 2010, "total_tokens": 2110, **details},
+            {"completion_tokens": 10, "total_tokens": 110, **details},
+            {"completion_tokens": 1999, "total_tokens": 2110, **details},
         ):
             found = self.usage(billed({"prompt_tokens": 100, **usage}))
             self.assertEqual((found["output_tokens"], found["cost"]), (2010, 0.0205), usage)
@@ -90,6 +92,20 @@ class Bill(CliTestCase):
 
         self.assertGreater(result.tasks["priced"]["usage"]["cost"], 0.001)
         self.assertEqual(result.codes("warning").count("USAGE_ESTIMATED"), 1)
+
+    def test_a_side_that_the_usage_lacks_is_estimated(self):
+        for usage in ({"prompt_tokens": 500, "completion_tokens": 0}, {"completion_tokens": 500}):
+            step = sse(
+                chat.chunk({"content": "word " * 400}, "stop"), {"choices": [], "usage": usage}, "[DONE]"
+            )
+            found = self.usage(step)
+            self.assertGreaterEqual(min(found["input_tokens"], found["output_tokens"]), 300, usage)
+
+    def test_a_request_that_a_task_timeout_ends_is_estimated(self):
+        result = self.run_scripts({"a": [self.provider.gate().hold(say("a"))]}, "--task-timeout-seconds=1")
+
+        self.assertEqual((result.returncode, result.codes("warning")[0]), (4, "USAGE_ESTIMATED"))
+        self.assertGreater(result.json["usage"]["input_tokens"], 300)
 
     def test_an_attempt_that_fails_in_its_first_read_counts(self):
         events = sse({"choices": [], "usage": {"prompt_tokens": 1000}}, {"error": {"message": "Oops."}})

@@ -1,6 +1,6 @@
 """Usage, cost, budgets and --fail-fast. Unless scripted, a reply uses 10 tokens in, 4 of them cached, and 3 out."""
 
-from support import CliTestCase, Usage, anthropic, chat, echo, http_error, responses, say, submit
+from support import CliTestCase, Usage, anthropic, chat, echo, http_error, responses, say, sse, submit
 
 PRICES = {"price_input": 2, "price_cached": 0.5, "price_output": 10}
 
@@ -130,6 +130,52 @@ class Caps(CliTestCase):
             {("completed", "The whole."), ("failed", None)},
         )
         self.assertEqual(set(result.codes("critical")), {"BUDGET_EXCEEDED"})
+
+    def test_a_budget_that_suffices_is_not_spent_on_cut_replies(self):
+        self.lengths = {f"t{number}": 300 if number < 100 else 30_000 for number in range(140)}
+
+        result = self.batch(numbered(140), "--parallel=64", "--budget-tokens=1500000")
+
+        self.assertEqual((result.json["counts"], len(self.provider.requests)), ({"completed": 140}, 140))
+
+    def test_a_small_budget_still_runs_several_tasks_at_once(self):
+        gate = self.provider.gate(opens_at=12)
+        self.provider.script(submit("a"), *[gate.hold(echo)] * 12)
+        tasks = [{**task, "needs": ["t0"] * (task["name"] != "t0")} for task in numbered(13)]
+
+        self.assertEqual(
+            self.batch(tasks, "--parallel=64", "--budget-tokens=150000", "--stop-on-submit").returncode, 0
+        )
+
+    def test_text_that_fills_the_cap_is_cut_whatever_its_finish_reason(self):
+        for finish in ("complete", "MAX_TOKENS"):
+            self.provider.default = lambda request, finish=finish: say(
+                "The wh", finish=finish, usage=Usage(500, 0, cap_of(request))
+            )
+
+            (task,) = self.batch([{"content": "x"}], "--budget-tokens=3000").json["tasks"]
+
+            found = task["answer"], task["error"]["code"], task["warnings"][0]["code"]
+            self.assertEqual(found, (None, "BUDGET_EXCEEDED", "REPLY_CUT"))
+
+    def test_a_routers_charge_above_the_prices_is_reserved_too(self):
+        self.home.update_profile("mock", price_input=0, price_output=1, max_output_tokens=1000)
+        usage = {"prompt_tokens": 10, "completion_tokens": 1000, "cost": 0.01}
+        step = sse(chat.chunk({"content": "a"}, "stop"), {"choices": [], "usage": usage}, "[DONE]")
+        self.provider.default = step
+        tasks = [{**task, "needs": ["t0"] * (task["name"] != "t0")} for task in numbered(30)]
+
+        result = self.batch(tasks, "--parallel=30", "--budget-cost=0.045")
+
+        self.assertEqual(result.json["usage"]["cost"], 0.05)
+
+    def test_waiting_for_the_budget_takes_none_of_a_tasks_time(self):
+        self.provider.script(self.provider.gate().hold(echo))
+        self.provider.default = echo
+
+        result = self.batch(numbered(2), "--budget-tokens=9000", "--task-timeout-seconds=1")
+
+        self.assertEqual(result.json["counts"], {"completed": 1, "interrupted": 1})
 
     def test_a_reply_that_the_cap_cuts_is_no_answer_and_resumes_in_every_protocol(self):
         self.lengths = {"t0": 5000}

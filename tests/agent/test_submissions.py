@@ -33,6 +33,7 @@ class Sloppy(Case):
             calls(call("functions.submit_answer", answer=BUG)),
             calls(Call("submit_answer", json.dumps(json.dumps({"answer": BUG})))),
             calls(Call("submit_answer", repr({"answer": BUG}))),
+            calls(Call("submit_answer", json.dumps({"name": "submit_answer", "arguments": {"answer": BUG}}))),
             say(text),
             say(f"<think>A bug.</think>```json\n{text}\n```"),
         )
@@ -53,7 +54,10 @@ class Sloppy(Case):
 
     def test_whatever_would_need_a_guess_goes_back_to_the_model(self):
         wrong = (
-            *(submit({**BUG, "stars": stars}) for stars in ("4.5", "four", "4 or 5", "04", "1,000", True)),
+            *(
+                submit({**BUG, "stars": stars})
+                for stars in ("4.5", "four", "4 or 5", "04", "1,000", "1e-400", "9007199254740993.0", True)
+            ),
             submit({**BUG, "label": "Bug"}),
             submit([BUG, BUG]),
             submit(json.dumps(BUG)[:-1]),
@@ -64,6 +68,21 @@ class Sloppy(Case):
 
         self.assertEqual([task["answer"] for task in result.json["tasks"]], [BUG] * len(wrong))
         self.assertEqual(len(self.provider.requests), 2 * len(wrong))
+
+    def test_a_call_is_no_answer_even_if_it_fits_the_schema(self):
+        named = (
+            '--answer-schema={"type":"object","properties":{"name":{"type":"string"}},"required":["name"]}'
+        )
+        self.provider.default = submit({"name": "Ann"})
+        wrong = (
+            say('{"name":"get_weather","arguments":{"city":"Lima"}}'),
+            calls(call("submit_answer", name="get_weather", arguments={})),
+            calls(call("submit_answer", name="submit_answer", arguments={"answer": 4})),
+        )
+
+        result = self.run_scripts({f"t{at}": [step] for at, step in enumerate(wrong)}, named)
+
+        self.assertEqual([task["answer"] for task in result.json["tasks"]], [{"name": "Ann"}] * len(wrong))
 
     def test_a_valid_text_stays_untouched(self):
         texts = ('"quoted"', "```json\n{}\n```", "<think>x</think>y", WRITTEN, '{"answer":"x"}')
@@ -88,6 +107,9 @@ class CallsAsText(Case):
             'submit_answer(answer="bug")',
             'submit_answer("bug")',
             "<submit_answer>bug</submit_answer>",
+            'submit_answer\n```json\n{"answer": "bug"}\n```',
+            'Action: submit_answer\nAction Input: {"answer": "bug"}',
+            '{"recipient_name": "functions.submit_answer", "parameters": {"answer": "bug"}}',
         )
         self.assert_taken_at_once(list(map(say, texts)), "bug")
 
@@ -99,6 +121,12 @@ class CallsAsText(Case):
             f"{WRITTEN}\n{WRITTEN.replace('bug', 'idea')}",
             WRITTEN[:-4],
             'read_file(path="a.txt")',
+            "Thought: I should look.\nAction: read_file\nAction Input: a.txt",
+            "name: submit_answer\narguments:\n  answer: bug",
+            "submit_answer: bug",
+            '<submit_answer answer="bug"/>',
+            '{"name": "final_answer", "arguments": {"answer": "bug"}}',
+            "<|tool_calls_section_begin|><|tool_call_begin|>functions.submit_answer:0",
         )
         self.provider.default = lambda request: say(texts[int(request.conversation.prompts[0])])
 
@@ -115,6 +143,8 @@ class CallsAsText(Case):
             '{"name": "get_weather", "arguments": {"city": "Lima"}}',
             "I used read_file (twice) and found nothing.",
             "The function read_file(path) opens a file.",
+            'The bug is in `read_file("a.txt")`, below:\n```python\ndef read_file(path: str): ...\n```',
+            "The tag </think> ends it, and submit_answer is a tool.",
             "Reasoning goes between <think> and\n</think>\ntags.",
         )
 
@@ -130,6 +160,9 @@ class ReasoningInText(CliTestCase):
             " <Thinking>Peru.</Thinking>Lima",
             "[THINK]Peru.[/THINK]Lima",
             "Peru.\n</think>\n\nLima",
+            "Peru.</think>Lima",
+            "<|channel>thought\nPeru.<channel|>Lima",
+            "analysisPeru.assistantfinalLima",
         )
         urls = (self.provider.url, *map(self.provider.url_for, (anthropic, responses)))
         cases = {

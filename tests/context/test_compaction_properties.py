@@ -118,6 +118,8 @@ OVERFLOWS = {
     "text input, 1000 in the output).": (32768, 40000, 1000),
     "'max_tokens' is too large: 4000. This model's maximum context length is 8192 tokens and your request has "
     "5000 input tokens": (8192, 5000, 4000),
+    "The decoder prompt (length 9000) is longer than the maximum model length of 8192.": (8192, 9000, None),
+    "input length (9000 tokens) exceeds the model's maximum context length (8192 tokens)": (8192, 9000, None),
     "Please reduce the length of the messages or completion.": (None, None, None),
     "Prompt contains 40000 tokens and 0 draft tokens, too large for model with 32768 maximum context length": (
         *(32768, 40000, None),

@@ -1,6 +1,6 @@
 """An endpoint at which every request fails for a while. Retry-After keeps the pauses short."""
 
-from support import CliTestCase, echo, hang_up, http_error
+from support import CliTestCase, echo, hang_up, http_error, raw
 
 SOON = {"retry-after-ms": 20}
 DOWN = http_error(502, "Bad gateway", headers=SOON)
@@ -64,6 +64,17 @@ class Outages(CliTestCase):
 
         self.assert_outcomes(self.batch(numbered(6), "--parallel=2"), expected)
         self.assert_outcomes(self.batchcode("batch", "resume", "last", "--json"), expected)
+
+    def test_a_web_page_in_place_of_a_reply_is_retried_once_the_url_has_worked(self):
+        page = raw(b"<html><style>p{}</style><p>Back soon</p></html>", content_type="text/html")
+        self.provider.script(page, echo, page)
+
+        result = self.batch(numbered(3), "--parallel=1", "--stop-on-submit")
+
+        self.assertEqual(
+            [task["status"] for task in result.json["tasks"]], ["failed", "completed", "completed"]
+        )
+        self.assertIn("not a JSON object: Back soon. Check that --url", result.stderr)
 
     def test_a_lone_task_and_tasks_without_retries_are_not_held(self):
         self.provider.default = DOWN

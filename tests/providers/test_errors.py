@@ -35,6 +35,7 @@ ALARMING = (
     "insufficient_quota",
     "your credit balance is too low",
     "API key not valid",
+    "insufficient balance",
     "the model x does not exist",
     "maximum context length is 10 tokens",
     "prompt is too long",
@@ -105,6 +106,9 @@ class Classes(unittest.TestCase):
                 {"message": "No.", "details": {"error_code": "enforced_spend_limit_reached"}},
                 Remedy.STOP_ENDPOINT,
             ),
+            (429, {"message": "Your prepayment credits are depleted."}, Remedy.STOP_ENDPOINT),
+            (429, {"message": "Your project has exceeded its monthly spending cap."}, Remedy.STOP_ENDPOINT),
+            (403, {"message": "Key limit exceeded (total limit)."}, Remedy.STOP_ENDPOINT),
             (402, {"message": "Wait.", "code": "in_flight_budget_exhausted"}, Remedy.SLOW_DOWN),
             (500, {"message": "error parsing tool call: raw='invalid model', err=x"}, Remedy.TELL_MODEL),
             (200, {"message": "Bad request.", "code": 400}, Remedy.FAIL_TASK),
@@ -112,6 +116,22 @@ class Classes(unittest.TestCase):
         )
         for status, error, expected in cases:
             self.assertEqual(remedy(status, error), expected, error)
+
+    def test_a_rows_own_quotes_and_tabs_do_not_hide_that_it_is_quoted(self):
+        for row in ('model "X200" not found', "Model\tX200\tnot found"):
+            self.assertEqual(remedy(400, {"message": row}, row), Remedy.FAIL_TASK, row)
+
+    def test_a_passing_error_is_not_made_final_by_a_word_or_part_of_a_code(self):
+        cases = (
+            (429, {"message": "The limits are 30 per minute and 14400 per day."}),
+            (429, {"message": "Too many tokens per day (TPD). Please try again in 1.2s."}),
+            (429, {"message": "No.", "code": "rate_limit_policy_exceeded"}),
+            (503, {"message": "No.", "code": "authentication_service_unavailable"}),
+            (503, {"message": "Model not found on this replica."}),
+        )
+        for status, error in cases:
+            self.assertEqual(remedy(status, error), Remedy.SLOW_DOWN, error)
+        self.assertEqual(remedy(500, {"message": "No.", "code": "content_filter"}), Remedy.FAIL_TASK)
 
     def test_more_overflow_texts_and_a_413_lead_to_compaction(self):
         cases = (
@@ -266,6 +286,18 @@ class Waits(CliTestCase):
 
         self.assertIn("wait of 45 seconds", result.diagnostic("API_HTTP_ERROR"))
 
+    def test_a_wait_in_the_words_of_an_error_inside_a_stream_counts_unless_a_row_has_them(self):
+        waits = {
+            "Try again in 28.5s.": 28.5,
+            "Retry after 2 seconds.": 2,
+            "Try again in 1m6s.": 66,
+            "Try again in 6ms.": None,
+        }
+        for words, wait in waits.items():
+            event = {"error": {"code": "rate_limit_exceeded", "message": f"Too fast. {words}"}}
+            found = [reported_fault(event, Sent(effective_of(), sent)).wait for sent in (b"", words.encode())]
+            self.assertEqual(found, [wait, None], words)
+
     def test_a_spent_daily_quota_stops_the_endpoint(self):
         self.provider.default = self.quota("GenerateRequestsPerDayPerProjectPerModel")
 
@@ -306,14 +338,20 @@ class Keys(CliTestCase):
         self.assertIn(secret, self.provider.requests[-1].target)
 
     def test_a_key_that_comes_back_in_a_reply_is_hidden_but_a_placeholder_is_not(self):
-        self.provider.keys.add("anything")
+        self.provider.keys |= {"anything", "12345678"}
         scripts = {
             "said": [say(f"Your key is {MODEL_KEY}.", reasoning=MODEL_KEY)],
             "submitted": [calls(call("submit_answer", answer=f"Your key is {MODEL_KEY}."))],
             "placeholder": [say("Ask me anything.")],
+            "digits": [say("Call 1234567890.")],
         }
 
-        result = self.run_scripts(scripts, settings={"placeholder": {"api_key": "anything"}})
+        result = self.run_scripts(
+            scripts, settings={"placeholder": {"api_key": "anything"}, "digits": {"api_key": "12345678"}}
+        )
 
         answers = [task["answer"] for task in result.json["tasks"]]
-        self.assertEqual(answers, ["Your key is [key].", "Your key is [key].", "Ask me anything."])
+        self.assertEqual(
+            answers, ["Your key is [key].", "Your key is [key].", "Ask me anything.", "Call 1234567890."]
+        )
+        self.assertEqual(result.codes("warning").count("KEY_HIDDEN"), 2)

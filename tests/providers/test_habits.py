@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from support import CliTestCase, anthropic, call, chat, responses, say, sse, submit
+from support import CliTestCase, anthropic, call, chat, echo, http_error, responses, say, sse, submit
 from support.effective import effective_of
 
 from batchcode.providers.tool_schema import adapted
@@ -67,6 +67,7 @@ class Caching(CliTestCase):
     def test_models_that_would_refuse_a_mark_get_none(self):
         for flags in (
             ("--provider=openai", "--model=gpt-5.5"),
+            ("--provider=openai", "--model=chat-latest"),
             ("--provider=azure", "--model=my-deployment"),
             ("--provider=openrouter", "--model=qwen/qwen4"),
             ("--model=gpt-6", "--cache-marks=none"),
@@ -74,6 +75,32 @@ class Caching(CliTestCase):
             self.assertNotIn(
                 "cache", json.dumps(self.first_bodies(f"--content={RUBRIC}{{text}}", *flags)), flags
             )
+
+    def test_a_long_system_prompt_has_a_mark_of_its_own_so_that_separate_calls_share_it(self):
+        flags = ("--provider=openrouter", "--model=anthropic/claude-opus-5-5", f"--system-prompt={RUBRIC}")
+
+        (part,) = self.first_bodies("--content={text}", *flags)[0]["messages"][0]["content"]
+
+        self.assertEqual(part["cache_control"], {"type": "ephemeral"})
+
+    def test_over_responses_cache_control_is_at_the_top_level_alone(self):
+        flags = ("--provider=openrouter", "--model=anthropic/claude-opus-5-5")
+        self.assert_shared_start_is_marked(*flags, f"--url={self.provider.url_for(responses)}")
+
+        for request in self.provider.requests:
+            self.assertEqual(
+                ("cache_control" in request.json, request.body.count(b"cache_control")), (True, 1)
+            )
+
+    def test_a_gateway_that_refuses_a_mark_is_asked_once(self):
+        refusal = http_error(400, "Unknown parameter: 'messages[1].content[0].prompt_cache_breakpoint'.")
+        self.provider.default = lambda request: refusal if b"prompt_cache" in request.body else echo
+        tasks = [{"content": f"{RUBRIC}Ticket {name}"} for name in "abc"]
+
+        result = self.batch(tasks, "--model=gpt-6", "--parallel=1", "--stop-on-submit")
+
+        self.assertEqual([each.status for each in self.provider.requests], [400, 200, 200, 200])
+        self.assertIn("--cache-marks=none", result.diagnostic("PROVIDER_FIELD_OMITTED"))
 
     def test_a_later_turn_keeps_the_split_so_that_signed_thinking_holds(self):
         self.provider.script(*[submit("a", reasoning="Hm.")] * 2)
@@ -116,13 +143,18 @@ class Reasoning(CliTestCase):
             )
 
     def test_mistral_gets_its_thinking_chunks_with_their_signature(self):
-        delta = {
-            "content": [
-                {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}], "signature": "s1"}
-            ]
-        }
+        def chunk(text, signature):
+            return {"type": "thinking", "thinking": [{"type": "text", "text": text}], "signature": signature}
 
-        self.assertEqual(self.replayed(delta, provider="mistral", model="mistral-1"), delta)
+        for chunks in ([chunk("Hm.", "s1")], [chunk("", "s1")], [chunk("Hm.", "s1"), chunk("Ah.", "s2")]):
+            delta = {"content": chunks}
+            self.assertEqual(self.replayed(delta, provider="mistral", model="mistral-1"), delta)
+
+    def test_encrypted_or_signed_reasoning_details_stay_apart(self):
+        encrypted = [{"type": "reasoning.encrypted", "index": 0, "data": data} for data in ("E1", "E2")]
+        signed = [{"type": "reasoning.text", "text": text, "signature": text * 2} for text in "ab"]
+        for delta in ({"reasoning_details": encrypted}, {"reasoning_details": signed}):
+            self.assertEqual(self.replayed(delta, provider="openrouter"), delta)
 
     def test_another_model_on_the_same_host_does_not_get_it(self):
         self.run_scripts({"a": [submit("a", reasoning="Hm.")]})
@@ -239,7 +271,7 @@ class SchemaLimits(unittest.TestCase):
     def test_gemini_gets_no_constant_tuple_type_list_or_unknown_keyword(self):
         cases = (
             ({"const": "a"}, {"enum": ["a"], "type": "string"}),
-            ({"type": "integer", "enum": [1, 2]}, {"type": "integer", "description": "One of: [1,2]."}),
+            ({"enum": [1, 2]}, {"type": "integer", "description": "One of: [1,2]."}),
             (
                 {"type": "array", "items": [{"type": "number"}]},
                 {"type": "array", "items": {"anyOf": [{"type": "number"}]}},

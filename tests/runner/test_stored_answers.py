@@ -3,6 +3,9 @@
 import json
 
 from support import CliTestCase, call, calls, echo, http_error, submit
+from support.effective import effective_of
+
+from batchcode.settings.shape import differences
 
 FRENCH, GERMAN = "--system-prompt=Answer in French", "--system-prompt=Answer in German"
 
@@ -48,6 +51,67 @@ class ChangedSettings(Case):
 
         self.assertEqual((paid, back.tasks), (0, first.tasks))
         self.assertEqual(self.home.names["t0"], first.tasks["t0"]["sessionid"])
+
+    def test_going_back_after_a_redo_that_did_not_finish_pays_for_nothing(self):
+        first, _ = self.run_rows(4, FRENCH)
+        self.provider.script(*[http_error(400)] * 2)
+        self.run_rows(4, GERMAN, "--redo-changed", "--limit=2")
+
+        back, paid = self.run_rows(4, FRENCH)
+
+        self.assertEqual((paid, back.tasks), (0, first.tasks))
+
+    def test_each_hint_counts_what_following_it_pays_for(self):
+        self.run_rows(5, FRENCH)
+
+        refused, _ = self.run_rows(4, GERMAN)
+        redone, paid = self.run_rows(4, GERMAN, "--redo-changed")
+        kept, _ = self.run_rows(4, FRENCH)
+
+        self.assertIn("pays for 4 task(s)", refused.diagnostic("BATCH_MISMATCH"))
+        self.assertIn(f"leaves {paid} task(s)", redone.diagnostic("ANSWERS_REDONE"))
+        self.assertIn("pays for 0 task(s)", kept.diagnostic("SETTINGS_CHANGED"))
+
+    def test_an_answer_that_was_submitted_before_its_run_failed_counts(self):
+        for name, flags, answer, code in (
+            ("a", (), "old", "SETTINGS_CHANGED"),
+            ("b", ("--redo-changed",), "echo: x", "ANSWERS_REDONE"),
+        ):
+            self.provider.script(submit("old"), http_error(402))
+            self.batch([{"content": "x"}], f"--batch={name}", FRENCH)
+
+            result = self.batch([{"content": "x"}], f"--batch={name}", GERMAN, *flags)
+
+            (task,) = result.json["tasks"]
+            self.assertEqual(
+                (task["answer"], result.codes("warning"), len(task["warnings"])), (answer, [code], not flags)
+            )
+
+    def test_another_deployment_counts_and_another_port_or_protocol_does_not(self):
+        urls = [
+            f"https://h.test{end}"
+            for end in ("/small/chat/completions", ":8443/small/responses?v=2", "/large/chat/completions")
+        ]
+
+        first, same, other = (effective_of(url=url).shape for url in urls)
+
+        self.assertEqual((differences(first, same), differences(first, other)), ([], ["url"]))
+
+    def test_tasks_that_share_a_session_follow_its_profile(self):
+        self.ok("task", "--name=s", "--content=x")
+        tasks = [
+            {"session": "s", "content": "1", "top_p": 0.5},
+            {"session": "s", "content": "2", "needs": ["s"], "top_p": 1},
+        ]
+        self.batch(tasks, "--batch=b")
+
+        same = self.batch(tasks, "--batch=b")
+        self.home.update_profile("mock", system_prompt="German")
+
+        self.assertEqual(same.codes("warning"), [])
+        self.assertRegex(
+            self.batch(tasks, "--batch=b").diagnostic("SETTINGS_CHANGED"), "count=2 .*another system_prompt,"
+        )
 
     def test_a_change_in_the_profile_counts_and_limits_and_keys_do_not(self):
         self.ok("task", "--name=base", "--content=x")
@@ -108,7 +172,7 @@ class PaidOnce(Case):
 
         whole, _ = self.run_rows(10)
 
-        self.assertIn("pay for the 0 new ones in it; another --batch pays for all 2", refused.stderr)
+        self.assertIn("pays for 0 task(s); another --batch pays for all 2", refused.stderr)
         self.assertEqual(
             (len(subset.tasks), len(shown.tasks), whole.json["counts"]), (2, 2, {"completed": 10})
         )

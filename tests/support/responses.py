@@ -25,7 +25,8 @@ shape_error = chat.shape_error
 
 
 def read(body):
-    require(body.keys() <= FIELDS, f"Unknown parameter: {body.keys() - FIELDS}.")
+    known = FIELDS | ({"cache_control"} if "/" in str(body.get("model")) else set())  # as OpenRouter takes it
+    require(body.keys() <= known, f"Unknown parameter: {body.keys() - known}.")
     require(isinstance(body.get("model"), str) and body["model"], "model is required.")
     require(isinstance(body.get("input"), list) and body["input"], "input must not be empty.")
     require(body.get("store") is False, "This organisation stores nothing: send store: false.")

@@ -32,6 +32,10 @@ class Match(NamedTuple):
         text = f"This answer was made with another {', '.join(self.changed)}."
         return warning("SETTINGS_CHANGED", text) if self.changed else None
 
+    @property
+    def is_answered(self) -> bool:
+        return self.standing_result(keeps_overflow=False) is not None
+
     def standing_result(self, keeps_overflow: bool) -> Result | None:
         """Returns the recorded result if it stands. One that was erased is of no use to whoever asks again."""
         if (earlier := self.earlier) and keeps_overflow and earlier.has_overflowed:
@@ -76,6 +80,7 @@ class Matcher:
         asked = known.header.models or (_model_asked(entry.task, resolver) for entry in known.entries)
         self._old_models, self._new_models = dict.fromkeys(asked), set[str]()
         self.redone: dict[str, Sequence[str]] = {}  # the settings that have changed, by the old entry's key
+        self.given_up: set[str] = set()  # the keys of unanswered entries whose forerunner has the answer
 
     @property
     def models(self) -> list[str]:
@@ -107,6 +112,9 @@ class Matcher:
         ]
         if queues := [queue for each in questions for queue in self._live.get(each, {}).values() if queue]:
             found = self._with(match, min(queues, key=lambda queue: self._places[queue[0].key]).popleft())
+            if not found.is_answered and (answered := self._revived(match, questions, only_answered=True)):
+                self.given_up.add(found.key)
+                return answered
             if not (found.changed and self._options.redo_changed):
                 return found
             self.redone[found.key] = found.changed
@@ -116,12 +124,14 @@ class Matcher:
         earlier, changed = self._known.results.get(entry.key), self._staleness.changed(match.task, entry)
         return match._replace(key=entry.key, entry=entry, earlier=earlier, changed=changed)
 
-    def _revived(self, match: Match, questions: list[str]) -> Match | None:
+    def _revived(self, match: Match, questions: list[str], only_answered: bool = False) -> Match | None:
         """Takes back an entry that --redo-changed once replaced, so that its answer is not paid for again."""
         queues = (queue for each in questions for queue in self._retired.get(each, {}).values() if queue)
         offers = ((self._with(match, queue[0]), queue) for queue in queues)
-        best = min(offers, key=lambda offer: len(offer[0].changed), default=None)
-        if best is None or (best[0].changed and self._options.redo_changed):
+        best = min(offers, key=lambda offer: (len(offer[0].changed), not offer[0].is_answered), default=None)
+        if best is None or (best[0].changed and (self._options.redo_changed or only_answered)):
+            return None
+        if only_answered and not best[0].is_answered:
             return None
         best[1].popleft()
         return best[0]._replace(is_revived=True)
@@ -149,7 +159,9 @@ def _difference(old: Task, new: Task) -> str:
     return " and ".join(changed) or ("model or needed task" if new.needs else "model")
 
 
-def mismatch(batch: str, gone: Sequence[Entry], matches: Sequence[Match], stage: Sequence[Entry]) -> Failure:
+def mismatch(
+    batch: str, gone: Sequence[Entry], matches: Sequence[Match], stage: Sequence[Entry], to_pay: int
+) -> Failure:
     positions = {entry.key: position for position, entry in enumerate(stage)}
     new = [match for match in matches if not match.entry]
     examples = []
@@ -161,10 +173,12 @@ def mismatch(batch: str, gone: Sequence[Entry], matches: Sequence[Match], stage:
         fate = f"differs in its {_difference(entry.task, alike[0].task)}" if alike else "is gone"
         examples.append(f"{label or f'task {position + 1}'}{text} {fate}")
     cause = f"{len(gone)} of the {len(stage)} tasks recorded for the batch {batch} changed or went: {'; '.join(examples)}."
-    hint = f"Pass --redo-changed to pay for the {len(new)} new ones in it; another --batch pays for all {len(matches)}."
+    hint = (
+        f"--redo-changed goes on, and pays for {to_pay} task(s); another --batch pays for all {len(matches)}."
+    )
     if all(example.endswith("differs in its model") for example in examples):
         from shlex import quote
 
         resume = f"`batchcode batch resume {quote(batch)}` with the new --modelconf or --model"
-        hint = f"{resume} keeps its answers and runs only the rest. Or: {hint}"
+        hint = f"{resume} keeps its answers and runs only the rest. {hint}"
     return Failure("BATCH_MISMATCH", cause, hint)

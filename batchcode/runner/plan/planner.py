@@ -12,7 +12,7 @@ from batchcode.runner.plan.graph import Graph
 from batchcode.runner.plan.matching import Match, Matcher, mismatch
 from batchcode.runner.plan.sessions import SessionPlanner, Writes
 from batchcode.runner.plan.shared_start import shared_chars
-from batchcode.runner.plan.staleness import Staleness, stale_warning
+from batchcode.runner.plan.staleness import Staleness, kept_warning, redone_warning
 from batchcode.runner.plan.states import Done, Held, PastRun, PlannedTask, Refused, Runnable, State
 from batchcode.runner.record import Entry, Header
 from batchcode.runner.stored_batches import spent_on_retired
@@ -39,6 +39,10 @@ class Plan(NamedTuple):
         return (each.state.spec for each in self.tasks if isinstance(each.state, Runnable))
 
 
+def _unanswered(matches: Sequence[Match]) -> int:
+    return sum(not match.is_answered for match in matches)
+
+
 class Planner(NamedTuple):
     """Plans a batch's next stage."""
 
@@ -52,18 +56,27 @@ class Planner(NamedTuple):
         """Raises Failure if the tasks cannot run together."""
         known, graph = record.load(self.folder), Graph(stage.tasks, store.index)
         earlier_keys = {each.key for each in self.earlier}
-        matcher = Matcher(known, self.resolver, Staleness(known, store, self.resolver), self.options)
+        staleness = Staleness(known, store, self.resolver)
+        matcher = Matcher(known, self.resolver, staleness, self.options)
         matches = matcher.match(stage.tasks, graph, earlier_keys)
+
+        def cost_of_a_redo() -> int:
+            redoing = Matcher(known, self.resolver, staleness, self.options.replace(redo_changed=True))
+            return _unanswered(redoing.match(stage.tasks, graph, earlier_keys))
+
         keys = {match.key for match in matches}
         unmatched = [each for each in known.entries if each.key not in keys and each.key not in earlier_keys]
+        replaced = {*matcher.redone, *matcher.given_up}
         gone = [
             each
             for each in unmatched
-            if each.key in matcher.redone or (each.stage == self.number and not each.task.role)
+            if each.key in replaced or (each.stage == self.number and not each.task.role)
         ]
-        if gone and not (self.options.redo_changed or stage.redo_changed):
+        if (lost := [each for each in gone if each.key not in replaced]) and not (
+            self.options.redo_changed or stage.redo_changed
+        ):
             recorded = [entry for entry in known.entries if entry.stage == self.number]
-            raise mismatch(self.options.name or self.folder.id, gone, matches, recorded)
+            raise mismatch(self.options.name or self.folder.id, lost, matches, recorded, cost_of_a_redo())
         retired = [each for each in (*known.retired, *gone) if each.key not in keys and each.sessionid]
 
         sessions = SessionPlanner(store, self.resolver, graph, self.folder.id)
@@ -75,13 +88,16 @@ class Planner(NamedTuple):
         tasks = self._planned(matches, graph, sessions, stage)
 
         header = self._header(known.header, stage)._replace(models=matcher.models)
-        replaced = keys | {entry.key for entry in gone}
-        entries = [entry for entry in known.entries if entry.key not in replaced]
+        settled = keys | {entry.key for entry in gone}
+        entries = [entry for entry in known.entries if entry.key not in settled]
         others = [known.spent_on(entry) for entry in entries if entry.key not in earlier_keys]
         others += (spent_on_retired(entry, known, store) for entry in retired)
         entries += (each.entry(header.attempt, self.number) for each in tasks)
-        warnings = stale_warning([match.changed for match in matches if match.changed], is_redone=False)
-        warnings += (*stale_warning(list(matcher.redone.values()), is_redone=True), *known.warnings())
+        warnings = known.warnings()
+        if kept := [match.changed for match in matches if match.changed]:
+            warnings.append(kept_warning(kept, cost_of_a_redo()))
+        if matcher.redone:
+            warnings.append(redone_warning(matcher.redone.values(), _unanswered(matches)))
         plan = Plan(tasks, header, sorted(entries, key=lambda entry: entry.stage), retired, others, warnings)
         if header.budget_cost is not None:
             for spec in plan.specs():

@@ -114,7 +114,8 @@ class SessionPlanner:
                 identity = identity._replace(name=renamed.name, renamed_from=name)
             blank = past.blank(identity)
             usage = blank.usage.priced(effective.prices()) if blank.usage.cost is None else blank.usage
-            blank = blank._replace(usage=usage, fine=effective.settings.granularity == "fine")
+            is_fine = effective.settings.granularity == "fine"
+            blank = blank._replace(usage=usage, fine=is_fine, staleness=match.staleness)
             spec = RunSpec(task.action, effective, session_id, past.run_id, blank, task.answer_schema)
             spec = spec._replace(readable=readable, checkpoint=past.checkpoint, shared_chars=shared_chars)
             state: State = Runnable(spec, start)

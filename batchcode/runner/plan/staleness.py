@@ -1,6 +1,5 @@
 """Finds the stored answers that were made with other settings than the call at hand has."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from batchcode import codec
@@ -8,6 +7,7 @@ from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner.record import Entry, Record
 from batchcode.runner.stored_batches import result_of
 from batchcode.settings.merge import Resolver
+from batchcode.settings.profiles import Change
 from batchcode.settings.shape import SHAPING, Shape, differences, shape_of
 from batchcode.settings.table import Settings
 from batchcode.store.sessions import Session, Store
@@ -19,7 +19,17 @@ class Staleness:
 
     def __init__(self, known: Record, store: Store, resolver: Resolver) -> None:
         self._known, self._store, self._resolver = known._replace(current=frozenset()), store, resolver
-        self._users = Counter(entry.sessionid for entry in known.entries)
+        firsts: dict[str | None, Change] = {}
+        self._varied: dict[str | None, set[str]] = {}  # the settings in which a session's tasks differ
+        for entry in known.entries:
+            first, own = firsts.setdefault(entry.sessionid, entry.task.change), entry.task.change
+            if own != first:
+                differing = (
+                    key
+                    for key in {*first.values, *own.values}
+                    if first.values.get(key) != own.values.get(key)
+                )
+                self._varied.setdefault(entry.sessionid, set()).update(differing, first.unset, own.unset)
         self._shapes: dict[str, Shape] = {}
 
     def changed(self, task: Task, entry: Entry) -> list[str]:
@@ -28,7 +38,8 @@ class Staleness:
             return []
         try:
             result = result_of(entry, self._known, True, self._store)
-            if result.status != "completed" or not result.has_answer:
+            # A run that failed after its submission goes on to complete with it.
+            if not (result.submitted or (result.status == "completed" and result.has_answer)):
                 return []
             conf, unknown = self._inherited(task, entry)
             now = self._shape(task.change.apply(conf))
@@ -49,9 +60,10 @@ class Staleness:
         """Returns the settings that the task has from its session, and those that others may have changed since."""
         if not (task.session or task.fork_from):
             return {}, ()
-        if self._users[entry.sessionid] > 1 or not (session := self._session(entry)):
+        varied = self._varied.get(entry.sessionid, set())
+        if "modelconf" in varied or not (session := self._session(entry)):
             return {}, SHAPING
-        return (conf := session.conf()), conf.keys() - set(task.change.unset)
+        return (conf := session.conf()), (conf.keys() | varied) - set(task.change.unset)
 
     def _earlier_shape(self, entry: Entry, conf: Mapping[str, object], now: Shape) -> Shape:
         """Works out the shape of a result that was stored without one."""
@@ -65,13 +77,17 @@ class Staleness:
         return {**shape, **{name: now[name] for name in now if Settings.fields[name].secret}}
 
 
-def stale_warning(changes: Sequence[Sequence[str]], is_redone: bool) -> list[Diagnostic]:
+def _stale(changes: Collection[Sequence[str]]) -> str:
     """`changes` has the names of the changed settings for each answer."""
-    if not changes:
-        return []
     names = ", ".join(name for name in SHAPING if any(name in each for each in changes))
-    stale = f"{len(changes)} stored answer(s) were made with another {names}"
-    if is_redone:
-        return [warning("ANSWERS_REDONE", f"{stale}, and are asked for again.", count=len(changes))]
-    hint = f"--redo-changed pays for those {len(changes)} again, and for the tasks that need them."
-    return [warning("SETTINGS_CHANGED", f"{stale}, and are kept. {hint}", count=len(changes))]
+    return f"{len(changes)} stored answer(s) were made with another {names}"
+
+
+def kept_warning(changes: Collection[Sequence[str]], to_pay: int) -> Diagnostic:
+    text = f"{_stale(changes)}, and are kept. --redo-changed replaces them, and pays for {to_pay} task(s)."
+    return warning("SETTINGS_CHANGED", text, count=len(changes))
+
+
+def redone_warning(changes: Collection[Sequence[str]], to_pay: int) -> Diagnostic:
+    text = f"{_stale(changes)}, and are replaced. That leaves {to_pay} task(s) to pay for."
+    return warning("ANSWERS_REDONE", text, count=len(changes))
