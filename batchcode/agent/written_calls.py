@@ -20,7 +20,10 @@ _NAME_KEYS = (
 )
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
 _NAME = r"(?:functions\.|default_api[.:])?(?P<name>[\w-]+)"
-_OPENING = r"<\|?(?:tool_calls?\w*|function_calls?|tools|python_tag|tool_code)\|?>|\[TOOL_CALLS\]|<｜\S*(?:tool|function)\S*>"
+_OPENING = (
+    r"<\|?(?:tool_calls?\w*|function_calls?|tools|python_tag|tool_code)\|?>"
+    r"|\[TOOL_CALLS\]|<｜\S*(?:tool|function)\S*>"
+)
 _CLOSING = r"</(?:tool_calls?|function_calls?|tools|tool_code)>|<\|(?:eom_id|eot_id|call)\|>"
 # Whole texts that are one call, with `arguments` as JSON or with the bare `answer`.
 _FORMS = (

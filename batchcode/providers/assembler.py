@@ -39,6 +39,11 @@ class Assembler(ABC):
         return False
 
     @property
+    def may_go_on(self) -> bool:
+        """Says whether it has stopped with its first words, as it seems to if every event has a finish reason."""
+        return False
+
+    @property
     def is_working(self) -> bool:
         """Says whether a part of the reply is open, so that the model may be thinking unseen."""
         return False

@@ -85,13 +85,17 @@ class ChatAssembler(Assembler):
         self._calls: list[_Part] = []
         self._details: list[dict[str, Any]] = []
         self._refusal = self._finish = ""
-        self._chars_at_finish = -1
+        self._chars_at_finish, self._stopped_at_once = -1, False
         self.usage = UsageReader(preset.usage_fields)
 
     @property
     def has_stopped(self) -> bool:
         # A server that goes on after a finish reason puts one on every chunk.
         return bool(self._finish) and self.chars() == self._chars_at_finish
+
+    @property
+    def may_go_on(self) -> bool:
+        return self._stopped_at_once and not (self._calls or self.usage.seen)
 
     def chars(self) -> int:
         return sum(len(part.text) for part in self._parts)
@@ -131,10 +135,11 @@ class ChatAssembler(Assembler):
         choice = as_object(choices[0])
         if choice.get("error"):
             raise ErrorInReply(choice)
-        self._take_delta(as_object(choice.get("delta") or (not self._parts and choice.get("message"))))
+        is_first = not self._parts
+        self._take_delta(as_object(choice.get("delta") or (is_first and choice.get("message"))))
         if (finish := choice.get("finish_reason")) and as_text(finish).lower() not in ("", "null", "none"):
             self._chars_at_finish = self._chars_at_finish if self._finish else self.chars()
-            self._finish = as_text(finish).lower()
+            self._finish, self._stopped_at_once = as_text(finish).lower(), is_first
         return True
 
     def take_document(self, document: dict[str, Any]) -> None:

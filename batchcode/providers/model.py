@@ -75,10 +75,9 @@ class Attempt:
 
     def _extend_timeout(self, response: Response, has_data: bool) -> None:
         assembler = self.reader.assembler
-        if assembler.has_stopped:
-            if (
-                seconds := _END_MARKER_SECONDS if assembler.usage.seen else _USAGE_SECONDS
-            ) != self._closing_seconds:
+        if assembler.has_stopped and not (has_data and assembler.may_go_on):
+            seconds = _END_MARKER_SECONDS if assembler.usage.seen else _USAGE_SECONDS
+            if seconds != self._closing_seconds:
                 response.progress(min(seconds, self._adapter.settings.request_timeout_seconds))
             self._closing_seconds = seconds
         elif has_data or self._trusts_heartbeat():

@@ -3,7 +3,7 @@
 import gzip
 import zlib
 
-from support import CliTestCase, anthropic, chat, raw, responses, say, stall, submit
+from support import CliTestCase, anthropic, chat, raw, responses, say, sse, stall, submit
 from support.steps import Response
 
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
@@ -60,6 +60,12 @@ class Heartbeats(CliTestCase):
         )
 
         self.assert_outcomes(result, dict.fromkeys(alive) | dict.fromkeys(dead, "STREAM_INTERRUPTED"))
+
+    def test_a_server_that_puts_a_finish_reason_on_every_chunk_may_pause_after_the_first(self):
+        first, rest = (sse(chat.chunk({"content": text}, "stop")).chunks for text in ("The", " end."))
+        self.provider.script(raw(*first, 4.3, *rest))
+
+        self.assertIn("answer: The end.\n", self.ok("task", "--content=x").stdout)
 
     def test_a_finished_reply_is_used_though_they_go_on_for_ever(self):
         empty = b'data: {"choices":[{"delta":{}}]}\n\n'
