@@ -75,7 +75,7 @@ class SubmissionReader:
 def call_in(text: str, tools: Collection[str]) -> WrittenCall | None:
     """Returns the call that a text is or holds. The code for that loads only if the text may have one."""
     names = (*tools, *DEFAULT, *_OTHER_NAMES)  # a model may also call a tool that it was not given
-    if not any(word in text for word in (*names, *_MARKERS)):
+    if not (text and any(word in text for word in (*names, *_MARKERS))):
         return None
     from batchcode.agent.written_calls import written_call
 
