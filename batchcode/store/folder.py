@@ -52,12 +52,32 @@ class Folder:
             raise Failure("INVALID_ID", f"{session_id!a} is not a session ID.", "Check session_index.json.")
         self.home, self.id = home, session_id
         self.path = f"{home.root}/session/{session_id}"
-        self.journal = f"{self.path}/journal.jsonl"
-        self.compaction = f"{self.path}/compaction.json"
-        self.cleared = f"{self.path}/ctx.cleared"  # stands for an empty ctx.json that there was no room for
-        self.transaction = f"{self.path}/.transaction.json"
-        self.write_lock = home.lock(session_id)
-        self.run_lock = f"{home.root}/running/{session_id}.lock"
+
+    # These paths are not kept, as a batch holds a Folder for each of its tasks.
+    @property
+    def journal(self) -> str:
+        return f"{self.path}/journal.jsonl"
+
+    @property
+    def compaction(self) -> str:
+        return f"{self.path}/compaction.json"
+
+    @property
+    def cleared(self) -> str:
+        """Returns the path of the file that stands for an empty ctx.json that there was no room for."""
+        return f"{self.path}/ctx.cleared"
+
+    @property
+    def transaction(self) -> str:
+        return f"{self.path}/.transaction.json"
+
+    @property
+    def write_lock(self) -> str:
+        return self.home.lock(self.id)
+
+    @property
+    def run_lock(self) -> str:
+        return f"{self.home.root}/running/{self.id}.lock"
 
     def audit_path(self, run_id: str) -> str:
         return f"{self.path}/runs/{run_id}.json"
