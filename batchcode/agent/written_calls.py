@@ -19,12 +19,13 @@ _NAME_KEYS = (
     "action",
 )
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
-_NAME = r"(?:functions\.|default_api[.:])?(?P<name>[\w-]+)"
+_NAME = r"(?:functions\.|default_api[.:])?(?P<name>[\w-]{1,80})"
 _OPENING = (
     r"<\|?(?:tool_calls?\w*|function_calls?|tools|python_tag|tool_code)\|?>"
-    r"|\[TOOL_CALLS\]|<｜\S*(?:tool|function)\S*>"
+    r"|\[TOOL_CALLS\]|<｜[^\s<>]*(?:tool|function)[^\s<>]*>"
 )
 _CLOSING = r"</(?:tool_calls?|function_calls?|tools|tool_code)>|<\|(?:eom_id|eot_id|call)\|>"
+_LONG_GAP = re.compile(r"(?<!\s)\s{100,}")
 # Whole texts that are one call, with `arguments` as JSON or with the bare `answer`.
 _FORMS = (
     rf"<function[= ]{_NAME}>?\s*<parameter[= ]answer>\n?(?P<answer>.*?)\n?</parameter>\s*</function>",
@@ -39,7 +40,7 @@ _FORMS = (
 # Where a tool's name shows a call, whatever else is around it.
 _SIGNS = (
     rf"""["']?\b(?:{"|".join(_NAME_KEYS)})\\?["']?\s*[:=]\s*\\?["']{_NAME}\\?["']""",
-    rf"(?:<function[= ]|to=functions\.|<(?=[\w-]+(?:>| \w+=))|\bcall:|\[TOOL_CALLS\]\s*){_NAME}",
+    rf"(?:<function[= ]|to=functions\.|<(?=[\w-]{1, 80}(?:>| \w+=))|\bcall:|\[TOOL_CALLS\]\s*){_NAME}",
     rf"""\{{\s*["']{_NAME}["']\s*:\s*\{{""",
     rf"""\b{_NAME}\s*:?\s*\{{\s*["']""",
     # Elsewhere in a line, or after `def`, it is more likely code that the answer is about.
@@ -76,7 +77,7 @@ def _in_json(value: Any) -> WrittenCall | None:
 
 def _whole(text: str) -> WrittenCall | None:
     bare = loose_json.unfenced(
-        re.sub(rf"\A(\s*({_OPENING}))+|(({_CLOSING})\s*)+\Z", "", loose_json.unfenced(text))
+        re.sub(rf"\A(\s*({_OPENING}))+|(({_CLOSING})\s*){{1,4}}\Z", "", loose_json.unfenced(text))
     )
     with suppress(ValueError):
         return _in_json(loose_json.parse(bare))
@@ -95,7 +96,9 @@ def _whole(text: str) -> WrittenCall | None:
 
 def written_call(text: str, tools: Collection[str]) -> WrittenCall | None:
     """Returns the call to one of these tools that the text is or holds, or any call between a call's markers."""
-    if (whole := _whole(text)) and whole.name in tools:
+    # A model that has lost its way writes white space by the page, on which these patterns would take minutes.
+    text, gaps = _LONG_GAP.subn("\n", text)
+    if not gaps and (whole := _whole(text)) and whole.name in tools:
         return whole
     named = (found["name"] for sign in _SIGNS for found in re.finditer(sign, text))
     if name := next((name for name in named if name in tools), ""):

@@ -9,7 +9,8 @@ from batchcode.net.fault import Fault
 from batchcode.net.http import Client, Post
 from batchcode.providers.assembler import malformed
 from batchcode.providers.chat import Chat
-from batchcode.providers.errors import Sent, http_fault, reported_fault
+from batchcode.providers.error_rules import Sent
+from batchcode.providers.errors import http_fault, reported_fault
 from batchcode.providers.lenient import as_count, as_list, as_object
 from batchcode.providers.model import redacted
 from batchcode.settings.merge import Effective

@@ -44,7 +44,8 @@ class Attempt:
             with client.open(post, deadline) as response:
                 self.answered = True
                 if response.status != 200:
-                    from batchcode.providers.errors import Sent, http_fault
+                    from batchcode.providers.error_rules import Sent
+                    from batchcode.providers.errors import http_fault
 
                     sent = Sent(effective, self.body)
                     raise http_fault(response.status, response.headers, _error_body(response), sent)

@@ -62,7 +62,8 @@ class ReplyReader:
         return False
 
     def _fault(self, error: ErrorInReply) -> Fault:
-        from batchcode.providers.errors import Sent, reported_fault
+        from batchcode.providers.error_rules import Sent
+        from batchcode.providers.errors import reported_fault
 
         return reported_fault(error.event, Sent(self._adapter.effective, self._request_body))
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from batchcode import codec
 
-_FENCE = re.compile(r"(`{3,}|~{3,})(?:[\w+-]*[ \t]*\r?\n|json\b)?(.*?)\s*\1|`([^`]+)`", re.DOTALL)
+_FENCE = re.compile(r"(`{3,9}|~{3,9})(?:[\w+-]*[ \t]*\r?\n|json\b)?(.*)\1|`([^`]+)`", re.DOTALL)
 _TOKEN = re.compile(
     r"""(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|(?P<key>(?<![\w.+-])[^\W\d]\w*(?=\s*:))"""
-    r"""|(?P<word>\b(?:True|False|None)\b)|(?P<opening>[\[{]\s*,)|,(?=\s*[\]}])""",
+    r"""|(?P<word>\b(?:True|False|None)\b)|(?P<broken>[\[{]\s*,|["'].*)|,(?=\s*[\]}])""",
     re.DOTALL,
 )
 _WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -28,7 +28,7 @@ def _as_json(token: re.Match[str]) -> str:
             + re.sub(r'(?s)\\.|["\n\r\t]', lambda found: _IN_TEXT.get(found[0], found[0]), text[1:-1])
             + '"'
         )
-    return f'"{token["key"]}"' if token["key"] else _WORDS.get(token["word"], token["opening"] or "")
+    return f'"{token["key"]}"' if token["key"] else _WORDS.get(token["word"], token["broken"] or "")
 
 
 def parse(text: str) -> Any:

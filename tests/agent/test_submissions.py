@@ -137,6 +137,16 @@ class CallsAsText(Case):
         self.assertIn("written as text", self.provider.requests[-1].conversation.prompt)
         self.assertEqual(list(self.home.path.rglob("a.txt")), [])
 
+    def test_a_reply_that_runs_on_for_pages_is_dealt_with_like_any_other(self):
+        runs = ("\n", " ", "a-", '\\"', "`", "</tool_call> ")
+        self.provider.default = submit(BUG)
+
+        result = self.run_scripts(
+            {f"t{at}": [say(f"submit_answer{run * 100_000}x")] for at, run in enumerate(runs)}, TYPED
+        )
+
+        self.assertEqual([task["answer"] for task in result.json["tasks"]], [BUG] * len(runs))
+
     def test_text_that_only_looks_a_little_like_one_is_an_answer(self):
         texts = (
             '{"name": "Ada", "arguments": ["for", "against"]}',

@@ -13,7 +13,8 @@ from batchcode.context.shrink import size_of
 from batchcode.context.tokens import estimate
 from batchcode.failure import Failure
 from batchcode.net.fault import Remedy
-from batchcode.providers.errors import Sent, http_fault, reported_fault
+from batchcode.providers.error_rules import Sent
+from batchcode.providers.errors import http_fault, reported_fault
 
 SEEDS = 70
 WORDS = ("ledger ", "账本", "книга ", '"\\\n', "🙂", "x")

@@ -23,7 +23,8 @@ from support.home import assistant_evt, make_ctx, user_evt
 from support.steps import typed_sse
 
 from batchcode.net.fault import Remedy
-from batchcode.providers.errors import Sent, http_fault, reported_fault
+from batchcode.providers.error_rules import Sent
+from batchcode.providers.errors import http_fault, reported_fault
 
 LABEL = (
     '--answer-schema={"type":"object","properties":{"label":{"enum":["bug","idea"]}},"required":["label"]}'

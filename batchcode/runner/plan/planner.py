@@ -67,14 +67,10 @@ class Planner(NamedTuple):
         keys = {match.key for match in matches}
         unmatched = [each for each in known.entries if each.key not in keys and each.key not in earlier_keys]
         replaced = {*matcher.redone, *matcher.given_up}
-        gone = [
-            each
-            for each in unmatched
-            if each.key in replaced or (each.stage == self.number and not each.task.role)
-        ]
-        if (lost := [each for each in gone if each.key not in replaced]) and not (
-            self.options.redo_changed or stage.redo_changed
-        ):
+        of_stage = {each.key for each in unmatched if each.stage == self.number and not each.task.role}
+        gone = [each for each in unmatched if each.key in replaced or each.key in of_stage]
+        lost = [each for each in gone if each.key not in replaced]
+        if lost and not (self.options.redo_changed or stage.redo_changed):
             recorded = [entry for entry in known.entries if entry.stage == self.number]
             raise mismatch(self.options.name or self.folder.id, lost, matches, recorded, cost_of_a_redo())
         retired = [each for each in (*known.retired, *gone) if each.key not in keys and each.sessionid]
