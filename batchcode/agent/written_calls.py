@@ -40,7 +40,7 @@ _FORMS = (
 # Where a tool's name shows a call, whatever else is around it.
 _SIGNS = (
     rf"""["']?\b(?:{"|".join(_NAME_KEYS)})\\?["']?\s*[:=]\s*\\?["']{_NAME}\\?["']""",
-    rf"(?:<function[= ]|to=functions\.|<(?=[\w-]{1, 80}(?:>| \w+=))|\bcall:|\[TOOL_CALLS\]\s*){_NAME}",
+    rf"(?:<function[= ]|to=functions\.|<(?=[\w-]{{1,80}}(?:>| \w+=))|\bcall:|\[TOOL_CALLS\]\s*){_NAME}",
     rf"""\{{\s*["']{_NAME}["']\s*:\s*\{{""",
     rf"""\b{_NAME}\s*:?\s*\{{\s*["']""",
     # Elsewhere in a line, or after `def`, it is more likely code that the answer is about.

@@ -1,7 +1,7 @@
 """Sums up the settings that shape an answer, so that a stored answer can be compared with a new call."""
 
+import re
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from batchcode import codec
 from batchcode.settings.mcp_servers import servers_in
@@ -16,10 +16,9 @@ SHAPING = tuple(name for name, field in Settings.fields.items() if field.shapes)
 def _meaning(name: str, value: object) -> object:
     """Returns one value for all the spellings that have the same effect."""
     if name == "url" and isinstance(value, str):  # its host or a deployment may choose the model
-        parts, protocol = urlsplit(value), protocol_at(value)
-        return parts.hostname, parts.path.rstrip("/").removesuffix(
-            PROTOCOLS[protocol].path if protocol else ""
-        )
+        host, _, path = value.partition("?")[0].partition("//")[2].rstrip("/").partition("/")
+        ending = PROTOCOLS[protocol].path if (protocol := protocol_at(value)) else ""
+        return re.sub(":[0-9]+$", "", host.lower()), f"/{path}".removesuffix(ending)
     if name == "mcp_servers" and isinstance(value, dict):
         return sorted(servers_in(value))  # a new token for a server changes no answer
     if name == "tools" and isinstance(value, (str, list)):

@@ -97,6 +97,11 @@ class ChangedSettings(Case):
 
         self.assertEqual((differences(first, same), differences(first, other)), ([], ["url"]))
 
+    def test_stored_answers_need_no_valid_url(self):
+        self.run_rows(1)
+
+        self.assertEqual(self.run_rows(1, "--url=http://[")[0].json["counts"], {"completed": 1})
+
     def test_tasks_that_share_a_session_follow_its_profile(self):
         self.ok("task", "--name=s", "--content=x")
         tasks = [
