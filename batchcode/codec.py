@@ -7,6 +7,7 @@ from typing import Any
 from batchcode.failure import Failure
 
 MAX_DEPTH = 100
+_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
 compact = json.JSONEncoder(
@@ -139,6 +140,11 @@ def parse_input(source: str | bytes, origin: str, first_line: int = 1, as_rows: 
 
 def is_integer(value: object) -> bool:
     return type(value) is int  # isinstance would accept a bool
+
+
+def type_name(value: object) -> str:
+    """Returns JSON Schema's name for the type of a parsed value."""
+    return next((name for kind, name in _TYPES.items() if isinstance(value, kind)), "null")
 
 
 def digest(data: bytes) -> str:

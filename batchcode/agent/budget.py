@@ -13,6 +13,7 @@ from batchcode.context.exchange import Usage, total_of
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.settings.merge import Effective
+from batchcode.settings.prices import Prices
 from batchcode.settings.table import Settings
 
 # A run begins only while this many times what is likely to be used would fit, and older runs go first.
@@ -140,12 +141,9 @@ class Budget:
     def _fits(self, amount: _Amount, times: int = 1) -> bool:
         return all(times * wanted <= left + 1e-12 for wanted, left in zip(amount, self._left(), strict=True))
 
-    def _output_room(self, effective: Effective, sent: Usage, requests: int) -> float:
+    def _output_room(self, prices: Prices | None, sent: Usage, requests: int) -> float:
         """Returns the output tokens that are left for each of so many requests with this input."""
-        left, prices = (
-            self._left().plus(sent, -requests),
-            self.seen(effective).prices(effective, sent.input_tokens),
-        )
+        left = self._left().plus(sent, -requests)
         affordable = left.cost * 1e6 / prices.output if prices and prices.output else _UNLIMITED
         return min(left.tokens, affordable) / requests
 
@@ -156,10 +154,9 @@ class Budget:
     def _decide(self, waiter: _Waiter) -> bool:
         """Grants or refuses the request, or returns False if it has to wait for those in flight."""
         demand, seen = waiter.demand, self.seen(waiter.demand.effective)
-        sent = Usage(tokens := seen.input_of(demand.size)).priced(seen.prices(demand.effective, tokens))
-        wanted = reservation_for(
-            demand, seen, partial(self._output_room, demand.effective, sent), not self._in_flight
-        )
+        prices = seen.prices(demand.effective, tokens := seen.input_of(demand.size))
+        sent = Usage(tokens).priced(prices)
+        wanted = reservation_for(demand, seen, partial(self._output_room, prices, sent), not self._in_flight)
         if self.exceeded:
             waiter.refusal = self.exceeded
         elif self._in_flight:

@@ -92,9 +92,8 @@ class Agent:
         if (log := self._log) is None:
             return self._spec.blank
         result = build_result(self._spec.blank, log.audit, log.history.extended(log.turns[:]))
-        staleness = (
-            result.staleness if result.shape != self._spec.effective.shape else None
-        )  # it may submit anew
+        # A resumed run may have submitted anew.
+        staleness = result.staleness if result.shape != self._spec.effective.shape else None
         return result._replace(started=round(log.started, 3), spans=tuple(log.spans), staleness=staleness)
 
     def _new_log(self, history: History) -> RunLog:

@@ -105,13 +105,9 @@ class _Retries:
         if too_late or fault.remedy not in _RETRYABLE:
             raise self._final(fault)
         # A server that has never answered is more likely a wrong address than one that is down.
-        may_be_outage = not is_load and (has_answered or fault.code != "API_NETWORK_ERROR")
-        is_last_try = self._spent >= self._policy.retries
-        if (
-            may_be_outage
-            and (caller := self._caller)
-            and caller.outage.note_failure(caller, fault, is_last_try)
-        ):
+        may_be_down = not is_load and (has_answered or fault.code != "API_NETWORK_ERROR")
+        is_last_try, caller = self._spent >= self._policy.retries, self._caller
+        if may_be_down and caller and caller.outage.note_failure(caller, fault, is_last_try):
             return 0
         self._spent += not (is_load or (fault.remedy is Remedy.RECONNECT and has_answered))
         if self._spent > self._policy.retries:

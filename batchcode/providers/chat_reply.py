@@ -179,23 +179,15 @@ class ChatAssembler(Assembler):
             self._parts[-1].text += text
 
     def _add_reasoning(self, text: str, field: str, signature: str = "") -> None:
-        if _is_new_thought(self._reasoning().unknown, text, signature) or (
-            signature and not self._reasoning().kind
-        ):
-            self._parts.append(_Part(REASONING))
-        self._add_text(REASONING, text)
-        if (
-            latest := self._reasoning()
-        ).kind and not self._preset.thinking_switch:  # which sends all reasoning, wherever it came from
-            latest.unknown = {
-                "field": field,
-                **latest.unknown,
-                **({"signature": signature} if signature else {}),
-            }
-
-    def _reasoning(self) -> _Part:
-        """Returns the latest part of reasoning, or one of no kind."""
-        return next((part for part in reversed(self._parts) if part.kind == REASONING), _Part(""))
+        latest = next((part for part in reversed(self._parts) if part.kind == REASONING), None)
+        is_new = _is_new_thought(latest.unknown, text, signature) if latest else bool(signature)
+        if is_new or (text and not (self._parts and self._parts[-1] is latest)):
+            self._parts.append(latest := _Part(REASONING))
+        if latest:
+            latest.text += text
+        if latest and not self._preset.thinking_switch:  # which sends all reasoning, wherever it came from
+            signed = {"signature": signature} if signature else {}
+            latest.unknown = {"field": field, **latest.unknown, **signed}
 
     def _add_content(self, content: object) -> None:
         self._add_text(TEXT, as_text(content))

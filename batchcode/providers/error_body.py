@@ -23,6 +23,7 @@ class ErrorBody(NamedTuple):
 
     objects: tuple[dict[str, Any], ...]  # the error and those inside it, outermost first
     messages: tuple[str, ...]
+    own_words: str  # the messages in lower case, a line each, with an ellipsis for all that is in quotes
 
     @property
     def codes(self) -> str:
@@ -30,10 +31,6 @@ class ErrorBody(NamedTuple):
 
     def first(self, *keys: str) -> Any:
         return next((each[key] for each in self.objects for key in keys if each.get(key)), None)
-
-    def own_words(self) -> str:
-        """Returns the messages in lower case, a line each, with an ellipsis for all that is in quotes."""
-        return "\n".join(_unquoted(" ".join(each[:_LONGEST].lower().split())) for each in self.messages)
 
 
 def _unquoted(message: str) -> str:
@@ -63,4 +60,6 @@ def _parsed(data: bytes) -> object:
 def read_error(error: bytes | dict[str, Any]) -> ErrorBody:
     objects = tuple(_objects(_parsed(error) if isinstance(error, bytes) else error))
     texts = (as_text(each.get(key)) for each in objects for key in ("error", "detail", "message", "msg"))
-    return ErrorBody(objects, tuple(dict.fromkeys(filter(str.strip, texts))))
+    messages = tuple(dict.fromkeys(filter(str.strip, texts)))
+    lines = (_unquoted(" ".join(each[:_LONGEST].lower().split())) for each in messages)
+    return ErrorBody(objects, messages, "\n".join(lines))

@@ -134,25 +134,29 @@ def _words(text: str) -> str:
     return " ".join(re.findall(r"\w+", text))
 
 
-def _fits(rule: Rule, status: int, error: ErrorBody, words: str, sent: Sent) -> bool:
+def _is_throttling(error: ErrorBody) -> bool:
+    return bool(re.search(_THROTTLED, f"{error.codes} {error.own_words}"))
+
+
+def _fits(rule: Rule, status: int, error: ErrorBody, sent: Sent) -> bool:
     if rule.needs_refusal and (status == 429 or status >= 500):
         return bool(re.search(rf"\b({rule.codes})\b", error.codes))
     if status in rule.statuses or re.search(rule.codes, error.codes):
         return True
-    if rule.is_never_throttling and (status == 429 or re.search(_THROTTLED, f"{error.codes} {words}")):
+    if rule.is_never_throttling and (status == 429 or _is_throttling(error)):
         return False
     # A stop skips other tasks, so words that the request holds at all cannot bring one about.
     reach = 0 if rule.remedy is Remedy.STOP_ENDPOINT else _CONTEXT_CHARS
-    return any(not sent.quotes(found, reach) for found in re.finditer(rule.words, words, re.MULTILINE))
+    matches = re.finditer(rule.words, error.own_words, re.MULTILINE)
+    return any(not sent.quotes(found, reach) for found in matches)
 
 
 def _first_that_fits(status: int, error: ErrorBody, sent: Sent) -> Rule:
-    words = error.own_words()
-    if rule := next((rule for rule in _RULES if _fits(rule, status, error, words, sent)), None):
+    if rule := next((rule for rule in _RULES if _fits(rule, status, error, sent)), None):
         return rule
     if status != 200:
         return Rule(remedy_for(status, sent.effective.preset.busy_statuses))
-    if re.search(_THROTTLED, f"{error.codes} {words}"):
+    if _is_throttling(error):
         return Rule(Remedy.SLOW_DOWN)
     is_final = re.search(r"invalid_|image|unprocessable|permission|data_residency", error.codes)
     return Rule(Remedy.FAIL_TASK if is_final else Remedy.RETRY)
@@ -170,6 +174,6 @@ def rule_for(status: int, error: ErrorBody, sent: Sent, headers: Mapping[str, st
     rule = _first_that_fits(status, error, sent)
     # A wait in the body is no guide here: one of a minute comes with a quota that lasts until midnight.
     may_be_daily = rule.remedy is Remedy.SLOW_DOWN and retry_after(headers) is None
-    if may_be_daily and _fits(_DAILY, status, error, error.own_words(), sent):
+    if may_be_daily and _fits(_DAILY, status, error, sent):
         return _DAILY
     return _advised(rule, headers.get("x-should-retry"))

@@ -35,7 +35,7 @@ _WAIT = (
 
 def _sizes(error: ErrorBody) -> dict[str, int]:
     """Returns the token counts that an overflow error states: `window`, `counted` input and `reply`."""
-    words = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", error.own_words()).replace("\\u003e", ">")
+    words = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", error.own_words).replace("\\u003e", ">")
     found = {name: re.search(form.replace("#", "([0-9]{1,9})"), words) for name, form in _SIZES.items()}
     sizes = {"window": as_count(error.first("n_ctx")), "counted": as_count(error.first("n_prompt_tokens"))}
     sizes |= {name: int(match[match.lastindex or 0]) for name, match in found.items() if match}
@@ -46,7 +46,7 @@ def _stated_wait(error: ErrorBody, sent: Sent) -> float | None:
     """Returns the wait in a field of the error, or else one of a second or more in its words."""
     if stated := error.first(*sent.effective.preset.wait_keys):
         return retry_after({"retry-after": str(stated).removesuffix("s")})
-    if not (found := re.search(_WAIT, error.own_words())) or sent.quotes(found, 0):
+    if not (found := re.search(_WAIT, error.own_words)) or sent.quotes(found, 0):
         return None
     hours, minutes, seconds = map(float, found.groups(0))
     return wait if (wait := (hours * 60 + minutes) * 60 + seconds) >= 1 else None

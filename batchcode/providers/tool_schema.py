@@ -12,15 +12,6 @@ _MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSc
 _VALUES = """type enum const title description default examples format pattern required $ref multipleOf
     minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength minItems maxItems uniqueItems
     minProperties maxProperties dependentRequired"""
-_JSON_TYPES = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 _KNOWN = frozenset((*_ONE, *_LISTS, *_MAPS, *_VALUES.split()))
 
 
@@ -64,7 +55,7 @@ def _spell_out_constants(node: Node) -> None:
         node["enum"] = [node.pop("const")]
     if not isinstance(choices := node.get("enum"), list):
         return
-    if kinds := list(dict.fromkeys(_JSON_TYPES[type(each)] for each in choices)):
+    if kinds := list(dict.fromkeys(map(codec.type_name, choices))):
         node.setdefault("type", kinds if len(kinds) > 1 else kinds[0])
     if "array" in _types(node):
         node.setdefault("items", {})

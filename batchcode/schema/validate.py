@@ -5,12 +5,12 @@ from collections.abc import Generator, Hashable, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from batchcode import codec
 from batchcode.schema.pattern import is_found
 from batchcode.schema.shape import Node, ParsedSchema, is_number, shown
 
 SHOWN_PROBLEMS = 5
 _KEPT_PROBLEMS = 50
-_KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
 _SIZES = {
     "string": ("Length", "characters"),
     "array": ("Items", "items"),
@@ -93,7 +93,7 @@ def _check(schema: ParsedSchema, node: Node, value: Any) -> Check:
 def _kind(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return "integer"
-    return next((name for kind, name in _KINDS.items() if isinstance(value, kind)), "null")
+    return codec.type_name(value)
 
 
 def identity(value: object) -> Hashable:

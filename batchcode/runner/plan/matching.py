@@ -128,10 +128,10 @@ class Matcher:
         """Takes back an entry that --redo-changed once replaced, so that its answer is not paid for again."""
         queues = (queue for each in questions for queue in self._retired.get(each, {}).values() if queue)
         offers = ((self._with(match, queue[0]), queue) for queue in queues)
+        if only_answered:
+            offers = ((found, queue) for found, queue in offers if found.is_answered and not found.changed)
         best = min(offers, key=lambda offer: (len(offer[0].changed), not offer[0].is_answered), default=None)
-        if best is None or (best[0].changed and (self._options.redo_changed or only_answered)):
-            return None
-        if only_answered and not best[0].is_answered:
+        if best is None or (best[0].changed and self._options.redo_changed):
             return None
         best[1].popleft()
         return best[0]._replace(is_revived=True)
