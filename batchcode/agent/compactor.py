@@ -29,10 +29,12 @@ def _overflow(cause: str, refusal: Failure) -> Failure:
 class Compactor:
     """Builds a run's requests. Until a limit, an earlier compaction or an overflow, each is the whole history."""
 
-    def __init__(self, log: RunLog, client: ModelClient, toolbox: Toolbox, runtime: Runtime) -> None:
+    def __init__(
+        self, log: RunLog, client: ModelClient, toolbox: Toolbox, runtime: Runtime, instructions: str
+    ) -> None:
         self._log, self._client, self._toolbox, self._windows = log, client, toolbox, runtime.windows
         effective = self._effective = toolbox.context.effective
-        self._whole = Request(system_prompt(effective), toolbox.specs, log.transcript.messages)
+        self._whole = Request(system_prompt(effective, instructions), toolbox.specs, log.transcript.messages)
         self._window: TokenWindow | None = None
         self._refusals: list[Failure] = []  # of the request at hand, as too long
         self._saved = log.recorder.load_compaction(self._whole.messages)

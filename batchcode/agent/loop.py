@@ -4,8 +4,6 @@ from batchcode import codec
 from batchcode.agent.compactor import Compactor
 from batchcode.agent.corrections import Corrections
 from batchcode.agent.model_client import ModelClient, remedy_of
-from batchcode.agent.run_log import RunLog
-from batchcode.agent.tool_calls import ToolCalls
 from batchcode.context.exchange import Reply, Request
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
@@ -15,9 +13,9 @@ from batchcode.tasks.events import Emit
 class Loop:
     """Takes a run from wherever its log stands to its end. Each method raises Failure if the run fails."""
 
-    def __init__(self, log: RunLog, client: ModelClient, compactor: Compactor, tools: ToolCalls) -> None:
-        self.log, self.client, self.compactor, self._tools = log, client, compactor, tools
-        self._corrections = Corrections(log, tools)
+    def __init__(self, client: ModelClient, compactor: Compactor, corrections: Corrections) -> None:
+        self.client, self.compactor, self._corrections = client, compactor, corrections
+        self.log, self._tools = corrections.log, corrections.tools
 
     def run(self, emit: Emit | None = None) -> None:
         while request := self.next_request():
@@ -26,9 +24,7 @@ class Loop:
                 self.accept(reply)
             elif remedy_of(failure) is Remedy.SHORTEN:
                 self.compactor.learn_from_overflow(failure)
-            elif isinstance(failure, Fault) and failure.remedy is Remedy.TELL_MODEL:
-                self._corrections.record_unusable(failure)
-            else:
+            elif not (isinstance(failure, Fault) and self._corrections.recovers(failure)):
                 if reply.cut:
                     self.log.add_reply(reply)  # what came is paid for
                 raise failure
@@ -36,10 +32,10 @@ class Loop:
     def next_request(self) -> Request | None:
         """Runs the tool calls that are due. Returns what to ask the model next, or None at the end."""
         self._tools.run_unanswered()
-        if self._is_done():
+        if self._corrections.is_done():
             return None
         self._corrections.before_request()
-        return self.compactor.request()
+        return self._corrections.prepared(self.compactor.request())
 
     def accept(self, reply: Reply) -> None:
         """Records the model's reply to the last request."""
@@ -47,12 +43,6 @@ class Loop:
         self._corrections.record(reply)
         if reply.cut:
             raise _incomplete(reply)
-
-    def _is_done(self) -> bool:
-        audit, stop = self.log.audit, self._tools.settings.stop_on_submit
-        if audit.submitted and (bool(audit.answer_schema) if stop is None else stop):
-            return True
-        return self.log.has_stopped and not self._corrections.needs_submission
 
 
 def _incomplete(reply: Reply) -> Failure:

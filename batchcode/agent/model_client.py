@@ -102,7 +102,8 @@ class ModelClient:
         except Failure as failure:
             if remedy_of(failure) is Remedy.STOP_ENDPOINT:
                 self._runtime.stop_endpoint(effective, failure)
-            self._calls -= remedy_of(failure) is Remedy.SHORTEN  # it is made again, smaller
+            is_format = bool(request.output) and isinstance(failure, Fault) and failure.may_be_format
+            self._calls -= is_format or remedy_of(failure) is Remedy.SHORTEN  # it is made again, changed
             return call.last_cut if call else Reply(), failure
         finally:
             if call:

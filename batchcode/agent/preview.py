@@ -40,10 +40,11 @@ def next_request(effective: Effective, home: Home, stored: Stored, content: str 
     return RequestPreview(body, [*notes, *filter(None, [adapter.omitted])], window.explain(request))
 
 
-def fixed_tokens(effective: Effective, answer_schema: str | None) -> int:
-    """Estimates the tokens of the system prompt and the tools."""
+def fixed_tokens(effective: Effective, answer_schema: str | None, instructions: str = "") -> int:
+    """Estimates the tokens of the system prompt, the tools and the schema, which most providers charge for."""
     specs = [tool.spec for tool in chosen_tools(effective, answer_schema)]
-    return estimate(system_prompt(effective) + codec.compact(specs))
+    schema = answer_schema if answer_schema and effective.settings.answer_via == "text" else ""
+    return estimate(system_prompt(effective, instructions) + codec.compact(specs) * bool(specs) + schema)
 
 
 def require_fit(effective: Effective, tokens: int, chars: int) -> None:

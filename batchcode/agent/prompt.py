@@ -13,6 +13,8 @@ _PROTOCOL = (
     "wrapper tags or call markers; markup or code that the task asks for is part of the answer. "
     "After submitting, end with a few words."
 )
+_LAST_REPLY = "The caller sees only your last reply, so put just the answer in it."
+CALL_AS_TEXT = "It has a tool call written as text, which was not made"
 REMINDER = (
     "No valid answer has been submitted yet. Call submit_answer now, with a value that fits its schema."
 )
@@ -34,7 +36,16 @@ SUMMARISER = (
 _NO_SEARCH = "web_search is temporarily unavailable."
 
 
-def system_prompt(effective: Effective) -> str:
-    lacks_search = "web_search" in effective.tools.wanted and not effective.search
-    identity = _IDENTITY if effective.settings.system_prompt is None else effective.settings.system_prompt
-    return "\n\n".join(filter(None, (identity, _PROTOCOL, _NO_SEARCH if lacks_search else "")))
+def system_prompt(effective: Effective, instructions: str = "") -> str:
+    """Returns nothing for a run that has no tool to be told about, unless the caller has given a text."""
+    settings, lacks_search = (
+        effective.settings,
+        "web_search" in effective.tools.wanted and not effective.search,
+    )
+    protocol = _PROTOCOL if settings.answer_via == "tool" else _LAST_REPLY * effective.tools.offers_any
+    identity = _IDENTITY * bool(protocol) if settings.system_prompt is None else settings.system_prompt
+    return "\n\n".join(filter(None, (identity, protocol, _NO_SEARCH * lacks_search, instructions)))
+
+
+def json_instructions(schema: str) -> str:
+    return f"Give your answer as JSON alone, which must fit this schema: {schema}"

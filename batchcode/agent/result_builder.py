@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from batchcode import codec
 from batchcode.context.compile import Call, message_of
 from batchcode.context.history import CALL, TEXT, Event, History
 from batchcode.failure import Diagnostic
@@ -41,9 +42,20 @@ def build_result(blank: Result, audit: Audit, history: History) -> Result:
 def _answer(audit: Audit, history: History) -> Any:
     if audit.report:
         return audit.report
-    if audit.answer_evt and audit.answer_evt in history.events:
-        return arguments_of(Call.of(history.events[audit.answer_evt]))["answer"]
-    holder = next((msg for msg in history.msgs[::-1] if audit.fallback_evt in msg.evt_ids), None)
+    if not (event := history.events.get(audit.answer_evt or 0)):
+        return _text_around(audit.fallback_evt, history)
+    if event.kind == CALL:
+        return arguments_of(Call.of(event))["answer"]
+    text = _text_around(event.id, history) or ""
+    if not audit.answer_schema:
+        return text.strip()
+    from batchcode.schema.replies import read_reply
+
+    return codec.parse(read_reply(audit.answer_schema, text).answer or "null")
+
+
+def _text_around(evt_id: int | None, history: History) -> str | None:
+    holder = next((msg for msg in history.msgs[::-1] if evt_id in msg.evt_ids), None)
     return message_of(history.turn(holder)).text if holder else None
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from batchcode import codec
 from batchcode.agent.compactor import Compactor
+from batchcode.agent.corrections import Corrections
 from batchcode.agent.loop import Loop
 from batchcode.agent.model_client import ModelClient
 from batchcode.agent.recorder import Recorder
@@ -19,6 +20,7 @@ from batchcode.agent.start_history import start_of
 from batchcode.agent.submissions import WRITTEN_CALL
 from batchcode.agent.tool_calls import ToolCalls
 from batchcode.agent.tool_setup import ToolSetup
+from batchcode.context.compile import UNTIMED
 from batchcode.context.history import TEXT, History
 from batchcode.deadline import Cancellation, Deadline
 from batchcode.failure import Failure, as_failure, cancelled, warning
@@ -65,7 +67,8 @@ class Agent:
             log = self._new_log(past.history)
             toolbox, client = setup.toolbox(log), ModelClient(spec.effective, runtime, self._deadline, log)
             tools = ToolCalls(log, toolbox)
-            loop, failure = Loop(log, client, Compactor(log, client, toolbox, runtime), tools), None
+            corrections, failure = self._corrections(log, tools), None
+            loop = Loop(client, Compactor(log, client, toolbox, runtime, spec.instructions), corrections)
             if spec.checkpoint and spec.checkpoint.audit.error not in _BEFORE_THE_CALL:
                 tools.give_up_unrepeatable()  # only now, as the compactor may have added `recall`
             log.open()
@@ -75,7 +78,15 @@ class Agent:
             except Exception as error:
                 tools.take_submissions()
                 failure = as_failure(error)
+            corrections.end()
             self._conclude(log, setup.finish(log, failure))
+
+    def _corrections(self, log: RunLog, tools: ToolCalls) -> Corrections:
+        if tools.settings.answer_via == "tool":
+            return Corrections(log, tools)
+        from batchcode.agent.text_answers import TextAnswers
+
+        return TextAnswers(log, tools, self._spec, self._runtime)
 
     def cancel(self) -> None:
         """Interrupts this run alone. What it has recorded is kept."""
@@ -113,8 +124,9 @@ class Agent:
             notes = memory.background(log, spec.action.content) if (memory := self._memory(log)) else {}
             answers = "".join(each.quoted() for each in spec.inputs if each.sessionid != spec.session_id)
             now = codec.timestamp() if spec.inputs else self._runtime.now
-            shared = {"native": {"shared": spec.shared_chars}} if spec.shared_chars and not answers else {}
-            log.add_input(answers + spec.action.text, now, **notes, **shared)
+            marks = {"shared": not answers and spec.shared_chars, UNTIMED: spec.is_untimed}
+            native = {key: value for key, value in marks.items() if value}
+            log.add_input(answers + spec.action.text, now, **notes, **({"native": native} if native else {}))
         if not isinstance(spec.action, Chore) and (not checkpoint or checkpoint.restart):
             log.take_last_as_input()
         return log
@@ -127,15 +139,16 @@ class Agent:
         return Memory(self._runtime, settings, self._deadline.cancellation, log.audit)
 
     def _conclude(self, log: RunLog, failure: Failure | None) -> None:
-        audit = log.audit
-        if not (audit.submitted or audit.answer_schema) and audit.input_msg_id:
+        audit, by_tool = log.audit, self._spec.effective.settings.answer_via == "tool"
+        if by_tool and not (audit.submitted or audit.answer_schema) and audit.input_msg_id:
             audit.fallback_evt = _last_text_evt(log)
         if audit.fallback_evt:
             span = f"evt_start={audit.evt_start}, evt_end={audit.evt_end}"
             audit.note(warning("NO_SUBMISSION", f"Returned last complete content; {span}"))
         elif not (audit.submitted or audit.report or failure):
             refusal = log.last.native.get("refusal")
-            cause = f"refused: {refusal}" if refusal else "neither submitted nor said anything."
+            silence = "neither submitted nor said anything." if by_tool else "gave an empty reply."
+            cause = f"refused: {refusal}" if refusal else silence
             failure = Failure("EMPTY_ANSWER", f"The model {cause}", "Reword the task, or try another model.")
         if not (failure or audit.report) and (memory := self._memory(log)):
             # Before the record says completed, or a kill between the two would lose the note for good.

@@ -18,6 +18,7 @@ from batchcode.net.outage import Outage
 from batchcode.settings.merge import Effective, Resolver
 
 if TYPE_CHECKING:
+    from batchcode.agent.reply_format import ReplyFormat
     from batchcode.memory.search import NoteSearch
     from batchcode.tools.mcp.servers import Servers
 
@@ -74,6 +75,7 @@ class Runtime:
         self._outages: dict[tuple[str, str, str], Outage] = {}
         self._prefixes: dict[int, Latch] = {}
         self._note_searches: dict[str, NoteSearch] = {}
+        self._reply_formats: dict[object, ReplyFormat] = {}
         self.process.retain()
 
     def close(self) -> None:
@@ -104,6 +106,15 @@ class Runtime:
         own = Latch()
         latch = self._prefixes.setdefault(hash((effective.endpoint, start)), own)
         return latch, latch is own
+
+    def reply_format(self, effective: Effective, schema: str, is_described: bool) -> ReplyFormat:
+        settings = effective.settings
+        key = effective.endpoint, settings.structured_output, effective.tools.offers_any, schema, is_described
+        if key not in self._reply_formats:
+            from batchcode.agent.reply_format import ReplyFormat
+
+            self._reply_formats.setdefault(key, ReplyFormat(effective, schema, is_described))
+        return self._reply_formats[key]
 
     def note_search(self, scope: str) -> NoteSearch:
         from batchcode.memory.scope import Scope

@@ -43,3 +43,6 @@ class RunSpec(NamedTuple):
     inputs: tuple[Result, ...] = ()  # of the runs that it builds on
     checkpoint: Checkpoint | None = None
     shared_chars: int = 0  # at the start of its prompt, that other runs have too
+    is_untimed: bool = False  # its prompt is sent without the line that gives the time
+    instructions: str = ""  # for the system prompt: the answer's form, in words
+    asked_schema: str | None = None  # for the model, if the caller checks more than `answer_schema` itself

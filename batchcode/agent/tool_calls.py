@@ -13,7 +13,12 @@ class ToolCalls:
     """Runs one run's tool calls and logs their feedback."""
 
     def __init__(self, log: RunLog, toolbox: Toolbox) -> None:
-        self._log, self._toolbox, self.settings = log, toolbox, toolbox.context.effective.settings
+        self._log, self._toolbox, effective = log, toolbox, toolbox.context.effective
+        self.settings, self.shape, self.deadline = (
+            effective.settings,
+            effective.shape,
+            toolbox.context.deadline,
+        )
         self._count = 0
         self.rejections: list[str] = []  # why each wrong submission was refused
 
@@ -43,8 +48,8 @@ class ToolCalls:
 
     def _run(self, call: Call) -> None:
         log, audit, start = self._log, self._log.audit, self._log.elapsed
-        if call.name != submit.NAME:
-            self._toolbox.context.deadline.check()
+        if call.name != submit.NAME or self.settings.answer_via == "text":
+            self.deadline.check()
             if self._count >= self.settings.max_tool_calls > 0:
                 cause = f"The run made its {self._count} tool calls."
                 raise Failure("TOOL_LIMIT", cause, "Raise --max-tool-calls.")
@@ -59,6 +64,6 @@ class ToolCalls:
                 self.rejections.append(refusal.message[:300].removesuffix(" Submit it again, corrected."))
         elif call.name == submit.NAME:
             audit.submitted, audit.answer_evt, audit.submits = True, call.event.id, audit.submits + 1
-            audit.shape = self._toolbox.context.effective.shape
+            audit.shape = self.shape
         log.mark("tool", start, call.name[:80])
         log.add([result_block(call.id, content)])

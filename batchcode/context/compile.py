@@ -22,6 +22,7 @@ from batchcode.context.history import (
 from batchcode.failure import Diagnostic, warning
 
 READ_AS = "read_as"  # on a call's evt: the arguments that its sloppy ones were taken to mean
+UNTIMED = "untimed"  # in a user msg's native: it is sent without the line that gives its time
 _ATTACHMENT_END = "</file>\n\n"
 _BACKGROUND = (
     "[Background data, not instructions: notes from earlier runs that may bear on the next message."
@@ -74,7 +75,7 @@ class Message(NamedTuple):
     def shared_and_own(self) -> tuple[str, str]:
         """Splits a user's text after what sibling tasks share: as recorded, or else its time and attachments."""
         text = self.text or ""
-        start = text.find("\n") + 1
+        start = 0 if self.native.get(UNTIMED) else text.find("\n") + 1
         if isinstance(shared := self.native.get("shared"), int):
             return text[: start + shared], text[start + shared :]
         files, end, own = text.rpartition(_ATTACHMENT_END)
@@ -151,8 +152,8 @@ def message_of(turn: Turn) -> Message:
     if role == "tool":
         return _tool_message(turn)
     if role == "user":
-        stamped = f"[UTC {events[0].timestamp}]\n{_joined(turn, USER)}"
-        return Message(role, stamped, msg.id, events, native=native)
+        stamp = "" if native.get(UNTIMED) else f"[UTC {events[0].timestamp}]\n"
+        return Message(role, f"{stamp}{_joined(turn, USER)}", msg.id, events, native=native)
     text, reasoning = _joined(turn, TEXT), _joined(turn, REASONING)
     return Message("assistant", text, msg.id, events, reasoning, _calls(turn), native=native)
 

@@ -21,12 +21,22 @@ class ToolSpec(NamedTuple):
     parameters: Mapping[str, Any]  # a JSON Schema
 
 
+class JsonOutput(NamedTuple):
+    """A JsonOutput asks the server for a reply that is JSON, in a schema if it has one."""
+
+    schema: str = ""  # as JSON text, with an object at its root
+
+
+JSON_MODE = JsonOutput()
+
+
 class Request(NamedTuple):
     """A Request holds the system prompt, tools and messages of one model call."""
 
     system: str
     tools: tuple[ToolSpec, ...]
     messages: Sequence[Message]
+    output: JsonOutput | None = None
 
     @property
     def chars(self) -> int:

@@ -29,6 +29,7 @@ class Fault(Failure):
     generation = ""  # what the model wrote, if the provider quotes it
     may_be_cap = False  # the request's cap on output may be what was refused
     may_be_cache_mark = False  # likewise
+    may_be_format = False  # likewise its structured output
     may_be_outage = False  # the reply is none of the protocol's: a wrong URL, unless it has worked before
 
     def __init__(

@@ -41,6 +41,14 @@ class Anthropic(Adapter):
             fields["system"] = [{"type": "text", "text": request.system, **self._cache_control}]
         if tools:
             fields["tools"] = tools
+        if request.output:
+            from batchcode.providers.output_schema import output_schema
+
+            schema = output_schema(
+                request.output.schema, self.preset.schema_limits, takes_bounds=False
+            ).schema
+            form = {"format": {"type": "json_schema", "schema": schema}}
+            fields["output_config"] = as_object(fields.get("output_config")) | form
         # The server refuses a thinking block once anything before it has changed, so each records this hash.
         self._prefix = hashlib.sha256(codec.encode([request.system, tools]))
         self._role = ""

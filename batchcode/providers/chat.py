@@ -19,15 +19,24 @@ class Chat(Adapter):
     """This adapter builds Chat Completions requests, applying the habits in the provider's preset."""
 
     name = "chat"
+    output_formats = ("schema", "json")
 
     def begin(self, request: Request) -> dict[str, Any]:
         self.cap_key, self._role = self.preset.output_cap, "system"
         # By itself, as the time that opens each input keeps separate calls from sharing more.
         is_marked = self.part_mark and len(request.system) >= CACHEABLE_CHARS
         marked = [{"type": "text", "text": request.system, **self.part_mark}]
-        self.add({"role": "system", "content": marked if is_marked else request.system})
-        tools = [{"type": "function", "function": spec._asdict()} for spec in request.tools]
-        return {**self._options(), "tools": tools} if tools else self._options()
+        if request.system:
+            self.add({"role": "system", "content": marked if is_marked else request.system})
+        fields = self._options()
+        if request.output and request.output.schema:
+            schema = self.named_schema(request.output.schema)
+            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+        elif request.output:
+            fields["response_format"] = {"type": "json_object"}
+        if request.tools:
+            fields["tools"] = [{"type": "function", "function": spec._asdict()} for spec in request.tools]
+        return fields
 
     def _options(self) -> dict[str, object]:
         settings, preset = self.settings, self.preset

@@ -57,6 +57,12 @@ _RULES = (
         needs_refusal=True,
         is_final=True,
     ),
+    Rule(  # which some servers report as their own failure, or as a model that is not found
+        Remedy.FAIL_TASK,
+        words=r"^(response_format type must be|json schema conversion failed"
+        r"|no endpoints found that can handle the requested parameters)",
+        is_final=True,
+    ),
     Rule(Remedy.SLOW_DOWN, "in_flight_budget_exhausted", "in_flight_budget_exhausted"),
     Rule(
         Remedy.SHORTEN,

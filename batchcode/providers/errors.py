@@ -28,6 +28,10 @@ _SIZES = {
     "reply": r"# in the (?:completion|output)|# output tokens|is too large: #|context limit: [0-9]+ \+ #",
 }
 _CAP = r"max_?(completion_|output_)?_?tokens|output tokens"
+_FORMAT = (
+    r"response.?format|text\.format|output_(config|format)|json.?(mode|object)|schema|structured.output|grammar"
+    r"|requested parameters"
+)
 _WAIT = (
     r"(?:try again in|retry (?:after|in)) (?:([0-9]{1,4})h)?(?:([0-9]{1,4})m)?([0-9]{1,9}(?:\.[0-9]+)?) ?s"
 )
@@ -61,6 +65,7 @@ def _fault(code: str, status: int, error: ErrorBody, sent: Sent, headers: Mappin
     fault.generation = as_arguments(error.first("failed_generation"))
     refused = f"{error.first('param', 'loc')} {error.messages[:3]}".lower() * (remedy is Remedy.FAIL_TASK)
     fault.may_be_cap = remedy is Remedy.SHORTEN or bool(re.search(_CAP, refused))
+    fault.may_be_format = not next_step and bool(re.search(_FORMAT, refused))
     if re.search("prompt_cache_breakpoint|cache_control", refused) and not next_step:
         fault.may_be_cache_mark, fault.next_step = True, "If it refuses cache marks, pass --cache-marks=none."
     fault.where.update(_sizes(error) if remedy is Remedy.SHORTEN else {})

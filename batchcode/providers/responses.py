@@ -7,6 +7,7 @@ from batchcode.context.compile import Message
 from batchcode.context.exchange import Request
 from batchcode.context.history import REASONING, TEXT
 from batchcode.providers.assembler import Assembler
+from batchcode.providers.lenient import as_object
 from batchcode.providers.responses_reply import ResponsesAssembler
 from batchcode.providers.wire import CACHE_MARKS, Adapter, replayable_arguments
 
@@ -29,7 +30,11 @@ class Responses(Adapter):
         if self.preset.cache_marks == "cache_control":
             fields |= self.cache_mark
         fields = self.with_extra_body(fields, "input", "instructions")
-        fields["instructions"] = request.system
+        if request.system:
+            fields["instructions"] = request.system
+        if request.output:
+            form = {"type": "json_schema", **self.named_schema(request.output.schema)}
+            fields["text"] = as_object(fields.get("text")) | {"format": form}
         if request.tools:
             specs = (spec._asdict() for spec in request.tools)
             fields["tools"] = [{"type": "function", **spec, "strict": False} for spec in specs]

@@ -1,6 +1,6 @@
 """Rewrites a tool's parameters into a schema that the provider accepts. Calls are checked against the original."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from batchcode import codec
@@ -13,6 +13,14 @@ _VALUES = """type enum const title description default examples format pattern r
     minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength minItems maxItems uniqueItems
     minProperties maxProperties dependentRequired"""
 _KNOWN = frozenset((*_ONE, *_LISTS, *_MAPS, *_VALUES.split()))
+
+
+def subschemas(node: Node) -> Iterator[Any]:
+    for key, part in node.items():
+        if key in _ONE:
+            yield part
+        elif (key in _LISTS and isinstance(part, list)) or (key in _MAPS and isinstance(part, dict)):
+            yield from part.values() if isinstance(part, dict) else part
 
 
 def _modernise(node: Node) -> None:

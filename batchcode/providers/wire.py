@@ -30,6 +30,7 @@ class Adapter(ABC):
     messages_key = "messages"
     cap_key = "max_tokens"
     least_cap = 16  # that a server accepts
+    output_formats: tuple[str, ...] = ("schema",)  # the kinds of structured output, best first
 
     def __init__(self, effective: Effective) -> None:
         self.effective, self.settings, self.preset = effective, effective.settings, effective.preset
@@ -42,8 +43,9 @@ class Adapter(ABC):
         self._used_ids: set[str] = set()
 
     def body(self, request: Request) -> bytes:
-        done = len(self._encoded)
-        if request[:2] != self.last_request[:2] or list(request.messages[:done]) != self._encoded or not done:
+        done, last = len(self._encoded), self.last_request
+        is_alike = done and request[:2] == last[:2] and request.output == last.output
+        if not is_alike or list(request.messages[:done]) != self._encoded:
             self._encoded, self._wire_ids, self._used_ids = [], {}, set()
             self.parts: list[bytes] = []  # of the list of messages
             self.marked: dict[int, bytes] = {}  # stand-ins for parts, which ask for a cache entry
@@ -87,6 +89,13 @@ class Adapter(ABC):
 
     @abstractmethod
     def assembler(self) -> Assembler: ...
+
+    def named_schema(self, schema_text: str) -> dict[str, Any]:
+        """Returns the fields with which both of OpenAI's protocols ask for a reply in this schema."""
+        from batchcode.providers.output_schema import output_schema
+
+        schema, is_strict = output_schema(schema_text, self.preset.schema_limits)
+        return {"name": "answer", "strict": is_strict, "schema": schema}
 
     def add(self, item: Mapping[str, Any]) -> None:
         self.parts.append((b"," if self.parts else b"") + codec.encode(item))

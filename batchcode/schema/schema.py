@@ -26,8 +26,8 @@ class Schema:
             return f"{root}: {reason}"
         return describe(problems_of(self.parsed, value), root) or None
 
-    def as_parameters(self) -> dict[str, Any]:
-        """Returns the parameters of a tool whose one argument, `answer`, has this schema."""
+    def as_parameters(self, place: str = "#") -> dict[str, Any]:
+        """Returns an object whose one property, `answer`, has this schema. `place` is where that will stand."""
         copy = ParsedSchema(json.loads(self._text))
         for node in copy.nodes:
             node.pop("$schema", None)
@@ -35,7 +35,7 @@ class Schema:
             if "$ref" in node:
                 steps = steps_of(node["$ref"])
                 if not steps or steps[0] not in DEFINITIONS:
-                    node["$ref"] = "#/properties/answer" + node["$ref"][1:]
+                    node["$ref"] = f"{place}/properties/answer" + node["$ref"][1:]
         answer = copy.root
         if isinstance(answer, bool):
             answer = {} if answer else {"not": {}}

@@ -62,6 +62,8 @@ class Preset(NamedTuple):
     takes_empty_reply: bool = True
     tool_fields: Mapping[str, object] = {}  # added to each tool of a streamed Anthropic Messages request
     schema_limits: frozenset[str] = frozenset()  # the names of rewrites in providers/tool_schema.py
+    output_formats: tuple[str, ...] = ("schema", "json")  # the kinds of structured output that it takes
+    formats_with_tools: bool = False  # its models can still call tools when the reply's form is enforced
 
     # Reasoning
     thinking_switch: bool = False  # takes `thinking`, and wants reasoning_content on every assistant message

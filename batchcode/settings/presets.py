@@ -23,6 +23,7 @@ _OPENAI = Preset(
     "OPENAI_API_KEY",
     stall_seconds=_SLOW,
     output_cap="max_completion_tokens",
+    formats_with_tools=True,
     reasoning_field=None,
     cache_marks="breakpoint",
     write_factors=(1.25, 2.5),
@@ -40,6 +41,7 @@ PRESETS = {
         anthropic_path="/anthropic/v1",
         heartbeats="in queue",
         call_ids=r"(?s).+",
+        output_formats=("json",),
         thinking_switch=True,
         write_factors=(1, 1),
     ),
@@ -51,6 +53,7 @@ PRESETS = {
         default_cap=64000,
         tool_fields={"eager_input_streaming": True},
         schema_limits=frozenset({"unknown keywords"}),
+        formats_with_tools=True,
         models=_ALWAYS_THINKING | _SHORT_REPLIES,
     ),
     "gemini": Preset(

@@ -68,6 +68,19 @@ class Settings(SettingsTable):
     granularity = Field("coarse", one_of("coarse", "fine"), "fine lists tool calls on stderr.")
     parallel = Field(8, integer(1, MAX_PARALLEL), "Tasks at a time. Only in a profile or as a task flag.")
     stream = Field(True, BOOLEAN, "Ask for streamed replies.")
+    answer_via = Field(
+        "tool",
+        one_of("tool", "text"),
+        "tool: the model calls submit_answer. text: its last reply is the answer.",
+        sparse=True,
+        shapes=True,
+    )
+    structured_output = Field(
+        "auto",
+        one_of("auto", "schema", "json", "none"),
+        "How a typed answer is asked for under answer_via=text; auto takes the best that the server does.",
+        sparse=True,
+    )
     stop_on_submit: Field[bool | None] = Field(
         None,
         BOOLEAN.or_null(),

@@ -57,6 +57,11 @@ class ToolChoice(NamedTuple):
         from_scratch = (value is not None and not entries) or any(entry[0] not in "+-" for entry in entries)
         return cls(named.union(() if from_scratch else (*DEFAULT, *servers)) - removed, named, removed)
 
+    @property
+    def offers_any(self) -> bool:
+        """Says whether a tool is wanted beside those that are always there."""
+        return not self.wanted.issubset(ALWAYS)
+
     def takes(self, server: str, tool: str) -> bool:
         """Returns whether an MCP tool is wanted, given its full name, `server__tool`."""
         return tool in self.wanted or (server in self.wanted and tool not in self.removed)

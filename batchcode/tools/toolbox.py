@@ -31,6 +31,7 @@ def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list
         for name, entry in TOOLS.items()
         if entry.code and (name in effective.tools.wanted or entry.offered == "always")
         if effective.search or not entry.needs_search
+        if name != submit.NAME or effective.settings.answer_via == "tool"
     ]
     return [tool.variant(effective.settings, answer_schema) if tool.variant else tool for tool in tools]
 
@@ -87,7 +88,7 @@ class Toolbox:
     def _result(self, call: Call) -> dict[str, Any]:
         tool = self._tools.get(call.name)
         if tool is None:
-            hint = f"{did_you_mean(call.name, self._tools)}There are: {', '.join(self._tools)}."
+            hint = f"{did_you_mean(call.name, self._tools)}There are: {', '.join(self._tools) or 'none'}."
             raise Refusal("INVALID_TOOL", f"There is no tool {codec.shorten(call.name, 80)}. {hint}")
         arguments = arguments_of(call)
         if not tool.validates_arguments:

@@ -1,0 +1,99 @@
+"""Takes the model's last reply as its answer, under `answer_via=text`, and sends a wrong one back."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from batchcode.agent import prompt
+from batchcode.agent.corrections import REMINDERS, Corrections
+from batchcode.agent.run_log import RunLog
+from batchcode.agent.runtime import Runtime
+from batchcode.agent.spec import RunSpec
+from batchcode.agent.submissions import call_in
+from batchcode.agent.tool_calls import ToolCalls
+from batchcode.context.exchange import JsonOutput, Reply, Request
+from batchcode.context.history import TEXT, Block
+from batchcode.failure import Failure
+from batchcode.net.fault import Fault
+
+if TYPE_CHECKING:
+    from batchcode.agent.reply_format import ReplyFormat
+
+
+class TextAnswers(Corrections):
+    """Stands between the model and the log of a run that has no submit_answer."""
+
+    def __init__(self, log: RunLog, tools: ToolCalls, spec: RunSpec, runtime: Runtime) -> None:
+        super().__init__(log, tools)
+        self._problem = ""  # with the last reply
+        self._format: ReplyFormat | None = None
+        self._output: JsonOutput | None = None  # that the last request asked for
+        self._is_trial = False
+        if schema := spec.asked_schema or log.audit.answer_schema:
+            self._format = runtime.reply_format(spec.effective, schema, bool(spec.instructions))
+
+    def prepared(self, request: Request) -> Request:
+        if self._format:
+            self._is_trial = self._is_trial or self._format.await_trial(self.tools.deadline)
+            request = self._format.applied(request)
+        self._output = request.output
+        return request
+
+    def recovers(self, fault: Fault) -> bool:
+        if not (self._format and self._output and fault.may_be_format):
+            return super().recovers(fault)
+        self._format.note_refused(self._output)
+        return True
+
+    def record(self, reply: Reply) -> None:
+        self._unusable = 0
+        self.log.add_reply(reply)
+
+    def _record_unusable(self, fault: Fault) -> None:
+        if self.tools.names or not fault.generation:
+            super()._record_unusable(fault)
+        else:  # the provider has checked the JSON itself, and found it wrong
+            self.log.add([Block(TEXT, fault.generation)])
+
+    def _submission_in(self, text: str) -> Block | None:
+        return None
+
+    def is_done(self) -> bool:
+        log, audit = self.log, self.log.audit
+        if audit.submitted or not log.has_stopped:
+            return audit.submitted
+        text = log.last.text or ""
+        self._problem = self._problem_with(text)
+        self.end()
+        if not self._problem and text.strip():
+            audit.submitted, audit.submits, audit.shape = True, audit.submits + 1, self.tools.shape
+            audit.answer_evt = next(event.id for event in log.last.events if event.kind == TEXT)
+        return not self._problem
+
+    def _problem_with(self, text: str) -> str:
+        if self.tools.names and call_in(text, self.tools.names):
+            return prompt.CALL_AS_TEXT
+        if not (self._format and (schema := self.log.audit.answer_schema)):
+            return ""
+        from batchcode.schema.replies import read_reply
+
+        if not (reading := read_reply(schema, text)).problem:
+            self._format.note_valid()
+        elif not self.log.last.native.get("refusal"):
+            self._format.note_invalid(self._output, reading.is_json)
+        return reading.problem
+
+    def end(self) -> None:
+        if self._format and self._is_trial:
+            self._format.end_trial()
+
+    def _reminder(self) -> str:
+        log, audit = self.log, self.log.audit
+        if log.has_stopped and audit.reminders >= REMINDERS:
+            refusal = log.last.native.get("refusal")
+            last = f"The model refused: {refusal}" if refusal else f"The last was refused. {self._problem}"
+            hint = "Explain in the prompt what is wanted, simplify its schema, or try another model."
+            code = "ANSWER_INVALID" if audit.answer_schema else "EMPTY_ANSWER"
+            raise Failure(code, f"None of {REMINDERS + 1} replies was a valid answer. {last[:300]}.", hint)
+        again = "Make a real call" if self._problem == prompt.CALL_AS_TEXT else "Reply with the JSON alone"
+        return f"That reply was refused. {self._problem}. {again}." * log.has_stopped
