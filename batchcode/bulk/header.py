@@ -4,19 +4,19 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from batchcode.bulk.reading import Document
+from batchcode.bulk.reading import InputFile
 from batchcode.bulk.templates import folded
 from batchcode.failure import Failure
 
 _DELIMITERS = ",;\t|"
 UNDIVIDED = "\x1f"  # the delimiter of a single column, in which `1,5` is one value
 _SAMPLE_ROWS = 50
-_SAMPLE_CHARS = 1 << 20
+_SAMPLE_BLOCKS = 2
 
 
 class CsvRecord(NamedTuple):
@@ -48,11 +48,11 @@ class HeaderRow(NamedTuple):
     titles: tuple[int, ...]  # the lines above it that are not blank
 
 
-def records(text: str, dialect: Dialect, first_line: int = 1) -> Iterator[CsvRecord]:
+def records(lines: Iterable[str], dialect: Dialect, first_line: int = 1) -> Iterator[CsvRecord]:
     """Yields the records that are not blank. A csv.Error gets the record's first line as its argument."""
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(
-        islice(io.StringIO(text), first_line - 1, None),
+        islice(lines, first_line - 1, None),
         delimiter=dialect.delimiter,
         skipinitialspace=dialect.padded,
         quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
@@ -102,7 +102,7 @@ def _by_shape(sample: list[CsvRecord]) -> int:
 def _guess(text: str, delimiter: str, first_line: int, wanted: Set[str]) -> _Guess | None:
     dialect, sample = Dialect(delimiter, strict=False), []
     with suppress(csv.Error):
-        sample = list(islice(records(text, dialect, first_line), _SAMPLE_ROWS))
+        sample = list(islice(records(io.StringIO(text), dialect, first_line), _SAMPLE_ROWS))
     if not sample:
         return None
     unquoted = [each._replace(cells=[cell.strip().strip('"') for cell in each.cells]) for each in sample]
@@ -117,9 +117,9 @@ def _guess(text: str, delimiter: str, first_line: int, wanted: Set[str]) -> _Gue
     return _Guess(header, (named is not None, width > 1, agreement))
 
 
-def find_header(document: Document, wanted: Set[str]) -> HeaderRow | None:
+def find_header(file: InputFile, wanted: Set[str]) -> HeaderRow | None:
     """Finds the header, which is the row with all the `wanted` folded names if there is one."""
-    text = document.text[:_SAMPLE_CHARS]
+    text = "".join(islice(file.blocks(), _SAMPLE_BLOCKS))
     declared = re.match(r'(?i)"?sep=([^"\n])"?[,;\t]*\n', text)  # Excel's way to name the delimiter
     delimiters = declared[1] if declared else _DELIMITERS
     guesses = [guess for each in delimiters if (guess := _guess(text, each, 2 if declared else 1, wanted))]
@@ -127,7 +127,7 @@ def find_header(document: Document, wanted: Set[str]) -> HeaderRow | None:
         return None
     merit = max(guess.merit for guess in guesses)
     best = [guess.header for guess in guesses if guess.merit == merit]
-    usual = "\t" if document.extension in (".tsv", ".tab") else ""
+    usual = "\t" if file.extension in (".tsv", ".tab") else ""
     best.sort(key=lambda each: (each.dialect.delimiter != usual, -len(each.record.cells), each.record.line))
     header = best[0]
     if len(header.record.cells) == 1:
@@ -135,6 +135,6 @@ def find_header(document: Document, wanted: Set[str]) -> HeaderRow | None:
     has_rival = len(best) > 1 and len(best[1].record.cells) == len(header.record.cells)
     if has_rival and header.dialect.delimiter != usual:
         first, second = (each.dialect.delimiter for each in best[:2])
-        cause = f"{document.origin}, line {header.record.line}: both {first!r} and {second!r} could divide the columns."
+        cause = f"{file.origin}, line {header.record.line}: both {first!r} and {second!r} could divide the columns."
         raise Failure("INVALID_ROWS", cause, "Name the delimiter in a first line such as sep=;")
     return header

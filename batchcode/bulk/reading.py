@@ -1,15 +1,19 @@
-"""Holds the caller's files, and reads the JSON values in them."""
+"""Holds the caller's files, and reads the JSON values in them one at a time."""
 
+import io
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, NamedTuple
 
 from batchcode import codec
-from batchcode.documents.text import UNICODE, Encoding, decode
+from batchcode.documents.text import UNICODE, Encoding, decode_blocks
 from batchcode.failure import Failure
 
+_BLOCK_BYTES = 1 << 20
+_LONGEST_WORD = 16  # of JSON, such as -Infinity or an escaped pair of surrogates
 _scan = json.JSONDecoder().raw_decode
+_next_sign = re.compile(r"[^\s\ufeff]").search  # files joined by cat keep their byte-order marks
 
 
 class Document(NamedTuple):
@@ -17,18 +21,37 @@ class Document(NamedTuple):
 
     text: str
     origin: str  # what messages call it
-    extension: str = ""
 
 
 class InputFile(NamedTuple):
-    """Holds the bytes of one of the caller's files, or of standard input."""
+    """Reads one of the caller's files as often as needed, never all at once."""
 
-    data: bytes
+    stream: IO[bytes]  # which can seek
     origin: str
     extension: str = ""
+    encoding: Encoding = UNICODE
 
-    def decoded(self, encoding: Encoding = UNICODE) -> Document:
-        return Document(decode(self.data, self.origin, encoding), self.origin, self.extension)
+    def raw_blocks(self) -> Iterator[bytes]:
+        offset = 0
+        while self.stream.seek(offset) == offset and (block := self.stream.read(_BLOCK_BYTES)):
+            offset += len(block)
+            yield block
+
+    def blocks(self) -> Iterator[str]:
+        return decode_blocks(self.raw_blocks(), self.origin, self.encoding)
+
+    def lines(self) -> Iterator[str]:
+        unended: list[str] = []
+        for block in self.blocks():
+            whole, end, rest = block.rpartition("\n")
+            if end:
+                yield from io.StringIO("".join((*unended, whole, end)))
+                unended = []
+            unended.append(rest)
+        yield from filter(None, ["".join(unended)])
+
+    def decoded(self) -> Document:
+        return Document("".join(self.blocks()), self.origin)
 
 
 class Item(NamedTuple):
@@ -36,43 +59,93 @@ class Item(NamedTuple):
 
     value: Any
     place: str  # for messages
+    source: str = ""
 
 
-def is_sequence(document: Document) -> bool:
-    """Says whether it is objects one after another, as in JSON Lines, and not one array."""
-    return bool(re.match(r"\s*\{", document.text))
+class _Cursor:
+    """Moves through JSON text that comes in blocks, and keeps only what it has not passed."""
+
+    def __init__(self, blocks: Iterable[str]) -> None:
+        self._blocks, self._text, self._at = iter(blocks), "", 0
+        self.line, self.column = 1, 0
+
+    def _read_more(self) -> bool:
+        """Doubles what is ahead, so that a long value is not scanned anew for every block."""
+        parts, size = [self._text[self._at :]], 0
+        while size <= len(parts[0]) and (block := next(self._blocks, None)) is not None:
+            parts.append(block)
+            size += len(block)
+        if size:
+            self._text, self._at = "".join(parts), 0
+        return bool(size)
+
+    def take(self, count: int) -> str:
+        passed = self._text[self._at : self._at + count]
+        breaks, self._at = passed.count("\n"), self._at + count
+        self.line += breaks
+        self.column = len(passed.rpartition("\n")[2]) + (0 if breaks else self.column)
+        return passed
+
+    def next_sign(self) -> str:
+        """Skips space, and returns the character that follows it; nothing at the end."""
+        while not (found := _next_sign(self._text, self._at)):
+            if not self._read_more():
+                return ""
+        self.take(found.start() - self._at)
+        return found[0]
+
+    def take_value(self) -> str:
+        """Returns the source of the next value, which may be malformed."""
+        while True:
+            try:
+                return self.take(_scan(self._text, self._at)[1] - self._at)
+            except (ValueError, RecursionError) as error:
+                may_be_cut = getattr(error, "pos", 0) > len(self._text) - _LONGEST_WORD
+                if not ((may_be_cut or "Unterminated" in str(error)) and self._read_more()):
+                    # The strict parser will say why. A line that is cut short must not be blamed on the next one.
+                    end = self._text.find("\n{", self._at)
+                    return self.take((len(self._text) if end < 0 else end) - self._at).rstrip()
 
 
-def pieces(document: Document) -> Iterator[tuple[str, int]]:
-    """Yields the source of each value of a sequence, and the line on which it starts."""
-    text, line, start, end = document.text, 1, 0, 0
-    next_value = re.compile(r"[^\s\ufeff]").search  # files joined by cat keep their byte-order marks
-    while found := next_value(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
+def _sequence(cursor: _Cursor, origin: str, as_rows: bool) -> Iterator[Item]:
+    while cursor.next_sign():
+        line, source = cursor.line, cursor.take_value()
+        place = f"{origin}, line {line}"
+        yield Item(codec.parse_input(source, f"{place},", line, as_rows), place, source)
+
+
+def _members(cursor: _Cursor, origin: str, noun: str, as_rows: bool) -> Iterator[Item]:
+    cursor.take(1)
+    number = 0
+    while (sign := cursor.next_sign()) != "]":
+        if number and not (sign == "," and cursor.take(1)):
+            raise _malformed(cursor, origin, "Expecting ',' delimiter")
+        if cursor.next_sign() in ("", "]", ","):
+            raise _malformed(cursor, origin, "Expecting value")
+        number, line, column, source = number + 1, cursor.line, cursor.column, cursor.take_value()
         try:
-            end = _scan(text, start)[1]
-        except (ValueError, RecursionError):
-            # The strict parser will say why. A line that is cut short must not be blamed on the next one.
-            end = text.find("\n{", start)
-            end = len(text) if end < 0 else end
-        yield text[start:end].rstrip(), line
+            value = codec.parse(source, as_rows)
+        except ValueError:
+            value = codec.parse_input(" " * column + source, origin, line, as_rows)  # to name the true column
+        yield Item(value, f"{noun} {number}", source)
+    if cursor.take(1) and cursor.next_sign():
+        raise _malformed(cursor, origin, "Extra data")
 
 
-def _line(source: str, origin: str, line: int, as_rows: bool) -> Item:
-    place = f"{origin}, line {line}"
-    return Item(codec.parse_input(source, f"{place},", line, as_rows), place)
+def _malformed(cursor: _Cursor, origin: str, reason: str) -> Failure:
+    cause = f"{origin} is not valid JSON: {reason} at line {cursor.line}, column {cursor.column + 1}."
+    return Failure("INVALID_JSON", cause, "Correct it and try again.")
 
 
-def json_items(document: Document, noun: str, as_rows: bool = False) -> list[Item]:
-    """Returns the members of a JSON array, or the values of JSON Lines. Other JSON has none."""
-    origin = document.origin
-    if is_sequence(document):
-        return [_line(source, origin, line, as_rows) for source, line in pieces(document)]
-    values = codec.parse_input(document.text, origin, as_rows=as_rows)
-    if not isinstance(values, list):
-        return []
-    return [Item(value, f"{noun} {number}") for number, value in enumerate(values, 1)]
+def json_items(blocks: Iterable[str], origin: str, noun: str, as_rows: bool = False) -> Iterator[Item]:
+    """Yields the members of a JSON array, or the values of JSON Lines. Other JSON has none."""
+    cursor = _Cursor(blocks)
+    if (sign := cursor.next_sign()) == "{":
+        yield from _sequence(cursor, origin, as_rows)
+    elif sign == "[":
+        yield from _members(cursor, origin, noun, as_rows)
+    elif sign or not as_rows:
+        codec.parse_input(cursor.take_value(), origin, cursor.line, as_rows)
 
 
 def _with_plain_keys(item: Item) -> Item:
@@ -87,4 +160,4 @@ def _with_plain_keys(item: Item) -> Item:
 
 
 def task_items(document: Document) -> list[Item]:
-    return [_with_plain_keys(item) for item in json_items(document, "Task")]
+    return list(map(_with_plain_keys, json_items([document.text], document.origin, "Task")))

@@ -1,6 +1,6 @@
 """Defines the rows of a call's input, whichever source they came from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from batchcode.failure import Diagnostic
@@ -17,10 +17,11 @@ class Row(NamedTuple):
 
 
 class InputTable(NamedTuple):
-    """Holds the rows of one file, or the matches of some globs."""
+    """Gives the rows of a file, once, or the matches of some globs. Columns and warnings grow as rows are read."""
 
     origin: str
-    columns: tuple[str, ...]
-    rows: list[Row]
+    columns: list[str]
+    rows: Iterable[Row]
+    warnings: list[Diagnostic]
     delimiter: str = ","
-    warnings: tuple[Diagnostic, ...] = ()
+    ending: str = "csv"  # of a table in the same format

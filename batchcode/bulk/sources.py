@@ -1,121 +1,56 @@
-"""Reads the rows of a table file or a glob, and fills in templates to make a batch object of each."""
+"""Reads the rows of a table file, or the matches of a glob."""
 
 import json
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from batchcode import codec
-from batchcode.bulk import reading
-from batchcode.bulk.reading import Document, InputFile
+from batchcode.bulk.form import Form
+from batchcode.bulk.reading import InputFile, json_items
 from batchcode.bulk.rows import InputTable, Row
-from batchcode.bulk.templates import INDEX, Template, column_for, doubled_braces, folded, listing
-from batchcode.documents.text import UNICODE, Encoding
-from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.bulk.templates import listing
+from batchcode.documents.text import UNICODE
+from batchcode.failure import Failure, warning
 
 _JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 _with_numbers_as_text = json.JSONDecoder(parse_float=str).decode
 
 
-class Form:
-    """Holds the templates of one call, and fills them in from a row."""
+def _json_table(file: InputFile, is_array: bool) -> InputTable:
+    columns, known = list[str](), set[str]()
 
-    def __init__(self, content: Template, name: Template | None, attach: Sequence[Template]) -> None:
-        self._content, self._name, self._attach = content, name, attach
-        self._templates = [content, *attach, *filter(None, [name])]
-        self._names = list(dict.fromkeys(name for template in self._templates for name in template.names))
-        self.wanted = frozenset(map(folded, self._names)) - {INDEX}
-        self._columns_by_shape: dict[tuple[str, ...], dict[str, str | None]] = {}
+    def rows() -> Iterator[Row]:
+        for value, place, source in json_items(
+            file.blocks(), file.origin, f"{file.origin}, row", as_rows=True
+        ):
+            if not isinstance(value, dict):
+                cause = f"{place}: it is not a JSON object."
+                raise Failure("INVALID_ROWS", cause, 'Write each row as {"column":"value"}.')
+            columns.extend(key for key in value if key not in known)
+            known.update(value)
+            if value:
+                has_floats = float in map(type, value.values())
+                yield Row(value, place, _with_numbers_as_text(source) if has_floats else None)
 
-    def check(self, table: InputTable) -> tuple[Diagnostic, ...]:
-        for template in self._templates:
-            template.check(table.columns, table.origin)
-        if len(table.rows) < 2 or any(template.names for template in (self._content, *self._attach)):
-            return ()
-        text = f"The content has no placeholder, so every task asks the same. The columns are {listing(table.columns)}."
-        return (warning("SAME_PROMPT", text),)
-
-    def doubled_braces(self, table: InputTable) -> list[Diagnostic]:
-        return doubled_braces(self._templates, (INDEX, *table.columns), count=len(table.rows))
-
-    def _columns(self, row: Row) -> dict[str, str | None]:
-        """Returns the column for each placeholder. The rows of a JSON file may each have other keys."""
-        shape = tuple(row.values)
-        if shape not in self._columns_by_shape:
-            columns = {name: column_for(name, shape) for name in self._names}
-            for name, column in columns.items():
-                if column is None and folded(name) != INDEX:
-                    cause = f"The row has no value for {{{name}}}; its keys are {listing(shape)}."
-                    raise Failure("INVALID_ROWS", cause, "Add the key, with null if it is to be empty.")
-            self._columns_by_shape[shape] = columns
-        return self._columns_by_shape[shape]
-
-    def record(self, row: Row, position: int) -> dict[str, Any]:
-        try:
-            return self._record(row, position)
-        except Failure as failure:
-            raise failure.within(row.place) from None
-
-    def portable_record(self, row: Row, position: int) -> dict[str, Any]:
-        """Returns the record that chooses a shard, which is the same wherever the matches are kept."""
-        if row.match is None:
-            return self.record(row, position)
-        record = self.record(row._replace(values={**row.values, "path": row.match}), position)
-        return {**record, "attach": [row.match, *record["attach"]]}
-
-    def _record(self, row: Row, position: int) -> dict[str, Any]:
-        columns = self._columns(row).items()
-        values = {name: str(position) if column is None else _text(row, column) for name, column in columns}
-        paths = [template.render(values) for template in self._attach]
-        if not all(map(str.strip, paths)):
-            raise Failure("INVALID_ROWS", "The path for --attach is empty.", "Fill it in, or remove the row.")
-        content = self._content.render(values)
-        if not content.strip():
-            cause = "The row leaves the content empty."
-            raise Failure("MISSING_CONTENT", cause, "Fill it in, or remove the row.")
-        return {"content": content, "name": self._name and self._name.render(values), "attach": paths}
+    return InputTable(file.origin, columns, rows(), [], ending="json" if is_array else "jsonl")
 
 
-def _text(row: Row, column: str) -> str:
-    value = row.values[column]
-    if isinstance(value, float) and row.spelled:
-        value = row.spelled[column]
-    return value if isinstance(value, str) else "" if value is None else codec.compact(value)
-
-
-def _json_table(document: Document) -> InputTable:
-    items = reading.json_items(document, f"{document.origin}, row", as_rows=True)
-    for item in items:
-        if not isinstance(item.value, dict):
-            cause = f"{item.place}: it is not a JSON object."
-            raise Failure("INVALID_ROWS", cause, 'Write each row as {"column":"value"}.')
-    spelled: list[Any] = [None] * len(items)
-    if any(isinstance(value, float) for item in items for value in item.value.values()):
-        if reading.is_sequence(document):
-            spelled = [_with_numbers_as_text(source) for source, _ in reading.pieces(document)]
-        else:
-            spelled = _with_numbers_as_text(document.text)
-    pairs = zip(items, spelled, strict=True)
-    rows = [Row(item.value, item.place, twin) for item, twin in pairs if item.value]
-    return InputTable(document.origin, tuple(dict.fromkeys(key for row in rows for key in row.values)), rows)
-
-
-def table_of(file: InputFile, form: Form, encoding: Encoding = UNICODE) -> InputTable:
+def table_of(file: InputFile, form: Form) -> InputTable:
     """Reads JSON, JSON Lines or delimited text. The encoding is only the last one's: JSON is always Unicode."""
-    start = file.data[:4096].decode(json.detect_encoding(file.data), "replace").lstrip("\ufeff")
-    is_json = file.extension in _JSON_ENDINGS or re.match(r'\s*(\{\s*["}]|\[\s*[\[\]{"])', start)
-    document = file.decoded(UNICODE if is_json else encoding)
-    if is_json:
-        table = _json_table(document) if document.text.strip() else InputTable(document.origin, (), [])
+    data = next(file.raw_blocks(), b"")[:4096]
+    start = data.decode(json.detect_encoding(data), "replace").lstrip("\ufeff").lstrip()
+    if file.extension in _JSON_ENDINGS or re.match(r'\{\s*["}]|\[\s*[\[\]{"]', start):
+        table = _json_table(file._replace(encoding=UNICODE), start.startswith("["))
     else:
         from batchcode.bulk.delimited import read_delimited
 
-        table = read_delimited(document, form.wanted)
-    if not table.rows:
+        table = read_delimited(file, form.wanted)
+    if not (first := next(rows := iter(table.rows), None)):
         hint = "Give a header line with rows under it, or JSON objects."
-        raise Failure("INVALID_ROWS", f"{document.origin} has no rows.", hint)
-    return table
+        raise Failure("INVALID_ROWS", f"{file.origin} has no rows.", hint)
+    return table._replace(rows=chain([first], rows))
 
 
 def _match_row(match: str) -> Row:
@@ -150,5 +85,5 @@ def matches_of(patterns: Sequence[str], own_table: str | None = None) -> InputTa
         for row in map(_match_row, usable):
             rows.setdefault(row.values["path"], row)
     text = f"Skipped, as neither a file nor a folder: {listing(skipped)}."
-    warnings = (warning("MATCHES_SKIPPED", text),) if skipped else ()
-    return InputTable("--each", ("path", "name", "stem"), list(rows.values()), warnings=warnings)
+    warnings = [warning("MATCHES_SKIPPED", text)] if skipped else []
+    return InputTable("--each", ["path", "name", "stem"], list(rows.values()), warnings)

@@ -11,9 +11,9 @@ from batchcode.tasks.stage import Layout, Source, Stage
 from batchcode.tasks.task import Origin
 
 if TYPE_CHECKING:
+    from batchcode.bulk.form import Form
     from batchcode.bulk.rows import InputTable
     from batchcode.bulk.shard import Shard
-    from batchcode.bulk.sources import Form
 
 
 def _share(shard: Shard | None, records: Iterable[Any], total: int) -> Sequence[int]:
@@ -24,7 +24,9 @@ def _share(shard: Shard | None, records: Iterable[Any], total: int) -> Sequence[
 
 def stage_of_rows(table: InputTable, form: Form, parser: TaskParser, shard: Shard | None = None) -> Stage:
     """Returns a task for each row, with the form's templates filled in."""
-    warnings, rows, tasks = (*table.warnings, *form.check(table)), table.rows, []
+    rows, tasks = list(table.rows), []
+    form.check(table)
+    warnings = (*table.warnings, *form.same_prompt(table, len(rows)))
     for position in _share(shard, map(form.portable_record, rows, range(len(rows))), len(rows)):
         row = rows[position]
         task = parser.task(form.record(row, position), row.place)
@@ -32,7 +34,9 @@ def stage_of_rows(table: InputTable, form: Form, parser: TaskParser, shard: Shar
     paths = [row.values["path"] for row in rows if row.readable]
     if shard:  # the other shards' attachments are inputs too
         paths += (path for position, row in enumerate(rows) for path in form.record(row, position)["attach"])
-    layout = Layout(table.columns, table.delimiter, len(rows) if shard else None, could_be_replaced(paths))
+    layout = Layout(
+        tuple(table.columns), table.delimiter, len(rows) if shard else None, could_be_replaced(paths)
+    )
     return Stage(tasks, Source(layout), warnings)
 
 

@@ -41,24 +41,24 @@ class Template:
 
     def __init__(self, text: str, flag: str) -> None:
         self._flag = flag
-        self._literals = [""]  # one ahead of each placeholder, and one at the end
+        self.literals = [""]  # one ahead of each placeholder, and one at the end
         self.names: list[str] = []
         end = 0
         for token in _TOKEN.finditer(text):
-            self._literals[-1] += text[end : token.start()]
+            self.literals[-1] += text[end : token.start()]
             end = token.end()
             if token[0] in ("{{", "}}"):
-                self._literals[-1] += token[0][0]
+                self.literals[-1] += token[0][0]
             elif name := token[0][1:-1].strip() and token[0][1:-1]:
                 self.names.append(name)
-                self._literals.append("")
+                self.literals.append("")
             else:
                 line = text.count("\n", 0, token.start()) + 1
                 near = codec.one_line(text[max(0, token.start() - 20) : end + 20], 60)
                 cause = f"{flag}, line {line}: the {token[0][:1]} in `{near}` is not part of a placeholder."
                 raise Failure("INVALID_TEMPLATE", cause, _BRACES)
-        self._literals[-1] += text[end:]
-        self.escaped = [name.strip() for literal in self._literals for name in _BRACED.findall(literal)]
+        self.literals[-1] += text[end:]
+        self.escaped = [name.strip() for literal in self.literals for name in _BRACED.findall(literal)]
 
     def check(self, columns: Sequence[str], origin: str) -> None:
         known = {INDEX, *map(folded, columns)}
@@ -70,8 +70,8 @@ class Template:
 
     def render(self, values: Mapping[str, str]) -> str:
         """Fills in the values, which are given by placeholder. Braces in them stay as they are."""
-        parts = [self._literals[0]]
-        for name, literal in zip(self.names, self._literals[1:], strict=True):
+        parts = [self.literals[0]]
+        for name, literal in zip(self.names, self.literals[1:], strict=True):
             parts += values[name], literal
         return "".join(parts)
 

@@ -1,8 +1,12 @@
 """Reads a user's file as text. Every way in decodes files here, and nothing is guessed."""
 
+import codecs
+import io
 import json
 import os
 import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from batchcode import codec
@@ -79,22 +83,35 @@ def _named(path: str, noun: str) -> str:
 
 
 def decode(data: bytes, origin: str, encoding: Encoding = UNICODE) -> str:
-    """Returns the text without a byte-order mark, and with \\n for every line end."""
-    found = json.detect_encoding(data)
+    return "".join(decode_blocks([data], origin, encoding))
+
+
+def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: Encoding = UNICODE) -> Iterator[str]:
+    """Yields the text without a byte-order mark, and with \\n for every line end."""
+    start = next(blocks := iter(blocks), b"")
+    found = json.detect_encoding(start)
     name = found if found in _MARKED else encoding.name or found
-    try:
-        text = _with_plain_line_ends(data.decode(name).lstrip("\ufeff"))
-    except UnicodeDecodeError as error:
-        # The file is refused below, where the bad byte stands or at a NUL that shows it to be binary.
-        if "\0" not in (text := _with_plain_line_ends(data.decode(name, "replace"))):
-            if hint := _binary_hint(data):
-                raise Failure("UNSUPPORTED_FILE", f"{origin} is not text.", hint) from None
-            raise _misencoded(error, name, origin, encoding) from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        hint = _binary_hint(data) or "Convert it to text first."
-        raise Failure("UNSUPPORTED_FILE", f"{origin} is not text: line {line} has a NUL byte.", hint)
-    return text
+    exact = exact_encoding(start) if found in _MARKED else codecs.lookup(name).name
+    exact += "-le" * (exact in _MARKED[1:])  # with no mark to give the byte order
+    decoder, line = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(exact)(), translate=True), 1
+    for block in chain([start], blocks, [b""]):
+        try:
+            text = decoder.decode(block, final=not block)
+        except UnicodeDecodeError as error:
+            # The file is refused below, where the bad byte stands or at a NUL that shows it to be binary.
+            if "\0" not in (text := _with_plain_line_ends(error.object.decode(exact, "replace"))):
+                if hint := _binary_hint(start):
+                    raise Failure("UNSUPPORTED_FILE", f"{origin} is not text.", hint) from None
+                line += _with_plain_line_ends(error.object[: error.start].decode(exact, "replace")).count(
+                    "\n"
+                )
+                raise _misencoded(error, name, f"{origin}, line {line}", encoding) from None
+        if "\0" in text:
+            line += text.count("\n", 0, text.index("\0"))
+            cause = f"{origin} is not text: line {line} has a NUL byte."
+            raise Failure("UNSUPPORTED_FILE", cause, _binary_hint(start) or "Convert it to text first.")
+        line += text.count("\n")
+        yield text.lstrip("\ufeff") if block is start else text
 
 
 def _binary_hint(data: bytes) -> str:
@@ -105,12 +122,11 @@ def _with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _misencoded(error: UnicodeDecodeError, name: str, origin: str, encoding: Encoding) -> Failure:
-    line = _with_plain_line_ends(error.object[: error.start].decode(name, "replace")).count("\n") + 1
+def _misencoded(error: UnicodeDecodeError, name: str, place: str, encoding: Encoding) -> Failure:
     wrong = f"the byte 0x{error.object[error.start]:02X} is not {name.removesuffix('-sig').upper()}"
     other = f", or name its encoding, as in {encoding.example}" if encoding.example else ""
     other = ", or name another encoding" if encoding.name else other
-    return Failure("UNSUPPORTED_FILE", f"{origin}, line {line}: {wrong}.", f"Save it as UTF-8{other}.")
+    return Failure("UNSUPPORTED_FILE", f"{place}: {wrong}.", f"Save it as UTF-8{other}.")
 
 
 def exact_encoding(data: bytes) -> str:

@@ -90,7 +90,7 @@ def _label(record: Mapping[str, Any], identity: object) -> str:
 def _told_apart(cases: Sequence[Case], items: Sequence[Item]) -> dict[str, Case]:
     """Labels unnamed cases that have one content by their settings and expectations too."""
     counts, by_label = Counter(case.label for case in cases), dict[str, Case]()
-    for case, (record, _) in zip(cases, items, strict=True):
+    for case, (record, *_) in zip(cases, items, strict=True):
         label = case.label
         if counts[label] > 1 and record.get("name") is None:
             rest = [record.get(key) for key in ("expect", "needs", "fork_from", "answer_schema")]

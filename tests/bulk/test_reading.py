@@ -5,9 +5,10 @@ import io
 import random
 import unittest
 
+from batchcode.bulk.form import Form
 from batchcode.bulk.reading import Document, InputFile, task_items
 from batchcode.bulk.shard import Shard
-from batchcode.bulk.sources import Form, table_of
+from batchcode.bulk.sources import table_of
 from batchcode.bulk.templates import Template
 from batchcode.failure import Failure
 
@@ -17,7 +18,11 @@ PROMPTS = ["007|Café, 1,5 €", "8|two\nlines"]
 
 def read(data, template="{id}|{text}", extension=""):
     form = Form(Template(template, "--content"), None, [])
-    table = table_of(InputFile(data if isinstance(data, bytes) else data.encode(), "f", extension), form)
+    table = table_of(
+        InputFile(io.BytesIO(data if isinstance(data, bytes) else data.encode()), "f", extension), form
+    )
+    table = table._replace(rows=list(table.rows), columns=tuple(table.columns))
+    table = table._replace(warnings=tuple(table.warnings))
     form.check(table)
     return table, [form.record(row, at)["content"] for at, row in enumerate(table.rows)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from argparse import Namespace
 from collections.abc import Sequence
@@ -81,9 +82,9 @@ def _file(path: str, flag: str, limit: int = MAX_INPUT_BYTES) -> InputFile:
     from batchcode.bulk.reading import InputFile
 
     if path != _STDIN:
-        return InputFile(read_bytes(path, limit), path, os.path.splitext(path)[1].lower())
+        return InputFile(io.BytesIO(read_bytes(path, limit)), path, os.path.splitext(path)[1].lower())
     stdin = terminal.piped_stdin(flag, _EXAMPLES.get(flag, f"cat FILE | batchcode task {flag}=- …"))
-    return InputFile(read_stream(stdin, "Standard input", limit), "Standard input")
+    return InputFile(io.BytesIO(read_stream(stdin, "Standard input", limit)), "Standard input")
 
 
 def _content(arguments: Namespace) -> str | None:
@@ -107,7 +108,7 @@ def _records(arguments: Namespace) -> Sequence[tuple[Any, str]]:
         paths = arguments.tasks_file
         source = (paths[0], "--tasks-file") if paths else (_STDIN, "--tasks-stdin")
         if items := task_items(_file(*source).decoded()):
-            return items
+            return [(item.value, item.place) for item in items]
         hint = 'Give a JSON array such as [{"content":"…"}], or one such object a line.'
         raise Failure("INVALID_TASKS", "There is no list of tasks, or it is empty.", hint)
     record = {key: getattr(arguments, key) for key in ("session", "name", "resume")}
@@ -126,7 +127,8 @@ def _listed(arguments: Namespace, parser: TaskParser, shard: Shard | None) -> St
 
 def _templated(arguments: Namespace, parser: TaskParser, shard: Shard | None, options: Options) -> Stage:
     from batchcode.api.batches import own_table
-    from batchcode.bulk.sources import Form, matches_of, table_of
+    from batchcode.bulk.form import Form
+    from batchcode.bulk.sources import matches_of, table_of
     from batchcode.bulk.tasks import stage_of_rows
     from batchcode.bulk.templates import Template
 
@@ -142,10 +144,11 @@ def _templated(arguments: Namespace, parser: TaskParser, shard: Shard | None, op
     if arguments.each:
         table = matches_of(arguments.each, own_table(locate(), options))
     else:
-        table = table_of(_file(arguments.rows[0], "--rows"), form, _encoding(arguments))
+        table = table_of(_file(arguments.rows[0], "--rows")._replace(encoding=_encoding(arguments)), form)
+    rows = list(table.rows)
     # Held, so that it also explains a refusal: with --attach='{{path}}', no file is found.
-    terminal.hold(form.doubled_braces(table))
-    return stage_of_rows(table, form, parser, shard)
+    terminal.hold(form.doubled_braces(table, count=len(rows)))
+    return stage_of_rows(table._replace(rows=rows), form, parser, shard)
 
 
 def _encoding(arguments: Namespace) -> Encoding:
