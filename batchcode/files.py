@@ -15,6 +15,7 @@ _NO_LOCK_FILE = -1
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 UNWRITABLE = FULL + READ_ONLY
+Data = bytes | Iterator[bytes]  # in blocks, if it may be too large to hold
 
 
 def attempt(change: Callable[[], object], tolerated: Collection[int] = FULL) -> bool:
@@ -94,11 +95,16 @@ def write_all(descriptor: int, data: bytes) -> None:
         data = data[os.write(descriptor, data) :]
 
 
-def write(path: str, data: bytes) -> None:
+def _blocks(data: Data) -> Iterable[bytes]:
+    return (data,) if isinstance(data, bytes) else data
+
+
+def write(path: str, data: Data) -> None:
     """Writes a file in place, which is safe only if nothing reads it before the write ends."""
     descriptor = open_private(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     try:
-        write_all(descriptor, data)
+        for block in _blocks(data):
+            write_all(descriptor, block)
     except OSError as error:
         error.filename = path
         raise
@@ -110,12 +116,20 @@ def append_lines(path: str, lines: bytes) -> None:
     """Appends lines, first dropping a half-written last line. The caller holds the file's lock."""
     descriptor = open_private(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
     try:
-        size = os.lseek(descriptor, 0, os.SEEK_END)
-        if size and os.pread(descriptor, 1, size - 1) != b"\n":
-            os.ftruncate(descriptor, os.pread(descriptor, size, 0).rfind(b"\n") + 1)
+        drop_torn_line(descriptor)
         write_all(descriptor, lines)
     finally:
         os.close(descriptor)
+
+
+def drop_torn_line(descriptor: int) -> int:
+    """Cuts off a half-written last line, moves to the file's end, and returns its size."""
+    end = size = os.lseek(descriptor, 0, os.SEEK_END)
+    while end and (block := os.pread(descriptor, min(end, 4096), max(0, end - 4096)))[-1:] != b"\n":
+        end -= len(block) - block.rfind(b"\n") - 1
+    if end < size:
+        os.ftruncate(descriptor, end)
+    return os.lseek(descriptor, end, os.SEEK_SET)
 
 
 def whole_lines(data: bytes | None) -> list[bytes]:
@@ -175,7 +189,7 @@ def replace(path: str, data: bytes) -> None:
     replace_all([(path, data)])
 
 
-def replace_all(contents: Sequence[tuple[str, bytes]], also_sync: Iterable[str] = ()) -> None:
+def replace_all(contents: Sequence[tuple[str, Data]], also_sync: Iterable[str] = ()) -> None:
     """Replaces files in order, each one atomically and durably. The caller holds their lock."""
     renamed = 0
     try:
@@ -195,13 +209,13 @@ def replace_all(contents: Sequence[tuple[str, bytes]], also_sync: Iterable[str] 
     sync({*(os.path.dirname(path) for path, _ in contents), *also_sync})
 
 
-def publish(path: str, data: bytes, overwrite: bool = True) -> None:
+def publish(path: str, data: Data, overwrite: bool = True) -> None:
     """Atomically writes a file in one of the user's folders, with their umask and without a lock."""
     folder, name = os.path.split(os.path.abspath(path))
     draft = f"{folder}/.{name[:100]}.{os.urandom(4).hex()}.draft"
     try:
         with open(draft, "xb") as file:
-            file.write(data)
+            file.writelines(_blocks(data))
             file.flush()
             os.fsync(file.fileno())
         if not overwrite and os.path.lexists(path):

@@ -11,7 +11,8 @@ from batchcode.api.tables import checked_out, with_table, write_table
 from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
 from batchcode.runner import record
-from batchcode.runner.stored_batches import outcome_of
+from batchcode.runner.stored_batches import outcome_of, summary_of
+from batchcode.runner.summary import Summary
 from batchcode.settings.profiles import Change
 from batchcode.store.batches import CANCEL, BatchFolder, all_batches, batch_id_for, find_batch
 from batchcode.store.sessions import Store
@@ -47,9 +48,12 @@ class StoredBatch(NamedTuple):
         outcome = outcome_of(self.folder)
         return write_table(outcome, checked_out(out, outcome.layout.inputs))
 
-    def summary(self) -> Outcome:
+    def recorded(self) -> Outcome:
         """Returns the results that the record has, without looking into sessions."""
         return outcome_of(self.folder, thorough=False)
+
+    def summary(self) -> Summary:
+        return summary_of(self.folder)
 
     def source(self) -> Source:
         return record.load(self.folder).header.source
@@ -88,6 +92,16 @@ class StoredBatch(NamedTuple):
             reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),
             out=given.out or header.out,
         )
+        if header.rows and (call := header.source.map):
+            from batchcode.api.mapping import change_for_rows
+            from batchcode.runner.rows.row_file import recorded_rows
+
+            source = header.source._replace(
+                map=call._replace(change=change_for_rows(call.change.then(change)))
+            )
+            return Resumption(
+                [Stage((), source, rows=recorded_rows(self.folder, header.rows))], options, None
+            )
         asked = groupby((entry for entry in known.entries if not entry.task.role), lambda entry: entry.stage)
         groups = [[entry.task for entry in own] for _, own in asked]
         groups = [[task._replace(change=task.change.then(change)) for task in own] for own in groups]
@@ -116,6 +130,12 @@ class StoredBatch(NamedTuple):
         """Returns the batch as one HTML page."""
         from batchcode.bulk import report
 
+        if rows := record.load(self.folder).header.rows:
+            from batchcode.tasks.rows import check_fits_in_memory
+
+            check_fits_in_memory(rows.size, "A report")
+            outcome = self.outcome().with_rows_as_tasks("A report")
+            return report.page(outcome, report.runs_in(outcome))
         return report.page(self.outcome(), report.runs_of(self.folder))
 
 
@@ -123,9 +143,10 @@ def list_batches(home: Home) -> list[StoredBatch]:
     return list(map(StoredBatch, all_batches(home)))
 
 
-def own_table(home: Home, options: Options) -> str | None:
+def own_table(home: Home, options: Options, of_any_batch: bool = False) -> str | None:
     """Returns the table if an earlier call wrote it for this batch: a repeat must not take it for an input."""
-    if not (options.name and options.out):
+    if not options.out or not os.path.exists(target := os.path.realpath(os.path.expanduser(options.out))):
         return None
-    written = record.load(BatchFolder(home, batch_id_for(options.name))).header.out
-    return written if written == os.path.realpath(os.path.expanduser(options.out)) else None
+    batches = [BatchFolder(home, batch_id_for(options.name))] * bool(options.name)
+    batches = all_batches(home) if of_any_batch else batches
+    return target if any(record.table_of(folder) == target for folder in batches) else None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from batchcode.failure import Failure, as_failure, cancelled, interrupted, no_thread
 from batchcode.runner.batch import Batch
-from batchcode.runner.plan.planner import Plan
+from batchcode.runner.plan.states import PlannedTask
 from batchcode.tasks.events import Event, Progress
 
 if TYPE_CHECKING:
@@ -43,8 +43,10 @@ class EventQueue:
 class Handle(Generic[T]):
     """Follows, waits for or cancels a batch or one stage of it. An error in its `with` block cancels the work."""
 
-    def __init__(self, batch: Batch, plan: Plan, events: EventQueue, work: Callable[[], T]) -> None:
-        self._batch, self._plan, self._events, self._work = batch, plan, events, work
+    def __init__(
+        self, batch: Batch, tasks: Sequence[PlannedTask], events: EventQueue, work: Callable[[], T]
+    ) -> None:
+        self._batch, self._tasks, self._events, self._work = batch, tasks, events, work
         self.batch_id, self.batch_name = batch.folder.id, batch.options.name
         self._begun, self._ended = threading.Lock(), threading.Event()
         self._ends: list[T | Failure] = []
@@ -61,7 +63,7 @@ class Handle(Generic[T]):
     @property
     def planned(self) -> list[TaskPreview]:
         """Returns what was planned for each of the admitted tasks."""
-        return [task.preview() for task in self._plan.tasks]
+        return [task.preview() for task in self._tasks]
 
     @property
     def counts(self) -> tuple[int, int]:

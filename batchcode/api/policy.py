@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from batchcode.api.mapping import DEFAULTS, WITHOUT_A_SESSION
 from batchcode.failure import Failure
 from batchcode.runner import record
 from batchcode.settings.mcp_servers import servers_in
@@ -35,6 +36,7 @@ _NARROWER: dict[str, Callable[[Any, Any], bool]] = {
     "memory": lambda own, _: own is None,
     "sandbox_network": lambda own, _: not own,
 }
+_OF_A_MAP = DEFAULTS.then(WITHOUT_A_SESSION).values.items()
 _OWN_SESSION = "Start a new session instead."
 _OWN_BATCH = "Use another batch name, under which every one of your tasks is paid for anew."
 
@@ -138,6 +140,11 @@ class OperatorPolicy:
         known = record.load(folder)
         if known.header.source.script:
             raise denied("script", "That batch is a script's, which this server does not run.", _OWN_BATCH)
+        if call := known.header.source.map:
+            own = {key: value for key, value in call.change.values.items() if (key, value) not in _OF_A_MAP}
+            is_allowed = call.remote == "" or (call.remote and self.paths.allows(call.remote))
+            if key := self._widening(own) if is_allowed else "rows":
+                raise denied(key, f"That batch used {key} beyond what this server allows.", _OWN_BATCH)
         for entry in known.all_entries:
             if key := self._forbidden_input(entry.task) or self._widening(entry.task.change.values):
                 raise denied(key, f"That batch used {key} beyond what this server allows.", _OWN_BATCH)

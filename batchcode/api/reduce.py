@@ -71,6 +71,8 @@ def run_reduce(batch: Batch, template: Task, source: Source) -> None:
         )
 
     assert isinstance(template.action, Prompt)
+    if batch.rows and not batch.is_cancelled:
+        batch.ended += batch.rows.ended()
     request, asked = template.action.content, list(batch.ended)
     if not asked:  # a shard may have no task, which is no error
         return

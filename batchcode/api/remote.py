@@ -1,7 +1,9 @@
 """Starts work for remote clients, under the operator's policy and within limits that all of them share."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO, NamedTuple
 
 from batchcode import codec
 from batchcode.agent.budget import Limits
@@ -9,8 +11,14 @@ from batchcode.agent.runtime import ProcessRuntime
 from batchcode.agent.tool_setup import pre_check
 from batchcode.api.batches import StoredBatch
 from batchcode.api.handle import Handle
+from batchcode.api.mapping import DEFAULTS, WITHOUT_A_SESSION, MapRequest, stage_of_map
 from batchcode.api.policy import OperatorPolicy, denied
 from batchcode.api.start import admit
+from batchcode.bulk.answer_form import form_of
+from batchcode.bulk.frames import table_of_records
+from batchcode.bulk.map_input import MapInput, map_form
+from batchcode.bulk.reading import InputFile
+from batchcode.bulk.sources import table_of
 from batchcode.documents.text import MAX_TASK_BYTES, UNICODE, Encoding, decode, read_stream, unreadable
 from batchcode.failure import Failure
 from batchcode.home import Home
@@ -22,6 +30,7 @@ from batchcode.store.survey import Overview, active_ids, overview
 from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser, check_count
 from batchcode.tasks.result import Outcome
+from batchcode.tasks.rows import check_fits_in_memory
 from batchcode.tasks.stage import Stage
 from batchcode.tasks.task import Attachment, Task
 from batchcode.tools.path_policy import PathPolicy, open_regular
@@ -60,6 +69,27 @@ class RemoteAccess:
         tasks = [_task(parser, policy, record, f"Task {number}") for number, record in enumerate(records, 1)]
         return admit(self._home, [Stage(tasks, guard=policy)], options, self._process)
 
+    def admit_map(self, asked: Mapping[str, Any]) -> Handle[Outcome]:
+        """Admits a client's rows, or those of a file that an agent may read. They get no tools."""
+        policy, form = self.policy(), map_form(asked["prompt"], "prompt")
+        answer = form_of(asked.get("labels"), asked.get("extract"), asked.get("answer_schema"))
+        change = policy.change.then(DEFAULTS).then(WITHOUT_A_SESSION)
+        request = MapRequest(answer, change, int(asked.get("pack", 1)), is_remote=True)
+        options = Options(name=asked.get("batch"), parallel=self._parallel)
+        with ExitStack() as held:
+            if "path" in asked:
+                real, stream = held.enter_context(_opened(policy.paths, "path", asked["path"]))
+                file = InputFile(stream, real, os.path.splitext(real)[1].lower())
+                table, request = table_of(file, form), request._replace(path=real)
+            else:
+                table = table_of_records(asked["rows"])
+            given = MapInput(table, form, lambda path: self._attachment(policy.paths, path))
+            stage, options = stage_of_map(self._home, given, request, options)
+        assert stage.rows
+        check_fits_in_memory(stage.rows.size, "A remote map", "Split the rows, or use `batchcode map`.")
+        stage = stage._replace(guard=policy, warnings=[*stage.warnings, *form.doubled_braces(table)])
+        return admit(self._home, [stage], options, self._process)
+
     def check(self, batch: StoredBatch) -> None:
         """Raises Failure unless clients may see this batch."""
         with Store.open(self._home) as store:
@@ -84,15 +114,24 @@ class RemoteAccess:
     def _attachment(self, paths: PathPolicy, path: str) -> Attachment:
         """Reads a file as the agent's own read_file would, and labels it with its real path."""
         about = f"The attachment {codec.shorten(path, 500)}"
-        try:
-            with open(open_regular(real := paths.readable(path)), "rb") as file:
-                data = read_stream(file, about, MAX_TASK_BYTES)
-            return Attachment.of(real, decode(data, about, self._encoding))
-        except Refusal as refusal:
-            cause = f"attach is refused: {codec.shorten(refusal.message, 2000)}"
-            raise denied("attach", cause, "Put the text in content instead.") from None
-        except OSError as error:
-            raise unreadable(about, error) from None
+        with _opened(paths, "attach", path) as (real, file):
+            return Attachment.of(
+                real, decode(read_stream(file, about, MAX_TASK_BYTES), about, self._encoding)
+            )
+
+
+@contextmanager
+def _opened(paths: PathPolicy, key: str, path: str) -> Iterator[tuple[str, BinaryIO]]:
+    """Opens the file that a client names under `key`, and gives its real path too."""
+    noun, instead = ("attachment", "text in content") if key == "attach" else ("file", "rows in rows")
+    try:
+        with open(open_regular(real := paths.readable(path)), "rb") as file:
+            yield real, file
+    except Refusal as refusal:
+        cause = f"{key} is refused: {codec.shorten(refusal.message, 2000)}"
+        raise denied(key, cause, f"Put the {instead} instead.") from None
+    except OSError as error:
+        raise unreadable(f"The {noun} {codec.shorten(path, 500)}", error) from None
 
 
 def _task(parser: TaskParser, policy: OperatorPolicy, record: Any, place: str) -> Task:

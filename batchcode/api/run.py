@@ -66,7 +66,7 @@ def public(result: inner.Result) -> Result:
     return Result(**fields)
 
 
-def _as_json(value: object) -> Any:
+def as_json(value: object) -> Any:
     """Turns tuples into lists and paths into text, under the limits on JSON input."""
     try:
         text = json.dumps(value, default=lambda it: dict(it) if isinstance(it, Mapping) else os.fspath(it))
@@ -126,8 +126,8 @@ def run(
     A task is its text or a batch object. `settings` are those of CONFIG.md, `parallel` included. A task that
     fails has an `error`; input that is refused raises Failure, with nothing run.
     """
-    records = _as_json(_listed(tasks))
-    values = _as_json(settings)
+    records = as_json(_listed(tasks))
+    values = as_json(settings)
     options = Options(
         name=batch,
         parallel=values.pop("parallel", None),
@@ -138,14 +138,16 @@ def run(
     )
     Encoding(encoding, 'encoding="cp1252"').checked()
     read = attachment_reader(Encoding(attach_encoding, 'attach_encoding="cp1252"'))
-    schema = None if answer_schema is None else checked_schema(_as_json(answer_schema))
+    schema = None if answer_schema is None else checked_schema(as_json(answer_schema))
     parser = TaskParser(checked_change(Settings, values, []), read, schema)
     asked = parser.tasks([{"content": record} if isinstance(record, str) else record for record in records])
-    if not asked:
-        return []
+    return [public(result) for result in outcome_of(Stage(asked), options).results] if asked else []
+
+
+def outcome_of(stage: Stage, options: Options) -> inner.Outcome:
     with opened_home() as home:
-        handle = admit(home, [Stage(asked)], options)
+        handle = admit(home, [stage], options)
         outcome = handle.follow()
     if handle.cancel_reason and handle.cancel_reason.cause == interrupted().cause:
         raise KeyboardInterrupt  # after all is saved; the same `batch` goes on from here
-    return [public(result) for result in outcome.results]
+    return outcome

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from batchcode.agent.runtime import ProcessRuntime, Runtime
@@ -11,7 +12,7 @@ from batchcode.api.handle import EventQueue, Handle
 from batchcode.api.tables import checked_out, with_table
 from batchcode.failure import Failure, as_failure
 from batchcode.home import Home
-from batchcode.runner.batch import Admitted, Batch
+from batchcode.runner.batch import Batch
 from batchcode.tasks.options import Options
 from batchcode.tasks.result import Ended, Outcome
 from batchcode.tasks.stage import Stage
@@ -31,7 +32,7 @@ def admit(
     """Does what `start` does short of starting a thread, so that the caller may still fork."""
     with ExitStack() as on_refusal:
         batch = on_refusal.enter_context(StagedBatch(home, options, stages[0].source.layout.inputs, process))
-        handle = batch.admit_last(stages)
+        handle = batch.admit_last([_with_rows_resolved(home, stage, False) for stage in stages])
         on_refusal.pop_all()
     return handle
 
@@ -39,7 +40,16 @@ def admit(
 def dry_run(home: Home, stage: Stage, options: Options) -> Forecast:
     """Checks a batch as `start` does, and writes nothing."""
     with StagedBatch(home, options, stage.source.layout.inputs) as batch:
-        return batch.forecast(stage)
+        return batch.forecast(_with_rows_resolved(home, stage, True))
+
+
+def _with_rows_resolved(home: Home, stage: Stage, is_dry_run: bool) -> Stage:
+    """Lets a local caller's tasks continue or fork BATCH/N, a row of a map."""
+    if stage.guard or not any("/" in (task.session or task.fork_from or "") for task in stage.tasks):
+        return stage
+    from batchcode.api.row_sessions import with_sessions_for_rows
+
+    return stage._replace(tasks=with_sessions_for_rows(home, stage.tasks, is_dry_run))
 
 
 class StagedBatch:
@@ -76,6 +86,10 @@ class StagedBatch:
         return [task.preview() for task in self._batch.rehearse(stage).tasks]
 
     def forecast(self, stage: Stage) -> Forecast:
+        if stage.rows:
+            from batchcode.api.mapping import forecast_rows
+
+            return forecast_rows(self._batch, stage)
         from batchcode.runner.dry_run import forecast
 
         found = forecast(self._batch.rehearse(stage), self._batch.runtime)
@@ -84,16 +98,26 @@ class StagedBatch:
     def admit(self, stage: Stage) -> Handle[list[Ended]]:
         """Admits one stage. After the last, call `conclude`."""
         admitted = self._batch.admit(stage)
-        return Handle(self._batch, admitted.plan, self._events, lambda: self._batch.run(admitted))
+        return Handle(self._batch, admitted.plan.tasks, self._events, lambda: self._batch.run(admitted))
 
     def admit_last(self, stages: Sequence[Stage]) -> Handle[Outcome]:
         """Admits all that remains. The handle runs it and the reduce, then concludes and closes the batch."""
-        first = self._batch.admit(stages[0])
-        return Handle(self._batch, first.plan, self._events, lambda: self._finish(first, stages))
+        if stages[0].rows:
+            from batchcode.api.mapping import admit_rows
 
-    def _finish(self, first: Admitted, stages: Sequence[Stage]) -> Outcome:
+            return Handle(
+                self._batch,
+                (),
+                self._events,
+                partial(self._finish, admit_rows(self._batch, stages[0]), stages),
+            )
+        first = self._batch.admit(stages[0])
+        work = partial(self._finish, partial(self._batch.run, first), stages)
+        return Handle(self._batch, first.plan.tasks, self._events, work)
+
+    def _finish(self, run_first: Callable[[], object], stages: Sequence[Stage]) -> Outcome:
         with self:
-            self._batch.run(first)
+            run_first()
             for stage in stages[1:]:
                 self._batch.run(self._batch.admit(stage))
             if self.options.reduce:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from batchcode.failure import Failure, as_failure
+from batchcode.failure import Failure, as_failure, warning
 from batchcode.tasks.result import Outcome
 
 
@@ -25,9 +25,16 @@ def write_table(outcome: Outcome, path: str | None) -> Outcome:
 
 def with_table(outcome: Outcome, path: str | None) -> Outcome:
     """Writes the table. If that fails, the outcome says so, and its answers are to be shown instead."""
+    command = f"`batchcode batch show {outcome.batch_id} --out=FILE`"
+    if outcome.is_too_long_to_wait_for:
+        text = f"The table is not written after an interruption, as it has {outcome.size:,} rows. {command} writes it."
+        return outcome._replace(warnings=(*outcome.warnings, warning("TABLE_SKIPPED", text)))
     try:
         return write_table(outcome, path)
     except OSError as error:
-        again = f"`batchcode batch show {outcome.batch_id} --out=FILE` writes it again."
-        failure = Failure("SAVE_FAILED", f"The table was not written: {as_failure(error).cause}", again)
+        failure = Failure(
+            "SAVE_FAILED",
+            f"The table was not written: {as_failure(error).cause}",
+            f"{command} writes it again.",
+        )
         return outcome._replace(warnings=(*outcome.warnings, failure.diagnostic()))

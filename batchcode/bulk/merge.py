@@ -1,15 +1,22 @@
 """Puts the tables of a batch's shards back together."""
 
+import json
+import re
+from array import array
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.bulk.reading import InputFile, json_items, opened
 from batchcode.bulk.table import SHARD_KEY, ResultTable
-from batchcode.documents.text import decode
 from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.store.line_file import spooled_lines
 
-_HINT = "Merge the files that `batchcode task --shard=K/N --out=PART.jsonl` wrote."
+_MOST_ROWS = 100_000_000  # at nine bytes of memory each
+_MISSING, _UNFINISHED, _COMPLETED = range(3)
+_HINT = "Merge the files that `task` or `map` wrote with --shard=K/N --out=PART.jsonl."
 _AGAIN = " `batchcode batch show BATCH --out=PART.jsonl` writes one for a shard that has run."
 
 
@@ -18,8 +25,9 @@ class Merged(NamedTuple):
 
     table: ResultTable
     total: int
+    missing: int
     unfinished: int  # rows that are there, but whose task did not complete
-    gaps: list[range]
+    gaps: Iterator[range]
 
 
 class _Place(NamedTuple):
@@ -29,44 +37,71 @@ class _Place(NamedTuple):
     delimiter: str
 
 
-def _rows(path: str) -> Iterator[tuple[_Place, dict[str, Any]]]:
-    with open(path, "rb") as file:
-        text = decode(file.read(), path)
-    if text.lstrip()[:1] not in ("", "[", "{"):
+def _rows(file: InputFile) -> Iterator[tuple[_Place, dict[str, Any]]]:
+    start, path = next(blocks := file.blocks(), ""), file.origin
+    if start.lstrip()[:1] not in ("", "[", "{"):
         raise Failure("INVALID_TASKS", f"{path} is not JSON.", _HINT + _AGAIN)
-    if text.lstrip().startswith("["):
-        rows = codec.parse_input(text, path, as_rows=True)
-    else:
-        lines = enumerate(text.split("\n"), 1)
-        rows = [codec.parse_input(line, path, number, as_rows=True) for number, line in lines if line.strip()]
-    for number, row in enumerate(rows, 1):
+    for number, (row, *_) in enumerate(json_items(chain([start], blocks), path, "Row", as_rows=True), 1):
         try:
             note = row.pop(SHARD_KEY)
             place = _Place(note["index"], note["total"], bool(note["completed"]), note["delimiter"])
-            if place.position not in range(place.total) or len(place.delimiter) != 1:
+            if not codec.is_integer(place.position) or place.position not in range(place.total):
                 raise TypeError
+            ord(place.delimiter)
         except (KeyError, TypeError, AttributeError):
             cause = f"Row {number} of {path} is not from a shard's table."
             raise Failure("INVALID_TASKS", cause, _HINT) from None
         yield place, row
 
 
-def merge(paths: Sequence[str]) -> Merged:
+class _Joiner:
+    """Notes where each row is, while the rows themselves go to a file."""
+
+    def __init__(self) -> None:
+        self.states, self.offsets, self.delimiter = bytearray(), array("q"), ","
+        self.columns: dict[str, Any] = {}
+        self._size = 0
+
+    def lines(self, file: InputFile) -> Iterator[bytes]:
+        for place, row in _rows(file):
+            self._check_total(place.total, file.origin)
+            if (state := _COMPLETED if place.completed else _UNFINISHED) >= self.states[place.position]:
+                self.states[place.position], self.offsets[place.position] = state, self._size
+                self.columns |= row
+                self.delimiter, line = place.delimiter, codec.encode_line(row)
+                self._size += len(line)
+                yield line
+
+    def _check_total(self, total: int, path: str) -> None:
+        if total > _MOST_ROWS:
+            cause = (
+                f"{path} is from an input of {total:,} rows, over the limit of {_MOST_ROWS:,} for a merge."
+            )
+            raise Failure("INPUT_TOO_LARGE", cause, "Keep the parts apart, or join them with cat.")
+        if not self.states:
+            self.states, self.offsets = bytearray(total), array("q", [0]) * total
+        if total != len(self.states):
+            cause = f"{path} is from an input of {total} tasks, and an earlier part from one of {len(self.states)}."
+            raise Failure("INPUT_CONFLICT", cause, "Run every shard on the same input.")
+
+
+def merge(home: Home, paths: Sequence[str]) -> Merged:
     """Joins the tables. Of two rows for one task, a completed one wins, and otherwise the later."""
-    found: dict[int, tuple[_Place, dict[str, Any]]] = {}
-    total, delimiter = None, ","
-    for path in paths:
-        for place, row in _rows(path):
-            if total not in (None, place.total):
-                cause = f"{path} is from an input of {place.total} tasks, and an earlier part from one of {total}."
-                raise Failure("INPUT_CONFLICT", cause, "Run every shard on the same input.")
-            total, delimiter = place.total, place.delimiter
-            if place.completed or place.position not in found or not found[place.position][0].completed:
-                found[place.position] = place, row
-    if total is None:
+    joiner = _Joiner()
+
+    def lines() -> Iterator[bytes]:
+        for path in paths:
+            with opened(home, path) as file:
+                yield from joiner.lines(file)
+
+    spool, states = spooled_lines(home, lines()), joiner.states
+    if not states:
         raise Failure("INVALID_TASKS", "The parts hold no rows.", "Give the tables of all shards.")
-    rows = [found[position][1] for position in sorted(found)]
-    table = ResultTable(list(dict.fromkeys(key for row in rows for key in row)), rows, delimiter)
-    neighbours = pairwise((-1, *sorted(found), total))
-    gaps = [range(after + 1, before) for after, before in neighbours if before > after + 1]
-    return Merged(table, total, sum(not place.completed for place, _ in found.values()), gaps)
+    rows = (
+        json.loads(spool.line_at(offset))
+        for offset, state in zip(joiner.offsets, states, strict=True)
+        if state
+    )
+    table, gaps = ResultTable(list(joiner.columns), rows, joiner.delimiter), re.finditer(rb"\0+", states)
+    counts = len(states), states.count(_MISSING), states.count(_UNFINISHED)
+    return Merged(table, *counts, (range(*gap.span()) for gap in gaps))

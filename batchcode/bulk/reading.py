@@ -2,13 +2,18 @@
 
 import io
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 from batchcode import codec
-from batchcode.documents.text import UNICODE, Encoding, decode_blocks
+from batchcode.documents.text import UNICODE, Encoding, decode_blocks, unreadable
 from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.store.line_file import spooled
 
 _BLOCK_BYTES = 1 << 20
 _LONGEST_WORD = 16  # of JSON, such as -Infinity or an escaped pair of surrogates
@@ -52,6 +57,27 @@ class InputFile(NamedTuple):
 
     def decoded(self) -> Document:
         return Document("".join(self.blocks()), self.origin)
+
+
+@contextmanager
+def copied(home: Home, stream: IO[bytes], origin: str) -> Iterator[InputFile]:
+    """Reads a stream to its end, into a nameless file."""
+    with spooled(home, iter(partial(stream.read, _BLOCK_BYTES), b"")) as copy:
+        yield InputFile(copy, origin)
+
+
+@contextmanager
+def opened(home: Home, path: str) -> Iterator[InputFile]:
+    """Opens a file of any size. A pipe is copied, as it can be read only once."""
+    with ExitStack() as held:
+        try:
+            stream = held.enter_context(open(os.path.expanduser(path), "rb"))
+        except OSError as error:
+            raise unreadable(f"The file {codec.shorten(path, 500)}", error) from None
+        file = (
+            InputFile(stream, path) if stream.seekable() else held.enter_context(copied(home, stream, path))
+        )
+        yield file._replace(extension=os.path.splitext(path)[1].lower())
 
 
 class Item(NamedTuple):

@@ -63,6 +63,15 @@ def runs_of(folder: BatchFolder) -> list[Interval]:
     return [Interval(run["attempt"], run["started"], run["started"] + run.get("elapsed", 0)) for run in lines]
 
 
+def runs_in(outcome: Outcome) -> list[Interval]:
+    """Returns the runs of a map's rows as they stand. One that starts after a pause begins a new attempt."""
+    runs, attempt, reached = [], 0, 0.0
+    for start, elapsed in sorted((each.started, each.elapsed) for each in outcome.results if each.started):
+        attempt, reached = attempt + (start > reached + _IDLE_SECONDS), max(reached, start + elapsed)
+        runs.append(Interval(attempt, start, start + elapsed))
+    return runs
+
+
 def page(outcome: Outcome, runs: Sequence[Interval]) -> bytes:
     with open(_TEMPLATE, encoding="utf-8") as file:
         template = file.read()

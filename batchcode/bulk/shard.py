@@ -29,6 +29,10 @@ class Shard(NamedTuple):
             raise Failure("INVALID_ARGUMENT", cause, "The first of four shards is --shard=1/4.")
         return cls(int(found[1]), int(found[2]))
 
+    def holds(self, record: object) -> bool:
+        """Says whether a map's row is this shard's. Identical rows go to one shard, where they cost one request."""
+        return int(codec.digest(codec.encode(record))[:16], 16) % self.of + 1 == self.number
+
     def positions(self, records: Iterable[Any]) -> list[int]:
         """Returns the positions of this shard's batch objects. Invalid ones are left for their shard to refuse."""
         seen: Counter[str] = Counter()

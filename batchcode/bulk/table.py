@@ -1,14 +1,19 @@
 """Writes a batch's results as a table, with a row for each task in input order."""
 
 import csv
-import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchcode import codec, files
 from batchcode.tasks.result import Outcome, Result
+from batchcode.tasks.stage import Layout
 from batchcode.tasks.task import Prompt, Task
+
+if TYPE_CHECKING:
+    from batchcode.tasks.tally import RowResults
 
 SHARD_KEY = "_shard"  # in a shard's JSON rows: what `batch merge` needs
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
@@ -19,7 +24,7 @@ class ResultTable(NamedTuple):
     """Holds a table of results that is ready to be written."""
 
     columns: Sequence[str]
-    rows: Sequence[Mapping[str, Any]]
+    rows: Iterable[Mapping[str, Any]]  # which may be read only once
     delimiter: str = ","
 
 
@@ -29,12 +34,12 @@ def _input_of(task: Task, result: Result) -> Mapping[str, Any]:
     return {"name": result.name, "content": task.action.content if isinstance(task.action, Prompt) else None}
 
 
-def _properties(task: Task) -> list[str]:
-    if task.answer_schema is None:
+def _properties(schema: str | None) -> list[str]:
+    if schema is None:
         return []
     from batchcode.schema.schema import schema_of
 
-    return schema_of(task.answer_schema).properties()
+    return schema_of(schema).properties()
 
 
 def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str, str]:
@@ -49,33 +54,64 @@ def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str
     return names
 
 
-def table_of(outcome: Outcome, for_merge: bool = False) -> ResultTable:
-    layout = outcome.layout
-    asked = [pair for pair in zip(outcome.tasks, outcome.results, strict=True) if not pair[0].role]
-    inputs = [_input_of(task, result) for task, result in asked]
-    by_schema = {task.answer_schema: task for task, _ in asked}
-    declared = {schema: _properties(task) for schema, task in by_schema.items()}
-    typed = (result.answer if declared[task.answer_schema] else None for task, result in asked)
-    spread = [answer if isinstance(answer, dict) else None for answer in typed]
-    whole = [each.answer if parts is None else None for (_, each), parts in zip(asked, spread, strict=True)]
-    has_whole = not all(declared.values()) or any(answer is not None for answer in whole)
+class Columns:
+    """Names a table's columns: the input's, then status and error, then the answer or its properties."""
 
-    columns = list(dict.fromkeys((*layout.columns, *(key for row in inputs for key in row))))
-    taken = {SHARD_KEY, *(column.strip().casefold() for column in columns)}
-    own = _free_names(("status", "error", *["answer"][:has_whole]), "task_", taken)
-    keys = (key for group in (*declared.values(), *filter(None, spread)) for key in group)
-    properties = _free_names(dict.fromkeys(keys), "answer_", taken)
-    rows = []
-    for (_, result), given, parts, answer in zip(asked, inputs, spread, whole, strict=True):
+    def __init__(self, inputs: Sequence[str], has_whole: bool, properties: Iterable[str]) -> None:
+        taken = {SHARD_KEY, *(column.strip().casefold() for column in inputs)}
+        self._own = _free_names(("status", "error", *["answer"][:has_whole]), "task_", taken)
+        self._properties = _free_names(dict.fromkeys(properties), "answer_", taken)
+        self.names = [*inputs, *self._own.values(), *self._properties.values()]
+
+    def cells(self, result: Result, is_spread: bool) -> dict[str, Any]:
+        """Returns the new cells of a row. If `is_spread`, an object's properties each have their column."""
+        parts = result.answer if is_spread and isinstance(result.answer, dict) else None
         error = result.error and f"{result.error.code}: {result.error.text}"
-        values = {"status": result.status, "error": error, "answer": answer}
-        row = {**given, **{name: values[key] for key, name in own.items()}}
-        row.update({name: (parts or {}).get(key) for key, name in properties.items()})
-        if for_merge and layout.total is not None:
-            place = {"index": result.position, "total": layout.total}
-            row[SHARD_KEY] = dict(place, completed=result.status == "completed", delimiter=layout.delimiter)
-        rows.append(row)
-    return ResultTable([*columns, *own.values(), *properties.values()], rows, layout.delimiter)
+        values = result.status, error, result.answer if parts is None else None
+        cells = dict(zip(self._own.values(), values, strict=False))
+        return cells | {name: parts.get(key) if parts else None for key, name in self._properties.items()}
+
+
+def _shard_note(result: Result, layout: Layout) -> dict[str, Any]:
+    place = {"index": result.position, "total": layout.total}
+    return {SHARD_KEY: dict(place, completed=result.status == "completed", delimiter=layout.delimiter)}
+
+
+_Entries = Iterable[tuple[Mapping[str, Any], Result, bool]]  # a row's input, its result, and `is_spread`
+
+
+def _of_tasks(outcome: Outcome) -> tuple[Columns, _Entries]:
+    asked = [pair for pair in zip(outcome.tasks, outcome.results, strict=True) if not pair[0].role]
+    declared = {
+        schema: _properties(schema) for schema in dict.fromkeys(task.answer_schema for task, _ in asked)
+    }
+    entries = [
+        (_input_of(task, result), result, bool(declared[task.answer_schema])) for task, result in asked
+    ]
+    typed = [result.answer for _, result, is_spread in entries if is_spread and result.answer is not None]
+    objects = [answer for answer in typed if isinstance(answer, dict)]
+    has_whole = not all(declared.values()) or len(objects) < len(typed)
+    inputs = dict.fromkeys(chain(outcome.layout.columns, *(given for given, *_ in entries)))
+    return Columns(list(inputs), has_whole, chain(*declared.values(), *objects)), entries
+
+
+def of_rows(rows: "RowResults", layout: Layout) -> tuple[Columns, _Entries]:
+    declared, tally = _properties(rows.call.schema), rows.tally
+    properties = (*declared, *tally.answer_keys) if declared else ()
+    columns = Columns(layout.columns, not declared or tally.has_other_answers, properties)
+    return columns, ((row.values, result, bool(declared)) for row, result in rows.read())
+
+
+def table_of(outcome: Outcome, ending: str = "") -> ResultTable:
+    """A shard's table has what `batch merge` needs, if its `ending` says that it is JSON."""
+    layout = outcome.layout
+    columns, entries = of_rows(outcome.rows, layout) if outcome.rows else _of_tasks(outcome)
+    for_merge = layout.total is not None and ending.startswith("json")
+    rows = (
+        {**given, **columns.cells(result, is_spread), **(_shard_note(result, layout) if for_merge else {})}
+        for given, result, is_spread in entries
+    )
+    return ResultTable(columns.names, rows, layout.delimiter)
 
 
 def _cell(value: object) -> str:
@@ -85,26 +121,34 @@ def _cell(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def _delimited(table: ResultTable, delimiter: str) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=delimiter)
-    writer.writerow(map(_cell, table.columns))
-    writer.writerows([_cell(row.get(column)) for column in table.columns] for row in table.rows)
-    return text.getvalue()
+def _delimited(table: ResultTable, delimiter: str, line_end: str) -> Iterator[str]:
+    line_of = csv.writer(SimpleNamespace(write=str), delimiter=delimiter).writerow  # returns what it writes
+    for cells in chain([table.columns], (map(row.get, table.columns) for row in table.rows)):
+        yield line_of(map(_cell, cells))[:-2] + line_end
+
+
+def lines_of(table: ResultTable, ending: str, line_end: str = "\n") -> Iterator[str]:
+    """Yields the table's text, a row at a time. `line_end` is for delimited text."""
+    if ending in ("csv", "tsv"):  # Excel splits no .csv at tabs
+        yield from _delimited(
+            table, "\t" if ending == "tsv" else table.delimiter.replace("\t", ","), line_end
+        )
+    elif ending == "jsonl":
+        yield from (codec.compact(row) + "\n" for row in table.rows)
+    else:
+        yield "[\n"
+        yield from (",\n" * bool(number) + codec.compact(row) for number, row in enumerate(table.rows))
+        yield "\n]\n"
+
+
+def _ending_of(path: str) -> str:
+    return path.lower().rpartition(".")[2]
 
 
 def write(table: ResultTable, path: str) -> None:
-    ending = path.lower().rpartition(".")[2]
-    if ending == "csv":  # Excel needs the BOM to take it for UTF-8, and splits no .csv at tabs
-        text = "\ufeff" + _delimited(table, "," if table.delimiter == "\t" else table.delimiter)
-    elif ending == "tsv":
-        text = _delimited(table, "\t")
-    elif ending == "jsonl":
-        text = "".join(codec.compact(row) + "\n" for row in table.rows)
-    else:
-        text = "[\n" + ",\n".join(map(codec.compact, table.rows)) + "\n]\n"
-    files.publish(path, codec.utf8(text))
+    mark = "\ufeff" * (_ending_of(path) == "csv")  # Excel needs it to take the file for UTF-8
+    files.publish(path, map(codec.utf8, chain([mark], lines_of(table, _ending_of(path), "\r\n"))))
 
 
 def write_outcome(outcome: Outcome, path: str) -> None:
-    write(table_of(outcome, for_merge=path.lower().endswith((".jsonl", ".json"))), path)
+    write(table_of(outcome, _ending_of(path)), path)

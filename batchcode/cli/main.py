@@ -17,6 +17,7 @@ from batchcode.failure import as_failure
 # Each command's module under commands/, which is imported only when the command is chosen, and its line in the help.
 COMMANDS = {
     "task": ("task", "Run agents in parallel and print their answers."),
+    "map": ("map", "Label a table or extract from it, with one small request a row."),
     "session": ("session", "List, read, fork, edit and delete sessions."),
     "script": ("script", "Run a batch script in Python, Lua or TypeScript."),
     "eval": ("eval", "Score profiles on a suite of cases, and catch regressions."),
@@ -76,7 +77,7 @@ def main(words: Sequence[str]) -> int:
         if os.environ.get("BATCHCODE_DEBUG"):
             raise
         failure = as_failure(error)
-    runs_tasks = words[0] in ("task", "batch", "script", "eval") or "--rerun" in words
+    runs_tasks = words[0] in ("task", "map", "batch", "script", "eval") or "--rerun" in words
     return terminal.report_failure(failure, runs_tasks and "--json" in words)
 
 

@@ -12,7 +12,7 @@ from batchcode.settings.profiles import Change
 if TYPE_CHECKING:
     from batchcode.tasks.options import Options
 
-_OPTIONS = ("budget_tokens", "budget_cost", "fail_fast", "redo_changed", "limit", "out")
+_OPTIONS = ("budget_tokens", "budget_cost", "fail_fast", "redo_changed", "fresh", "limit", "out")
 
 
 class OutputFormat(NamedTuple):
@@ -56,14 +56,18 @@ def add_output_flags(parser: Parser) -> None:
     parser.flag("--out", table, metavar="FILE")
 
 
+def add_batch_flags(parser: Parser) -> None:
+    parser.switch("--detach", "Print the batch's ID and go on in the background.")
+    add_budget_flags(parser, "the batch may use, over all resumes")
+    parser.switch("--fail-fast", "Start no further task after the first failure.")
+
+
 def add_run_flags(parser: Parser, named: bool = True) -> None:
     add_output_flags(parser)
     if named:
         parser.flag("--batch", "Name the batch. Repeating the command then resumes it.", metavar="NAME")
     parser.switch("--redo-changed", "Accept that a named batch's tasks have changed, and run the new ones.")
-    parser.switch("--detach", "Print the batch's ID and go on in the background.")
-    add_budget_flags(parser, "the batch may use, over all resumes")
-    parser.switch("--fail-fast", "Start no further task after the first failure.")
+    add_batch_flags(parser)
     add_settings(parser, ("parallel", "modelconf", "workdir", "tools", "answer", "granularity"))
 
 

@@ -3,8 +3,10 @@
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import BinaryIO
 
 from batchcode import codec
@@ -20,8 +22,8 @@ def without_escapes(text: str) -> str:
     return re.sub(_ESCAPES, "", text)
 
 
-def write_raw(descriptor: int, data: bytes, is_stdout: bool = False) -> None:
-    """Writes all of the data. Only a loss on standard output is an error, unless its reader has gone."""
+def write_raw(descriptor: int, data: bytes, is_stdout: bool = False) -> bool:
+    """Writes all of the data, or returns False. Only a loss on standard output is an error, unless its reader has gone."""
     view = memoryview(data)
     while view:
         try:
@@ -38,12 +40,12 @@ def write_raw(descriptor: int, data: bytes, is_stdout: bool = False) -> None:
             if is_stdout and error.errno not in (errno.EPIPE, errno.EBADF, errno.EIO):
                 error.filename = "standard output"
                 raise
-            return
+            return False
+    return True
 
 
-def _write(descriptor: int, lines: Iterable[str]) -> None:
-    text = "\n".join([*lines, ""])
-    write_raw(
+def _write(descriptor: int, text: str) -> bool:
+    return write_raw(
         descriptor, codec.utf8(without_escapes(text) if os.isatty(descriptor) else text), descriptor == 1
     )
 
@@ -53,11 +55,18 @@ written_to: set[int] = set()
 
 def out(*lines: str) -> None:
     written_to.add(1)
-    _write(1, lines)
+    _write(1, "\n".join([*lines, ""]))
+
+
+def stream(pieces: Iterable[str]) -> None:
+    """Prints text of any length, a few pieces at a time, for as long as somebody reads it."""
+    pieces = iter(pieces)
+    while (text := "".join(islice(pieces, 256))) and _write(1, text):
+        written_to.add(1)
 
 
 def err(*lines: str) -> None:
-    _write(2, lines)
+    _write(2, "\n".join([*lines, ""]))
 
 
 def flat(text: str) -> str:
@@ -70,9 +79,8 @@ def diagnostic_line(problem: Diagnostic) -> str:
     return flat(f"{problem.level}/{problem.code}: {keys} {problem.text}")
 
 
-def diagnostic_counts(problems: list[Diagnostic]) -> str:
-    critical = sum(problem.level == "critical" for problem in problems)
-    return f"[critical {critical}, warning {len(problems) - critical}]"
+def diagnostic_counts(levels: Counter[str]) -> str:
+    return f"[critical {levels['critical']}, warning {levels.total() - levels['critical']}]"
 
 
 _held: list[Diagnostic] = []
@@ -90,7 +98,7 @@ def take_held() -> list[Diagnostic]:
 
 def diagnostic_lines(problems: list[Diagnostic]) -> list[str]:
     problems = [*take_held(), *problems]
-    return [diagnostic_counts(problems), *map(diagnostic_line, problems)]
+    return [diagnostic_counts(Counter(each.level for each in problems)), *map(diagnostic_line, problems)]
 
 
 def report(problems: Iterable[Diagnostic]) -> None:

@@ -71,6 +71,14 @@ class Usage(NamedTuple):
         cost = round(sum(filter(None, costs)), 12) if costs and None not in costs else None
         return Usage(self[0] + other[0], self[1] + other[1], self[2] + other[2], cost)
 
+    def minus(self, earlier: "Usage") -> "Usage":
+        cost = self.cost and round(self.cost - (earlier.cost or 0), 12)
+        return Usage(self[0] - earlier[0], self[1] - earlier[1], self[2] - earlier[2], cost)
+
+    def times(self, scale: float) -> "Usage":
+        fresh, cached, output = (round(count * scale) for count in self[:3])
+        return Usage(fresh, cached, output, self.cost and round(self.cost * scale, 12))
+
     def priced(self, prices: Prices | None, cache_writes: tuple[int, int] = (0, 0)) -> "Usage":
         """Returns a copy with its cost, unless a router has said what it charged."""
         if prices is None or self.cost:

@@ -1,21 +1,28 @@
 """Does one call's work on a batch: admits stages, runs them, and concludes with the outcome."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from batchcode import files
 from batchcode.agent.budget import Limits
 from batchcode.agent.runtime import Runtime
-from batchcode.context.exchange import total_of
+from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Diagnostic, Failure, interrupted, warning
 from batchcode.runner import record
 from batchcode.runner.plan.planner import Plan, Planner
 from batchcode.runner.plan.sessions import Writes
+from batchcode.runner.pool.feed import Feed
 from batchcode.runner.pool.monitor import Monitor
 from batchcode.runner.pool.saver import Saver
 from batchcode.runner.pool.scheduler import Scheduler
+from batchcode.runner.pool.task_feed import TaskFeed
 from batchcode.runner.pool.workers import Workers
+from batchcode.runner.record import Header
+from batchcode.runner.summary import Summary, save_summary, stamp_of
+from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
 from batchcode.store.audit import status_of
 from batchcode.store.batches import PLAN, STATUS, BatchFolder, batch_id_for
@@ -23,9 +30,12 @@ from batchcode.store.claims import Claim, Snapshots
 from batchcode.store.sessions import Rehearsal, Store
 from batchcode.tasks.events import Emit
 from batchcode.tasks.options import Options
-from batchcode.tasks.result import Ended, Outcome
+from batchcode.tasks.result import Ended, Outcome, Result
 from batchcode.tasks.stage import Stage
-from batchcode.tasks.task import PARTIAL, Task
+from batchcode.tasks.task import PARTIAL
+
+if TYPE_CHECKING:
+    from batchcode.tasks.tally import RowResults
 
 
 class Admitted(NamedTuple):
@@ -44,8 +54,11 @@ class Batch:
         self.folder = BatchFolder(runtime.home, options.batch_id or batch_id_for(options.name))
         self.monitor = Monitor(self.folder, runtime, emit)
         self.ended: list[Ended] = []  # the tasks of all stages that have run
+        self.rows: RowResults | None = None  # of a map, once they have run
+        self.unstarted: Result | None = None  # stands for each of them that was not begun
         self._emit_text = emit if options.stream_text else None
-        self._stages: list[Admitted] = []
+        self._stages, self._header, self._others = 0, Header(), list[Usage]()  # as of the last admission
+        self._claim: Claim | None = None
         self._locks: list[int | None] = []
         self._warnings: list[Diagnostic] = []
         self._abandoned: list[Failure] = []
@@ -53,8 +66,8 @@ class Batch:
     def close(self) -> None:
         with suppress(OSError):  # what an ended batch leaves holds nobody up
             if self._locks and self._stages:
-                if not (claim := self._stages[-1].claim).seeded():
-                    claim.remove()
+                if self._claim and not self._claim.seeded():
+                    self._claim.remove()
                 files.remove(self.folder.path(STATUS))
         while self._locks:
             files.unlock(self._locks.pop())
@@ -67,10 +80,23 @@ class Batch:
         """Plans a stage as `admit` would, with nothing written."""
         return self._plan(Rehearsal(self.runtime.home), stage)[0]
 
-    def _plan(self, store: Store, stage: Stage) -> tuple[Plan, Writes]:
+    def require_idle(self) -> None:
         if not self._locks and self.folder.is_live():
             raise self.folder.busy(self.options.name or self.folder.id)
-        planner = Planner(self.folder, self.options, self.runtime.resolver, self.ended, len(self._stages))
+
+    def lock(self) -> None:
+        """Takes the batch's lock. Call it under the index lock, after `require_idle`."""
+        if not self._locks:
+            self._locks.append(self.folder.acquire())
+
+    def enter(self, header: Header, others: list[Usage], warnings: Iterable[Diagnostic]) -> None:
+        """Counts a stage as admitted. `others` is what the recorded tasks outside this call have spent."""
+        self._stages, self._header, self._others = self._stages + 1, header, others
+        self._warnings += [each for each in warnings if each not in self._warnings]
+
+    def _plan(self, store: Store, stage: Stage) -> tuple[Plan, Writes]:
+        self.require_idle()
+        planner = Planner(self.folder, self.options, self.runtime.resolver, self.ended, self._stages)
         return planner.plan(store, stage)
 
     def admit(self, stage: Stage) -> Admitted:
@@ -83,16 +109,15 @@ class Batch:
             if stage.guard:
                 names = {spec.effective.settings: spec.blank.name for spec in plan.specs()}
                 stage.guard.check_resolved(names)
-            if not self._locks:
-                self._locks.append(self.folder.acquire())
+            self.lock()
             admitted = Admitted(plan, self._write(plan, writes), store.snapshots)
         if writes.replaced:
             from batchcode.runner.erase import delete_sessions
 
             with Store.open(self.runtime.home) as store:
                 delete_sessions(store, writes.replaced)
-        self._stages.append(admitted)
-        self._warnings += (*stage.warnings, *(each for each in plan.warnings if each not in self._warnings))
+        self._claim = admitted.claim
+        self.enter(plan.header, plan.others, (*stage.warnings, *plan.warnings))
         self.monitor.expect(plan.tasks)
         return admitted
 
@@ -113,27 +138,36 @@ class Batch:
     def run(self, admitted: Admitted) -> list[Ended]:
         """Runs an admitted stage, and returns once each of its tasks has a result."""
         plan, claim, snapshots = admitted
-        tasks, header = plan.tasks, plan.header
-        runtime, cancellation = self.runtime, self.runtime.cancellation
-        spent = [header.retired, *plan.others, *(each.result.usage for each in self.ended)]
-        spent += ((each.settled or each.blank).usage for each in tasks)
-        waiting = sum(not each.settled for each in tasks)
-        width = min(self.options.parallel or self._parallel_of(tasks[0].task), waiting) if waiting else 0
-        runtime.budget.start_from(Limits(header.budget_tokens, header.budget_cost), spent, width)
-        workers = Workers(runtime, snapshots, header.fail_fast, self._emit_text)
-        saver = Saver(plan, claim, snapshots, cancellation)
-        self.monitor.heed_cancel()  # one that came between two stages
-        results = Scheduler(tasks, workers, saver, self.monitor).run(width, cancellation)
-        if 0 < workers.count < width:
-            text = f"parallel is lowered from {width} to {workers.count}. Raise `ulimit -n` or `-u`."
-            self._warnings.append(warning("PARALLEL_LOWERED", text))
-        ended = [Ended(each.key, each.task, result) for each, result in zip(tasks, results, strict=True)]
+        tasks, saver = plan.tasks, Saver(plan, claim, snapshots, self.runtime.cancellation)
+        feed, spent = (
+            TaskFeed(tasks, snapshots, saver, self.monitor),
+            [(each.settled or each.blank).usage for each in tasks],
+        )
+        self.execute(
+            feed, sum(not each.settled for each in tasks), spent, tasks[0].task.change if tasks else Change()
+        )
+        ended = [
+            Ended(each.key, each.task, result) for each, result in zip(tasks, feed.results(), strict=True)
+        ]
         self.ended += ended
         return ended
 
-    def _parallel_of(self, task: Task) -> int:
+    def execute(self, feed: Feed, jobs: int, spent: Iterable[Usage], change: Change) -> None:
+        """Runs a stage's jobs, which have `spent` so much before. `change` names the profile that sets the width."""
+        runtime, header = self.runtime, self._header
+        earlier = [header.retired, *self._others, *(each.result.usage for each in self.ended), *spent]
+        width = min(self.options.parallel or self._parallel_of(change), jobs) if jobs else 0
+        runtime.budget.start_from(Limits(header.budget_tokens, header.budget_cost), earlier, width)
+        workers = Workers(runtime, header.fail_fast, self._emit_text)
+        self.monitor.heed_cancel()  # one that came between two stages
+        Scheduler(feed, workers, self.monitor).run(width, runtime.cancellation)
+        if 0 < workers.count < width:
+            text = f"parallel is lowered from {width} to {workers.count}. Raise `ulimit -n` or `-u`."
+            self._warnings.append(warning("PARALLEL_LOWERED", text))
+
+    def _parallel_of(self, change: Change) -> int:
         try:
-            return Settings(self.runtime.resolver.profile_of(task.change.values)[1].values).parallel
+            return Settings(self.runtime.resolver.profile_of(change.values)[1].values).parallel
         except (Failure, OSError):
             return Settings.parallel.default
 
@@ -150,19 +184,24 @@ class Batch:
 
     def conclude(self) -> Outcome:
         """Records how this attempt ended, and returns the outcome of all its stages."""
-        header, others = self._stages[-1].plan.header, self._stages[-1].plan.others
-        shown = [each for each in self.ended if each.task.shows(each.result.status)]
-        hidden = (each.result.usage for each in self.ended if not each.task.shows(each.result.status))
+        header, rows = self._header, self.rows
+        ended = [each for each in self.ended if each.task.role or not rows]  # a reduce adds the rows there
+        shown = [each for each in ended if each.task.shows(each.result.status)]
+        hidden = (each.result.usage for each in ended if not each.task.shows(each.result.status))
         reason, causes = self.runtime.cancellation.reason, [each.diagnostic() for each in self._abandoned]
-        is_whole = all(each.result.status == "completed" for each in shown) and not (causes or reason)
+        statuses = {*(each.result.status for each in shown), *(rows.tally.counts if rows else ())}
+        is_whole = statuses <= {"completed"} and not (causes or reason)
         was_interrupted = status_of(reason) == "interrupted"
         state = "completed" if is_whole else "interrupted" if was_interrupted else "incomplete"
         if reason and state == "incomplete":
             causes.append(reason.diagnostic())
-        cause = {"cause": causes[0].to_json()} if causes and state == "incomplete" else {}
+        notes = {"cause": causes[0].to_json()} if causes and state == "incomplete" else {}
+        notes |= {"unstarted": self.unstarted.to_json()} if self.unstarted else {}
         with suppress(OSError):  # without this line a reader goes by the results
-            self.folder.append_results([{"attempt": header.attempt, "state": state, **cause}])
+            self.folder.append_results([{"attempt": header.attempt, "state": state, **notes}])
         results, tasks = [each.result for each in shown], [each.task for each in shown]
-        overhead, warnings = total_of((header.retired, *others, *hidden)), (*self._warnings, *causes)
+        overhead, warnings = total_of((header.retired, *self._others, *hidden)), (*self._warnings, *causes)
         name, layout = header.name, header.source.layout
-        return Outcome(self.folder.id, name, state, results, tasks, overhead, warnings, layout)
+        outcome = Outcome(self.folder.id, name, state, results, tasks, overhead, warnings, layout, rows=rows)
+        save_summary(self.folder, Summary.of(outcome), stamp_of(self.folder))
+        return outcome

@@ -1,6 +1,7 @@
 """Forecasts a plan: what its first requests would cost, and which of its tasks a real run would refuse."""
 
 import functools
+from collections import Counter
 
 from batchcode.agent import preview
 from batchcode.agent.runtime import Runtime
@@ -46,4 +47,5 @@ def forecast(plan: Plan, runtime: Runtime) -> Forecast:
         except Failure as failure:
             tasks.append(planned._replace(state=Refused(failure)).preview())
     warnings = [note for spec in plan.specs() for note in spec.effective.warnings]
-    return Forecast(tasks, total_of(usages), [*plan.warnings, *warnings])
+    counts = Counter(each.state for each in tasks)
+    return Forecast(tasks, total_of(usages), [*plan.warnings, *warnings], counts)

@@ -16,8 +16,21 @@ from batchcode.tasks.result import Result
 from batchcode.tasks.stage import Layout, ScriptCall, Source
 from batchcode.tasks.task import Task, fingerprint
 
-_FORMAT = 1
-_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
+_OF_TASKS, _OF_A_MAP = 1, 2  # the formats
+_NOTED = ("source", "out", "models", "rows")
+MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
+
+
+class RowState(NamedTuple):
+    """Says which files hold a map's rows and answers, and which of them count."""
+
+    digest: str  # of the file of rows
+    size: int  # in rows
+    questions: Sequence[
+        tuple[str, str]
+    ]  # each with its model; the one at hand, then those that a resume kept
+    fresh: int = 0  # the attempt before which no answer counts
+    limit: int | None = None
 
 
 class Header(NamedTuple):
@@ -35,6 +48,7 @@ class Header(NamedTuple):
     out: str | None = None  # the absolute path of its table
     retired: Usage = Usage()  # spent on replaced tasks that the record has no line for
     models: Sequence[str] = ()  # that the tasks' keys are made with
+    rows: RowState | None = None
 
 
 class Entry(NamedTuple):
@@ -62,6 +76,7 @@ class Record(NamedTuple):
     causes: tuple[Diagnostic, ...] = ()  # why its later stages did not run
     retired: Sequence[Entry] = ()  # replaced by --redo-changed, and kept in case they are asked for again
     damage: Diagnostic | None = None  # to lines of its results
+    unstarted: Result | None = None  # stands for each row of a map that its last attempt did not get to
 
     @property
     def all_entries(self) -> list[Entry]:
@@ -73,6 +88,19 @@ class Record(NamedTuple):
             each for each in self.entries if each.key not in self.results or self.results[each.key].error
         )
         return [self.damage] if self.damage and any(lacking) else []
+
+    def unfinished(self, live: bool) -> Result:
+        """Returns the status and the error of a task that is due and has no result."""
+        pending = Result(0, "", None, "pending")
+        if live:
+            return pending
+        if self.unstarted:
+            return self.unstarted
+        if self.state:
+            return pending.failed(Failure("INTERRUPTED", "The batch ended before this task did."))
+        return pending.failed(
+            Failure("WORKER_INTERRUPTED", "The batch's process died before this task ended.")
+        )
 
     def spent_on(self, entry: Entry) -> Usage:
         return self.results[entry.key].usage if entry.key in self.results else Usage()
@@ -94,25 +122,40 @@ def plan_lines(header: Header, entries: Sequence[Entry], retired: Sequence[Entry
         }
         return fields | {"task": entry.task.to_json(refer)}
 
-    first = {key: value for key, value in header._asdict().items() if key not in ("source", "out", "models")}
+    first = {key: value for key, value in header._asdict().items() if key not in _NOTED}
     reduce = header.reduce and header.reduce.to_json(refer)
-    yield {"format": _FORMAT, **first, "reduce": reduce, "notes": _notes_of(header)}
+    yield {
+        "format": _OF_A_MAP if header.rows else _OF_TASKS,
+        **first,
+        "reduce": reduce,
+        "notes": _notes_of(header),
+    }
     yield from map(line_of, entries)
     yield from ({"retired": line_of(entry)} for entry in retired)
     yield from ({"shared": key, "text": text} for key, text in shared.items())
 
 
 def _notes_of(header: Header) -> dict[str, Any]:
-    layout, script, replaced = header.source
+    layout, script, replaced, asked = header.source
     call = script and (*script[:3], Settings.without_secrets(script.change.values), script.change.unset)
-    notes = {"layout": layout != Layout() and layout, "out": header.out, "script": call, "replaced": replaced}
-    return {key: value for key, value in (notes | {"models": header.models}).items() if value}
+    notes: dict[str, Any] = {"layout": layout != Layout() and layout, "out": header.out, "script": call}
+    notes |= {"replaced": replaced, "models": header.models, "rows": header.rows and header.rows._asdict()}
+    if asked:
+        change = Settings.without_secrets(asked.change.values), asked.change.unset
+        notes["map"] = asked._asdict() | {"change": change}
+    return {key: value for key, value in notes.items() if value}
 
 
 def _source_in(notes: Mapping[str, Any]) -> Source:
     call = notes.get("script")
     script = ScriptCall(call[0], call[1], call[2], Change(call[3], tuple(call[4]))) if call else None
-    return Source(Layout(*notes.get("layout", ())), script, notes.get("replaced", ()))
+    source = Source(Layout(*notes.get("layout", ())), script, notes.get("replaced", ()))
+    if not (asked := notes.get("map")):
+        return source
+    from batchcode.tasks.rows import MapCall
+
+    values, unset = asked["change"]
+    return source._replace(map=MapCall(**asked)._replace(change=Change(values, tuple(unset))))
 
 
 def result_line(key: str, attempt: int, result: Result) -> Line:
@@ -127,8 +170,14 @@ def load(folder: BatchFolder) -> Record:
     lines, plan = folder.read_results(), folder.read_plan()
     try:
         return _with_results(_plan_of(folder, plan), lines, folder)
-    except _MISSHAPEN:
+    except MISSHAPEN:
         raise folder.damaged("a line that lacks its fields") from None
+
+
+def table_of(folder: BatchFolder) -> object:
+    """Returns the path of the batch's table, reading only the plan's first line."""
+    notes = folder.first_line().get("notes") if folder.exists() else None
+    return notes.get("out") if isinstance(notes, dict) else None
 
 
 def _with_results(known: Record, lines: Sequence[Line], folder: BatchFolder) -> Record:
@@ -139,8 +188,9 @@ def _with_results(known: Record, lines: Sequence[Line], folder: BatchFolder) -> 
                 attempts[line["key"]], results[line["key"]] = line["attempt"], Result.from_json(line)
             elif line["state"] and line["attempt"] == known.header.attempt:
                 causes = (Diagnostic.from_json(line["cause"]),) if "cause" in line else ()
-                known = known._replace(state=line["state"], causes=causes)
-        except _MISSHAPEN:
+                unstarted = Result.from_json(line["unstarted"]) if "unstarted" in line else None
+                known = known._replace(state=line["state"], causes=causes, unstarted=unstarted)
+        except MISSHAPEN:
             damaged.append(number)
     current = frozenset(key for key, attempt in attempts.items() if attempt == known.header.attempt)
     return known._replace(
@@ -158,11 +208,12 @@ def _damage(folder: BatchFolder, numbers: Sequence[int]) -> Diagnostic:
 
 def _plan_of(folder: BatchFolder, plan: list[Line]) -> Record:
     first = plan[0]
-    if first.pop("format") != _FORMAT:
+    if first.pop("format") not in (_OF_TASKS, _OF_A_MAP):
         raise Failure("BATCH_CORRUPT", f"{folder.path(PLAN)} is from a later version.", "Upgrade batchcode.")
     shared = {line["shared"]: line["text"] for line in plan if "shared" in line}
     notes, reduce = first.pop("notes", {}), first["reduce"] and Task.from_json(first["reduce"], shared)
     header = Header(**first, source=_source_in(notes), out=notes.get("out"), models=notes.get("models", ()))
+    header = header._replace(rows=RowState(**notes["rows"]) if header.source.map else None)
 
     def entry_in(line: Line) -> Entry:
         return Entry(**line)._replace(task=Task.from_json(line["task"], shared))

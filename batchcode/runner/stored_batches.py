@@ -4,6 +4,7 @@ from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Failure
 from batchcode.runner import record
 from batchcode.runner.record import Entry, Record
+from batchcode.runner.summary import Summary, quick_summary, save_summary, stamp_of
 from batchcode.store.batches import BatchFolder
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
@@ -20,12 +21,18 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     results: list[Result] = []
     header, tasks, overhead = known.header, [], [known.header.retired]
     overhead += (spent_on_retired(entry, known, store) for entry in known.retired)
+    rows, notes = None, known.warnings()
+    if header.rows:
+        from batchcode.runner.rows.stored import index_of
+
+        rows = (row_index := index_of(folder, known)).results(known.unfinished(live))
+        notes += row_index.warnings()
     reduces = [each for each in known.entries if each.task.role == REDUCE and each.attempt == header.attempt]
     for entry in known.entries:
         if entry.task.role and entry not in reduces[-1:]:
             overhead.append(known.spent_on(entry))
             continue
-        index = entry.task.origin.position if entry.task.origin else len(results)
+        index = entry.task.origin.position if entry.task.origin else len(results) + (rows.size if rows else 0)
         result = result_of(entry, known, live, store)._replace(position=index)
         if entry.task.shows(result.status):
             tasks.append(entry.task)
@@ -33,13 +40,19 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
         else:
             overhead.append(result.usage)
     state = "running" if live else known.state or "interrupted"
-    more_to_come = header.reduce or header.source.script
-    if not (live or known.state or more_to_come) and all(result.status == "completed" for result in results):
-        state = "completed"
-    name, layout = header.name, header.source.layout
-    return Outcome(
-        folder.id, name, state, results, tasks, total_of(overhead), (*known.causes, *known.warnings()), layout
+    name, layout, warnings = header.name, header.source.layout, (*known.causes, *notes)
+    outcome = Outcome(folder.id, name, state, results, tasks, total_of(overhead), warnings, layout, rows=rows)
+    has_no_end = not (live or known.state or header.reduce or header.source.script)
+    return (
+        outcome._replace(state="completed") if has_no_end and {*outcome.counts} <= {"completed"} else outcome
     )
+
+
+def summary_of(folder: BatchFolder) -> Summary:
+    """Returns a batch's totals, reading its results only if it is small or has no summary yet."""
+    if not (summary := quick_summary(folder, stamp := stamp_of(folder))):
+        save_summary(folder, summary := Summary.of(outcome_of(folder, thorough=False)), stamp)
+    return summary
 
 
 def spent_on_retired(entry: Entry, known: Record, store: Store | None) -> Usage:
@@ -61,9 +74,8 @@ def result_of(entry: Entry, known: Record, live: bool, store: Store | None) -> R
         result = _from_session(result, entry, Session(store, SessionRef(entry.name, entry.sessionid)))
     if live or result.status == "completed":
         return result
-    if known.state:
-        return result.failed(Failure("INTERRUPTED", "The batch ended before this task did."))
-    return result.failed(Failure("WORKER_INTERRUPTED", "The batch's process died before this task ended."))
+    unfinished = known.unfinished(live)
+    return result._replace(status=unfinished.status, error=unfinished.error)
 
 
 def _from_session(pending: Result, entry: Entry, session: Session) -> Result:

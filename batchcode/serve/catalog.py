@@ -1,4 +1,4 @@
-"""Describes the three tools to a host's model. The same schemas check their arguments."""
+"""Describes the tools to a host's model. The same schemas check their arguments."""
 
 from typing import Any
 
@@ -51,8 +51,28 @@ TOOLS = {
         ["tasks"],
         reads=False,
     ),
+    "map_rows": _tool(
+        "Put one prompt to each row of a table, with one small request a row, and return the rows with their "
+        "answers. A row that was answered before costs nothing.",
+        {
+            "prompt": {**_TEXT, "description": "{column} in it is the row's value."},
+            "rows": {"type": "array", "minItems": 1, "items": {"type": "object"}},
+            "path": {**_TEXT, "description": "A CSV, TSV or JSON file, in place of rows."},
+            "labels": {**_TEXTS, "description": "The answer is one of these, under `label`."},
+            "extract": {
+                **_TEXT,
+                "description": "Fields to fill: vendor,total:number,paid:boolean,due:date,items:list",
+            },
+            "answer_schema": {"type": "object", "description": "Or a JSON Schema that each answer must fit."},
+            "pack": {"type": "integer", "minimum": 1, "description": "Rows in each request. Default: 1."},
+            "batch": {**_TEXT, "description": "A name. Default: a derived one."},
+            "timeout": _TIMEOUT,
+        },
+        ["prompt"],
+        reads=False,
+    ),
     "wait_batch": _tool(
-        "Wait for a batch that run_tasks left running, or read a finished one's results again.",
+        "Wait for a batch that a call left running, or read a finished one's results again.",
         {"batch": {**_TEXT, "description": "Its ID or name."}, "timeout": _TIMEOUT},
         ["batch"],
         reads=True,
@@ -70,8 +90,8 @@ TOOLS = {
 
 
 def argument_schema(name: str) -> dict[str, Any]:
-    """Leaves each task to the task parser, which takes more forms than are advertised and explains better."""
+    """Leaves tasks, rows and labels to their parsers, which take more forms than are advertised and explain better."""
     schema: dict[str, Any] = TOOLS[name]["inputSchema"]
-    if name != "run_tasks":
-        return schema
-    return {**schema, "properties": {**schema["properties"], "tasks": {"type": "array", "minItems": 1}}}
+    listed = {"type": "array", "minItems": 1}
+    loose = {"tasks": listed, "rows": listed, "labels": {}, "extract": {}}
+    return {**schema, "properties": {key: loose.get(key, own) for key, own in schema["properties"].items()}}

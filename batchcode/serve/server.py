@@ -22,7 +22,7 @@ _PARTING_SECONDS = 2  # for the last responses, which the host may no longer be 
 class Server:
     """Reads a host's requests, and answers each through the service."""
 
-    def __init__(self, service: Service, source: BinaryIO, write: Callable[[bytes], None]) -> None:
+    def __init__(self, service: Service, source: BinaryIO, write: Callable[[bytes], object]) -> None:
         self._service, self._source, self._write = service, source, write
         self._initialized = False
         self._calls: dict[str | int, PendingCall] = {}

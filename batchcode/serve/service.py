@@ -1,4 +1,4 @@
-"""Carries out the server's three tools. Each returns a JSON document or raises a Failure."""
+"""Carries out the server's tools. Each returns a JSON document or raises a Failure."""
 
 import threading
 import time
@@ -8,17 +8,26 @@ from typing import Any
 from batchcode.api.batches import StoredBatch
 from batchcode.api.handle import Handle
 from batchcode.api.remote import Grant, RemoteAccess
+from batchcode.bulk.table import table_of
 from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
 from batchcode.schema.schema import Schema
 from batchcode.serve.call import PendingCall
 from batchcode.serve.catalog import argument_schema
 from batchcode.store.batches import BatchFolder, batch_id_for, check_batch_name
-from batchcode.tasks.result import Outcome
+from batchcode.tasks.result import Outcome, public_problem
 
 MAX_BATCHES = 64  # at a time
 _POLL_SECONDS = 0.1
 Document = dict[str, Any]
+
+
+def _document(outcome: Outcome) -> Document:
+    has_ended = outcome.state != "running"
+    if not (outcome.rows and has_ended):
+        return outcome.public(with_tasks=has_ended)
+    warnings = list(map(public_problem, outcome.warnings))
+    return outcome.public(with_tasks=False) | {"rows": list(table_of(outcome).rows), "warnings": warnings}
 
 
 class Service:
@@ -41,8 +50,8 @@ class Service:
         if tool == "wait_batch":
             outcome = self._wait_batch(given["batch"], deadline, call)
         else:
-            outcome = self._follow(self._start(given["tasks"], given.get("batch"), call), deadline, call)
-        return outcome.public(with_tasks=outcome.state != "running")
+            outcome = self._follow(self._start(tool, given, call), deadline, call)
+        return _document(outcome)
 
     def close(self, deadline: float) -> None:
         """Interrupts every batch, and waits until they are saved."""
@@ -52,7 +61,10 @@ class Service:
         for handle in handles:
             handle.wait(deadline - time.monotonic())
 
-    def _start(self, records: list[object], name: str | None, call: PendingCall) -> Handle[Outcome]:
+    def _start(self, tool: str, given: Mapping[str, Any], call: PendingCall) -> Handle[Outcome]:
+        name = given.get("batch")
+        if tool == "map_rows" and ("rows" in given) == ("path" in given):
+            raise Failure("INVALID_ARGUMENT", "map_rows takes either rows or path.", "Give one of them.")
         with self._admitting:
             for stopping in (handle for handle in self._handles if handle.cancel_reason):
                 stopping.wait()  # or a call that follows a cancellation would find its sessions BUSY
@@ -62,7 +74,8 @@ class Service:
                 raise Failure("BUSY", cause, "Wait for one with wait_batch, or put more tasks in each call.")
             if name is not None and BatchFolder(self._home, batch_id_for(check_batch_name(name))).is_live():
                 raise Failure("BUSY", f"The batch {name} is running.", "wait_batch waits for it.")
-            handle = self._access.admit(records, name)
+            access = self._access
+            handle = access.admit_map(given) if tool == "map_rows" else access.admit(given["tasks"], name)
             call.stops_with(handle.cancel)
             self._handles.append(handle.start(self._log_end))
             if self._closing:

@@ -11,6 +11,7 @@ from batchcode.home import Home
 from batchcode.store.index import check_name
 
 PLAN, RESULTS, STATUS, CANCEL = "plan.jsonl", "results.jsonl", "status.json", "cancel"
+SUMMARY, _ROWS, _ANSWERS = "summary.json", "rows.", "answers."
 _ID = r"b_[0-9a-f]{16}"
 Line = dict[str, Any]
 
@@ -18,6 +19,14 @@ Line = dict[str, Any]
 def batch_id_for(name: str | None) -> str:
     """Returns a batch's ID. A name determines it, so no index of names is needed."""
     return "b_" + (codec.digest(codec.utf8(name))[:16] if name else os.urandom(8).hex())
+
+
+def rows_name(digest: str) -> str:
+    return f"{_ROWS}{digest}.jsonl"
+
+
+def answers_name(question: str) -> str:
+    return f"{_ANSWERS}{question}.jsonl"
 
 
 def check_batch_name(name: str) -> str:
@@ -47,11 +56,19 @@ class BatchFolder(NamedTuple):
 
     def acquire(self) -> int | None:
         """Takes the batch's lock. Call it under the index lock, once is_live() has said no."""
-        for stale in (CANCEL, STATUS, *(() if self.exists() else (RESULTS,))):
+        for stale in (CANCEL, STATUS, *(() if self.exists() else self._answer_files())):
             files.remove(self.path(stale))
         descriptor = files.lock(self.path("lock"))
         os.utime(self.path("lock"))
         return descriptor
+
+    def _answer_files(self) -> list[str]:
+        return [RESULTS, *(name for name in files.list_folder(self.path()) if name.startswith(_ANSWERS))]
+
+    def remove_rows(self, but: str) -> None:
+        for name in files.list_folder(self.path()):
+            if name.startswith(_ROWS) and name != but:
+                files.remove(self.path(name))
 
     def last_start(self) -> float:
         return files.modified(self.path("lock")) or files.modified(self.path(PLAN))
@@ -66,15 +83,18 @@ class BatchFolder(NamedTuple):
             raise self.damaged(f"line {lines.index({}) + 1} of {PLAN}")
         return lines
 
-    def name(self) -> str | None:
-        """Reads the plan's first line only."""
+    def first_line(self) -> Line:
+        """Returns the plan's header, which is empty if it is damaged."""
         with open(self.path(PLAN), "rb") as plan:
-            try:
-                return str(codec.parse_tolerantly(plan.readline())["name"] or "") or None
-            except (ValueError, TypeError, KeyError):
-                return None
+            return _parsed(plan.readline())
+
+    def name(self) -> str | None:
+        return str(self.first_line().get("name") or "") or None
 
     def damaged(self, part: str) -> Failure:
+        if self._answer_files()[1:]:
+            hint = "Repeat the map command with another --batch, which takes its answers from this one."
+            return Failure("BATCH_CORRUPT", f"The batch record {self.path()} is damaged at {part}.", hint)
         answers = len({line.get("key") for line in self.read_results() if "answer" in line})
         removal = f"After `batchcode batch del {self.id}`, a repeat pays again for its {answers} answers."
         hint = f"Mend or restore it; its sessions and {RESULTS} hold the answers. {removal}"
@@ -96,7 +116,8 @@ class BatchFolder(NamedTuple):
 
     def remove(self) -> None:
         """Removes the record. Call it under the index lock."""
-        files.remove(self.path(RESULTS))  # first, while a repeat can still find the record
+        for name in self._answer_files():  # first, while a repeat can still find the record
+            files.remove(self.path(name))
         files.remove(self.path(PLAN))  # from here on it does not exist, whatever is left
         files.remove_tree(self.path().rstrip("/"))
 

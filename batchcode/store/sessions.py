@@ -156,9 +156,14 @@ class Store:
 
     def create(self, name: str, conf: Mapping[str, object], start: Stored | None = None) -> SessionRef:
         """Creates a session. For a fork, `start` has the parent's info and the history to begin with."""
-        ref, now = self.index.add(SessionRef(name, new_id())), codec.timestamp()
-        history = start.history if start else ctx.History()
-        info = Info(ref.id, start.info.id if start else None, now).covering(history, now)
+        past = (start.history, start.info.id) if start else (ctx.History(), None)
+        return self.add(SessionRef(name, new_id()), conf, *past)
+
+    def add(
+        self, ref: SessionRef, conf: Mapping[str, object], history: ctx.History, parent_id: str | None = None
+    ) -> SessionRef:
+        ref, now = self.index.add(ref), codec.timestamp()
+        info = Info(ref.id, parent_id, now).covering(history, now)
         entry = {"id": ref.id, "info": info.to_json(), "conf": conf, "ctx": ctx.dump(history).decode()}
         transact(self.home, {"op": "create", "index": self.index.document(), "entries": [entry]})
         return ref

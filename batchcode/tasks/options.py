@@ -13,10 +13,12 @@ class _Fields(NamedTuple):
     batch_id: str | None = None  # to resume a batch that has no name
     is_resume: bool = False  # the tasks are those on record, whichever model they are now given
     parallel: int | None = None  # by default, that of the first task's profile
-    budget_tokens: float | None = None  # a budget that is not given stays as it is recorded
+    budget_tokens: float | None = None
     budget_cost: float | None = None
     fail_fast: bool = False
     redo_changed: bool = False
+    fresh: bool = False  # a map asks again, whatever answers there are
+    keeps_budget: bool = True  # one that is not given stays as it is recorded
     limit: int | None = None
     reduce: Task | None = None  # a last task, over all the answers
     out: str | None = None  # the path of a table to write

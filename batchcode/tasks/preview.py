@@ -1,5 +1,6 @@
 """Defines the values that say what would happen, before anything is sent."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from batchcode.context.exchange import Usage
@@ -20,9 +21,11 @@ class TaskPreview(NamedTuple):
 class Forecast(NamedTuple):
     """Holds the findings of a dry run."""
 
-    tasks: list[TaskPreview]
+    tasks: list[TaskPreview]  # of a map, only the first few
     usage: Usage  # of each runnable task's first request, with no output
     warnings: list[Diagnostic]
+    counts: Counter[str]  # by state
+    instructions: str = ""  # that the system prompt gives about the answer
 
     @property
     def exit_status(self) -> int:

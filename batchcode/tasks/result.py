@@ -1,8 +1,8 @@
 """Defines the result of a task and the outcome of a batch. Every way in reads these."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.exchange import Usage, total_of
@@ -12,6 +12,9 @@ from batchcode.settings.shape import Shape
 from batchcode.store.audit import status_of
 from batchcode.tasks.stage import Layout
 from batchcode.tasks.task import Task
+
+if TYPE_CHECKING:
+    from batchcode.tasks.tally import RowResults
 
 
 class Trace(NamedTuple):
@@ -87,6 +90,11 @@ class Result(NamedTuple):
         label = f"input={codec.compact(about)}" if about else f"task={codec.compact(self.name)}"
         return f"<result {label}>\n{self.answer_text}{artifacts}\n</result>\n\n"
 
+    def problems(self) -> Iterator[Diagnostic]:
+        """Yields its warnings and its error, each with its name if it has one."""
+        for problem in (*self.warnings, *filter(None, [self.error])):
+            yield problem._replace(where=(*problem.where, ("session", self.name))) if self.name else problem
+
     def failed(self, failure: Failure, status: str = "") -> "Result":
         return self._replace(status=status or status_of(failure), error=failure.diagnostic())
 
@@ -159,6 +167,7 @@ class Outcome(NamedTuple):
     warnings: tuple[Diagnostic, ...] = ()
     layout: Layout = Layout()
     table: str | None = None  # the path of the table of results, if that is written
+    rows: "RowResults | None" = None  # of a map, which come before the results
 
     @property
     def label(self) -> str:
@@ -166,41 +175,72 @@ class Outcome(NamedTuple):
 
     @property
     def usage(self) -> Usage:
-        return total_of((self.overhead, *(result.usage for result in self.results)))
+        of_rows = self.rows.tally.spent if self.rows else ()
+        return total_of((self.overhead, *of_rows, *(result.usage for result in self.results)))
+
+    @property
+    def size(self) -> int:
+        return len(self.results) + (self.rows.size if self.rows else 0)
+
+    @property
+    def is_too_long_to_wait_for(self) -> bool:
+        """Says whether this call was interrupted, and has so many rows that their table would delay its end."""
+        return self.state == "interrupted" and self.rows is not None and self.rows.is_large_run
+
+    @property
+    def longest(self) -> float:
+        return max((self.rows.tally.longest if self.rows else 0, *(each.elapsed for each in self.results)))
+
+    @property
+    def exit_statuses(self) -> set[int]:
+        own = {result.exit_status for result in self.results if result.status != "pending"}
+        return own | self.rows.tally.exit_statuses if self.rows else own
+
+    def with_rows_as_tasks(self, purpose: str) -> "Outcome":
+        """Returns a copy that holds every row in memory. Raises Failure if there are too many."""
+        if not self.rows:
+            return self
+        from batchcode.tasks.rows import check_fits_in_memory
+
+        check_fits_in_memory(self.rows.size, purpose)
+        ended = list(self.rows.ended())
+        results = [*(each.result for each in ended), *self.results]
+        return self._replace(results=results, tasks=[*(each.task for each in ended), *self.tasks], rows=None)
 
     @property
     def projected(self) -> Usage | None:
         """Estimates what the whole batch would use from its completed tasks, if --limit left some pending."""
         if self.state == "running" or "pending" not in self.counts:
             return None
+        if self.rows:
+            return self.rows.projected
         asked = [result for task, result in zip(self.tasks, self.results, strict=True) if not task.role]
         done = [result.usage for result in asked if result.status == "completed"]
-        if not done:
-            return None
-        sample, scale = total_of(done), len(asked) / len(done)
-        fresh, cached, output = (round(count * scale) for count in sample[:3])
-        return Usage(fresh, cached, output, sample.cost and round(sample.cost * scale, 12))
+        return total_of(done).times(len(asked) / len(done)) if done else None
 
     @property
     def counts(self) -> dict[str, int]:
-        return dict(Counter(result.status for result in self.results))
+        own = Counter(result.status for result in self.results)
+        return dict(self.rows.tally.counts + own if self.rows else own)
 
     @property
     def exit_status(self) -> int:
-        statuses = {result.exit_status for result in self.results if result.status != "pending"}
+        statuses = self.exit_statuses
         statuses.update(exit_status_of(note.code) for note in self.warnings if note.level == "critical")
         by_state = {"running": 3, "interrupted": 4}.get(self.state)
         return by_state or (1 if len(statuses) > 1 else max(statuses, default=0))
 
     def public(self, with_tasks: bool = True) -> dict[str, Any]:
         """Returns the document of `--json`."""
+        results = self.with_rows_as_tasks("--json").results if with_tasks else ()
         return {
-            "tasks": [result.public() for result in self.results] if with_tasks else [],
+            "tasks": [result.public() for result in results],
             "usage": self.usage._asdict(),
             "exit": self.exit_status,
             "batch": self.batch_id,
             "batch_name": self.batch_name,
             "state": self.state,
             "counts": self.counts,
+            **({"reused": self.rows.tally.reused} if self.rows else {}),
             **({"projected": projected._asdict()} if (projected := self.projected) else {}),
         }

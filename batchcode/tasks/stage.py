@@ -1,7 +1,7 @@
 """A stage is the tasks that a batch admits at one time. Most batches have one; a script has many."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from batchcode.failure import Diagnostic, Failure
 from batchcode.settings.profiles import Change
@@ -9,6 +9,9 @@ from batchcode.settings.table import Settings
 from batchcode.store.batches import BatchFolder
 from batchcode.store.sessions import Store
 from batchcode.tasks.task import Task
+
+if TYPE_CHECKING:
+    from batchcode.tasks.rows import MapCall, StoredRows
 
 
 class Layout(NamedTuple):
@@ -35,6 +38,7 @@ class Source(NamedTuple):
     layout: Layout = Layout()
     script: ScriptCall | None = None  # only if later stages depend on the answers
     replaced: Sequence[str] = ()  # the names of the sessions that the script has replaced
+    map: "MapCall | None" = None
 
 
 class Guard(Protocol):
@@ -57,3 +61,4 @@ class Stage(NamedTuple):
     refusal: Failure | None = None  # fails every one of them
     redo_changed: bool = False  # as the option does, for this stage alone
     keeps_overflows: bool = False  # a task on record as too long is not sent again, as smaller ones follow
+    rows: "StoredRows | None" = None  # in place of tasks, if the source is a map

@@ -30,6 +30,10 @@ class Attachment(NamedTuple):
     def is_blank(self) -> bool:
         return bool(re.fullmatch(r"<file .*>\n\s*</file>\n\n", self.markup))
 
+    def warning(self) -> Diagnostic:
+        text = f"The attachment {codec.shorten(self.path, 200)} is empty or blank. Check it, or leave it out."
+        return warning("EMPTY_ATTACHMENT", text)
+
 
 class Prompt(NamedTuple):
     """Gives the agent a new input."""
@@ -42,13 +46,7 @@ class Prompt(NamedTuple):
         return "".join((*(each.markup for each in self.attachments), self.content))
 
     def warnings(self) -> list[Diagnostic]:
-        paths = (codec.shorten(each.path, 200) for each in self.attachments if each.is_blank)
-        return [
-            warning(
-                "EMPTY_ATTACHMENT", f"The attachment {path} is empty or blank. Check it, or leave it out."
-            )
-            for path in paths
-        ]
+        return [each.warning() for each in self.attachments if each.is_blank]
 
 
 class Rerun(NamedTuple):

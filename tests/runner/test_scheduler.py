@@ -17,6 +17,7 @@ from batchcode.runner.pool.monitor import Monitor
 from batchcode.runner.pool.process_limits import switch_interval_for
 from batchcode.runner.pool.saver import Saver
 from batchcode.runner.pool.scheduler import Scheduler
+from batchcode.runner.pool.task_feed import TaskFeed
 from batchcode.runner.pool.workers import Workers
 from batchcode.tasks.options import Options
 
@@ -31,8 +32,9 @@ class SchedulerCase(EngineCase):
         self.runtime, self.events = Runtime(self.data), []
         batch = Batch(self.runtime, Options(), self.events.append)
         plan, claim, snapshots = batch.admit(stage_of(*records))
-        workers, cancellation = Workers(self.runtime, snapshots, fail_fast, None), self.runtime.cancellation
-        scheduler = Scheduler(plan.tasks, workers, Saver(plan, claim, snapshots, cancellation), batch.monitor)
+        workers, cancellation = Workers(self.runtime, fail_fast, None), self.runtime.cancellation
+        feed = TaskFeed(plan.tasks, snapshots, Saver(plan, claim, snapshots, cancellation), batch.monitor)
+        scheduler = Scheduler(feed, workers, batch.monitor)
         thread = ThreadPoolExecutor(1)
         running = thread.submit(scheduler.run, width, cancellation)
         for cleanup in (batch.close, self.runtime.close, lambda: thread.shutdown(wait=False)):
@@ -40,7 +42,8 @@ class SchedulerCase(EngineCase):
         self.addCleanup(cancellation.cancel, interrupted())  # or one that hangs would outlive its test
 
         def fates():
-            self.results = running.result(PATIENCE)
+            running.result(PATIENCE)
+            self.results = feed.results()
             return {each.name: each.error.code if each.error else each.status for each in self.results}
 
         return fates

@@ -18,9 +18,9 @@ from batchcode.cli.run_flags import (
     options_of,
     session_change,
 )
+from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.store.lifecycle import opened_home
-from batchcode.tasks.result import Outcome
 
 
 def _declare_list(parser: Parser) -> None:
@@ -34,15 +34,15 @@ def _list(arguments: Namespace) -> None:
         for batch in list_batches(home):
             folder, started = batch.folder, codec.timestamp(batch.folder.last_start())
             try:
-                outcome = batch.summary()
+                name, state, tasks, completed, usage = batch.summary()
             except Failure as failure:
                 problems.append(warning(failure.code, failure.message))
-                outcome = Outcome(folder.id, folder.name(), "damaged", (), ())
-            state, name = outcome.state, outcome.batch_name
+                name, state, tasks, completed, usage = folder.name(), "damaged", 0, 0, Usage()
             about = {"batch": folder.id, "name": name, "state": state, "started": started}
-            counts = {"tasks": len(outcome.results), "completed": outcome.counts.get("completed", 0)}
-            cost = outcome.usage.cost if arguments.json else cost_text(outcome.usage)
-            rows.append({**about, **counts, "tokens": outcome.usage.total, "cost": cost})
+            cost = usage.cost if arguments.json else cost_text(usage)
+            rows.append(
+                {**about, "tasks": tasks, "completed": completed, "tokens": usage.total, "cost": cost}
+            )
     heading = ("ID", "NAME", "STATE", "STARTED", "TASKS", "COMPLETED", "TOKENS", "COST")
     cells = [heading, *(row.values() for row in rows)]
     terminal.out(*([codec.indented(rows)] if arguments.json else terminal.table(cells)))
@@ -131,7 +131,7 @@ def _resume(arguments: Namespace) -> int:
 def _cancel(arguments: Namespace) -> None:
     with opened_home() as home:
         batch = StoredBatch.find(home, arguments.ref)
-        fate, outcome = "stopped" if batch.cancel() else "not running", batch.summary()
+        fate, outcome = "stopped" if batch.cancel() else "not running", batch.recorded()
     terminal.out(f"{outcome.label}/cancel: {fate}", counts_line(outcome))
 
 
@@ -154,7 +154,10 @@ _WAIT = "batchcode batch wait last --timeout=60 --json"
 _MEMBERS: dict[str, Command | Group] = {
     "list": Command("List the batches, oldest first.", "batchcode batch list", _declare_list, _list),
     "show": Command(
-        "Print a batch's results as `task` does.", "batchcode batch show last --json", _declare_show, _show
+        "Print a batch's results as `task` or `map` does.",
+        "batchcode batch show last --json",
+        _declare_show,
+        _show,
     ),
     "wait": Command("Wait for a batch to end, then print its results.", _WAIT, _declare_wait, _wait),
     "watch": Command(

@@ -1,10 +1,12 @@
 """Declares and runs `batchcode batch merge`, which joins the tables of shards."""
 
 from argparse import Namespace
+from itertools import islice
 
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
 from batchcode.failure import Failure, warning
+from batchcode.home import locate
 
 
 def _declare(parser: Parser) -> None:
@@ -18,14 +20,14 @@ def _merge(arguments: Namespace) -> None:
     from batchcode.bulk.target import checked_target, could_be_replaced
 
     target = checked_target(arguments.out, could_be_replaced(arguments.parts))
-    merged = merge(arguments.parts)
+    merged = merge(locate(), arguments.parts)
     table.write(merged.table, target)
-    missing = sum(map(len, merged.gaps))
-    counts = f"rows={len(merged.table.rows)}, missing={missing}, unfinished={merged.unfinished}"
+    missing = merged.missing
+    counts = f"rows={merged.total - missing}, missing={missing}, unfinished={merged.unfinished}"
     terminal.out(f"[out {terminal.flat(target)}, {counts}]")
-    if merged.gaps:
-        spans = [f"{gap[0]}" if len(gap) == 1 else f"{gap[0]}-{gap[-1]}" for gap in merged.gaps[:20]]
-        more = ", …" if len(merged.gaps) > 20 else ""
+    if gaps := list(islice(merged.gaps, 21)):
+        spans = [f"{gap[0]}" if len(gap) == 1 else f"{gap[0]}-{gap[-1]}" for gap in gaps[:20]]
+        more = ", …" if len(gaps) > 20 else ""
         cause = f"{missing} of {merged.total} rows are missing, at index {', '.join(spans)}{more}."
         raise Failure("SHARD_GAP", cause, "Run the shards that are missing, and merge again.")
     if merged.unfinished:

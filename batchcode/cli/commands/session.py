@@ -127,13 +127,12 @@ def _prune(arguments: Namespace) -> None:
 
 
 def _compact(arguments: Namespace) -> int:
-    from batchcode.cli.render.results import problems_of
 
     with opened_home() as home:
         result = sessions.compact(home, arguments.session)
     if not result.error:
         terminal.out(f"{result.name}/compact: {result.answer}, sessionid={result.sessionid}")
-    terminal.report(problem for problem in problems_of(result) if problem.code != "SEARCH_UNAVAILABLE")
+    terminal.report(problem for problem in result.problems() if problem.code != "SEARCH_UNAVAILABLE")
     return result.exit_status
 
 

@@ -7,9 +7,9 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
 from batchcode.context.compile import Call
-from batchcode.context.history import CALL, REASONING, RESULT, ROLES, Event, Turn
+from batchcode.context.history import CALL, REASONING, RESULT, ROLES, Event, History, Turn
 from batchcode.failure import Failure
-from batchcode.store.lifecycle import opened_store
+from batchcode.store.lifecycle import opened_home, opened_store
 
 _FOLD_CHARS = 200
 
@@ -72,15 +72,28 @@ def _turn(turn: Turn, width: int, full: bool) -> Iterator[str]:
             margin = f"{'│':>{len(margin)}}"
 
 
-def _show(arguments: Namespace) -> None:
+def _of_session(ref: str) -> tuple[str, History]:
     with opened_store(lenient=True) as store:
-        session = store.look(store.index.require(arguments.session))
+        session = store.look(store.index.require(ref))
         info, history = session.stored()
         status = "interrupted" if info.status == "running" and not session.is_busy() else info.status
+    return f"{session.ref.name}/status: {status}, sessionid={info.id}", history
+
+
+def _of_row(ref: str) -> tuple[str, History]:
+    from batchcode.api.row_sessions import RowFinder
+
+    with opened_home() as home:
+        result, history, *_ = RowFinder(home).find(ref)
+    terminal.hold(problem._replace(level="warning") for problem in result.problems())
+    return f"{result.name}/status: {result.status}", history
+
+
+def _show(arguments: Namespace) -> None:
+    heading, history = (_of_row if "/" in arguments.session else _of_session)(arguments.session)
     width = len(str(history.evt_high))
-    lines = (line for turn in history.turns() for line in _turn(turn, width, arguments.full))
-    terminal.out(f"{session.ref.name}/status: {status}, sessionid={info.id}", *lines)
+    terminal.out(heading, *(line for turn in history.turns() for line in _turn(turn, width, arguments.full)))
 
 
-_SUMMARY = "Print a conversation with its evt and msg IDs."
+_SUMMARY = "Print a conversation with its evt and msg IDs. BATCH/N is row N of a map, from 0."
 SHOW = Command(_SUMMARY, "batchcode session show pilot", _declare, _show)

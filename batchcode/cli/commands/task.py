@@ -2,16 +2,12 @@
 
 from argparse import SUPPRESS, Namespace
 
-from batchcode import codec
 from batchcode.api.attachments import attachment_reader
-from batchcode.api.start import dry_run
+from batchcode.cli.commands.bulk_flags import add_bulk_flags, options_with_reduce, run_or_rehearse, schema_in
 from batchcode.cli.commands.task_input import add_input_flags, read_stage
 from batchcode.cli.launch import launch
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.run_flags import add_run_flags, attach_encoding_of, format_of, options_of, session_change
-from batchcode.documents.text import MAX_TASK_BYTES, read_text
-from batchcode.failure import Failure
-from batchcode.home import locate
 from batchcode.tasks.parse import TaskParser, checked_schema
 from batchcode.tasks.stage import Stage
 
@@ -26,33 +22,18 @@ JSON"""
 
 def _declare(parser: Parser) -> None:
     add_input_flags(parser)
-    parser.flag("--answer-schema", "A JSON Schema that each answer must fit.", metavar="FILE|JSON")
-    parser.flag("--reduce", "Add a last task, with this prompt, over all the answers.", metavar="TEXT")
-    parser.switch("--dry-run", "Check everything, show the first prompts and an estimate; write nothing.")
-    parser.flag("--limit", "Run only the first N tasks, and project the cost of all.", type=int, metavar="N")
+    add_bulk_flags(parser, "task")
     add_run_flags(parser)
-
-
-def _schema(given: str) -> str:
-    if given.lstrip().startswith(("{", "[")) or given in ("true", "false"):
-        return checked_schema(codec.parse_input(given, "--answer-schema"))
-    return checked_schema(codec.parse_input(read_text(given, MAX_TASK_BYTES), given))
 
 
 def _task(arguments: Namespace) -> int:
     change, read = session_change(arguments), attachment_reader(attach_encoding_of(arguments))
-    options, output = options_of(arguments), format_of(arguments)
-    if arguments.reduce is not None:
-        if not arguments.reduce.strip():
-            raise Failure("MISSING_CONTENT", "--reduce has no prompt.", "Give one: --reduce='Sum these up'.")
-        options = options.replace(reduce=TaskParser(change, read).task({"content": arguments.reduce}))
-    schema = None if arguments.answer_schema is None else _schema(arguments.answer_schema)
-    stage = read_stage(arguments, TaskParser(change, read, schema), options)
-    if arguments.dry_run:
-        from batchcode.cli.render.dry_run import print_forecast
-
-        return print_forecast(dry_run(locate(), stage, options), options.reduce is not None, output)
-    return launch([stage], options, arguments)
+    options = options_with_reduce(arguments, change)
+    format_of(arguments)
+    schema = None if arguments.answer_schema is None else checked_schema(schema_in(arguments.answer_schema))
+    return run_or_rehearse(
+        read_stage(arguments, TaskParser(change, read, schema), options), options, arguments
+    )
 
 
 def _declare_rerun(parser: Parser) -> None:

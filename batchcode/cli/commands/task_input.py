@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from batchcode import codec
 from batchcode.cli import terminal
+from batchcode.cli.commands.bulk_flags import STDIN, encoding_of, shard_of
 from batchcode.cli.parser import Parser
-from batchcode.cli.run_flags import add_attach_encoding
-from batchcode.documents.text import MAX_INPUT_BYTES, MAX_TASK_BYTES, Encoding, read_bytes, read_stream
+from batchcode.documents.text import MAX_INPUT_BYTES, MAX_TASK_BYTES, read_bytes, read_stream
 from batchcode.failure import Failure
 from batchcode.home import locate
 from batchcode.tasks.options import Options
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from batchcode.bulk.reading import InputFile
     from batchcode.bulk.shard import Shard
 
-_STDIN = "-"
 _EXAMPLES = {
     "--content-stdin": "echo Hello | batchcode task --content-stdin",
     "--tasks-stdin": """echo '[{"content":"Hello"}]' | batchcode task --tasks-stdin""",
@@ -43,13 +42,6 @@ def add_input_flags(parser: Parser) -> None:
     parser.switch("--tasks-stdin", "Read them from standard input.")
     rows = "A task for each row of CSV, TSV or JSON (- is stdin); {column} in the content is its value."
     parser.flag("--rows", rows, action="append", metavar="FILE")
-    parser.flag("--encoding", "The rows' legacy encoding, such as cp1252.", metavar="NAME")
-    each = "A task for each matching file or folder, with {path}, {name} and {stem}; repeatable."
-    parser.flag("--each", each, action="append", metavar="GLOB")
-    parser.flag("--shard", "Run only the Kth of N stable shares of the tasks.", metavar="K/N")
-    attach = "Put a file's text ahead of the content; repeatable."
-    parser.flag("--attach", attach, action="append", default=[], metavar="FILE")
-    add_attach_encoding(parser)
     parser.switch("--resume", "Go on with SESSION's interrupted or failed run.")
 
 
@@ -73,7 +65,7 @@ def _refuse_conflicts(arguments: Namespace) -> None:
     ):
         if len(clash) > 1:
             raise Failure("INPUT_CONFLICT", f"The call mixes {clash[0]} with {clash[1]}.", hint)
-    if arguments.rows == [_STDIN] and (arguments.content_stdin or arguments.content_file == _STDIN):
+    if arguments.rows == [STDIN] and (arguments.content_stdin or arguments.content_file == STDIN):
         cause = "The rows and the content cannot both come from standard input."
         raise Failure("INPUT_CONFLICT", cause, "Use --content or --content-file.")
 
@@ -81,15 +73,15 @@ def _refuse_conflicts(arguments: Namespace) -> None:
 def _file(path: str, flag: str, limit: int = MAX_INPUT_BYTES) -> InputFile:
     from batchcode.bulk.reading import InputFile
 
-    if path != _STDIN:
+    if path != STDIN:
         return InputFile(io.BytesIO(read_bytes(path, limit)), path, os.path.splitext(path)[1].lower())
     stdin = terminal.piped_stdin(flag, _EXAMPLES.get(flag, f"cat FILE | batchcode task {flag}=- …"))
     return InputFile(io.BytesIO(read_stream(stdin, "Standard input", limit)), "Standard input")
 
 
-def _content(arguments: Namespace) -> str | None:
+def content_of(arguments: Namespace) -> str | None:
     if arguments.content_stdin:
-        return _file(_STDIN, "--content-stdin", MAX_TASK_BYTES).decoded().text
+        return _file(STDIN, "--content-stdin", MAX_TASK_BYTES).decoded().text
     if arguments.content_file is not None:
         # An editor that adds a final newline must not make every task of a batch a new one.
         return _file(arguments.content_file, "--content-file", MAX_TASK_BYTES).decoded().text.rstrip()
@@ -106,13 +98,13 @@ def _records(arguments: Namespace) -> Sequence[tuple[Any, str]]:
         from batchcode.bulk.reading import task_items
 
         paths = arguments.tasks_file
-        source = (paths[0], "--tasks-file") if paths else (_STDIN, "--tasks-stdin")
+        source = (paths[0], "--tasks-file") if paths else (STDIN, "--tasks-stdin")
         if items := task_items(_file(*source).decoded()):
             return [(item.value, item.place) for item in items]
         hint = 'Give a JSON array such as [{"content":"…"}], or one such object a line.'
         raise Failure("INVALID_TASKS", "There is no list of tasks, or it is empty.", hint)
     record = {key: getattr(arguments, key) for key in ("session", "name", "resume")}
-    return [({"content": _content(arguments), **record}, "")]
+    return [({"content": content_of(arguments), **record}, "")]
 
 
 def _listed(arguments: Namespace, parser: TaskParser, shard: Shard | None) -> Stage:
@@ -132,7 +124,7 @@ def _templated(arguments: Namespace, parser: TaskParser, shard: Shard | None, op
     from batchcode.bulk.tasks import stage_of_rows
     from batchcode.bulk.templates import Template
 
-    content = _content(arguments)
+    content = content_of(arguments)
     if not content or not content.strip():
         example = "Classify: {text}" if arguments.rows else "Summarise {path}"
         raise Failure("MISSING_CONTENT", "There is no content.", f"Give a template: --content='{example}'.")
@@ -144,27 +136,18 @@ def _templated(arguments: Namespace, parser: TaskParser, shard: Shard | None, op
     if arguments.each:
         table = matches_of(arguments.each, own_table(locate(), options))
     else:
-        table = table_of(_file(arguments.rows[0], "--rows")._replace(encoding=_encoding(arguments)), form)
+        table = table_of(_file(arguments.rows[0], "--rows")._replace(encoding=encoding_of(arguments)), form)
     rows = list(table.rows)
     # Held, so that it also explains a refusal: with --attach='{{path}}', no file is found.
     terminal.hold(form.doubled_braces(table, count=len(rows)))
     return stage_of_rows(table._replace(rows=rows), form, parser, shard)
 
 
-def _encoding(arguments: Namespace) -> Encoding:
-    return Encoding(arguments.encoding, "--encoding=cp1252").checked()
-
-
 def read_stage(arguments: Namespace, parser: TaskParser, options: Options) -> Stage:
     """Returns the call's tasks, with a layout that names every file that they came from."""
     _refuse_conflicts(arguments)
-    _encoding(arguments)
-    shard = None
-    if arguments.shard is not None:
-        from batchcode.bulk.shard import Shard
-
-        shard = Shard.parse(arguments.shard)
-    is_templated = arguments.rows or arguments.each
+    encoding_of(arguments)
+    shard, is_templated = shard_of(arguments), arguments.rows or arguments.each
     stage = (
         _templated(arguments, parser, shard, options) if is_templated else _listed(arguments, parser, shard)
     )
@@ -174,7 +157,7 @@ def read_stage(arguments: Namespace, parser: TaskParser, options: Options) -> St
         ]
         terminal.hold(note._replace(where=(("count", len(found)),)) for note in found[:1])
     named = (*(arguments.rows or arguments.tasks_file or ()), arguments.content_file, arguments.answer_schema)
-    if paths := [path for path in (*named, *parser.attachments) if path not in (None, _STDIN)]:
+    if paths := [path for path in (*named, *parser.attachments) if path not in (None, STDIN)]:
         from batchcode.bulk.target import could_be_replaced
 
         layout = stage.source.layout

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -30,21 +29,24 @@ def _prompt(action: Action) -> str:
 
 
 def print_forecast(forecast: Forecast, has_reduce: bool, output: OutputFormat) -> int:
-    tasks, usage, states = forecast.tasks, forecast.usage, Counter(each.state for each in forecast.tasks)
+    tasks, usage, states = forecast.tasks, forecast.usage, forecast.counts
     counts = {key: states[state] for key, state in _COUNTS.items()}
+    counts |= {"identical": states["identical"]} if states["identical"] else {}
     shown = [each for each in tasks if each.state in ("runnable", "refused")][:_PROMPTS]
     prompts = [{"index": at, "name": task.label, "prompt": _prompt(task.action)} for at, _, task, *_ in shown]
     if output.is_json:
         estimate = {"input_tokens": usage.input_tokens, "cost": usage.cost}
         rest = {"prompts": prompts, "estimate": estimate, "exit": forecast.exit_status}
-        terminal.out(codec.compact({"dry_run": True, "count": len(tasks), **counts, **rest}))
+        rest |= {"instructions": forecast.instructions} if forecast.instructions else {}
+        terminal.out(codec.compact({"dry_run": True, "count": states.total(), **counts, **rest}))
     else:
         others = "".join(f", {key}={count}" for key, count in counts.items() if count)
         apart = "output and the reduce" if has_reduce else "output"
         figures = f"input_tokens={usage.input_tokens}, cost={cost_text(usage) or 'null'}"
         terminal.out(
-            f"[dry-run: {len(tasks)} tasks{others}; nothing was written]",
+            f"[dry-run: {states.total()} tasks{others}; nothing was written]",
             f"[estimate for the first request of each, {apart} apart: {figures}]",
+            *[f"\ninstructions: {forecast.instructions}"] * bool(forecast.instructions),
             *(f"\n{each['name'] or each['index']}/prompt: {each['prompt']}" for each in prompts),
         )
     distinct: dict[str, Diagnostic] = {}

@@ -1,6 +1,7 @@
 """Prints a batch's outcome as text or JSON."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from batchcode import codec
 from batchcode.cli import terminal
@@ -10,7 +11,6 @@ from batchcode.failure import Diagnostic, warning
 from batchcode.tasks.result import Outcome, Result
 
 _LISTED_QUEUED = 50
-_EXAMPLES, _EXAMPLE_CHARS = 3, 400
 
 
 def cost_text(usage: Usage) -> str | None:
@@ -22,7 +22,7 @@ def usage_text(usage: Usage) -> str:
     return ", ".join(f"{key}={value}" for key, value in {**usage._asdict(), "cost": cost}.items())
 
 
-def _block(result: Result, output: OutputFormat) -> Iterator[str]:
+def block(result: Result, output: OutputFormat) -> Iterator[str]:
     name = terminal.flat(result.name)
     status = "failed" if result.status == "skipped" else result.status  # v0.3.3's readers know three words
     session = f"sessionid={result.sessionid or 'unresolved'}"
@@ -46,25 +46,21 @@ def _block(result: Result, output: OutputFormat) -> Iterator[str]:
 
 
 def headline(outcome: Outcome) -> str:
-    done = sum(result.has_ended for result in outcome.results)
-    longest = max((result.elapsed for result in outcome.results), default=0)
-    return f"[task {done}/{len(outcome.results)} done, max_elapsed {longest:.1f}s]"
-
-
-def problems_of(result: Result) -> Iterator[Diagnostic]:
-    for problem in (*result.warnings, *filter(None, [result.error])):
-        yield problem._replace(where=(*problem.where, ("session", result.name)))
+    done = outcome.size - sum(outcome.counts.get(status, 0) for status in ("pending", "running"))
+    return f"[{'map' if outcome.rows else 'task'} {done}/{outcome.size} done, max_elapsed {outcome.longest:.1f}s]"
 
 
 def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
     """Returns nothing where a resume would not help, such as after a wrong reference in a batch without a name."""
-    unfinished = [result for result in outcome.results if result.status != "completed"]
-    only_refused = unfinished and all(result.exit_status in (2, 3) for result in unfinished)
+    unfinished = outcome.size - outcome.counts.get("completed", 0)
+    only_refused = unfinished and all(
+        result.exit_status in (2, 3) for result in outcome.results if result.status != "completed"
+    )
     if outcome.state == "completed" or (only_refused and not outcome.batch_name):
         return []
     from shlex import quote
 
-    counts = f"{len(unfinished)} of {len(outcome.results)} tasks have not completed"
+    counts = f"{unfinished} of {outcome.size} {'rows' if outcome.rows else 'tasks'} have not completed"
     counts = counts if unfinished else "The batch has not come to its end"
     label = quote(outcome.label)
     if outcome.state == "running":
@@ -77,7 +73,7 @@ def stderr_lines(outcome: Outcome) -> Iterator[str]:
     queued = [result for result in results if result.status == "interrupted" and not result.started]
     if len(queued) > _LISTED_QUEUED:  # thousands of the same line would bury the rest, and delay the exit
         results = [result for result in results if result.status != "interrupted" or result.started]
-    problems = [problem for result in results for problem in problems_of(result)]
+    problems = [problem for result in results for problem in result.problems()]
     if len(queued) > _LISTED_QUEUED and (error := queued[0].error):
         problems.append(error._replace(where=(("count", len(queued)),)))
     yield from terminal.diagnostic_lines([*problems, *outcome.warnings, *how_to_go_on(outcome)])
@@ -94,13 +90,17 @@ def counts_line(outcome: Outcome) -> str:
     return f"[batch {outcome.label} {outcome.state}{counts}]"
 
 
-def _summary(outcome: Outcome, output: OutputFormat, counted: bool) -> Iterator[str]:
+def summary(outcome: Outcome, output: OutputFormat, counted: bool) -> Iterator[str]:
     yield headline(outcome)
     if counted:
         yield counts_line(outcome)
     projected = outcome.projected
-    if output.usage or outcome.table or projected:
+    if output.usage or outcome.table or outcome.rows or projected:
         yield f"[usage {usage_text(outcome.usage)}]"
+    if rows := outcome.rows:
+        yield f"[rows reused={rows.tally.reused}, asked={rows.tally.asked}]"
+        if rows.earlier and rows.earlier.total:
+            yield f"[usage of this call's rows: {usage_text(rows.tally.usage.minus(rows.earlier))}]"
     if projected:
         yield f"[projected for all tasks: {usage_text(projected)}]"
 
@@ -109,61 +109,26 @@ def print_counts(outcome: Outcome, output: OutputFormat) -> int:
     if output.json:
         terminal.out(codec.compact(outcome.public(with_tasks=False)))
     elif not output.jsonl:
-        terminal.out(*_summary(outcome, output, counted=True))
+        terminal.out(*summary(outcome, output, counted=True))
     terminal.report(how_to_go_on(outcome))
-    return outcome.exit_status
-
-
-def _grouped(outcome: Outcome) -> dict[tuple[str, str], list[Diagnostic]]:
-    groups: dict[tuple[str, str], list[Diagnostic]] = {}
-    for problem in (problem for result in outcome.results for problem in problems_of(result)):
-        groups.setdefault((problem.level, problem.code), []).append(problem)
-    return dict(sorted(groups.items()))
-
-
-def _examples(problems: list[Diagnostic]) -> list[Diagnostic]:
-    distinct = list({problem.text: problem for problem in reversed(problems)}.values())[::-1]
-    count = ("count", len(problems))
-    return [
-        problem._replace(text=codec.shorten(problem.text, _EXAMPLE_CHARS), where=(count, *problem.where))
-        for problem in distinct[:_EXAMPLES]
-    ]
-
-
-def _print_digest(outcome: Outcome, output: OutputFormat) -> int:
-    """Prints a summary of a batch that has a table. Its size does not grow with the batch."""
-    groups = _grouped(outcome)
-    reduced = [result for task, result in zip(outcome.tasks, outcome.results, strict=True) if task.role]
-    if output.json:
-        examples = {key: [each.to_json() for each in _examples(group)] for key, group in groups.items()}
-        problems = [
-            {"level": level, "code": code, "count": len(group), "examples": examples[level, code]}
-            for (level, code), group in groups.items()
-        ]
-        extra = {"tasks": [result.public() for result in reduced], "out": outcome.table, "problems": problems}
-        terminal.out(codec.compact(outcome.public(with_tasks=False) | extra))
-    elif not output.jsonl:
-        table = f"[out {terminal.flat(outcome.table or '')}, rows={len(outcome.results) - len(reduced)}]"
-        blocks = (line for result in reduced if result.has_ended for line in _block(result, output))
-        terminal.out(*_summary(outcome, output, counted=True), table, *blocks)
-    last = [*terminal.take_held(), *outcome.warnings, *how_to_go_on(outcome)]
-    counts = terminal.diagnostic_counts([*(problem for group in groups.values() for problem in group), *last])
-    shown = (*(problem for group in groups.values() for problem in _examples(group)), *last)
-    terminal.err(counts, *map(terminal.diagnostic_line, shown))
     return outcome.exit_status
 
 
 def print_outcome(outcome: Outcome, output: OutputFormat, streamed: bool = False) -> int:
     """Prints the outcome and returns the exit status. If `streamed`, the lines of --jsonl are out already."""
-    if output.jsonl and not streamed:
-        terminal.out(*(codec.compact(result.public()) for result in outcome.results))
-    if outcome.table:
-        return _print_digest(outcome, output)
+    if output.jsonl:
+        of_rows = (result for _, result in outcome.rows.read()) if outcome.rows else ()
+        results = chain(of_rows, () if streamed else outcome.results)
+        terminal.stream(codec.compact(result.public()) + "\n" for result in results)
+    if outcome.table or outcome.rows:
+        from batchcode.cli.render.digest import print_digest
+
+        return print_digest(outcome, output)
     if output.json:
         terminal.out(codec.compact(outcome.public()))
     elif not output.jsonl:
         ended = [result for result in outcome.results if result.has_ended]
-        blocks = (line for result in ended for line in _block(result, output))
-        terminal.out(*_summary(outcome, output, counted=len(ended) < len(outcome.results)), *blocks)
+        blocks = (line for result in ended for line in block(result, output))
+        terminal.out(*summary(outcome, output, counted=len(ended) < len(outcome.results)), *blocks)
     terminal.err(*stderr_lines(outcome))
     return outcome.exit_status

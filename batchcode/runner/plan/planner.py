@@ -6,7 +6,7 @@ from typing import NamedTuple
 from batchcode import codec
 from batchcode.agent.spec import RunSpec
 from batchcode.context.exchange import Usage
-from batchcode.failure import Diagnostic
+from batchcode.failure import Diagnostic, Failure
 from batchcode.runner import record
 from batchcode.runner.plan.graph import Graph
 from batchcode.runner.plan.matching import Match, Matcher, mismatch
@@ -21,7 +21,7 @@ from batchcode.store.batches import BatchFolder
 from batchcode.store.sessions import Store
 from batchcode.tasks.options import Options
 from batchcode.tasks.result import Ended
-from batchcode.tasks.stage import Stage
+from batchcode.tasks.stage import Source, Stage
 from batchcode.tasks.task import PARTIAL
 
 
@@ -55,6 +55,7 @@ class Planner(NamedTuple):
     def plan(self, store: Store, stage: Stage) -> tuple[Plan, Writes]:
         """Raises Failure if the tasks cannot run together."""
         known, graph = record.load(self.folder), Graph(stage.tasks, store.index)
+        header = next_header(known.header, self.options, stage.source, is_first=not self.number)
         earlier_keys = {each.key for each in self.earlier}
         staleness = Staleness(known, store, self.resolver)
         matcher = Matcher(known, self.resolver, staleness, self.options)
@@ -83,7 +84,7 @@ class Planner(NamedTuple):
         )
         tasks = self._planned(matches, graph, sessions, stage)
 
-        header = self._header(known.header, stage)._replace(models=matcher.models)
+        header = header._replace(models=matcher.models)
         settled = keys | {entry.key for entry in gone}
         entries = [entry for entry in known.entries if entry.key not in settled]
         others = [known.spent_on(entry) for entry in entries if entry.key not in earlier_keys]
@@ -126,18 +127,26 @@ class Planner(NamedTuple):
             planned[position] = PlannedTask(match.key, match.task, needs, past.run_id, blank, state)
         return [planned[position] for position in range(len(matches))]
 
-    def _header(self, old: Header, stage: Stage) -> Header:
-        options = self.options
-        return Header(
-            options.name or old.name,
-            old.created_at or codec.timestamp(),
-            old.attempt + (self.number == 0),
-            options.parallel,
-            options.budget_tokens or old.budget_tokens,
-            old.budget_cost if options.budget_cost is None else options.budget_cost,
-            options.fail_fast,
-            options.reduce,
-            stage.source,
-            options.out,
-            old.retired,
+
+def next_header(old: Header, options: Options, source: Source, is_first: bool) -> Header:
+    """Returns the header for a call's next stage. Raises Failure if the record is of the other command."""
+    if old.attempt and bool(old.source.map) != bool(source.map):
+        cause = f"The batch {old.name} was made by `{'map' if old.source.map else 'task'}`."
+        raise Failure(
+            "BATCH_MISMATCH", cause, "Give another --batch name, under which this call is paid for."
         )
+    budgeted = old if options.keeps_budget else Header()
+    return Header(
+        options.name or old.name,
+        old.created_at or codec.timestamp(),
+        old.attempt + is_first,
+        options.parallel,
+        options.budget_tokens or budgeted.budget_tokens,
+        budgeted.budget_cost if options.budget_cost is None else options.budget_cost,
+        options.fail_fast,
+        options.reduce,
+        source,
+        options.out,
+        old.retired,
+        rows=old.rows,
+    )

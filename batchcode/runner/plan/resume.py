@@ -21,6 +21,11 @@ from batchcode.tools import submit
 _MODEL_FAILED = ("EMPTY_ANSWER", "MODEL_INCOMPLETE", "ANSWER_INVALID")
 
 
+def must_restart(audit: Audit) -> bool:
+    """Says whether a run goes on from its input, as its steps led the model astray."""
+    return audit.error in _MODEL_FAILED and not audit.submitted
+
+
 def find_past_run(match: Match, recorded: PastRun, identity: Result, session: Session) -> PastRun:
     """Returns what the session knows of the task's run, which after a kill is more than was `recorded`."""
     is_asked = isinstance(match.task.action, Resume)
@@ -38,8 +43,7 @@ def find_past_run(match: Match, recorded: PastRun, identity: Result, session: Se
     if audit.status == "completed" and result.has_answer:
         return PastRun(audit.run_id, result, is_complete=True)
     if is_asked or (info.extra.get("run_id") == audit.run_id and _stands_in(history, audit)):
-        restart = audit.error in _MODEL_FAILED and not audit.submitted
-        return PastRun(audit.run_id, result, Checkpoint(audit, restart))
+        return PastRun(audit.run_id, result, Checkpoint(audit, must_restart(audit)))
     return PastRun(os.urandom(16).hex(), result)  # the session has moved on, so the task is put to it anew
 
 

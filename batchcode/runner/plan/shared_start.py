@@ -17,7 +17,7 @@ def shared_chars(tasks: Sequence[Task]) -> dict[int, int]:
     contents: dict[Hashable, list[str]] = {}
     for prompt in prompts.values():
         contents.setdefault(_group(prompt), []).append(prompt.content)
-    common = {group: _common_start(texts) for group, texts in contents.items()}
+    common = {group: common_start(texts) for group, texts in contents.items()}
     lengths = {}
     for position, prompt in prompts.items():
         shared = (
@@ -42,7 +42,7 @@ def _group(prompt: Prompt) -> Hashable:
     return prompt.attachments, prompt.content[:SHARED_CHARS]
 
 
-def _common_start(texts: list[str]) -> int:
+def common_start(texts: list[str]) -> int:
     """Returns its length up to a line's end or else a space, as a token must not span the boundary."""
     first, last = min(texts), max(texts) if len(texts) > 1 else ""
     start = first[

@@ -39,6 +39,16 @@ class Monitor:
         if task.shows(result.status):
             self._emit(TaskEnded(result))
 
+    def expect_rows(self, total: int, done: int) -> None:
+        self.total += total
+        self._done_before += done
+        self.done += done
+
+    def rows_ended(self, count: int, result: Result) -> None:
+        """Counts rows, which emit no event of their own, as there may be millions."""
+        self.done += count
+        self._failed += count * (result.status != "completed")
+
     def heed_cancel(self) -> None:
         if os.path.lexists(self._folder.path(CANCEL)):
             self._runtime.cancellation.cancel(cancelled("batch"))

@@ -7,30 +7,20 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from batchcode import files
-from batchcode.agent.session_recorder import SessionRecorder
 from batchcode.deadline import Cancellation
 from batchcode.failure import Failure, as_failure
 from batchcode.runner.plan.planner import Plan
 from batchcode.runner.plan.states import PlannedTask
+from batchcode.runner.pool.feed import Finished
 from batchcode.runner.record import result_line
 from batchcode.store.batches import BatchFolder
 from batchcode.store.claims import Claim, Snapshots, first_conf
 from batchcode.store.folder import Content
 from batchcode.store.journal import save_failed
-from batchcode.tasks.result import Result
 
 _GROUP_BYTES = 16 << 20
 _UNSTARTED_FOLDERS = 256  # further sessions that never ran stay seeds until something writes to them
 _FOLDS_AFTER_CANCEL = 128  # further journals are synced as they are, to end within a second
-
-
-class Finished(NamedTuple):
-    """Holds a task's result, and what is to be saved with it."""
-
-    position: int  # in the plan
-    result: Result
-    recorder: SessionRecorder | None = None  # if its run began
-    note_paths: Sequence[str] = ()
 
 
 class _Pending(NamedTuple):

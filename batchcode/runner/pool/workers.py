@@ -1,47 +1,32 @@
-"""Carries out tasks on a pool of threads. Every task that a worker takes comes back with a result."""
+"""Carries out jobs on a pool of threads. Every job that a worker takes comes back with a result."""
 
 import queue
 import threading
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from batchcode.agent.run import Agent
 from batchcode.agent.runtime import Runtime
-from batchcode.agent.session_recorder import SessionRecorder
 from batchcode.deadline import start_watchdog
 from batchcode.failure import Failure, as_failure, no_thread
-from batchcode.runner.plan.states import Done, PlannedTask, Refused, Runnable
-from batchcode.runner.pool.saver import Finished
-from batchcode.store.claims import Snapshots
+from batchcode.runner.pool.feed import Finished, Job, not_started
 from batchcode.tasks.events import Activity, Emit
 from batchcode.tasks.result import Result
 
-_BACKLOG = 256  # of unsaved results; workers wait beyond this, which bounds memory
+BACKLOG = 256  # of unsaved results; workers wait beyond this, which bounds memory
 _LINGER_SECONDS = 0.1  # results gather for this long, unless something waits for one
 _GRACE_SECONDS = 0.5  # for cancelled runs to record their ends
 
 
-class ReadyTask(NamedTuple):
-    """Holds a task whose needs have ended."""
-
-    position: int
-    planned: PlannedTask
-    inputs: tuple[Result, ...] = ()
-    is_awaited: bool = False  # by another task
-
-
 class Workers:
-    """Takes tasks with `submit` and gives their results to `collect`. It never waits for a thread to end."""
+    """Takes jobs with `submit` and gives their results to `collect`. It never waits for a thread to end."""
 
-    def __init__(
-        self, runtime: Runtime, snapshots: Snapshots, fail_fast: bool, emit_text: Emit | None
-    ) -> None:
-        self._runtime, self._snapshots, self._fail_fast, self._emit = runtime, snapshots, fail_fast, emit_text
-        self._ready: queue.SimpleQueue[ReadyTask | None] = queue.SimpleQueue()
+    def __init__(self, runtime: Runtime, fail_fast: bool, emit_text: Emit | None) -> None:
+        self._runtime, self._fail_fast, self._emit = runtime, fail_fast, emit_text
+        self._ready: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._finished: queue.SimpleQueue[Finished] = queue.SimpleQueue()
-        self._room, self._due = threading.Semaphore(_BACKLOG), threading.Event()
-        self._busy: set[int] = set()  # from a worker's taking a task until it hands it back
+        self._room, self._due = threading.Semaphore(BACKLOG), threading.Event()
+        self._busy: set[int] = set()  # from a worker's taking a job until it hands it back
         self.agents: dict[int, Agent] = {}  # from a run's start until it is saved
         self.count = 0
 
@@ -56,8 +41,9 @@ class Workers:
             if not self.count:
                 raise no_thread() from None
 
-    def submit(self, task: ReadyTask) -> None:
-        self._ready.put(task)
+    def submit(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self._ready.put(job)
 
     def collect(self) -> list[Finished]:
         """Returns the results that have gathered, after a short wait for more."""
@@ -84,42 +70,30 @@ class Workers:
         self._due.set()
 
     def _work(self) -> None:
-        while task := self._ready.get():
-            self._busy.add(task.position)
+        while job := self._ready.get():
+            self._busy.add(job.position)
             if self._runtime.cancellation.reason:
-                return self._busy.discard(task.position)
+                return self._busy.discard(job.position)
             try:
-                finished = self._carry_out(task)
+                finished = self._carry_out(job)
             except BaseException as error:  # or the batch would wait for this result for ever
-                finished = Finished(task.position, task.planned.blank.failed(as_failure(error)))
+                finished = Finished(job.position, job.blank.failed(as_failure(error)))
             if self._fail_fast and finished.result.error:
                 cause = f"It was not started, as {finished.result.name} failed and --fail-fast is set."
                 self._runtime.halt(Failure("FAIL_FAST", cause, "Mend that, then resume the batch."))
             if finished.recorder:
                 self._room.acquire()
             self._finished.put(finished)
-            self._busy.discard(task.position)
+            self._busy.discard(job.position)
             is_idle = not self._busy and self._ready.empty()
-            if task.is_awaited or is_idle or self._finished.qsize() >= _BACKLOG // 2:
+            if job.is_awaited or is_idle or self._finished.qsize() >= BACKLOG // 2:
                 self._due.set()
         return None
 
-    def _carry_out(self, task: ReadyTask) -> Finished:
-        position, state, blank = task.position, task.planned.state, task.planned.blank
-        if isinstance(state, Done):
-            return Finished(position, state.result)
-        if unmet := next((each for each in task.inputs if each.status != "completed"), None):
-            cause = f"It needs {unmet.name}, which did not complete."
-            state = Refused(Failure("DEPENDENCY_FAILED", cause, "Mend that first."))
-        if isinstance(state, Refused):
-            status = "skipped" if state.failure.code == "DEPENDENCY_FAILED" else ""
-            return Finished(position, blank.failed(state.failure, status))
-        assert isinstance(state, Runnable), "a held task is never submitted"
-        if reason := self._runtime.reason_not_to_start(state.spec.effective):
-            status = "" if reason.code == "BUDGET_EXCEEDED" else "skipped"
-            return Finished(position, blank.failed(reason, status))
-        spec = state.spec._replace(inputs=task.inputs) if task.inputs else state.spec
-        recorder = SessionRecorder(state.session, spec, self._snapshots)
-        agent = self.agents[position] = Agent(spec, self._runtime, recorder)
-        result = agent.run(self._emit)
-        return Finished(position, result, recorder if recorder.has_begun else None, agent.note_paths)
+    def _carry_out(self, job: Job) -> Finished:
+        if isinstance(spec := job.spec(), Result):
+            return job.finish(spec)
+        if reason := self._runtime.reason_not_to_start(spec.effective):
+            return job.finish(not_started(spec.blank, reason))
+        agent = self.agents[job.position] = Agent(spec, self._runtime, job.recorder(spec))
+        return job.finish(agent.run(self._emit), agent.note_paths)

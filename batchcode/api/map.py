@@ -1,0 +1,85 @@
+"""Defines `batchcode.map`, the public Python function for tables."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from batchcode.api.attachments import attachment_reader
+from batchcode.api.mapping import MapRequest, stage_of_map
+from batchcode.api.run import as_json, outcome_of
+from batchcode.bulk.answer_form import form_of
+from batchcode.bulk.frames import records_of, table_of_records
+from batchcode.bulk.map_input import MapInput, map_form
+from batchcode.bulk.reading import opened
+from batchcode.bulk.sources import table_of
+from batchcode.bulk.table import of_rows
+from batchcode.documents.text import Encoding
+from batchcode.home import locate
+from batchcode.settings.profiles import checked_change
+from batchcode.settings.table import Settings
+from batchcode.tasks.options import Options
+
+Names = str | Iterable[str] | Mapping[str, str]
+
+
+def _listed(names: Names | None) -> Any:
+    """Turns any collection, such as a column's distinct values, into a list. A set is sorted, to be reused."""
+    if isinstance(names, Iterable) and not isinstance(names, (str, Mapping)):
+        names = sorted(names, key=str) if isinstance(names, (set, frozenset)) else list(names)
+    return as_json(names)
+
+
+def map(
+    rows: Any,
+    prompt: str,
+    *,
+    labels: Names | None = None,
+    extract: Names | None = None,
+    answer_schema: Mapping[str, Any] | None = None,
+    attach: Sequence[str | os.PathLike[str]] | str = (),
+    pack: int = 1,
+    fresh: bool = False,
+    batch: str | None = None,
+    limit: int | None = None,
+    budget_tokens: float | None = None,
+    budget_cost: float | None = None,
+    fail_fast: bool = False,
+    encoding: str | None = None,
+    attach_encoding: str | None = None,
+    **settings: Any,
+) -> list[dict[str, Any]]:
+    """Puts the prompt to each row as `batchcode map` does, and returns each row with its new columns.
+
+    `rows` is a path, dicts, or a data frame of pandas or polars. `labels` may map each label to its meaning, and
+    `extract` each field to its type. A row that fails says so in `status` and `error`; input that is refused
+    raises Failure, with nothing run.
+    """
+    values, home = as_json(settings), locate()
+    options = Options(name=batch, parallel=values.pop("parallel", None), fresh=bool(fresh), limit=limit)
+    options = options.replace(budget_tokens=budget_tokens, budget_cost=budget_cost, fail_fast=bool(fail_fast))
+    answer = form_of(_listed(labels), _listed(extract), as_json(answer_schema))
+    request = MapRequest(answer, checked_change(Settings, values, []), pack)
+    paths = [attach] if isinstance(attach, (str, os.PathLike)) else attach
+    form = map_form(prompt, "The prompt", [os.fspath(path) for path in paths])
+    read = attachment_reader(Encoding(attach_encoding, 'attach_encoding="cp1252"'))
+    named, records = Encoding(encoding, 'encoding="cp1252"').checked(), None
+    with ExitStack() as held:
+        if isinstance(rows, (str, os.PathLike)):
+            request = request._replace(path=os.path.expanduser(rows))
+            table = table_of(held.enter_context(opened(home, request.path))._replace(encoding=named), form)
+        elif records := records_of(rows):
+            table = table_of_records(records)
+        else:
+            return []
+        stage, options = stage_of_map(home, MapInput(table, form, read), request, options)
+    outcome = outcome_of(stage, options)
+    for problem in (*form.doubled_braces(table), *outcome.warnings):
+        warnings.warn(f"{problem.code}: {problem.text}", stacklevel=2)
+    assert outcome.rows
+    columns, entries = of_rows(outcome.rows, outcome.layout)
+    return [
+        {**(records[result.position] if records else given), **columns.cells(result, is_spread)}
+        for given, result, is_spread in entries
+    ]

@@ -1,0 +1,122 @@
+"""Turns a table and a prompt into a batch of rows, and drives its stages: packs first, then single rows."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from batchcode import codec
+from batchcode.bulk.answer_form import AnswerForm
+from batchcode.bulk.map_input import MapInput
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.runner.batch import Batch
+from batchcode.runner.rows.reuse import question_of
+from batchcode.runner.rows.row_file import store_rows
+from batchcode.runner.rows.stage import RowStage
+from batchcode.settings.merge import Effective, Resolver
+from batchcode.settings.profiles import Change
+from batchcode.tasks.options import Options
+from batchcode.tasks.preview import Forecast
+from batchcode.tasks.rows import MapCall, Packer, check_fits_in_memory
+from batchcode.tasks.stage import Source, Stage
+
+DEFAULTS = Change({"answer_via": "text", "tools": "none"})
+WITHOUT_A_SESSION = Change({"memory": None, "worktree": False})
+_LARGEST_PACK = 1000
+
+
+class MapRequest(NamedTuple):
+    """Holds what a caller says of a map beside its rows, its templates and the batch's options."""
+
+    answer: AnswerForm
+    change: Change
+    pack: int = 1
+    path: str = ""  # of the rows, if they have one
+    patterns: Sequence[str] = ()  # or the globs that they match
+    inputs: Sequence[str] = ()  # the other files that the table may not replace
+    is_remote: bool = False
+
+
+def change_for_rows(change: Change) -> Change:
+    """Refuses the settings that need a session for each row, and turns them off where a profile has them."""
+    for name in WITHOUT_A_SESSION.values:
+        if change.values.get(name):
+            cause = f"map cannot use {name}, as its rows have no sessions."
+            raise Failure("INPUT_CONFLICT", cause, "Use `batchcode task --rows`, or --each.")
+    return change.then(WITHOUT_A_SESSION)
+
+
+def _may_pack(effective: Effective) -> bool:
+    return effective.settings.answer_via == "text" and not effective.tools.offers_any
+
+
+def _call_of(given: MapInput, request: MapRequest) -> MapCall:
+    if not (codec.is_integer(request.pack) and 1 <= request.pack <= _LARGEST_PACK):
+        cause = f"pack is not a whole number from 1 to {_LARGEST_PACK}."
+        raise Failure("INVALID_ARGUMENT", cause, "Correct --pack, or leave it out.")
+    template, change = given.form.content, change_for_rows(DEFAULTS.then(request.change))
+    shared, remote = (
+        sum(not each.names for each in given.form.attach),
+        request.path if request.is_remote else None,
+    )
+    literals = list(map(codec.well_formed, template.literals))
+    return MapCall(
+        literals, template.names, change, *request.answer, shared, request.pack, given.table.ending, remote
+    )
+
+
+def _derived_name(request: MapRequest, identity: Sequence[object]) -> str:
+    stem = os.path.splitext(os.path.basename(request.path))[0] or ("each" if request.patterns else "rows")
+    stem = re.sub(r"[^\w.]+", "-", codec.well_formed(stem))[:40].strip("-") or "rows"
+    return f"{stem}-{codec.digest(codec.encode([*identity, request.is_remote]))[:10]}"
+
+
+def stage_of_map(home: Home, given: MapInput, request: MapRequest, options: Options) -> tuple[Stage, Options]:
+    """Reads and checks all rows, and names the batch if its caller has not. It writes nothing that has a name."""
+    call, resolver = _call_of(given, request), Resolver(home)
+    effective = resolver.describe(resolver.merge(call.change.apply({})))
+    if call.pack > 1 and not _may_pack(effective):
+        raise Failure("INPUT_CONFLICT", "Rows that use tools cannot share a request.", "Leave out --pack.")
+    rows = store_rows(home, given.rows())
+    if options.reduce:
+        check_fits_in_memory(rows.size, "--reduce", "Leave it out, or reduce each --shard.")
+    if options.name is None:
+        # A file that changes keeps its batch. Rows that have no file are known by their content.
+        is_file = os.path.isfile(request.path)
+        place = (
+            [os.path.realpath(request.path)] if is_file else [os.getcwd(), request.patterns or rows.digest]
+        )
+        name = _derived_name(request, (*place, question_of(call, effective), given.shard))
+        options = options.replace(name=name, keeps_budget=False)
+    source = Source(given.layout([*filter(None, [request.path]), *request.inputs]), map=call)
+    return Stage((), source, given.warnings(effective.tools.offers_any), rows=rows), options
+
+
+def _packer(stage: RowStage) -> Packer | None:
+    if stage.call.pack == 1 or not _may_pack(stage.effective):
+        return None
+    from batchcode.bulk.packs import RowPacker
+
+    return RowPacker(stage.call)
+
+
+def admit_rows(batch: Batch, stage: Stage) -> Callable[[], None]:
+    """Admits a map's rows, and returns what runs them."""
+    rows = RowStage(batch, stage)
+    rows.admit()
+
+    def run() -> None:
+        if packer := _packer(rows):
+            rows.run(packer)
+        rows.run()
+        rows.end()
+
+    return run
+
+
+def forecast_rows(batch: Batch, stage: Stage) -> Forecast:
+    from batchcode.runner.rows.dry_run import forecast
+
+    rows = RowStage(batch, stage)
+    return forecast(rows, _packer(rows))

@@ -1,0 +1,74 @@
+"""Declares and reads the flags that `task` and `map` share."""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
+from batchcode import codec
+from batchcode.api.attachments import attachment_reader
+from batchcode.api.start import dry_run
+from batchcode.cli.launch import launch
+from batchcode.cli.parser import Parser
+from batchcode.cli.run_flags import add_attach_encoding, format_of, options_of
+from batchcode.documents.text import MAX_TASK_BYTES, Encoding, read_text
+from batchcode.failure import Failure
+from batchcode.home import locate
+from batchcode.settings.profiles import Change
+from batchcode.tasks.options import Options
+from batchcode.tasks.parse import TaskParser
+from batchcode.tasks.stage import Stage
+
+if TYPE_CHECKING:
+    from batchcode.bulk.shard import Shard
+
+STDIN = "-"
+
+
+def add_bulk_flags(parser: Parser, noun: str) -> None:
+    """`noun` is what the command makes of a row or a match."""
+    parser.flag("--encoding", "The rows' legacy encoding, such as cp1252.", metavar="NAME")
+    each = f"A {noun} for each matching file or folder, with {{path}}, {{name}} and {{stem}}; repeatable."
+    parser.flag("--each", each, action="append", metavar="GLOB")
+    parser.flag("--shard", f"Run only the Kth of N stable shares of the {noun}s.", metavar="K/N")
+    attach = "Put a file's text ahead of the content; repeatable."
+    parser.flag("--attach", attach, action="append", default=[], metavar="FILE")
+    add_attach_encoding(parser)
+    parser.flag("--answer-schema", "A JSON Schema that each answer must fit.", metavar="FILE|JSON")
+    parser.flag("--reduce", "Add a last task, with this prompt, over all the answers.", metavar="TEXT")
+    parser.switch("--dry-run", "Check everything, show the first prompts and an estimate; write nothing.")
+    limit = f"Run only the first N {noun}s, and project the cost of all."
+    parser.flag("--limit", limit, type=int, metavar="N")
+
+
+def encoding_of(arguments: Namespace) -> Encoding:
+    return Encoding(arguments.encoding, "--encoding=cp1252").checked()
+
+
+def shard_of(arguments: Namespace) -> "Shard | None":
+    if arguments.shard is None:
+        return None
+    from batchcode.bulk.shard import Shard
+
+    return Shard.parse(arguments.shard)
+
+
+def schema_in(given: str) -> Any:
+    if given.lstrip().startswith(("{", "[")) or given in ("true", "false"):
+        return codec.parse_input(given, "--answer-schema")
+    return codec.parse_input(read_text(given, MAX_TASK_BYTES), given)
+
+
+def options_with_reduce(arguments: Namespace, change: Change) -> Options:
+    if arguments.reduce is None:
+        return options_of(arguments)
+    if not arguments.reduce.strip():
+        raise Failure("MISSING_CONTENT", "--reduce has no prompt.", "Give one: --reduce='Sum these up'.")
+    reduce = TaskParser(change, attachment_reader()).task({"content": arguments.reduce})
+    return options_of(arguments).replace(reduce=reduce)
+
+
+def run_or_rehearse(stage: Stage, options: Options, arguments: Namespace) -> int:
+    if not arguments.dry_run:
+        return launch([stage], options, arguments)
+    from batchcode.cli.render.dry_run import print_forecast
+
+    return print_forecast(dry_run(locate(), stage, options), options.reduce is not None, format_of(arguments))

@@ -1,0 +1,135 @@
+"""Declares and runs `batchcode map`."""
+
+import os
+from argparse import SUPPRESS, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from batchcode.api.attachments import attachment_reader
+from batchcode.api.mapping import DEFAULTS, MapRequest, stage_of_map
+from batchcode.bulk.answer_form import AnswerForm, form_of, labels_form, labels_in_file
+from batchcode.bulk.form import Form
+from batchcode.bulk.map_input import MapInput, map_form
+from batchcode.bulk.reading import copied, opened
+from batchcode.bulk.rows import InputTable
+from batchcode.bulk.sources import matches_of, table_of
+from batchcode.cli import terminal
+from batchcode.cli.commands.bulk_flags import (
+    STDIN,
+    add_bulk_flags,
+    encoding_of,
+    options_with_reduce,
+    run_or_rehearse,
+    schema_in,
+    shard_of,
+)
+from batchcode.cli.commands.task_input import content_of
+from batchcode.cli.parser import Command, Parser
+from batchcode.cli.run_flags import add_batch_flags, attach_encoding_of, format_of, session_change
+from batchcode.cli.setting_flags import add_settings
+from batchcode.documents.text import MAX_TASK_BYTES, read_text
+from batchcode.failure import Failure
+from batchcode.home import Home, locate
+from batchcode.tasks.options import Options
+
+_EXAMPLE = """batchcode map tickets.csv 'Classify this ticket: {text}' --labels=bug,request,other --out=labelled.csv
+batchcode map --each='invoices/*.txt' --attach='{path}' 'Read this invoice' --extract='vendor,total:number,due:date'
+cat reviews.jsonl | batchcode map - 'Translate into French: {text}'"""
+_SUMMARY = """Put one prompt to each row of a table, and add the answers as columns.
+An answer that this home already has is never paid for again, so repeat the command to resume it."""
+_USAGE = "It takes FILE and PROMPT, or --each=GLOB and PROMPT. Put quotes around a prompt and a glob."
+
+
+def _declare(parser: Parser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE", help="CSV, TSV, JSON or JSON Lines; - is stdin.")
+    parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="{column} in it is the row's value.")
+    parser.flag("--content", SUPPRESS)
+    parser.flag("--content-file", "Read the prompt from a file.", metavar="FILE")
+    parser.flag("--content-stdin", SUPPRESS, action="store_true")
+    labels = "Answer with one of these, in the column `label`. A file has `name` or `name: meaning` a line."
+    parser.flag("--labels", labels, metavar="A,B|FILE")
+    extract = "Fill a column for each: NAME, or NAME:number, :integer, :boolean, :date or :list."
+    parser.flag("--extract", extract, metavar="FIELDS")
+    parser.flag("--out", "Write the table here (.csv, .tsv, .jsonl, .json), not to stdout.", metavar="FILE")
+    parser.flag("--pack", "Ask for N rows in each request.", type=int, default=1, metavar="N")
+    parser.switch("--fresh", "Ask again, even where there is an answer.")
+    add_bulk_flags(parser, "row")
+    parser.flag("--batch", "Name the batch; otherwise a name is derived.", metavar="NAME")
+    parser.switch("--json", "With --out: print the summary as one JSON document.")
+    parser.flag("--jsonl", SUPPRESS, action="store_true")
+    parser.flag("--usage", SUPPRESS, action="store_true")  # the summary always has it
+    add_batch_flags(parser)
+    add_settings(parser, ("parallel", "modelconf", "tools"))
+
+
+def _sort_words(arguments: Namespace) -> None:
+    """Tells the file from the prompt, and refuses flags that cannot go together."""
+    words = [word for word in (arguments.file, arguments.prompt) if word is not None]
+    if not (arguments.each or words):
+        raise Failure("INVALID_ARGUMENT", "`batchcode map` needs rows.", _USAGE)
+    arguments.file, prompts = (None, words) if arguments.each else (words[0], words[1:])
+    flags = (arguments.content, arguments.content_file, arguments.content_stdin or None)
+    if len(prompts) + sum(each is not None for each in flags) > 1:
+        raise Failure("INPUT_CONFLICT", "The call has more than one prompt, or a file beside --each.", _USAGE)
+    arguments.content = prompts[0] if prompts else arguments.content
+    if arguments.file == STDIN and (arguments.content_stdin or arguments.content_file == STDIN):
+        cause = "The rows and the prompt cannot both come from standard input."
+        raise Failure("INPUT_CONFLICT", cause, "Give the prompt in the command.")
+    needs_out = "--reduce" if arguments.reduce is not None else "--json" * format_of(arguments).is_json
+    if needs_out and not (arguments.out or (arguments.dry_run and arguments.reduce is None)):
+        raise Failure(
+            "INVALID_ARGUMENT", f"{needs_out} needs --out, as the table takes stdout.", "Add --out=FILE."
+        )
+
+
+def _is_file(labels: str | None) -> bool:
+    return bool(labels and os.path.exists(os.path.expanduser(labels)))
+
+
+def _answer_form(arguments: Namespace) -> AnswerForm:
+    labels, schema = arguments.labels, arguments.answer_schema
+    if _is_file(labels) and arguments.extract is None and schema is None:
+        text = read_text(labels, MAX_TASK_BYTES, noun="The labels file")
+        return labels_form(labels_in_file(text, is_csv=labels.lower().endswith((".csv", ".tsv"))))
+    return form_of(labels, arguments.extract, None if schema is None else schema_in(schema))
+
+
+@contextmanager
+def _table(home: Home, arguments: Namespace, form: Form, options: Options) -> Iterator[InputTable]:
+    encoding = encoding_of(arguments)
+    if arguments.each:
+        from batchcode.api.batches import own_table
+
+        yield matches_of(arguments.each, own_table(home, options, of_any_batch=True))
+    elif arguments.file == STDIN:
+        stdin = terminal.piped_stdin("`map -`", "cat FILE | batchcode map - 'Classify: {text}'")
+        with copied(home, stdin, "Standard input") as file:
+            yield table_of(file._replace(encoding=encoding), form)
+    else:
+        with opened(home, arguments.file) as file:
+            yield table_of(file._replace(encoding=encoding), form)
+
+
+def _map(arguments: Namespace) -> int:
+    _sort_words(arguments)
+    home, change = locate(), session_change(arguments)
+    options, read = (
+        options_with_reduce(arguments, DEFAULTS.then(change)),
+        attachment_reader(attach_encoding_of(arguments)),
+    )
+    form = map_form(content_of(arguments), arguments.content_file or "The prompt", arguments.attach)
+    path = "" if arguments.file in (None, STDIN) else os.path.expanduser(arguments.file)
+    inputs = list(filter(None, (arguments.content_file, arguments.answer_schema, arguments.labels)))
+    request = MapRequest(_answer_form(arguments), change, arguments.pack, path, arguments.each or (), inputs)
+    with _table(home, arguments, form, options) as table:
+        terminal.hold(form.doubled_braces(table))  # held, so that it also explains a refusal
+        stage, options = stage_of_map(
+            home, MapInput(table, form, read, shard_of(arguments)), request, options
+        )
+    if arguments.detach:
+        terminal.hold(stage.warnings)
+        stage = stage._replace(warnings=())
+    return run_or_rehearse(stage, options, arguments)
+
+
+COMMANDS = {"map": Command(_SUMMARY, _EXAMPLE, _declare, _map)}

@@ -1,0 +1,200 @@
+"""Knows which of a map's rows have a result and where it is, with a few bytes of memory for each."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from batchcode import codec
+from batchcode.context.exchange import Usage
+from batchcode.failure import Diagnostic, warning
+from batchcode.runner.record import MISSHAPEN, Header
+from batchcode.runner.rows.answer_lines import Exchange, heads, line_at, result_in
+from batchcode.runner.rows.row_file import RowFile
+from batchcode.store.batches import BatchFolder, Line, answers_name
+from batchcode.store.line_file import LineFile, LineLog
+from batchcode.tasks.result import Result
+from batchcode.tasks.rows import MapRow
+from batchcode.tasks.tally import RowResults, Tally
+
+WAITING, HELD, UNSAVED = -1, -2, -3  # in place of a location
+PENDING = Result(0, "", None, "pending")
+
+
+class RowIndex:
+    """Reads a map's record once, and is then told of each new result.
+
+    A location is a line's offset times the number of files, plus the number of its file. The first file has
+    the answers to the question at hand; a resume with other settings keeps those of the others.
+    """
+
+    def __init__(self, folder: BatchFolder, header: Header, rows: RowFile) -> None:
+        assert header.rows and header.source.map
+        self.rows, self._state, self._call, self.attempt = (
+            rows,
+            header.rows,
+            header.source.map,
+            header.attempt,
+        )
+        self._label, self._shapes = (
+            header.name or folder.id,
+            [{"model": model} for _, model in self._state.questions],
+        )
+        self._paths = [folder.path(answers_name(question)) for question, _ in self._state.questions]
+        self.run_prefix = codec.digest(codec.encode([self._paths[0], self._state.fresh]))[:8]
+        self._files = list(map(LineFile.open, self._paths))
+        self.locations: dict[int, int] = {}  # by key
+        self.unfinished: dict[int, int] = {}  # the last line of each waiting row that has one
+        self.spent: dict[int, Usage] = {}  # by those rows
+        self.alone: set[int] = set()  # those that a pack has failed, or that have steps of their own
+        self._repeats, self._unsaved = Counter[int](), dict[int, Result]()
+        self._damaged, self._paid, self.tally = Counter[str](), 0, Tally()
+        due = self._read_keys()
+        for number in reversed(range(len(self._files))):
+            self._read_heads(number)
+        self._read_results()
+        for key in islice(self.locations, due, None):
+            self.locations[key] = HELD if self.locations[key] == WAITING else self.locations[key]
+
+    def _read_keys(self) -> int:
+        """Returns how many of the keys are within --limit."""
+        due = 0
+        for number, (key, _) in enumerate(self.rows.lines()):
+            if key in self.locations:
+                self._repeats[key] += 1
+            else:
+                self.locations[key] = WAITING
+                due += number < (self._state.limit or number + 1)
+        return due
+
+    def _read_heads(self, number: int) -> None:
+        for offset, head in heads(file) if (file := self._files[number]) else ():
+            if not head:
+                self._damaged[self._paths[number]] += 1
+            elif head.key in self.locations and head.attempt >= self._state.fresh:
+                found = self.locations if head.is_completed else self.unfinished
+                found[head.key] = offset * len(self._files) + number
+
+    def _read_results(self) -> None:
+        for key, location in self.locations.items():
+            is_answered = location >= 0
+            self.locations[key] = WAITING
+            if (location := location if is_answered else self.unfinished.get(key, WAITING)) < 0:
+                continue
+            try:
+                result = self._result(line := self._line(location), location)
+            except MISSHAPEN:
+                self._damaged[self._paths[location % len(self._paths)]] += 1
+                self.unfinished.pop(key, None)
+                continue
+            if is_answered or (result.has_ended and line["attempt"] == self.attempt):
+                self._settle(key, location, result, line["attempt"] != self.attempt)
+            else:
+                self._keep_waiting(key, location, result, "audit" in line)
+
+    def _line(self, location: int) -> Line:
+        offset, number = divmod(location, len(self._files))
+        file = self._files[number]
+        assert file
+        return line_at(file, offset)
+
+    def _result(self, line: Line, location: int) -> Result:
+        return result_in(line, self.name_of(line["index"]), self._shapes[location % len(self._shapes)])
+
+    def _settle(self, key: int, location: int, result: Result, is_reused: bool) -> None:
+        self.locations[key] = location
+        self.tally.add(result, self.count_of(key), is_reused)
+        self._paid += bool(result.usage.total)
+        if self.unfinished.pop(key, None) is not None:
+            self.spent.pop(key, None)
+
+    def _keep_waiting(self, key: int, location: int, result: Result, has_steps: bool = False) -> None:
+        self.unfinished[key] = location
+        if result.usage.total:
+            self.spent[key] = result.usage
+        if has_steps or result.status == "pending":
+            self.alone.add(key)
+
+    def opened_log(self) -> LineLog:
+        """Opens the file for new lines. The caller holds the batch's lock."""
+        self._files[0] = log = LineLog(self._paths[0])
+        return log
+
+    def add(self, key: int, offset: int | None, result: Result, is_reused: bool = False) -> None:
+        """Takes a new line's result. One without an offset could not be saved, and is kept here instead."""
+        location = UNSAVED if offset is None else offset * len(self._files)
+        if offset is None:
+            self._unsaved[key] = result
+        if result.has_ended:
+            self._settle(key, location, result, is_reused)
+        else:
+            self._keep_waiting(key, location, result)
+
+    def name_of(self, position: int) -> str:
+        return f"{self._label}/{position}"
+
+    def count_of(self, key: int) -> int:
+        return self._repeats.get(key, 0) + 1
+
+    def keys_that_are(self, state: int) -> int:
+        return sum(location == state for location in self.locations.values())
+
+    def rows_that_are(self, state: int) -> int:
+        repeated = (count for key, count in self._repeats.items() if self.locations[key] == state)
+        return self.keys_that_are(state) + sum(repeated)
+
+    def due_lines(self) -> Iterator[tuple[int, bytes]]:
+        return islice(self.rows.lines(), self._state.limit)
+
+    def own_offset(self, key: int) -> int | None:
+        """Returns where a waiting row's run has got to, if it was asked the question at hand."""
+        offset, number = divmod(self.unfinished.get(key, WAITING), len(self._files))
+        return offset if offset >= 0 and not number else None
+
+    def exchange(self, key: int) -> Exchange:
+        location = self.locations[key] if self.locations[key] >= 0 else self.unfinished.get(key, WAITING)
+        offset, number = divmod(location, len(self._files))
+        return (
+            Exchange.ending_at(file, offset) if offset >= 0 and (file := self._files[number]) else Exchange()
+        )
+
+    def result_of(self, key: int, row: MapRow, unstarted: Result) -> Result:
+        """`unstarted` stands for each row that was due and has no result."""
+        if (location := self.locations[key]) >= 0:
+            line, shape = self._line(location), self._shapes[location % len(self._shapes)]
+            line["index"] = row.position
+            return result_in(line, self.name_of(row.position), shape)
+        result = self._unsaved.get(key) or (PENDING if location == HELD else unstarted)
+        usage = self.spent.get(key, result.usage)
+        return result._replace(position=row.position, name=self.name_of(row.position), usage=usage)
+
+    def warnings(self) -> list[Diagnostic]:
+        """Reports damage for as long as it may have cost an answer."""
+        fate = "A row whose answer was there is asked again."
+        found = self._damaged.items() if self._damaged and self.keys_that_are(WAITING) else ()
+        return [
+            warning("RECORD_DAMAGED", f"{path} has {count} damaged line(s). {fate}") for path, count in found
+        ]
+
+    def usages(self) -> list[Usage]:
+        return [*self.tally.spent, *self.spent.values()]
+
+    def results(self, unstarted: Result) -> RowResults:
+        """Counts the rows that have no result too, so call it once, at the end."""
+        tally, held = self.tally, self.keys_that_are(HELD)
+        scale = held and self._paid and 1 + (held + self.keys_that_are(WAITING)) / self._paid
+        projected = tally.usage.times(scale) if scale else None
+        for state, result in ((WAITING, unstarted), (HELD, PENDING)):
+            if count := self.rows_that_are(state):
+                tally.add(result, count)
+        for usage in self.spent.values():
+            tally.spend(usage)
+
+        def read() -> Iterator[tuple[MapRow, Result]]:
+            seen = set[int]()
+            for key, line in self.rows.lines():
+                result = self.result_of(key, row := self.rows.row(line, with_attachments=False), unstarted)
+                yield row, result._replace(usage=Usage()) if key in seen else result
+                if key in self._repeats:
+                    seen.add(key)
+
+        return RowResults(self._call, tally, read, projected)

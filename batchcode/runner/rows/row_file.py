@@ -1,0 +1,108 @@
+"""Writes and reads the file of a map's rows, from which a resume needs no input. CONTEXT.md has its form."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+
+from batchcode import codec
+from batchcode.failure import Failure
+from batchcode.home import Home
+from batchcode.runner.record import MISSHAPEN, RowState
+from batchcode.store.batches import BatchFolder, rows_name
+from batchcode.store.line_file import LineFile, spooled_lines
+from batchcode.tasks.rows import MapRow, StoredRows
+from batchcode.tasks.task import Attachment, fingerprint
+
+_KEY, _ATTACHMENT = slice(len('{"key":"'), len('{"key":"') + 24), b'{"text":'
+
+
+class _Encoder:
+    """Turns rows into lines. An attachment gets one line, to which the rows refer by its offset."""
+
+    def __init__(self) -> None:
+        self.digest, self.count = hashlib.sha256(), 0
+        self._size, self._offsets = 0, dict[str, int]()
+
+    def lines(self, rows: Iterable[MapRow]) -> Iterator[bytes]:
+        for row in rows:
+            marks = [fingerprint(each.markup) for each in row.attachments]
+            for mark, attachment in zip(marks, row.attachments, strict=True):
+                if mark not in self._offsets:
+                    self._offsets[mark] = self._size
+                    yield self._line({"text": attachment.markup})
+            # The rest of the prompt belongs to the question, which has its own file of answers.
+            key = hashlib.sha256(codec.encode([row.fill, marks, row.readable])).hexdigest()[:24]
+            cells = list(row.values.values())
+            fill = [cells.index(text) if text in cells else text for text in row.fill]
+            fields = {"key": key, "index": row.position, "values": row.values, "fill": fill}
+            if marks or row.readable:
+                fields |= {"attachments": [self._offsets[mark] for mark in marks], "readable": row.readable}
+            self.count += 1
+            yield self._line(fields)
+
+    def _line(self, fields: object) -> bytes:
+        self.digest.update(line := codec.encode_line(fields))
+        self._size += len(line)
+        return line
+
+
+def store_rows(home: Home, rows: Iterable[MapRow]) -> StoredRows:
+    """Reads all rows into a nameless file, so that a bad one is refused before anything is kept."""
+    encoder = _Encoder()
+    file = spooled_lines(home, encoder.lines(rows))
+    return StoredRows(file, encoder.digest.hexdigest()[:16], encoder.count)
+
+
+def recorded_rows(folder: BatchFolder, state: RowState) -> StoredRows:
+    if not (file := LineFile.open(folder.path(rows_name(state.digest)))):
+        raise _damaged(folder, state.digest)
+    return StoredRows(file, state.digest, state.size)
+
+
+def _damaged(folder: BatchFolder, digest: str) -> Failure:
+    cause = f"{folder.path(rows_name(digest))} is damaged or missing."
+    return Failure(
+        "BATCH_CORRUPT", cause, "Repeat the map command, which writes it anew and keeps the answers."
+    )
+
+
+class RowFile:
+    """Reads a map's rows in order. Any thread may turn a line into its row."""
+
+    def __init__(self, folder: BatchFolder, stored: StoredRows) -> None:
+        self._folder, self._stored = folder, stored
+        self._attachment = functools.lru_cache(maxsize=16)(functools.partial(_attachment_at, stored.file))
+
+    def lines(self) -> Iterator[tuple[int, bytes]]:
+        """Yields each row's line after its key, which identical rows share."""
+        count = 0
+        try:
+            for _, line in self._stored.file.lines():
+                if not line.startswith(_ATTACHMENT):
+                    count += 1
+                    yield int(line[_KEY], 16), line
+        except ValueError:
+            count = -1
+        if count != self._stored.size:
+            raise _damaged(self._folder, self._stored.digest)
+
+    def find(self, position: int) -> tuple[int, MapRow] | None:
+        mark = f'","index":{position},'.encode()
+        return next(
+            ((key, self.row(line)) for key, line in self.lines() if line.startswith(mark, _KEY.stop)), None
+        )
+
+    def row(self, line: bytes, with_attachments: bool = True) -> MapRow:
+        try:
+            fields = json.loads(line.decode())
+            cells = list(fields["values"].values())
+            fill = [part if isinstance(part, str) else cells[part] for part in fields["fill"]]
+            attachments = tuple(map(self._attachment, fields.get("attachments", ()) * with_attachments))
+            return MapRow(fields["index"], fields["values"], fill, attachments, fields.get("readable"))
+        except MISSHAPEN:
+            raise _damaged(self._folder, self._stored.digest) from None
+
+
+def _attachment_at(file: LineFile, offset: int) -> Attachment:
+    return Attachment.from_stored(json.loads(file.line_at(offset))["text"])

@@ -1,0 +1,134 @@
+"""Admits and runs the rows of a map, as the first stage of its batch."""
+
+from batchcode import files
+from batchcode.agent.tool_setup import pre_check
+from batchcode.context.exchange import total_of
+from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.runner import record
+from batchcode.runner.batch import Batch
+from batchcode.runner.plan.planner import next_header
+from batchcode.runner.pool.feed import not_started
+from batchcode.runner.record import Header, Record, RowState
+from batchcode.runner.rows.answer_lines import BORROWED, encoded
+from batchcode.runner.rows.feed import RowFeed
+from batchcode.runner.rows.index import HELD, PENDING, WAITING, RowIndex
+from batchcode.runner.rows.jobs import RowRuns
+from batchcode.runner.rows.reuse import answers_elsewhere, question_of
+from batchcode.runner.rows.row_file import RowFile
+from batchcode.store.batches import PLAN, rows_name
+from batchcode.store.line_file import LineLog
+from batchcode.store.sessions import Store
+from batchcode.tasks.rows import Packer
+from batchcode.tasks.stage import Stage
+
+_FRESH_RESUMED = (
+    "The last --fresh run left rows without an answer, so this one goes on with those alone. "
+    "To ask every row again, give another --batch."
+)
+
+
+class RowStage:
+    """Takes a map from its stored rows to their results. Making it writes nothing."""
+
+    _runs: RowRuns  # from `admit` on
+
+    def __init__(self, batch: Batch, stage: Stage) -> None:
+        assert stage.source.map and stage.rows
+        self._batch, self._stage, self.call, self._stored = batch, stage, stage.source.map, stage.rows
+        resolver, conf = batch.runtime.resolver, self.call.change.apply({})
+        self.refusal: Failure | None = None  # which matters only if a row has to be asked
+        try:
+            self.effective = resolver.check(conf)
+            pre_check(batch.runtime.home, self.effective)
+        except Failure as failure:
+            self.effective, self.refusal = resolver.describe(resolver.merge(conf)), failure
+        self.warnings: list[Diagnostic] = [*stage.warnings, *self.effective.warnings]
+        self._question, self._earlier = question_of(self.call, self.effective), total_of(())
+
+    def _header(self, known: Record) -> Header:
+        options, stored, old = self._batch.options, self._stored, known.header.rows
+        header = next_header(known.header, options, self._stage.source, is_first=True)
+        questions = {self._question: self.effective.settings.model}
+        if old and options.is_resume:
+            questions |= dict(old.questions)
+        is_same = old and old.questions[0][0] == self._question and known.state != "completed"
+        fresh = old.fresh if old and (options.is_resume or (options.fresh and is_same)) else 0
+        if fresh and options.fresh and known.state == "incomplete":
+            self.warnings.append(warning("FRESH_RESUMED", _FRESH_RESUMED))
+        fresh = fresh or header.attempt * options.fresh
+        if header.budget_cost is not None:
+            self.effective.require_prices()
+        return header._replace(
+            rows=RowState(stored.digest, stored.size, [*questions.items()], fresh, options.limit)
+        )
+
+    def _borrow(self, index: RowIndex, header: Header, log: LineLog | None) -> None:
+        """Takes the answers that other batches have, and copies them so that they outlast those batches."""
+        assert header.rows
+        found = (
+            ()
+            if header.rows.fresh
+            else answers_elsewhere(self._batch.folder, self._question, index.locations)
+        )
+        for key, result, exchange in found:
+            offset = log.append(encoded(key, BORROWED, result, {"turns": exchange.turns})) if log else 0
+            index.add(key, offset, result, is_reused=True)
+
+    def rehearse(self) -> RowIndex:
+        """Finds what is left to ask, as `admit` would, with nothing written."""
+        folder = self._batch.folder
+        self._batch.require_idle()
+        header = self._header(record.load(folder))
+        self._borrow(index := RowIndex(folder, header, RowFile(folder, self._stored)), header, None)
+        return index
+
+    def admit(self) -> None:
+        """Writes the rows and the plan. Raises Failure, with nothing written, if they are refused."""
+        batch, folder = self._batch, self._batch.folder
+        if self.refusal and self.rehearse().keys_that_are(WAITING):
+            raise self.refusal
+        with Store.open(folder.home) as store:
+            if self._stage.guard:
+                self._stage.guard.check_stored(store, folder, ())
+            batch.require_idle()
+            header = self._header(known := record.load(folder))
+            batch.lock()
+        self._write(header, known)
+        index = RowIndex(folder, header, RowFile(folder, self._stored))
+        self._runs = RowRuns(self.call, self.effective._replace(warnings=()), index, batch.runtime)
+        self._borrow(index, header, self._runs.log)
+        files.sync([self._runs.log.path, folder.path()])
+        self._earlier = total_of(index.usages())
+        others = [known.spent_on(entry) for entry in known.all_entries]
+        batch.enter(header, others, dict.fromkeys((*self.warnings, *index.warnings())))
+        batch.monitor.expect_rows(self._stored.size - index.rows_that_are(HELD), index.tally.counts.total())
+
+    def _write(self, header: Header, known: Record) -> None:
+        folder, name = self._batch.folder, rows_name(self._stored.digest)
+        plan = folder.content(PLAN, record.plan_lines(header, known.entries, known.retired))
+        is_kept = (
+            self._batch.options.is_resume
+            and known.header.rows
+            and known.header.rows.digest == self._stored.digest
+        )
+        rows = [] if is_kept else [(folder.path(name), self._stored.file.blocks())]
+        files.replace_all([*rows, plan], [folder.home.path("state"), folder.home.path("state", "batches")])
+        folder.remove_rows(but=name)
+
+    def run(self, packer: Packer | None = None) -> None:
+        """Asks the rows that are waiting. With a packer, it leaves those that have to be asked alone."""
+        runs = self._runs
+        if (waiting := runs.index.keys_that_are(WAITING)) and not runs.has_stopped:
+            jobs = -(-waiting // packer.size) if packer else waiting
+            feed = RowFeed(runs, self._batch.monitor, packer)
+            self._batch.execute(feed, jobs, runs.index.usages(), self.call.change)
+
+    def end(self) -> None:
+        """Gives the batch the rows' results."""
+        batch, runs = self._batch, self._runs
+        runs.log.close()
+        if reason := batch.runtime.cancellation.reason:
+            batch.unstarted = PENDING.failed(reason)
+        elif reason := batch.runtime.reason_not_to_start(self.effective):
+            batch.unstarted = not_started(PENDING, reason)
+        batch.rows = runs.index.results(batch.unstarted or PENDING)._replace(earlier=self._earlier)

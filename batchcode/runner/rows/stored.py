@@ -1,0 +1,51 @@
+"""Reads a map's rows and their results from its record, while it runs or after."""
+
+from typing import NamedTuple
+
+from batchcode import codec
+from batchcode.context.history import History
+from batchcode.failure import Failure
+from batchcode.runner.record import MISSHAPEN, Record
+from batchcode.runner.rows.index import RowIndex
+from batchcode.runner.rows.row_file import RowFile, recorded_rows
+from batchcode.settings.profiles import Change
+from batchcode.store.batches import BatchFolder
+from batchcode.tasks.result import Result
+
+
+class StoredRow(NamedTuple):
+    """Holds one row's result, and its exchange as a session's history."""
+
+    result: Result
+    history: History
+    change: Change
+    session_id: str  # for a session that continues it; a new answer gets a new one
+
+
+def index_of(folder: BatchFolder, known: Record) -> RowIndex:
+    assert known.header.rows
+    return RowIndex(folder, known.header, RowFile(folder, recorded_rows(folder, known.header.rows)))
+
+
+def stored_row(folder: BatchFolder, known: Record, index: RowIndex, position: int) -> StoredRow:
+    call, label = known.header.source.map, known.header.name or folder.id
+    assert call
+    if not (found := index.rows.find(position)):
+        hint = f"Rows count from 0, and a shard has only its own. `batchcode batch show {label}` prints them."
+        raise Failure("NOT_FOUND", f"The batch {label} has no row {position}.", hint)
+    key, row = found
+    try:
+        exchange = index.exchange(key)
+        history = exchange.history(call.prompt(row).text)
+    except MISSHAPEN:
+        hint = "`batchcode batch show` still has its answer."
+        raise Failure(
+            "BATCH_CORRUPT", f"The steps of row {position} are damaged in {folder.path()}.", hint
+        ) from None
+    identity = codec.digest(codec.encode([folder.id, position, call.prompt(row).text, exchange.turns]))
+    return StoredRow(
+        index.result_of(key, row, known.unfinished(folder.is_live())),
+        history,
+        call.change,
+        f"s_{identity[:32]}",
+    )
