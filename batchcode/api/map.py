@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,10 +16,12 @@ from batchcode.bulk.reading import opened
 from batchcode.bulk.sources import table_of
 from batchcode.bulk.table import of_rows
 from batchcode.documents.text import Encoding
+from batchcode.failure import Diagnostic
 from batchcode.home import locate
 from batchcode.settings.profiles import checked_change
 from batchcode.settings.table import Settings
 from batchcode.tasks.options import Options
+from batchcode.tasks.tally import Tally
 
 Names = str | Iterable[str] | Mapping[str, str]
 
@@ -29,6 +31,13 @@ def _listed(names: Names | None) -> Any:
     if isinstance(names, Iterable) and not isinstance(names, (str, Mapping)):
         names = sorted(names, key=str) if isinstance(names, (set, frozenset)) else list(names)
     return as_json(names)
+
+
+def _of_rows(tally: Tally) -> Iterator[Diagnostic]:
+    """Yields one example of each problem, as nobody may look at the column `error`."""
+    for kind, count in tally.problems.counts.items():
+        example = next(iter(tally.problems.examples[kind].values()))
+        yield example._replace(text=f"{count:,} of {tally.counts.total():,} rows: {example.text}")
 
 
 def map(
@@ -53,7 +62,7 @@ def map(
     """Puts the prompt to each row as `batchcode map` does, and returns each row with its new columns.
 
     `rows` is a path, dicts, or a data frame of pandas or polars. `labels` may map each label to its meaning, and
-    `extract` each field to its type. A row that fails says so in `status` and `error`; input that is refused
+    `extract` each field to its type. A row that fails says so in `status` and `error`, and is warned of; input that is refused
     raises Failure, with nothing run.
     """
     values, home = as_json(settings), locate()
@@ -75,9 +84,9 @@ def map(
             return []
         stage, options = stage_of_map(home, MapInput(table, form, read), request, options)
     outcome = outcome_of(stage, options)
-    for problem in (*form.doubled_braces(table), *outcome.warnings):
-        warnings.warn(f"{problem.code}: {problem.text}", stacklevel=2)
     assert outcome.rows
+    for problem in (*form.doubled_braces(table), *outcome.warnings, *_of_rows(outcome.rows.tally)):
+        warnings.warn(f"{problem.code}: {problem.text}", stacklevel=2)
     columns, entries = of_rows(outcome.rows, outcome.layout)
     return [
         {**(records[result.position] if records else given), **columns.cells(result, is_spread)}

@@ -52,12 +52,12 @@ def _overflowed(stage: Sequence[Ended]) -> bool:
     return any(each.result.has_overflowed for each in stage)
 
 
-def _named(batch: Batch, task: Task) -> Task:
+def _named(batch: Batch, task: Task, source: Source) -> Task:
     """Gives the reduce a free name, as a session that has the usual one must not stop it."""
     stem = f"{(batch.options.name or batch.folder.id)[:110]}-reduce"
     task, number = task._replace(name=stem, role=REDUCE), 1
     while (
-        failure := batch.rehearse(Stage([task])).tasks[0].preview().failure
+        failure := batch.rehearse(Stage([task], source)).tasks[0].preview().failure
     ) and failure.code == "TARGET_EXISTS":
         number += 1
         task = task._replace(name=f"{stem}-{number}")
@@ -85,7 +85,8 @@ def run_reduce(batch: Batch, template: Task, source: Source) -> None:
             break
         groups = _groups(pieces, room)
         if len(groups) == 1 or not all(each.result.has_ended for each in asked):
-            final = run([_named(batch, template._replace(action=Prompt(f"{groups[0]}{count}\n\n{request}")))])
+            last = template._replace(action=Prompt(f"{groups[0]}{count}\n\n{request}"))
+            final = run([_named(batch, last, source)])
             if not _overflowed(final) or room <= _LEAST_ROOM:
                 return
             batch.supersede(final)
@@ -104,4 +105,4 @@ def run_reduce(batch: Batch, template: Task, source: Source) -> None:
     if not batch.is_cancelled:
         cause = trouble or f"The answers still do not fit after {_ROUNDS} rounds."
         refusal = Failure("DEPENDENCY_FAILED", cause, "Mend that, then resume the batch.")
-        run([_named(batch, template)], refusal)
+        run([_named(batch, template, source)], refusal)

@@ -1,4 +1,4 @@
-"""`batchcode mcp`: the protocol, the three tools and the operator's policy."""
+"""`batchcode mcp`: the protocol, the tools for tasks and the operator's policy."""
 
 import os
 import signal
@@ -37,7 +37,8 @@ class Protocol(CliTestCase):
         self.assertEqual(found["supportedVersions"][:2], ["2026-07-28", "2025-11-25"])
         self.assertEqual(found["capabilities"], {"tools": {}})
         self.assertEqual(
-            [each["name"] for each in listed["tools"]], ["run_tasks", "wait_batch", "list_sessions"]
+            [each["name"] for each in listed["tools"]],
+            ["run_tasks", "map_rows", "wait_batch", "list_sessions"],
         )
         for result in (found, listed):
             self.assertEqual((result["resultType"], result["cacheScope"]), ("complete", "public"))

@@ -5,7 +5,7 @@ import json
 import re
 
 from .chat import halves
-from .conversation import Conversation, Turn, require, require_paired_calls
+from .conversation import Conversation, Turn, require, require_paired_calls, schema_nodes
 from .steps import Call, json_body, typed_sse
 
 PATH = "/messages"
@@ -51,9 +51,18 @@ def read(body):
     require(len(lives) <= 4, "At most 4 blocks may have cache_control.")
     require(lives == sorted(lives), "A 1h cache mark must not come after a 5m one.")
     tools = dict(map(read_tool, body.get("tools", ())))
-    return Conversation(
-        body["model"], "".join(block["text"] for block in system), tools, turns, bool(body.get("stream"))
-    )
+    text = "".join(block["text"] for block in system)
+    return Conversation(body["model"], text, tools, turns, bool(body.get("stream")), read_output(body))
+
+
+def read_output(body):
+    if not (form := body.get("output_config", {}).get("format")):
+        return None
+    require(form.keys() == {"type", "schema"} and form["type"] == "json_schema", "Unknown format.")
+    for node in schema_nodes(form["schema"]):
+        require(not node.keys() & {"minimum", "maximum", "minLength", "maxLength"}, "Bounds are unsupported.")
+        require("properties" not in node or node.get("additionalProperties") is False, "Close each object.")
+    return form["schema"]
 
 
 def check_sampling_and_thinking(body):

@@ -5,7 +5,7 @@ Another protocol is a module with the same five names, listed in `provider.WIRES
 
 import re
 
-from .conversation import Conversation, Turn, require, require_paired_calls
+from .conversation import JSON_MODE, Conversation, Turn, read_named_schema, require, require_paired_calls
 from .steps import Call, json_body, sse
 
 PATH = "/chat/completions"
@@ -36,7 +36,20 @@ def read(body):
         tools=tools,
         turns=[turn for turn in turns if turn.role != "system"],
         stream=bool(body.get("stream")),
+        output=read_output(body, turns),
     )
+
+
+def read_output(body, turns):
+    if not (form := body.get("response_format")):
+        return None
+    if form == {"type": "json_object"}:
+        require(any("json" in (turn.text or "").lower() for turn in turns), "The messages must say JSON.")
+        return JSON_MODE
+    require(
+        form.get("type") == "json_schema" and not is_deepseek(body), "This response_format is unavailable."
+    )
+    return read_named_schema(form.get("json_schema", {}))
 
 
 def read_message(message):

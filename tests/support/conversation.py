@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 TIME_PREFIX = re.compile(r"\A\[UTC [^\]\n]+\]\n")
+JSON_MODE = "json"
 
 
 class Refusal(Exception):
@@ -25,6 +26,7 @@ class Conversation(NamedTuple):
     tools: dict  # name -> JSON Schema of the arguments
     turns: list
     stream: bool
+    output: dict | str | None = None  # the reply's JSON Schema, or JSON_MODE
 
     @property
     def prompts(self):
@@ -66,6 +68,26 @@ def require_valid_unicode(value):
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode("utf-8")
     except ValueError as error:
         raise Refusal(f"The body has a lone surrogate or a number that JSON lacks: {error}") from None
+
+
+def schema_nodes(schema):
+    yield schema
+    named = (part for key in ("properties", "$defs") for part in schema.get(key, {}).values())
+    for part in (*named, *schema.get("anyOf", ()), schema.get("items")):
+        yield from schema_nodes(part) if isinstance(part, dict) else ()
+
+
+def read_named_schema(form):
+    """The schema of a reply, as both of OpenAI's protocols take it."""
+    require(re.fullmatch(r"[\w-]{1,64}", form.get("name", "")), "The format needs a name.")
+    require(form.get("schema", {}).get("type") == "object", "The root of the schema must be an object.")
+    for node in schema_nodes(form["schema"]) if form.get("strict") else ():
+        require(node.keys() & {"type", "anyOf", "$ref"}, "A schema must have a type.")
+        require(not node.keys() & {"oneOf", "allOf", "not", "default"}, "A keyword is not permitted.")
+        if "object" in node.get("type", ()):
+            require(node.get("additionalProperties") is False, "additionalProperties must be false.")
+            require(set(node.get("required", ())) == set(node.get("properties", ())), "Require every key.")
+    return form["schema"]
 
 
 def require_paired_calls(turns):

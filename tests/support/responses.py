@@ -5,7 +5,7 @@ import itertools
 import re
 
 from . import chat
-from .conversation import Conversation, Turn, require, require_paired_calls
+from .conversation import Conversation, Turn, read_named_schema, require, require_paired_calls
 from .steps import Call, json_body, typed_sse
 
 PATH = "/responses"
@@ -47,7 +47,10 @@ def read(body):
     ids = [call.id for turn in turns for call in turn.calls]
     require(len(set(ids)) == len(ids), "Duplicate call_id.")
     tools = dict(map(read_tool, body.get("tools", ())))
-    return Conversation(body["model"], body.get("instructions", ""), tools, turns, bool(body.get("stream")))
+    form = body.get("text", {}).get("format")
+    require(not form or form.get("type") == "json_schema", "Unknown text.format.")
+    system, output = body.get("instructions", ""), form and read_named_schema(form)
+    return Conversation(body["model"], system, tools, turns, bool(body.get("stream")), output)
 
 
 def is_from_model(item):

@@ -46,7 +46,7 @@ def _mcp(arguments: Namespace) -> None:
         Server(service, lines, functools.partial(terminal.write_raw, sink)).serve()
 
 
-_SUMMARY = """Serve run_tasks, wait_batch and list_sessions to an MCP host on stdin and stdout.
+_SUMMARY = """Serve run_tasks, map_rows, wait_batch and list_sessions to an MCP host on stdin and stdout.
 The flags and the profile are the most that a client gets: `batchcode help mcp-server`."""
 _EXAMPLE = "batchcode mcp --workdir=. --max-model-calls=30 --budget-tokens=2000000"
 COMMANDS = {"mcp": Command(_SUMMARY, _EXAMPLE, _declare, _mcp)}
