@@ -7,7 +7,8 @@ usage() {
 Usage: bash scripts/try.sh [--serve]
 
 Serves a small open model on loopback with llama.cpp, runs a parallel batch over scripts/samples, forks
-one of its sessions, and stops the server. It needs no API key and leaves your profiles and sessions alone.
+one of its sessions, labels the rows of a table, and stops the server.
+It needs no API key and leaves your profiles and sessions alone.
 The first run installs llama.cpp if it is missing (with micromamba, conda or brew) and fetches up to
 1.8 GB from huggingface.co.
 
@@ -26,12 +27,15 @@ heading() {
 
 # Prints a batchcode command as one would type it, then runs it. INPUT may be empty.
 run() {
-    local input=$1
+    local input=$1 word typed=
     shift
+    for word in "$@"; do
+        if [[ $word == *' '* ]]; then typed+=" '$word'"; else typed+=" $word"; fi
+    done
     if [[ -n $input ]]; then
-        printf "\$ python3 -m batchcode %s <<'JSON'\n%s\nJSON\n" "$*" "$input"
+        printf "\$ python3 -m batchcode%s <<'JSON'\n%s\nJSON\n" "$typed" "$input"
     else
-        printf '$ python3 -m batchcode %s\n' "$*"
+        printf '$ python3 -m batchcode%s\n' "$typed"
     fi
     python3 -m batchcode "$@" <<<"$input"
 }
@@ -89,6 +93,10 @@ run '[
   {"name": "who", "fork_from": "incident", "content": "Who fixed it?"},
   {"name": "when", "fork_from": "incident", "content": "When is the review?"}
 ]' task --parallel=2 --tasks-stdin || status=$?
+
+heading "Label each row of a table, with one small request a row"
+run '' map scripts/samples/tickets.csv 'Classify this ticket: {text}' --labels=bug,request,billing \
+    --modelconf=local || status=$?
 
 if $serve; then
     explain_serving

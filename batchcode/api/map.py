@@ -62,8 +62,8 @@ def map(
     """Puts the prompt to each row as `batchcode map` does, and returns each row with its new columns.
 
     `rows` is a path, dicts, or a data frame of pandas or polars. `labels` may map each label to its meaning, and
-    `extract` each field to its type. A row that fails says so in `status` and `error`, and is warned of; input that is refused
-    raises Failure, with nothing run.
+    `extract` each field to its type. A row that fails says so in `status` and `error`, and is warned of. Input
+    that is refused raises Failure, with nothing run.
     """
     values, home = as_json(settings), locate()
     options = Options(name=batch, parallel=values.pop("parallel", None), fresh=bool(fresh), limit=limit)

@@ -4,6 +4,7 @@ A ```sh fence that has a batchcode command is run: a page's fences in order, in 
 failure. A ```sh norun fence is only checked against the parser.
 """
 
+import json
 import re
 import shlex
 import shutil
@@ -105,6 +106,8 @@ def value_of(schema):
     """One that fits, for schemas as plain as those of examples."""
     if "enum" in schema:
         return schema["enum"][0]
+    if isinstance(schema["type"], list):
+        return None
     if schema["type"] == "object":
         return {name: value_of(part) for name, part in schema.get("properties", {}).items()}
     if schema["type"] == "array":
@@ -113,6 +116,12 @@ def value_of(schema):
 
 
 def model(request):
+    conversation = request.conversation
+    if conversation.output:
+        return say(json.dumps(value_of(conversation.output)))
+    if "submit_answer" not in conversation.tools:
+        label = re.search(r'{"label":"\w+"', conversation.system)
+        return say(f"{label[0]}}}" if label else "Text")
     schema = request.conversation.tools.get("submit_answer", {}).get("properties", {}).get("answer", {})
     is_text = schema.get("type", "string") == "string" and "enum" not in schema
     return echo(request) if is_text or request.conversation.submitted else submit(value_of(schema))
