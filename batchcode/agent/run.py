@@ -110,8 +110,8 @@ class Agent:
     def _new_log(self, history: History) -> RunLog:
         spec, settings, checkpoint = self._spec, self._spec.effective.settings, self._spec.checkpoint
         audit = checkpoint.next_audit() if checkpoint else Audit(spec.run_id, spec.session_id)
-        audit.usage, audit.answer, audit.granularity = {}, settings.answer, settings.granularity
-        audit.spend(spec.blank.usage)
+        audit.answer, audit.granularity = settings.answer, settings.granularity
+        audit.set_usage(spec.blank.usage)
         if spec.answer_schema:
             audit.answer_schema = spec.answer_schema
         if not (isinstance(spec.action, Chore) or audit.submitted):

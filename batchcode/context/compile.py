@@ -101,12 +101,17 @@ def unknown_outcome(call: Call) -> Block:
 
 
 def _joined(turn: Turn, kind: str) -> str | None:
-    events = [event for event in turn.events if event.kind == kind]
-    for event in events:
-        if not isinstance(event.value, str) and (event.value is not None or kind == USER):
+    texts, has_null = [], False
+    for event in turn.events:
+        if event.kind != kind:
+            continue
+        if isinstance(event.value, str):
+            texts.append(event.value)
+        elif event.value is None and kind != USER:
+            has_null = True
+        else:
             raise damaged("UNSUPPORTED_CONTENT", "Only text can be sent.", evt_id=event.id)
-    texts = [event.value for event in events if event.value is not None]
-    if texts and len(texts) < len(events):
+    if texts and has_null:
         raise damaged("NULL_FRAGMENT", "A null stands beside other text.", msg_id=turn.msg.id)
     return "".join(texts) if texts else None
 
@@ -148,8 +153,10 @@ def message_of(turn: Turn) -> Message:
     msg, events = turn
     if msg.extra.get("format", FORMAT) != FORMAT:
         raise damaged("PROTOCOL_INCOMPATIBLE", f"Only the format {FORMAT} is known.", msg_id=msg.id)
-    role, native = role_of(turn), msg.extra.get("native", EMPTY)
-    if role == "tool":
+    native = msg.extra.get("native", EMPTY)
+    if len(events) == 1 and events[0].kind == TEXT and isinstance(events[0].value, str):
+        return Message("assistant", events[0].value, msg.id, events, native=native)
+    if (role := role_of(turn)) == "tool":
         return _tool_message(turn)
     if role == "user":
         stamp = "" if native.get(UNTIMED) else f"[UTC {events[0].timestamp}]\n"
@@ -178,7 +185,7 @@ class Transcript:
         self.messages: list[Message] = []
         self.unanswered: dict[str, Call] = {}
         self.warnings: list[Diagnostic] = []
-        for msg in history.msgs[history.context_start :]:
+        for msg in history.msgs and history.msgs[history.context_start :]:
             self.add(history.turn(msg))
 
     def add(self, turn: Turn) -> None:
@@ -196,7 +203,7 @@ class Transcript:
             call = next(iter(self.unanswered.values()))
             cause = "A msg comes before the result of an earlier call (MISSING_TOOL_RESULT)."
             raise damaged("TOOL_SEQUENCE", cause, msg_id=message.msg_id, evt_id=call.event.id)
-        else:
+        elif message.calls:
             self.unanswered = {call.id: call for call in message.calls}
         if message.role == "user" and (background := background_of(turn)):
             self.messages.append(background)

@@ -67,8 +67,12 @@ class Usage(NamedTuple):
         return self.input_tokens + self.output_tokens
 
     def plus(self, other: "Usage") -> "Usage":
-        costs = [part.cost for part in (self, other) if part.total or part.cost is not None]
-        cost = round(sum(filter(None, costs)), 12) if costs and None not in costs else None
+        if self.cost is not None and other.cost is not None:
+            cost: float | None = round(self.cost + other.cost, 12)
+        elif self.cost is not None:
+            cost = None if other.total else self.cost
+        else:
+            cost = None if other.cost is None or self.total else other.cost
         return Usage(self[0] + other[0], self[1] + other[1], self[2] + other[2], cost)
 
     def minus(self, earlier: "Usage") -> "Usage":

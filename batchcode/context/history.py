@@ -93,16 +93,18 @@ class History(NamedTuple):
         return next((at for at in range(len(self.msgs), 0, -1) if self.msgs[at - 1].extra.get(CLEARED)), 0)
 
     def turn(self, msg: Msg) -> Turn:
-        return Turn(msg, tuple(self.events[number] for number in msg.evt_ids))
+        return Turn(msg, tuple(map(self.events.__getitem__, msg.evt_ids)))
 
     def turns(self) -> Iterator[Turn]:
         return map(self.turn, self.msgs)
 
     def extended(self, turns: Sequence[Turn]) -> "History":
-        events = {event.id: event for turn in turns for event in turn.events}
-        msgs = [turn.msg for turn in turns]
-        highs = max(self.evt_high, *events, 0), max(self.msg_high, *(msg.id for msg in msgs), 0)
-        return History((*self.msgs, *msgs), {**self.events, **events}, *highs, self.extra)
+        msgs, events, evt_high, msg_high = list(self.msgs), dict(self.events), self.evt_high, self.msg_high
+        for msg, own in turns:
+            msgs.append(msg)
+            evt_high, msg_high = max((evt_high, *msg.evt_ids)), max(msg_high, msg.id)
+            events.update(zip(msg.evt_ids, own, strict=True))
+        return History(tuple(msgs), events, evt_high, msg_high, self.extra)
 
     def emptied(self) -> "History":
         return History(evt_high=self.evt_high, msg_high=self.msg_high)
@@ -115,11 +117,12 @@ class Numbering:
         self.evt_high, self.msg_high = history.evt_high, history.msg_high
 
     def turn(self, blocks: Iterable[Block], now: str, **extra: object) -> Turn:
-        events = tuple(Event(number, now, *block) for number, block in enumerate(blocks, self.evt_high + 1))
+        first = self.evt_high + 1
+        events = tuple([Event(number, now, *block) for number, block in enumerate(blocks, first)])
         self.evt_high += len(events)
         self.msg_high += 1
         keys = {"format": FORMAT, "complete": True, **extra}
-        return Turn(Msg(self.msg_high, tuple(event.id for event in events), keys), events)
+        return Turn(Msg(self.msg_high, tuple(range(first, self.evt_high + 1)), keys), events)
 
 
 def _is_id(value: Any) -> bool:

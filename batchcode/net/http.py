@@ -1,5 +1,6 @@
 """Sends HTTP through urllib and http.client, with kept-alive connections, our deadlines and no redirects."""
 
+import functools
 import http.client
 import socket
 import urllib.request
@@ -123,6 +124,16 @@ def _stalled(wait: Wait, code: str) -> Fault:
     return Fault(code, cause, hint, Remedy.RETRY)
 
 
+@functools.lru_cache(maxsize=1024)  # a batch's requests differ in their length alone
+def _head(method: str, target: str, headers: tuple[tuple[str, str], ...], length: int) -> bytes:
+    own = {name.title(): text for name, text in headers}
+    # It gets no socket: it would close one that the watchdog may be shutting down, and send twice.
+    writer, parts = http.client.HTTPConnection(""), list[bytes]()
+    writer.sock = SimpleNamespace(sendall=parts.append)
+    writer.request(method, target, headers={"Host": "", **_HEADERS, **own, "Content-Length": str(length)})
+    return b"".join(parts)
+
+
 class _Request(urllib.request.Request):
     post: Post
     wait: Wait
@@ -135,19 +146,14 @@ class _Request(urllib.request.Request):
             self.connection.close()
 
     def send(self, connection: socket.socket) -> Response:
-        post, route = self.post, self.route
-        own = {name.title(): text for name, text in post.headers.items()}
-        headers = {"Host": self.host, **_HEADERS, **own}
+        post, route, reusable = self.post, self.route, True
         target = self.selector if self.selector.startswith("/") else f"/{self.selector}"
+        headers = (("Host", self.host), *post.headers.items())
         if route.proxy and not route.secure:
-            headers.update(route.proxy.headers)
-            target = self.full_url
-        # It gets no socket: it would close one that the watchdog may be shutting down, and send twice.
-        writer, parts, reusable = http.client.HTTPConnection(route.host, route.port), list[bytes](), True
-        writer.sock = SimpleNamespace(sendall=parts.append)
-        writer.request(post.method, target, post.body, headers)
+            headers, target = headers + route.proxy.headers, self.full_url
+        head = _head(post.method, target, headers, len(post.body))
         try:
-            connection.sendall(b"".join(parts))
+            connection.sendall(head + post.body)
             post.on_sent()
         except OSError:  # a server may refuse a large request, and hang up, before it has all of it
             reusable = False

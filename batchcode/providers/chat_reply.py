@@ -4,7 +4,7 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.context.exchange import Reply
-from batchcode.context.history import CALL, REASONING, TEXT, Block
+from batchcode.context.history import CALL, EMPTY, REASONING, TEXT, Block
 from batchcode.providers.assembler import (
     UNFINISHED,
     Assembler,
@@ -23,7 +23,6 @@ _COMPLETE_REASONS = (*_END_OF_TEXT, "tool_calls", "function_call", "tool_use")
 _CALL_KEYS = frozenset(("index", "id", "type", "function"))
 _FUNCTION_KEYS = frozenset(("name", "arguments"))
 _TEXT_KINDS = {"content": TEXT, "reasoning_content": REASONING}
-_ERROR_AND_USAGE_KEYS = ("error", "usage", "x_groq")
 _DETAIL_TEXTS = ("text", "summary")
 
 
@@ -98,12 +97,14 @@ class ChatAssembler(Assembler):
         return self._stopped_at_once and not (self._calls or self.usage.seen)
 
     def chars(self) -> int:
-        return sum(len(part.text) for part in self._parts)
+        return sum([len(part.text) for part in self._parts])
 
     def _extends_last_part(self, event: dict[str, Any]) -> bool:
         """Takes an event that only adds text to the last part, as most do, and returns whether it did."""
         try:
             (choice,), last = event["choices"], self._parts[-1]
+            if choice.get("finish_reason") or "error" in choice:
+                return False
             ((key, piece),) = [item for item in choice["delta"].items() if item[1]]
             if key == "tool_calls" and last.kind == CALL:
                 (entry,) = piece
@@ -112,10 +113,7 @@ class ChatAssembler(Assembler):
                 plain = is_same_call and key == "arguments" and piece[0] != "{"
             else:
                 plain = _TEXT_KINDS.get(key) == last.kind
-            is_last = choice.get("finish_reason") or "error" in choice
-            if not plain or is_last or any(map(event.get, _ERROR_AND_USAGE_KEYS)):
-                return False
-            if event.get("object") == "error":
+            if not plain or event.get("error") or event.get("x_groq") or event.get("object") == "error":
                 return False
             last.text += piece
         except (LookupError, TypeError, ValueError, AttributeError):
@@ -123,23 +121,29 @@ class ChatAssembler(Assembler):
         return True
 
     def take(self, event: dict[str, Any]) -> bool:
-        if self._extends_last_part(event):
+        usage, choices = event.get("usage"), event.get("choices")
+        if self._parts and not usage and self._extends_last_part(event):
             return True
-        groq = as_object(event.get("x_groq"))
-        self.usage.take(usage := event.get("usage") or groq.get("usage"))
+        groq = as_object(event["x_groq"]) if "x_groq" in event else EMPTY
+        if usage := usage or groq.get("usage"):
+            self.usage.take(usage)
         if event.get("error") or groq.get("error") or event.get("object") == "error":
-            raise ErrorInReply(groq if groq.get("error") else event)
-        choices = as_list(event.get("choices"))
-        if not choices:
+            raise ErrorInReply(event["x_groq"] if groq.get("error") else event)
+        if not (choices := choices and as_list(choices)):
             return bool(usage)
         choice = as_object(choices[0])
         if choice.get("error"):
             raise ErrorInReply(choice)
         is_first = not self._parts
-        self._take_delta(as_object(choice.get("delta") or (is_first and choice.get("message"))))
-        if (finish := choice.get("finish_reason")) and as_text(finish).lower() not in ("", "null", "none"):
+        if delta := choice.get("delta") or (is_first and choice.get("message")):
+            self._take_delta(as_object(delta))
+        if (given := choice.get("finish_reason")) and (finish := as_text(given).lower()) not in (
+            "",
+            "null",
+            "none",
+        ):
             self._chars_at_finish = self._chars_at_finish if self._finish else self.chars()
-            self._finish, self._stopped_at_once = as_text(finish).lower(), is_first
+            self._finish, self._stopped_at_once = finish, is_first
         return True
 
     def take_document(self, document: dict[str, Any]) -> None:
@@ -159,7 +163,9 @@ class ChatAssembler(Assembler):
             self._add_reasoning(
                 as_text(reasoning), "reasoning_content" if delta.get("reasoning_content") else "reasoning"
             )
-        if content := delta.get("content"):
+        if isinstance(content := delta.get("content"), str):
+            self._add_text(TEXT, content)
+        elif content:
             self._add_content(content)
         if calls := delta.get("tool_calls"):
             for entry in as_list(calls):
@@ -259,7 +265,7 @@ class ChatAssembler(Assembler):
                 parts.insert(0, holder := _Part(REASONING))
             holder.unknown = {"reasoning_details": self._details}
         used: set[str] = set()
-        blocks = tuple(self._block(part, used) for part in parts)
+        blocks = tuple([self._block(part, used) for part in parts])
         refusal = {"refusal": self._refusal} if self._refusal else {}
         return Reply(blocks, self.usage.usage(), cut, refusal, self.usage.cache_writes())
 

@@ -13,7 +13,7 @@ _TAGS = {
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
     "<|start|>assistant<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
 }
-_LONGEST_TAG = max(map(len, _TAGS))
+_OPENINGS, _LONGEST_TAG = tuple(_TAGS), max(map(len, _TAGS))
 # A chat template has put the opening tag in the prompt. One that a sentence mentions has a space or a quote before it.
 _LONE_END = r"""(?<![ \t`'"(])</think>\s*|</think>[ \t]*\n\s*"""
 _BARE_CHANNELS = r"(?s)(analysis)(\S.*?)(assistantfinal)(.*)"  # where a server drops special tokens
@@ -32,10 +32,11 @@ def split(text: str) -> Split | None:
     """Returns None if the text does not open with reasoning. Reasoning that is not closed takes all of it."""
     start = len(text) - len(text.lstrip())
     head = text[start : start + _LONGEST_TAG].lower()
-    if opening := next((tag for tag in _TAGS if head.startswith(tag)), None):
+    if head.startswith(_OPENINGS):
+        opening = next(filter(head.startswith, _OPENINGS))
         start += len(opening)
         end = re.compile(rf"(?i){re.escape(_TAGS[opening])}\s*|\Z").search(text, start)
-    elif bare := re.fullmatch(_BARE_CHANNELS, text):
+    elif head.startswith("analysis") and (bare := re.fullmatch(_BARE_CHANNELS, text)):
         return Split(*bare.groups())
     else:
         start, end = 0, re.search(_LONE_END, text) if "</think>" in text else None

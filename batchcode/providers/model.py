@@ -70,7 +70,8 @@ class Attempt:
             if has_data := reader.feed(block):
                 self.began, self._last_data = True, time.monotonic()
                 on_data()
-            self._extend_timeout(response, has_data)
+            if not reader.assembler.ended:
+                self._extend_timeout(response, has_data)
         response.drain()
         return reader.finish()
 

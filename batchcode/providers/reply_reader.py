@@ -46,7 +46,8 @@ class ReplyReader:
 
     def _take(self, data: bytes) -> bool:
         if data == b"[DONE]":
-            return self._take_other(data)
+            self.assembler.ended = True
+            return False
         try:
             event = codec.parse_tolerantly(data)
         except ValueError:
@@ -113,11 +114,11 @@ class ReplyReader:
 
     def so_far(self) -> Reply:
         """Returns what has come, with its reasoning apart from its text and with no key in it."""
-        reply, hidden = self.assembler.reply(), self._hidden
-        blocks = (Block(kind, hidden(value), hidden(extra)) for kind, value, extra in reply.blocks)
-        cut = "length" if reply.cut in _AT_THE_CAP else hidden(reply.cut)
-        return reply._replace(
-            blocks=tuple(self._with_reasoning_apart(blocks)), cut=cut, native=hidden(reply.native)
+        (raw, usage, cut, own, cache_writes), hidden = self.assembler.reply(), self._hidden
+        blocks = [Block(kind, hidden(value), extra and hidden(extra)) for kind, value, extra in raw]
+        cut = "length" if cut in _AT_THE_CAP else cut and hidden(cut)
+        return Reply(
+            tuple(self._with_reasoning_apart(iter(blocks))), usage, cut, own and hidden(own), cache_writes
         )
 
     def _hidden(self, value: Any) -> Any:

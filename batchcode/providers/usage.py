@@ -1,10 +1,13 @@
 """Reads what a reply used from the usage objects that came with it, in any protocol."""
 
+from itertools import repeat
 from typing import Any
 
 from batchcode.context.exchange import Usage
 from batchcode.providers.lenient import as_count
 from batchcode.settings.habits import UsageFields
+
+_ZEROS = repeat(0)
 
 
 class UsageReader:
@@ -22,7 +25,7 @@ class UsageReader:
                 self.seen[prefix + key] = max(self.seen.get(prefix + key, 0), _amount(value))
 
     def _count(self, paths: tuple[str, ...]) -> int:
-        return int(max([self.seen.get(path, 0) for path in paths]))
+        return int(max(map(self.seen.get, paths, _ZEROS)))
 
     def usage(self) -> Usage:
         fields, count = self._fields, self._count
@@ -35,15 +38,16 @@ class UsageReader:
 
     def _cost(self) -> float | None:
         paths = self._fields.cost + (self._fields.own_key_cost if self.seen.get("is_byok") else ())
-        amounts = [self.seen[path] for path in paths if path in self.seen]
-        return round(sum(amounts), 12) if amounts else None
+        return (
+            None if self.seen.keys().isdisjoint(paths) else round(sum(map(self.seen.get, paths, _ZEROS)), 12)
+        )
 
     def cache_writes(self) -> tuple[int, int]:
         """Returns the input tokens that were written to the cache: for the usual time, and for longer."""
         written = self._count(self._fields.written)
-        for_long = min(written, self._count(self._fields.written_for_long))
+        for_long = written and min(written, self._count(self._fields.written_for_long))
         return written - for_long, for_long
 
 
 def _amount(value: Any) -> float:
-    return min(max(0, value), 2**48) if isinstance(value, float) else as_count(value)
+    return min(max(0, value), 2**48) if isinstance(value, (int, float)) else as_count(value)

@@ -57,19 +57,27 @@ class Audit:
 
     @property
     def tokens(self) -> Usage:
-        keys = ("prompt_tokens", "prompt_cache_hit_tokens", "completion_tokens")
-        fresh, cached, output = (self.usage.get(key, 0) for key in keys)
-        return Usage(fresh, cached, output, self.usage.get("cost"))
+        get = self.usage.get
+        return Usage(
+            get("prompt_tokens", 0),
+            get("prompt_cache_hit_tokens", 0),
+            get("completion_tokens", 0),
+            get("cost"),
+        )
 
     def spend(self, usage: Usage) -> None:
-        total = self.tokens.plus(usage)
-        self.usage = {
-            "prompt_tokens": total.input_tokens,
-            "completion_tokens": total.output_tokens,
-            "total_tokens": total.total,
-            **({"prompt_cache_hit_tokens": total.cached_tokens} if total.cached_tokens else {}),
-            **({} if total.cost is None else {"cost": total.cost}),
+        self.set_usage(self.tokens.plus(usage))
+
+    def set_usage(self, total: Usage) -> None:
+        sent, cached, output, cost = total
+        usage: dict[str, Any] = {
+            "prompt_tokens": sent,
+            "completion_tokens": output,
+            "total_tokens": sent + output,
         }
+        if cached:
+            usage["prompt_cache_hit_tokens"] = cached
+        self.usage = usage if cost is None else {**usage, "cost": cost}
 
     def note(self, diagnostic: Diagnostic) -> None:
         if (record := diagnostic.to_json()) not in self.diagnostics:
