@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import compaction, notes, report  # noqa: F401 (importing a row adds it)
+from benchmark import compaction, labels, notes, report  # noqa: F401 (importing a row adds it)
 from benchmark.rig import Rig, RunFailed
 from benchmark.rows import ROWS
 

@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 
-PATIENCE_SECONDS = 900
+PATIENCE_SECONDS = 3600
 
 
 def main(report: str, *command: str) -> None:

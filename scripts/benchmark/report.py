@@ -18,7 +18,7 @@ def table(header: tuple[str, ...], lines: Iterable[tuple[str, ...]]) -> str:
 
 def verdicts(row: Row) -> Iterator[tuple[str, ...]]:
     for position, (what, figure, most, unit) in enumerate(row.targets):
-        shown = f"{figure:.{2 if unit == '×' else 0}f} {unit}"
+        shown = f"{figure:.{2 if unit == '×' else int(figure < 10)}f} {unit}"
         verdict = "met" if figure <= most else "**missed**"
         yield "" if position else row.work, f"{what} ≤ {most:g} {unit}", shown, verdict
 

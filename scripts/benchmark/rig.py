@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,16 +53,20 @@ class Figures(NamedTuple):
     written: float  # bytes, to files
 
 
+class Seen(NamedTuple):
+    submitted: int
+    received: int  # bytes of request bodies
+
+
 class LoadServer:
     def __init__(self, python: Path, document: Path, trial: Trial) -> None:
         command = [python, "-IS", HERE / "load_server.py", document, str(trial.latency), str(trial.reads)]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self.port = int(self._process.stdout.readline())
 
-    def submitted(self) -> int:
-        """Since the last time that it was asked."""
+    def seen(self) -> Seen:
         self._process.stdin.write(b"\n")
-        return int(self._process.stdout.readline())
+        return Seen(*map(int, self._process.stdout.readline().split()))
 
     def close(self) -> None:
         self._process.communicate()
@@ -76,9 +80,9 @@ class Rig:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         # A bare venv has no site-packages to scan, and a copy of the package cannot change under the run.
         set_up(sys.executable, "-m", "venv", "--without-pip", scratch / "bare")
-        self._python = scratch / "bare/bin/python"
+        self.python = scratch / "bare/bin/python"
         shutil.copytree(HERE.parents[1] / "batchcode", scratch / "code/batchcode")
-        set_up(self._python, "-I", "-m", "compileall", "-qf", scratch / "code")
+        set_up(self.python, "-I", "-m", "compileall", "-qf", scratch / "code")
         self._document = self.folder() / "document.md"
         self._document.write_text("A line of the document that every task reads.\n" * 90)
 
@@ -95,11 +99,14 @@ class Rig:
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def measure(self, *trials: Trial, brief: bool = False) -> list[Figures]:
+    def measure(
+        self, *trials: Trial, brief: bool = False, run: Callable[[Trial], Figures] | None = None
+    ) -> list[Figures]:
         """The medians of interleaved runs; brief work is noisier and gets three times as many.
 
-        A peer that fails is dropped, and its figures are NaN.
+        `run` carries out a trial that is not one of agents. A peer that fails is dropped, and its figures are NaN.
         """
+        run = run or self._run
         samples: list[list[Figures]] = [[] for _ in trials]
         failed = set()
         for turn in range(1 + self.runs * (3 if brief else 1)):
@@ -107,7 +114,7 @@ class Rig:
                 warm_up = trial._replace(tasks=min(trial.tasks, 1), latency=0, reads=1)
                 try:
                     if trial.name not in failed:
-                        own.append(self._run(trial if turn else warm_up))
+                        own.append(run(trial if turn else warm_up))
                 except RunFailed as failure:
                     if trial.runner not in PEERS:
                         raise
@@ -122,23 +129,20 @@ class Rig:
         folder = self.folder()
         home = folder / "home"
         home.mkdir(0o700)
-        with contextlib.closing(LoadServer(self._python, self._document, trial)) as server:
+        with self.server(trial) as server:
             command = self._prepare(trial, folder, server.port)
             with trial.stock.lent_to(home) if trial.stock else contextlib.nullcontext():
-                os.sync()  # or batchcode's syncs would pay for what came before it
-                status, wall, cpu, kib, written = self._meter(command, folder)
-            done = {"submitted": server.submitted()}
+                status, figures = self.meter(trial.name, command, folder)
+            done = {"submitted": server.seen().submitted}
         if trial.runner == BATCHCODE:
             done["saved"] = homes.count_saved(home, trial.stock, trial.inherited + 2 * trial.reads + 4)
         printed, errors = ((folder / name).read_bytes() for name in ("stdout", "stderr"))
         lines = printed.count(b"\n")
         if status or set(done.values()) != {trial.tasks} or lines < max(trial.lines, trial.tasks):
             counts = ", ".join(f"{count} {what}" for what, count in done.items())
-            summary = (
-                f"{trial.name}: exit status {status:.0f}, {lines} lines; of {trial.tasks} tasks, {counts}."
-            )
+            summary = f"{trial.name}: exit status {status}, {lines} lines; of {trial.tasks} tasks, {counts}."
             raise RunFailed(f"{summary}\n{errors[-600:].decode(errors='replace')}")
-        return Figures(trial.name, wall, cpu, kib / 1024, written - len(printed) - len(errors))
+        return figures
 
     def _prepare(self, trial: Trial, folder: Path, port: int) -> list[str | Path]:
         """Writes the run's input, and returns its command."""
@@ -146,15 +150,9 @@ class Rig:
         homes.write_json(folder / "stdin", tasks)
         sizes = [str(port), str(trial.tasks), str(trial.parallel)]
         if trial.runner == FLOOR:
-            return [self._python, "-IS", HERE / "floor.py", *sizes]
+            return [self.python, "-IS", HERE / "floor.py", *sizes]
         if trial.runner in PEERS:
             return [self.scratch / "peers/bin/python", HERE / "peers.py", trial.runner, *sizes]
-        url = f"http://127.0.0.1:{port}/v1/chat/completions"
-        profile = {"url": url, "model": "m", "api_key": "none", "read_roots": [str(self._document.parent)]}
-        profile["max_repeats"] = 0  # the load server repeats one call
-        batchcode = [self._python, "-m", "batchcode"]
-        options = {"input": json.dumps(profile), "env": self._environment(folder), "cwd": folder}
-        set_up(*batchcode, "gconf", "add", "load", "--heredoc", **options)
         task = (
             "task",
             "--modelconf=load",
@@ -162,7 +160,20 @@ class Rig:
             f"--parallel={trial.parallel}",
             "--tasks-stdin",
         )
-        return [*batchcode, *(trial.words or task)]
+        return [*self.batchcode(folder, port), *(trial.words or task)]
+
+    def server(self, trial: Trial) -> contextlib.AbstractContextManager[LoadServer]:
+        return contextlib.closing(LoadServer(self.python, self._document, trial))
+
+    def batchcode(self, folder: Path, port: int) -> list[str | Path]:
+        """Gives the folder's home the profile `load`, and returns the command that starts batchcode."""
+        url = f"http://127.0.0.1:{port}/v1/chat/completions"
+        profile = {"url": url, "model": "m", "api_key": "none", "read_roots": [str(self._document.parent)]}
+        profile["max_repeats"] = 0  # the load server repeats one call
+        command = [self.python, "-m", "batchcode"]
+        options = {"input": json.dumps(profile), "env": self._environment(folder), "cwd": folder}
+        set_up(*command, "gconf", "add", "load", "--heredoc", **options)
+        return command
 
     def _environment(self, folder: Path) -> dict[str, str]:
         """Nothing is inherited: no key, no proxy and no PYTHONDONTWRITEBYTECODE."""
@@ -175,8 +186,10 @@ class Rig:
             "OPENAI_AGENTS_DISABLE_TRACING": "1",
         }
 
-    def _meter(self, command: list[str | Path], folder: Path) -> list[float]:
-        metered = [self._python, "-IS", HERE / "meter.py", "report", *command]
+    def meter(self, name: str, command: list[str | Path], folder: Path) -> tuple[int, Figures]:
+        """Runs a command on the folder's files `stdin`, `stdout` and `stderr`. The first result is its exit status."""
+        os.sync()  # or batchcode's syncs would pay for what came before it
+        metered = [self.python, "-IS", HERE / "meter.py", "report", *command]
         with (
             open(folder / "stdin") as stdin,
             open(folder / "stdout", "w") as out,
@@ -185,7 +198,9 @@ class Rig:
             streams = {"stdin": stdin, "stdout": out, "stderr": err}
             if subprocess.run(metered, env=self._environment(folder), cwd=folder, **streams).returncode:
                 raise RunFailed(f"The meter failed.\n{(folder / 'stderr').read_text()[-600:]}")
-        return [float(word) for word in (folder / "report").read_text().split()]
+        status, wall, cpu, kib, written = map(float, (folder / "report").read_text().split())
+        printed = sum((folder / stream).stat().st_size for stream in ("stdout", "stderr"))
+        return int(status), Figures(name, wall, cpu, kib / 1024, written - printed)
 
 
 def medians(samples: list[Figures]) -> Figures:
