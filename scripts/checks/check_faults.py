@@ -4,8 +4,8 @@
     python3 scripts/checks/check_faults.py [sweep] [storm] [full] [interrupt] [--only=PREFIX]
 
 sweep      fails each call that changes the disk (once, then for good) and kills at each, for every storing command
-storm      kills a 200-task batch 50 times
-full       runs a batch on small tmpfs mounts; needs the right to mount
+storm      kills a 200-task batch 50 times, and a map of 1,000 rows
+full       runs a batch and a map on small tmpfs mounts; needs the right to mount
 interrupt  times SIGINT on a 20,000-task batch at --parallel=300
 """
 
@@ -24,14 +24,15 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from support import echo
 from support.faults import SCENARIOS
 from support.injector import MODES
+from support.map_faults import MAP_SCENARIOS, MapFaultCase
 from support.ordeals import OrdealCase
 
 PARALLEL = 8
 
 
 @contextlib.contextmanager
-def fresh_case():
-    case = OrdealCase()
+def fresh_case(kind=OrdealCase):
+    case = kind()
     case.setUp()
     try:
         yield case
@@ -42,8 +43,9 @@ def fresh_case():
 
 def sweep(arguments):
     total, failed = 0, 0
-    for name in (name for name in SCENARIOS if name.startswith(tuple(arguments.only or [""]))):
-        with fresh_case() as case:
+    kinds = dict.fromkeys(SCENARIOS, OrdealCase) | dict.fromkeys(MAP_SCENARIOS, MapFaultCase)
+    for name in (name for name in kinds if name.startswith(tuple(arguments.only or [""]))):
+        with fresh_case(kinds[name]) as case:
             trials, problems = case.sweep(name, MODES)
         print(f"{name}: {trials} trials, {len(problems)} wrong", *problems[:3], sep="\n  ", flush=True)
         total, failed = total + trials, failed + len(problems)
@@ -52,34 +54,37 @@ def sweep(arguments):
 
 
 def storm(arguments):
-    with fresh_case() as case:
-        kills, repeated, worst = case.storm(200, 50, PARALLEL, arguments.seed)
-    print(f"storm: 200 answers after {kills} kills; {repeated} requests repeated, at most {worst} a kill")
+    for what, kind, count in (("tasks", OrdealCase, 200), ("rows", MapFaultCase, 1000)):
+        with fresh_case(kind) as case:
+            kills, repeated, worst = case.storm(count, 50, PARALLEL, arguments.seed)
+        print(
+            f"storm: {count} {what} after {kills} kills; {repeated} requests repeated, at most {worst} a kill"
+        )
     return True
 
 
 def full(_):
-    for limit in ("size=64k", "size=160k", "size=300k", "size=600k", "size=1000k", "nr_inodes=400"):
-        with fresh_case() as case:
+    disks = [("tasks", OrdealCase, 100, f"size={kib}k") for kib in (64, 160, 300, 600, 1000)]
+    disks += [("tasks", OrdealCase, 100, "nr_inodes=400")]
+    disks += [("rows", MapFaultCase, 1000, f"size={kib}k") for kib in (100, 200, 300, 400)]
+    for what, kind, count, limit in disks:
+        with fresh_case(kind) as case:
             home = case.home.path
             if subprocess.run(["mount", "-t", "tmpfs", "-o", limit, "tmpfs", home]).returncode:
                 print("full: not checked, as no tmpfs can be mounted")
                 return False
             try:
                 shutil.copytree(case.blank, home, dirs_exist_ok=True)
-                first = case.start_batch(100, PARALLEL).finish()
+                first = case.start_batch(count, PARALLEL).finish()
+                asked = len(case.provider.requests)
                 grow = ["mount", "-o", "remount,size=64m,nr_inodes=99999", home]
                 repeated = case.assert_survives_full_disk(
-                    first, lambda grow=grow: subprocess.run(grow, check=True), 100, PARALLEL
+                    first, lambda grow=grow: subprocess.run(grow, check=True), count, PARALLEL
                 )
             finally:
                 subprocess.run(["umount", home], check=True)
-        tasks = first.json["tasks"]
-        done, held = sum(not task["error"] for task in tasks), sum(bool(task["answer"]) for task in tasks)
         codes = ",".join(sorted(set(first.codes("critical"))))
-        print(
-            f"full, {limit}: {codes}; {done} completed, {held} answers printed, {repeated} requests repeated"
-        )
+        print(f"full, {count} {what}, {limit}: {codes} after {asked} requests, {repeated} of them repeated")
     return True
 
 

@@ -1,18 +1,12 @@
 """A sample of what scripts/checks/check_faults.py tries in full."""
 
 from support.faults import SCENARIOS, Subject, named_batch
-from support.injector import KILL, LASTING, MODES
+from support.injector import KILL, LASTING
+from support.map_faults import MapFaultCase
 from support.ordeals import OrdealCase
 
 
 class Faults(OrdealCase):
-    def assert_sound(self, strides, modes=MODES):
-        for name, stride in strides.items():
-            with self.subTest(name):
-                trials, problems = self.sweep(name, modes, stride)
-                self.assertEqual(problems, [])
-                self.assertGreater(trials, 0)
-
     def test_a_task_survives_a_fault(self):
         self.assert_sound({"task renamed": 19, "batch redo": 37})
 
@@ -41,3 +35,11 @@ class Faults(OrdealCase):
 
     def test_a_batch_that_is_killed_again_and_again_ends_whole(self):
         self.storm(count=30, kills=5, parallel=4, seed=1)
+
+
+class MapFaults(MapFaultCase):
+    def test_a_map_survives_a_fault(self):
+        self.assert_sound({"map grown": 7, "map packed": 11})
+
+    def test_a_map_that_is_killed_again_and_again_ends_whole(self):
+        self.storm(count=60, kills=4, parallel=4, seed=1)

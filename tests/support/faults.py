@@ -9,7 +9,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from .case import CliTestCase
-from .injector import KILL, LASTING, Injector
+from .injector import KILL, LASTING, MODES, Injector
 from .process import CRASH_MARKS, Finished
 
 PARALLEL = 3
@@ -151,16 +151,27 @@ class FaultCase(CliTestCase):
         return Counter((each.conversation.prompt, each.conversation.step) for each in self.provider.requests)
 
     def sweep(self, name, modes, stride=1):
-        """Strikes every `stride`th call in each mode. Returns the number of trials, and what went wrong."""
-        subject, trials, problems = Subject(self, SCENARIOS[name]), 0, []
-        for offset, mode in enumerate(modes):
-            for at in range(1 + offset % stride, subject.calls + 1, stride):
-                trials += 1
-                try:
-                    subject.strike(mode, at)
-                except AssertionError as error:
-                    problems.append(f"{name}, {mode} at call {at} {subject.struck[:1]}: {error}")
-        return trials, problems
+        return sweep_of(Subject(self, SCENARIOS[name]), name, modes, stride)
+
+    def assert_sound(self, strides, modes=MODES):
+        for name, stride in strides.items():
+            with self.subTest(name):
+                trials, problems = self.sweep(name, modes, stride)
+                self.assertEqual(problems, [])
+                self.assertGreater(trials, 0)
+
+
+def sweep_of(subject, name, modes, stride):
+    """Strikes every `stride`th call in each mode. Returns the number of trials, and what went wrong."""
+    trials, problems = 0, []
+    for offset, mode in enumerate(modes):
+        for at in range(1 + offset % stride, subject.calls + 1, stride):
+            trials += 1
+            try:
+                subject.strike(mode, at)
+            except AssertionError as error:
+                problems.append(f"{name}, {mode} at call {at} {subject.struck[:1]}: {error}")
+    return trials, problems
 
 
 class Subject:

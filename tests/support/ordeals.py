@@ -18,6 +18,9 @@ class Storm(NamedTuple):
 
 
 class OrdealCase(FaultCase):
+    requests_each = 2
+    model = staticmethod(echo)
+
     def start_batch(self, count, parallel, *flags, **options):
         tasks = [{"name": f"t{number}", "content": f"q{number}"} for number in range(count)]
         words = ("task", "--tasks-stdin", "--json", "--batch=job", f"--parallel={parallel}", *flags)
@@ -38,12 +41,12 @@ class OrdealCase(FaultCase):
     def storm(self, count, kills, parallel, seed):
         """A kill comes a random time after the start, or after a random number of further requests."""
         chance, provider, ends = random.Random(seed), self.provider, []
-        allowed = [0]
+        allowed, needed = [0], self.requests_each * count
 
         def rationed(request):  # keeps work for the later kills, however fast the machine is
             with provider.changed:
                 provider.changed.wait_for(lambda: len(self.paid()) <= allowed[0], 30)
-            return echo(request)
+            return self.model(request)
 
         def allow(requests):
             with provider.changed:
@@ -51,7 +54,7 @@ class OrdealCase(FaultCase):
                 provider.changed.notify_all()
 
         provider.default = rationed
-        for mark in sorted(chance.sample(range(1, 2 * count - parallel), kills)):
+        for mark in sorted(chance.sample(range(1, needed - parallel), kills)):
             allow(mark + parallel // 2)
             running = self.start_batch(count, parallel, stdout=subprocess.DEVNULL)
             if chance.random() < 0.25:
@@ -66,7 +69,7 @@ class OrdealCase(FaultCase):
                 )
                 time.sleep(chance.choice((0, chance.uniform(0, 0.01), chance.uniform(0.09, 0.13))))
             self.assertEqual(running.kill().returncode, -signal.SIGKILL)
-            allow(2 * count)
+            allow(needed)
             provider.wait_until_idle()
             ends.append(len(provider.requests))
         self.assert_whole(self.start_batch(count, parallel).finish(), count)
@@ -76,7 +79,7 @@ class OrdealCase(FaultCase):
             sum(last[steps[position]] > position for position in range(start, end))
             for start, end in zip([0, *ends], [*ends, len(steps)], strict=True)
         ]
-        self.assertEqual((len(last), wasted[-1]), (2 * count, 0))
+        self.assertEqual((len(last), wasted[-1]), (needed, 0))
         self.assertLessEqual(max(wasted), parallel, wasted)
         return Storm(kills, sum(wasted), max(wasted))
 
