@@ -20,14 +20,7 @@ def answers(result):
 class V04Case(CliTestCase):
     def setUp(self):
         super().setUp()
-        for path in FIXTURE.glob("*/**/*.*"):
-            if "__pycache__" not in path.parts:
-                data = path.read_bytes().replace(b"@ROOT@", bytes(self.root))
-                self.write(
-                    path.relative_to(FIXTURE), data.replace(b"@ORIGIN@", self.provider.origin.encode())
-                )
-        for record in self.home.path.glob("state/batches/*"):
-            (record / "lock").touch()
+        self.copy_fixture(FIXTURE)
         self.env["MOCK_KEY"] = MODEL_KEY
 
     def asked(self):

@@ -77,6 +77,15 @@ class CliTestCase(unittest.TestCase):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
+    def copy_fixture(self, folder):
+        """Copy a stored `home/` and `cwd/` here, with this test's folder and provider filled in."""
+        for path in folder.glob("*/**/*.*"):
+            if "__pycache__" not in path.parts:
+                data = path.read_bytes().replace(b"@ROOT@", bytes(self.root))
+                self.write(path.relative_to(folder), data.replace(b"@ORIGIN@", self.provider.origin.encode()))
+        for record in self.home.path.glob("state/batches/*"):
+            (record / "lock").touch()
+
     def start(self, *args, env=None, ulimit=None, command=COMMAND, **popen):
         """Start batchcode in the background. `env` adds variables; `ulimit` is such as "-Sn 1024"."""
         limiter = ("bash", "-c", f'ulimit {ulimit} && exec "$@"', "bash") if ulimit else ()

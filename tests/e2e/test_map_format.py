@@ -1,0 +1,57 @@
+"""Stored maps of format 2 open whole, and none of their answers is paid for again.
+
+The fixture's README has the commands that made it.
+"""
+
+from pathlib import Path
+
+from support import MODEL_KEY, say
+from support.mapping import WITH_LABELS, MapCase
+
+FIXTURE = Path(__file__).parent / "fixtures" / "map-format-2"
+
+
+class StoredMaps(MapCase):
+    def setUp(self):
+        super().setUp()
+        self.copy_fixture(FIXTURE)
+        self.env["MOCK_KEY"] = MODEL_KEY
+
+    def test_the_same_prompts_and_rows_are_known_by_the_stored_digests(self):
+        counts = {"Classify": "to_run=1, completed=3", "Sort": "completed=4", "Other": "to_run=4"}
+        for verb, count in counts.items():
+            with self.subTest(verb):
+                shown = self.ok("map", "tickets.csv", verb + ": {text}", WITH_LABELS, "--dry-run").stdout
+                self.assertIn(f"4 tasks, {count};", shown)
+
+    def test_each_batch_is_listed_and_gives_the_table_that_it_wrote(self):
+        listed = self.ok("batch", "list").stdout
+
+        for name, status in (("tickets", "incomplete"), ("packed", "completed"), ("files", "completed")):
+            self.assertRegex(listed, rf"(?m)^b_\w+ +{name} +{status} ")
+        for name, table in (("tickets", "labelled.csv"), ("files", "files.jsonl")):
+            self.batchcode("batch", "show", name, f"--out=again-{table}")
+            self.assertEqual(self.table(f"again-{table}"), self.table(table))
+        self.ok("batch", "show", "packed", "--out=packed.csv")
+        self.assert_labelled(self.table("packed.csv"), range(4))
+
+    def test_a_resume_asks_the_failed_row_alone(self):
+        self.add_profile("mock")
+
+        self.ok("batch", "resume", "tickets")
+
+        self.assertEqual(self.asked(), [2])
+        self.assert_labelled(self.table("labelled.csv"), range(4))
+
+    def test_a_row_of_several_lines_continues_with_its_whole_exchange(self):
+        self.add_profile("mock")
+        self.provider.script(say("The file says so."))
+
+        self.ok("task", "files/0", "--content=Why?")
+
+        (request,) = self.provider.requests
+        messages = request.json["messages"]
+        said = [message for message in messages if message["role"] != "system"]
+        self.assertEqual([each["role"] for each in said], ["user", "assistant", "tool", "assistant", "user"])
+        self.assertIn("High tide (满潮) is at noon.", said[0]["content"])
+        self.assertEqual(said[3]["content"], "Noon.")
