@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from batchcode.agent import prompt
 from batchcode.context.exchange import JSON_MODE, JsonOutput, Request
@@ -33,7 +33,7 @@ class ReplyFormat:
         schema = reply_schema(schema)
         self._formats = [JsonOutput(schema) if kind == "schema" else JSON_MODE for kind in _kinds(effective)]
         self._instructions = "" if is_described else prompt.json_instructions(schema)
-        self._has_obeyed = self._has_strayed = False
+        self._worked, self._has_strayed = set[JsonOutput | None](), False
         self._lock, self._tried, self._trial_end = threading.Lock(), Latch(), 0.0
 
     def await_trial(self, deadline: Deadline) -> bool:
@@ -41,10 +41,8 @@ class ReplyFormat:
         if self._tried.is_open or not self._formats:
             return False
         with self._lock:
-            is_first, self._trial_end = (
-                not self._trial_end,
-                self._trial_end or time.monotonic() + _TRIAL_SECONDS,
-            )
+            if is_first := not self._trial_end:
+                self._trial_end = time.monotonic() + _TRIAL_SECONDS
         if not is_first:
             self._tried.wait(deadline, self._trial_end - time.monotonic())
         return is_first
@@ -52,22 +50,25 @@ class ReplyFormat:
     def end_trial(self) -> None:
         self._tried.open()
 
-    def applied(self, request: Request) -> Request:
-        output = next(iter(self._formats), None)
+    def applied(self, request: Request, skipped: Collection[JsonOutput]) -> Request:
+        """`skipped` are the formats that the run has given up for itself."""
+        output = next((each for each in self._formats if each not in skipped), None)
         if output and output.schema and not self._has_strayed:
             return request._replace(output=output)
         system = "\n\n".join(filter(None, (request.system, self._instructions)))
         return request._replace(system=system, output=output)
 
-    def note_refused(self, output: JsonOutput) -> None:
+    def has_worked(self, output: JsonOutput) -> bool:
+        return output in self._worked
+
+    def drop(self, outputs: Collection[JsonOutput]) -> None:
+        """Gives formats up for all runs. One that has worked stays, as the fault then lay with a prompt."""
         with self._lock:
-            self._formats = [each for each in self._formats if each != output]
+            self._formats = [each for each in self._formats if each in self._worked or each not in outputs]
 
-    def note_valid(self) -> None:
-        self._has_obeyed = True
+    def note_valid(self, output: JsonOutput | None) -> None:
+        self._worked.add(output)
 
-    def note_invalid(self, output: JsonOutput | None, is_json: bool) -> None:
-        """Shows the schema from now on. Prose from the start means that the server ignores it altogether."""
+    def note_invalid(self) -> None:
+        """Shows the schema from now on."""
         self._has_strayed = True
-        if output and output.schema and not (is_json or self._has_obeyed):
-            self.note_refused(output)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from batchcode.memory.search import NoteSearch
     from batchcode.tools.mcp.servers import Servers
 
+_MOST_PREFIXES = 10_000
+
 
 class ProcessRuntime:
     """Owns a process's connections, rate control and MCP servers, and limits that all its runs share."""
@@ -103,6 +105,8 @@ class Runtime:
 
     def claim_prefix(self, effective: Effective, start: str) -> tuple[Latch, bool]:
         """Returns the latch that opens once the provider has seen this start, and whether to send it first."""
+        if len(self._prefixes) >= _MOST_PREFIXES:  # each of a million rows may have its own
+            self._prefixes.clear()
         own = Latch()
         latch = self._prefixes.setdefault(hash((effective.endpoint, start)), own)
         return latch, latch is own

@@ -28,6 +28,7 @@ class TextAnswers(Corrections):
         self._problem = ""  # with the last reply
         self._format: ReplyFormat | None = None
         self._output: JsonOutput | None = None  # that the last request asked for
+        self._skipped: list[JsonOutput] = []
         self._is_trial = False
         if schema := spec.asked_schema or log.audit.answer_schema:
             self._format = runtime.reply_format(spec.effective, schema, bool(spec.instructions))
@@ -35,14 +36,15 @@ class TextAnswers(Corrections):
     def prepared(self, request: Request) -> Request:
         if self._format:
             self._is_trial = self._is_trial or self._format.await_trial(self.tools.deadline)
-            request = self._format.applied(request)
+            request = self._format.applied(request, self._skipped)
         self._output = request.output
         return request
 
     def recovers(self, fault: Fault) -> bool:
         if not (self._format and self._output and fault.may_be_format):
             return super().recovers(fault)
-        self._format.note_refused(self._output)
+        self._skipped.append(self._output)
+        self._format.drop(self._skipped)
         return True
 
     def record(self, reply: Reply) -> None:
@@ -64,7 +66,6 @@ class TextAnswers(Corrections):
             return audit.submitted
         text = log.last.text or ""
         self._problem = self._problem_with(text)
-        self.end()
         if not self._problem and text.strip():
             audit.submitted, audit.submits, audit.shape = True, audit.submits + 1, self.tools.shape
             audit.answer_evt = next(event.id for event in log.last.events if event.kind == TEXT)
@@ -77,10 +78,16 @@ class TextAnswers(Corrections):
             return ""
         from batchcode.schema.replies import read_reply
 
+        output = self._output
         if not (reading := read_reply(schema, text)).problem:
-            self._format.note_valid()
-        elif not self.log.last.native.get("refusal"):
-            self._format.note_invalid(self._output, reading.is_json)
+            self._format.note_valid(output)
+            if self._skipped:
+                self._format.drop(self._skipped)
+        elif text.strip() and not self.log.last.native.get("refusal"):
+            self._format.note_invalid()
+            # Prose suggests a server that ignores schemas. It counts for all runs once another way has worked.
+            if output and output.schema and not (reading.is_json or self._format.has_worked(output)):
+                self._skipped.append(output)
         return reading.problem
 
     def end(self) -> None:

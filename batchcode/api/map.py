@@ -23,13 +23,15 @@ from batchcode.settings.table import Settings
 from batchcode.tasks.options import Options
 from batchcode.tasks.tally import Tally
 
-Names = str | Iterable[str] | Mapping[str, str]
+Names = str | Iterable[str] | Mapping[str, str | type | None]
 
 
 def _listed(names: Names | None) -> Any:
     """Turns any collection, such as a column's distinct values, into a list. A set is sorted, to be reused."""
     if isinstance(names, Iterable) and not isinstance(names, (str, Mapping)):
         names = sorted(names, key=str) if isinstance(names, (set, frozenset)) else list(names)
+    if isinstance(names, Mapping):  # such as {"total": float}, or a label with None for its meaning
+        names = {name: it.__name__ if isinstance(it, type) else it or "" for name, it in names.items()}
     return as_json(names)
 
 
@@ -47,7 +49,7 @@ def map(
     labels: Names | None = None,
     extract: Names | None = None,
     answer_schema: Mapping[str, Any] | None = None,
-    attach: Sequence[str | os.PathLike[str]] | str = (),
+    attach: Sequence[str | os.PathLike[str]] | str | None = None,
     pack: int = 1,
     fresh: bool = False,
     batch: str | None = None,
@@ -70,7 +72,7 @@ def map(
     options = options.replace(budget_tokens=budget_tokens, budget_cost=budget_cost, fail_fast=bool(fail_fast))
     answer = form_of(_listed(labels), _listed(extract), as_json(answer_schema))
     request = MapRequest(answer, checked_change(Settings, values, []), pack)
-    paths = [attach] if isinstance(attach, (str, os.PathLike)) else attach
+    paths = [attach] if isinstance(attach, (str, os.PathLike)) else attach or ()
     form = map_form(prompt, "The prompt", [os.fspath(path) for path in paths])
     read = attachment_reader(Encoding(attach_encoding, 'attach_encoding="cp1252"'))
     named, records = Encoding(encoding, 'encoding="cp1252"').checked(), None

@@ -16,6 +16,7 @@ from batchcode.runner.rows.row_file import store_rows
 from batchcode.runner.rows.stage import RowStage
 from batchcode.settings.merge import Effective, Resolver
 from batchcode.settings.profiles import Change
+from batchcode.settings.tools import entries_of
 from batchcode.tasks.options import Options
 from batchcode.tasks.preview import Forecast
 from batchcode.tasks.rows import MapCall, Packer, check_fits_in_memory
@@ -38,6 +39,15 @@ class MapRequest(NamedTuple):
     is_remote: bool = False
 
 
+def with_defaults(change: Change) -> Change:
+    """Puts the caller's settings over those of a map, whose `+tool` adds to no tools."""
+    merged = DEFAULTS.then(change)
+    entries = entries_of(tools) if isinstance(tools := merged.values.get("tools"), (str, list)) else []
+    if entries and all(entry[0] in "+-" for entry in entries):
+        return merged.then(Change({"tools": ["none", *entries]}))
+    return merged
+
+
 def change_for_rows(change: Change) -> Change:
     """Refuses the settings that need a session for each row, and turns them off where a profile has them."""
     for name in WITHOUT_A_SESSION.values:
@@ -55,11 +65,9 @@ def _call_of(given: MapInput, request: MapRequest) -> MapCall:
     if not (codec.is_integer(request.pack) and 1 <= request.pack <= _LARGEST_PACK):
         cause = f"pack is not a whole number from 1 to {_LARGEST_PACK}."
         raise Failure("INVALID_ARGUMENT", cause, "Correct --pack, or leave it out.")
-    template, change = given.form.content, change_for_rows(DEFAULTS.then(request.change))
-    shared, remote = (
-        sum(not each.names for each in given.form.attach),
-        request.path if request.is_remote else None,
-    )
+    template, change = given.form.content, change_for_rows(with_defaults(request.change))
+    shared = sum(not each.names for each in given.form.attach)
+    remote = request.path if request.is_remote else None
     literals = list(map(codec.well_formed, template.literals))
     return MapCall(
         literals, template.names, change, *request.answer, shared, request.pack, given.table.ending, remote
@@ -87,8 +95,9 @@ def stage_of_map(home: Home, given: MapInput, request: MapRequest, options: Opti
         place = (
             [os.path.realpath(request.path)] if is_file else [os.getcwd(), request.patterns or rows.digest]
         )
-        name = _derived_name(request, (*place, question_of(call, effective), given.shard))
-        options = options.replace(name=name, keeps_budget=False)
+        columns = [call.names, *([each.literals, each.names] for each in given.form.attach)]
+        name = _derived_name(request, (*place, question_of(call, effective), columns, given.shard))
+        options = options.replace(name=name, has_derived_name=True)
     source = Source(given.layout([*filter(None, [request.path]), *request.inputs]), map=call)
     return Stage((), source, given.warnings(effective.tools.offers_any), rows=rows), options
 

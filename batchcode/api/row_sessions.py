@@ -1,18 +1,21 @@
 """Reads a map's row by the reference BATCH/N, and makes it a real session for a task that continues it."""
 
 import re
-from collections.abc import Sequence
 
-from batchcode.failure import Failure
+from batchcode.failure import Failure, warning
 from batchcode.home import Home
 from batchcode.runner import record
 from batchcode.runner.record import Record
 from batchcode.runner.rows.index import RowIndex
 from batchcode.runner.rows.stored import StoredRow, index_of, stored_row
+from batchcode.settings.merge import Resolver
 from batchcode.store.batches import BatchFolder, find_batch
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
+from batchcode.tasks.stage import Stage
 from batchcode.tasks.task import Task
+
+_EARLIER = "Later replies are free text. Your first had to have this form: "
 
 
 class RowFinder:
@@ -34,18 +37,32 @@ class RowFinder:
         return stored_row(*self._read[name], int(number))
 
 
+def _conf_for(home: Home, row: StoredRow) -> dict[str, object]:
+    """Returns the row's settings, with its labels or fields in the system prompt so that they can be talked of."""
+    conf, resolver = row.change.apply({}), Resolver(home)
+    if not row.hint:
+        return conf
+    own = resolver.describe(resolver.merge(conf)).settings.system_prompt
+    return conf | {"system_prompt": "\n\n".join(filter(None, (own, _EARLIER + row.hint)))}
+
+
 def _session_for(store: Store, row: StoredRow) -> SessionRef:
     if found := store.index.find(row.session_id):
         return found
     name = row.result.name.replace("/", "-")
     name = store.index.free_name() if name in store.index.names else name
-    return store.add(SessionRef(name, row.session_id), row.change.apply({}), row.history)
+    return store.add(SessionRef(name, row.session_id), _conf_for(store.home, row), row.history)
 
 
-def with_sessions_for_rows(home: Home, tasks: Sequence[Task], is_dry_run: bool) -> list[Task]:
-    """Returns the tasks with a session in place of each row. A dry run makes none, and starts the task anew."""
-    finder, refs = RowFinder(home), {ref for task in tasks for ref in (task.session, task.fork_from) if ref}
-    rows = {ref: finder.find(ref) for ref in sorted(refs) if "/" in ref}
+def with_sessions_for_rows(home: Home, stage: Stage, is_dry_run: bool) -> Stage:
+    """Puts a session in place of each row that the tasks name. A dry run makes none, and starts the task anew."""
+    refs = {ref for task in stage.tasks for ref in (task.session, task.fork_from) if ref and "/" in ref}
+    finder, rows, warnings = RowFinder(home), dict[str, StoredRow](), list(stage.warnings)
+    for ref in sorted(refs):
+        try:
+            rows[ref] = finder.find(ref)
+        except Failure as failure:  # its task alone is refused, as for any session that is not there
+            warnings.append(warning(failure.code, f"{failure.cause} {failure.next_step}"))
     if is_dry_run:
         index = Store(home).index
         ids = {ref: (found := index.find(row.session_id)) and found.id for ref, row in rows.items()}
@@ -61,4 +78,4 @@ def with_sessions_for_rows(home: Home, tasks: Sequence[Task], is_dry_run: bool) 
             session=task.session and ids[ref], fork_from=task.fork_from and ids[ref], change=change
         )
 
-    return list(map(resolved, tasks))
+    return stage._replace(tasks=list(map(resolved, stage.tasks)), warnings=warnings)

@@ -13,7 +13,7 @@ from batchcode.failure import Diagnostic
 from batchcode.home import Home
 from batchcode.settings.merge import Resolver
 from batchcode.store import manage
-from batchcode.store.batches import BatchFolder, unnamed_before
+from batchcode.store.batches import BatchFolder, idle_before
 from batchcode.store.index import SessionRef, check_ref
 from batchcode.store.sessions import Store
 from batchcode.store.survey import idle_since
@@ -67,10 +67,12 @@ def delete(home: Home, name: str, part: str) -> tuple[SessionRef | None, list[Di
 def prune(home: Home, cutoff: float, dry_run: bool) -> Pruned:
     """Deletes the sessions, and the batch records without a name, that have been idle since a Unix time."""
     from batchcode.runner.erase import finish_erasures, retire
+    from batchcode.runner.record import is_named
 
     problems: list[Diagnostic] = []
     with Store.open(home, lenient=True) as store:
-        idle, records = idle_since(store, codec.timestamp(cutoff), problems), unnamed_before(home, cutoff)
+        idle = idle_since(store, codec.timestamp(cutoff), problems)
+        records = [each for each in idle_before(home, cutoff) if not is_named(each)]
         for record in () if dry_run else records:
             record.remove()
         deleted, warnings = retire(store, idle, records, dry_run)

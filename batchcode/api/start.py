@@ -32,6 +32,8 @@ def admit(
     """Does what `start` does short of starting a thread, so that the caller may still fork."""
     with ExitStack() as on_refusal:
         batch = on_refusal.enter_context(StagedBatch(home, options, stages[0].source.layout.inputs, process))
+        if _names_rows(stages[0]):
+            batch.preview(_with_rows_resolved(home, stages[0], True))  # a refused call makes no session
         handle = batch.admit_last([_with_rows_resolved(home, stage, False) for stage in stages])
         on_refusal.pop_all()
     return handle
@@ -43,13 +45,17 @@ def dry_run(home: Home, stage: Stage, options: Options) -> Forecast:
         return batch.forecast(_with_rows_resolved(home, stage, True))
 
 
+def _names_rows(stage: Stage) -> bool:
+    """Says whether a local caller's tasks may continue or fork BATCH/N, a row of a map."""
+    return not stage.guard and any("/" in (task.session or task.fork_from or "") for task in stage.tasks)
+
+
 def _with_rows_resolved(home: Home, stage: Stage, is_dry_run: bool) -> Stage:
-    """Lets a local caller's tasks continue or fork BATCH/N, a row of a map."""
-    if stage.guard or not any("/" in (task.session or task.fork_from or "") for task in stage.tasks):
+    if not _names_rows(stage):
         return stage
     from batchcode.api.row_sessions import with_sessions_for_rows
 
-    return stage._replace(tasks=with_sessions_for_rows(home, stage.tasks, is_dry_run))
+    return with_sessions_for_rows(home, stage, is_dry_run)
 
 
 class StagedBatch:
@@ -135,4 +141,4 @@ class StagedBatch:
 
     def conclude(self) -> Outcome:
         """Records the end and writes the table, still under the batch's lock so that `batch wait` finds it."""
-        return with_table(self._batch.conclude(), self.options.out)
+        return self._batch.conclude(partial(with_table, path=self.options.out))

@@ -6,22 +6,19 @@ from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.failure import Failure, did_you_mean
+from batchcode.schema.pattern import DATE
 from batchcode.tasks.parse import checked_schema
 
-_LEAP_YEAR = "[0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
-_DAY = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
 _TYPES: dict[str, tuple[str, dict[str, object]]] = {  # how the model is told of each, and its schema
     "text": ("text", {"type": "string"}),
     "number": ("number", {"type": "number"}),
     "integer": ("integer", {"type": "integer"}),
     "boolean": ("boolean", {"type": "boolean"}),
-    "date": (
-        '"YYYY-MM-DD"',
-        {"type": "string", "format": "date", "pattern": f"^([0-9]{{4}}-({_DAY})|({_LEAP_YEAR})-02-29)$"},
-    ),
+    "date": ('"YYYY-MM-DD"', {"type": "string", "format": "date", "pattern": DATE}),
     "list": ("list of texts", {"type": "array", "items": {"type": "string"}}),
 }
 _SPELLINGS = {"string": "text", "str": "text", "float": "number", "int": "integer", "bool": "boolean"}
+_HEADINGS = ("label", "labels", "name", "category", "class", "intent", "description", "meaning", "definition")
 Pairs = Iterable[tuple[str, str]]
 
 
@@ -49,12 +46,16 @@ def _distinct(pairs: Pairs, noun: str, example: str) -> dict[str, str]:
 
 def labels_in_file(text: str, is_csv: bool) -> Pairs:
     """Reads a label a line, with its description after `: ` or a tab, or in the second column of a CSV file."""
-    lines = text.split("\n")
+    lines = [line for line in text.split("\n") if not line.startswith("# ")]
     if is_csv:
         delimiter = min(",;\t", key=(text + ",;\t").index)
-        rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row]
-        has_header = rows and rows[0][0].strip().casefold() in ("label", "labels", "name")
-        return [(name, " ".join(about)) for name, *about in rows[bool(has_header) :]]
+        try:
+            rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row]
+        except csv.Error as error:
+            cause = f"The labels file is not CSV: {error}."
+            raise Failure("INVALID_ARGUMENT", cause, "Look for a quote that is not closed.") from None
+        has_header = rows and any(cell.strip().casefold() in _HEADINGS for cell in rows[0])
+        return [(name, " ".join(about)) for name, *about in (rows[1:] if has_header else rows)]
     return [f"{line} ".partition("\t" if "\t" in line.strip() else ": ")[::2] for line in lines]
 
 

@@ -38,7 +38,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
         cause = "is nested too deep" if depth >= codec.MAX_DEPTH else "is bytes"
         raise Failure("INVALID_ROWS", f"A value {cause}.", "Convert it to text, or drop its column.")
     if isinstance(value, Mapping):
-        return {str(key): _plain(part, depth + 1) for key, part in value.items()}
+        return {str(key): _within(key, part, depth + 1) for key, part in value.items()}
     if isinstance(value, (list, tuple)):
         return [_plain(part, depth + 1) for part in value]
     if str(value) in ("<NA>", "NaT"):
@@ -46,6 +46,13 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if hasattr(value, "isoformat"):
         return value.isoformat()
     return _plain(value.tolist(), depth + 1) if hasattr(value, "tolist") else str(value)
+
+
+def _within(key: object, value: Any, depth: int) -> Any:
+    try:
+        return _plain(value, depth)
+    except Failure as failure:
+        raise failure.within(f"column {key}") if depth == 1 else failure from None
 
 
 def table_of_records(records: Iterable[Any]) -> InputTable:

@@ -33,7 +33,10 @@ def _asked_schema(schema: str) -> str:
 
 def _ids(rows: Sequence[MapRow]) -> list[str]:
     """Returns IDs that show no order, and that no row's text can foresee, as they depend on all the rows."""
-    seed, ids, number = codec.digest(codec.encode([row.fill for row in rows])), dict[str, None](), 0
+    seed = codec.digest(
+        codec.encode([[row.fill, *(each.markup for each in row.attachments)] for row in rows])
+    )
+    ids, number = dict[str, None](), 0
     while len(ids) < len(rows):
         ids[codec.digest(f"{seed}{(number := number + 1)}".encode())[:_ID_DIGITS]] = None
     return list(ids)

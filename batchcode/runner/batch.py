@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -182,8 +182,8 @@ class Batch:
         else:
             self._abandoned.append(failure)
 
-    def conclude(self) -> Outcome:
-        """Records how this attempt ended, and returns the outcome of all its stages."""
+    def conclude(self, deliver: Callable[[Outcome], Outcome]) -> Outcome:
+        """Records how this attempt ended, and returns the outcome of all its stages once `deliver` has had it."""
         header, rows = self._header, self.rows
         ended = [each for each in self.ended if each.task.role or not rows]  # a reduce adds the rows there
         shown = [each for each in ended if each.task.shows(each.result.status)]
@@ -197,11 +197,13 @@ class Batch:
             causes.append(reason.diagnostic())
         notes = {"cause": causes[0].to_json()} if causes and state == "incomplete" else {}
         notes |= {"unstarted": self.unstarted.to_json()} if self.unstarted else {}
-        with suppress(OSError):  # without this line a reader goes by the results
-            self.folder.append_results([{"attempt": header.attempt, "state": state, **notes}])
         results, tasks = [each.result for each in shown], [each.task for each in shown]
         overhead, warnings = total_of((header.retired, *self._others, *hidden)), (*self._warnings, *causes)
         name, layout = header.name, header.source.layout
         outcome = Outcome(self.folder.id, name, state, results, tasks, overhead, warnings, layout, rows=rows)
+        # A kill during the table must not end a --fresh run, whose repeat would then ask every row again.
+        delivered = deliver(outcome) if is_whole and rows else None
+        with suppress(OSError):  # without this line a reader goes by the results
+            self.folder.append_results([{"attempt": header.attempt, "state": state, **notes}])
         save_summary(self.folder, Summary.of(outcome), stamp_of(self.folder))
-        return outcome
+        return delivered or deliver(outcome)

@@ -26,11 +26,14 @@ class RowState(NamedTuple):
 
     digest: str  # of the file of rows
     size: int  # in rows
-    questions: Sequence[
-        tuple[str, str]
-    ]  # each with its model; the one at hand, then those that a resume kept
+    questions: Sequence[tuple[str, str]]  # with their models: the one at hand, then those that a resume kept
     fresh: int = 0  # the attempt before which no answer counts
     limit: int | None = None
+    has_derived_name: bool = False
+
+    def counts_the_same_as(self, other: "RowState") -> bool:
+        is_alike = self.digest == other.digest and self.fresh == other.fresh
+        return is_alike and dict(self.questions) == dict(other.questions)
 
 
 class Header(NamedTuple):
@@ -178,6 +181,14 @@ def table_of(folder: BatchFolder) -> object:
     """Returns the path of the batch's table, reading only the plan's first line."""
     notes = folder.first_line().get("notes") if folder.exists() else None
     return notes.get("out") if isinstance(notes, dict) else None
+
+
+def is_named(folder: BatchFolder) -> bool:
+    """Says whether a caller chose the batch's name, reading only the plan's first line."""
+    with suppress(*MISSHAPEN):
+        if folder.first_line()["notes"]["rows"]["has_derived_name"]:
+            return False
+    return bool(folder.name())
 
 
 def _with_results(known: Record, lines: Sequence[Line], folder: BatchFolder) -> Record:

@@ -5,6 +5,9 @@ import sys
 from functools import cache
 from itertools import groupby
 
+_LEAP_YEAR = "[0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
+_DAY = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+DATE = f"^([0-9]{{4}}-({_DAY})|({_LEAP_YEAR})-02-29)$"
 Ranges = list[tuple[int, int]]
 _SPACE: Ranges = [(9, 13), (32, 32), (0xA0, 0xA0), (0x1680, 0x1680), (0x2000, 0x200A), (0x2028, 0x2029)]
 _SPACE += [(code, code) for code in (0x202F, 0x205F, 0x3000, 0xFEFF)]

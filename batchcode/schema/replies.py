@@ -52,6 +52,9 @@ def _lossless(schema: Schema, text: str, value: object) -> list[Any]:
     root = schema.parsed.root
     if isinstance(root, dict) and len(fields := root.get("properties", {})) == 1:
         ((name, field),) = fields.items()
-        if isinstance(field, dict) and "enum" in field and not schema.problem({name: value}):
-            return [{name: value}]
+        if isinstance(field, dict) and "enum" in field:
+            if not schema.problem({name: value}):
+                return [{name: value}]
+            if found := Reader(schema.parsed).of_text(codec.compact({name: value})):
+                return found
     return Reader(schema.parsed).of_text(text)

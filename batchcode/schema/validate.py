@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.schema.pattern import is_found
+from batchcode.schema.pattern import DATE, is_found
 from batchcode.schema.shape import Node, ParsedSchema, is_number, shown
 
 SHOWN_PROBLEMS = 5
@@ -141,7 +141,8 @@ def _broken_limits(schema: ParsedSchema, node: dict[str, Any], value: Any) -> It
             if prefix + suffix in node and breaks(len(value), limit := int(node[prefix + suffix])):
                 yield f"must have at {words} {limit} {unit}, has {len(value)}"
     if isinstance(value, str) and "pattern" in node and not is_found(schema.patterns[node["pattern"]], value):
-        yield f"must match the pattern {shown(node['pattern'], 160)}, got {shown(value)}"
+        pattern = f"match the pattern {shown(node['pattern'], 160)}"
+        yield f"must {'be a date as YYYY-MM-DD' if node['pattern'] == DATE else pattern}, got {shown(value)}"
 
 
 def _broken_bounds(node: dict[str, Any], value: float) -> Iterator[str]:

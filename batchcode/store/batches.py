@@ -92,7 +92,7 @@ class BatchFolder(NamedTuple):
         return str(self.first_line().get("name") or "") or None
 
     def damaged(self, part: str) -> Failure:
-        if self._answer_files()[1:]:
+        if self._answer_files() != [RESULTS]:
             hint = "Repeat the map command with another --batch, which takes its answers from this one."
             return Failure("BATCH_CORRUPT", f"The batch record {self.path()} is damaged at {part}.", hint)
         answers = len({line.get("key") for line in self.read_results() if "answer" in line})
@@ -149,7 +149,6 @@ def find_batch(home: Home, ref: str) -> BatchFolder:
     raise Failure("NOT_FOUND", f"There is no batch {codec.shorten(ref, 128)}.", hint)
 
 
-def unnamed_before(home: Home, cutoff: float) -> list[BatchFolder]:
+def idle_before(home: Home, cutoff: float) -> list[BatchFolder]:
     old = (each for each in all_batches(home) if each.last_start() <= cutoff)
-    idle = (each for each in old if files.modified(each.path(RESULTS)) <= cutoff and not each.is_live())
-    return [each for each in idle if not each.name()]
+    return [each for each in old if files.modified(each.path(RESULTS)) <= cutoff and not each.is_live()]

@@ -18,7 +18,7 @@ class _Fields(NamedTuple):
     fail_fast: bool = False
     redo_changed: bool = False
     fresh: bool = False  # a map asks again, whatever answers there are
-    keeps_budget: bool = True  # one that is not given stays as it is recorded
+    has_derived_name: bool = False  # so that it keeps no budget from an earlier call
     limit: int | None = None
     reduce: Task | None = None  # a last task, over all the answers
     out: str | None = None  # the path of a table to write

@@ -53,7 +53,8 @@ class Tally:
         self.counts[result.status] += rows
         if result.status == "completed":
             self.reused += rows - (not is_reused)
-        self.asked += bool(result.started) and not is_reused
+        is_over_budget = result.error and result.error.code == "BUDGET_EXCEEDED"
+        self.asked += bool(result.started) and not (is_reused or is_over_budget)
         if result.has_ended:
             self.exit_statuses.add(result.exit_status)
         self.longest = max(self.longest, result.elapsed)

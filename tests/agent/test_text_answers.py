@@ -4,7 +4,7 @@ import json
 
 from support import CliTestCase, Reply, call, calls, http_error, say
 from support.conversation import JSON_MODE
-from support.mapping import WITH_LABELS, MapCase, labeller, rows_in
+from support.mapping import WITH_LABELS, MapCase, labeller, numbers_in, rows_in
 from support.provider import WIRES
 
 TASK = ("task", "--json", "--name=t", "--answer-via=text", "--content=Count")
@@ -96,6 +96,29 @@ class FindingOut(MapCase):
 
         self.assertEqual([row["status"] for row in rows_in(result.stdout)], ["failed"] + ["completed"] * 2)
         self.assertEqual((result.returncode, self.outputs()), (1, ["schema"] * 3))
+
+    def test_one_rows_trouble_does_not_cost_the_other_rows_their_schema(self):
+        troubles = [
+            (0, say("I cannot help with that.")),
+            (0, say("")),
+            (1, http_error(400, "Flagged: 'schema'")),
+        ]
+        for number, step in troubles:
+            with self.subTest(step):
+                self.provider.default = lambda request, bad=number, step=step: (
+                    step if numbers_in(request) == [bad] else labeller(request)
+                )
+
+                self.batchcode(*self.words(range(4), "--parallel=1", "--fresh", f"--batch={id(step)}"))
+
+                self.assertEqual((self.outputs()[-2:], self.asked()[-2:]), (["schema"] * 2, [2, 3]))
+
+    def test_a_bare_number_is_taken_for_the_label_that_it_spells(self):
+        self.provider.default = say("3")
+
+        result = self.ok(*self.words([0])[:3], "--labels=1,2,3")
+
+        self.assertEqual((rows_in(result.stdout)[0]["label"], self.asked()), ("3", [0]))
 
     def test_the_format_can_be_chosen_and_a_bare_label_needs_no_second_request(self):
         self.provider.default = say("bug")

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from support import http_error
+from support import http_error, say
 from support.mapping import MapCase, tickets
 
 START = """import asyncio, batchcode, datetime, json, pathlib, warnings
@@ -53,6 +53,16 @@ value = [all(found[key] is row[key] for key in row), found["answer"], len(row), 
         self.assertEqual((good["label"], bad["label"], bad["status"]), ("bug", None, "failed"))
         self.assertIn("Flagged.", bad["error"])
         self.assertRegex(warned, "1 of 2 rows.*Flagged")
+
+    def test_types_may_be_pythons_own_and_a_label_needs_no_meaning(self):
+        self.provider.script(say('{"total":2.5,"paid":null}'))
+        code = """row = [{"text": "Ticket 0"}]
+value = batchcode.map(row, "{text}", extract={"total": float, "paid": bool}, attach=None)
+value += labelled(row, labels={"bug": "It is broken", "other": None})"""
+
+        extracted, labelled = self.value_of(code)
+
+        self.assertEqual((extracted["total"], extracted["paid"], labelled["label"]), (2.5, None, "bug"))
 
     def test_bad_input_raises_a_failure_and_runs_nothing(self):
         code = """row, value = [{"text": "Ticket 0"}], []

@@ -113,6 +113,8 @@ class Command(MapCase):
         cases = {
             "INVALID_ARGUMENT": [
                 ("map",),
+                ("map", PROMPT),
+                (*words[:3], f"--labels={self.write('open.csv', chr(34) + 'a' * 200_000)}"),
                 *((*words, flag) for flag in ("--reduce=Sum up", "--pack=0", "--out=a.xlsx")),
                 *((*words[:3], flag) for flag in ("--labels=one", "--labels=a,a", "--labels=missing.txt")),
                 *((*words[:3], flag) for flag in ("--extract=", "--extract=a:numbr", "--extract=a,a")),
@@ -135,7 +137,7 @@ class Command(MapCase):
         self.write("cwd/a.txt", "It is broken")
         self.provider.script(calls(call("read_file", path=str(self.cwd / "a.txt"))), say('{"label":"bug"}'))
 
-        result = self.ok("map", "--each=*.txt", "Read {path}", WITH_LABELS, "--tools=read_file", "--batch=b")
+        result = self.ok("map", "--each=*.txt", "Read {path}", WITH_LABELS, "--tools=+read_file", "--batch=b")
 
         self.assertEqual(rows_in(result.stdout)[0]["label"], "bug")
         self.assertEqual(list(self.provider.requests[0].conversation.tools), ["read_file"])
@@ -148,6 +150,8 @@ class Answers(MapCase):
         files = {
             "a.txt": "bug: It is broken, or slow\nrequest\nother\n",
             "b.txt": "bug\tIt is broken, or slow\r\n\r\n request \r\nother".encode("utf-16"),
+            "d.csv": "Team;Meaning\nbug;It is broken, or slow\nrequest\nother",
+            "e.txt": "# Ours\nbug: It is broken, or slow\nrequest\nother\n",
             "c.csv": 'label,description\r\nbug,"It is broken, or slow"\r\nrequest,\r\nother,\r\n'.encode(
                 "utf-8-sig"
             ),
@@ -171,7 +175,7 @@ class Answers(MapCase):
         self.assertEqual({key: self.table("a.jsonl")[0][key] for key in found}, found)
         first, second = (each.conversation for each in self.provider.requests)
         self.assertRegex(first.system, "vendor.*total.*number.*paid.*boolean.*due.*items.*null")
-        self.assertIn("due", second.prompt)
+        self.assertIn("due: must be a date as YYYY-MM-DD", second.prompt)
 
     def test_a_column_of_the_input_is_never_overwritten(self):
         path = self.write("a.csv", "text,label,status\nTicket 0,mine,open\n")
@@ -209,8 +213,11 @@ class FlagsOfTask(MapCase):
             self.assert_failed(result, "BUDGET_EXCEEDED", 1)
             self.assertTrue(0 < len(self.asked()) <= 16)
 
-        self.assert_failed(self.batchcode(*self.words(numbers, *flags, path=name)), "BUDGET_EXCEEDED", 1)
-        self.assertEqual(self.asked(), [])
+        for rows in (numbers, range(200, 240), numbers):  # rows that leave the file have still been paid for
+            result = self.batchcode(*self.words(rows, *flags, "--out=a.csv", path=name))
+            self.assert_failed(result, "BUDGET_EXCEEDED", 1)
+            self.assertEqual(self.asked(), [])
+            self.assertIn("asked=0]", result.stdout)
         self.label(range(40), path="derived.csv")
 
     def test_shards_keep_apart_and_merge_into_the_whole_table(self):
@@ -264,10 +271,22 @@ class Record(MapCase):
         last = self.provider.requests[-1]
         self.assertEqual(last.conversation.prompts, ["Classify: Ticket 5", "Why?", "Sure?"])
         self.assertEqual(json.loads(last.conversation.turns[1].text), {"label": label_of(5)})
-        self.assertEqual(last.json["temperature"], 0.3)
+        self.assertEqual((last.json["temperature"], last.conversation.output), (0.3, None))
+        self.assertIn('"request"', last.conversation.system)
         self.assertEqual(self.ok("self-check").stderr, "")
         for ref in ("b/2", "b/x", "nobody/0"):
             self.assert_refused("NOT_FOUND", "session", "show", ref)
+
+    def test_a_row_that_is_not_there_fails_its_task_alone_and_a_refused_call_makes_no_session(self):
+        self.label([0], "--batch=b")
+        self.assert_refused("MISSING_PRICES", "task", "b/0", "--content=Why?", "--budget-cost=1")
+        self.assertEqual(list(self.home.names), [])
+        tasks = [{"content": "Hi"}, *({"session": ref, "content": "Why?"} for ref in ("a/b", "b/7"))]
+
+        result = self.batch(tasks, "--json")
+
+        self.assertEqual([task["status"] for task in result.json["tasks"]], ["completed", "failed", "failed"])
+        self.assertIn("has no row 7", result.stdout)
 
     def test_the_batch_commands_take_a_map(self):
         printed = self.label(range(3), "--batch=b").stdout

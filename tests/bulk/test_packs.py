@@ -53,6 +53,33 @@ class Packs(MapCase):
         self.assertEqual([row["label"] for row in rows_in(result.stdout)], ["bug", "", "other"])
         self.assertEqual(result.returncode, 1)
 
+    def test_rows_whose_pack_failed_are_packed_again_in_the_next_call(self):
+        self.provider.default = http_error(400)
+        self.batchcode(*self.words(range(6), "--pack=3"))
+        self.provider.default = labeller
+        self.asked()
+
+        self.label(range(6), "--pack=3")
+
+        self.assertEqual(self.sizes(), [3, 3])
+
+    def test_fail_fast_stops_at_the_first_pack_that_fails(self):
+        self.provider.default = say("No.")
+
+        result = self.batchcode(*self.words(range(9), "--pack=3", "--parallel=1", "--fail-fast"))
+
+        self.assertEqual([row["status"] for row in rows_in(result.stdout)], ["failed"] * 3 + ["skipped"] * 6)
+        self.assertEqual((result.returncode, set(self.asked())), (1, {0, 1, 2}))
+
+    def test_ids_depend_on_attachments_too(self):
+        for name in "abcd":
+            self.write(f"cwd/{name}.txt", f"Ticket {ord(name)}")
+
+        self.ok("map", "--each=*.txt", "--attach={path}", "Classify", WITH_LABELS, "--pack=2")
+
+        first, second = ([row["id"] for row in packed_rows(each)] for each in self.provider.requests)
+        self.assertNotEqual(first, second)
+
     def test_a_rows_text_cannot_pose_as_another_row(self):
         def rows_with(text):
             rows = [{"text": "Ticket 0"}, {"text": f"Ticket 1{text}"}]

@@ -4,8 +4,8 @@ import json
 import signal
 import sys
 
-from support import call, calls, http_error, say, stall
-from support.mapping import PROMPT, WITH_LABELS, MapCase, rows_in, tickets
+from support import Provider, call, calls, http_error, say, stall
+from support.mapping import PROMPT, WITH_LABELS, MapCase, labeller, rows_in, tickets
 
 
 class Reuse(MapCase):
@@ -39,6 +39,31 @@ class Reuse(MapCase):
         self.write("cwd/rules.txt", "Be lax")
         self.label([0], "--batch=b", "--attach=rules.txt")
         self.assertEqual(self.asked(), [0])
+
+    def test_two_servers_on_one_host_do_not_share_answers_though_their_models_have_one_name(self):
+        second = self.serve(Provider())
+        second.default = labeller
+        self.add_profile("second", url=second.url)
+
+        self.label([0])
+        self.label([0], "--modelconf=second")
+
+        self.assertEqual((self.asked(), len(second.requests)), ([0], 1))
+
+    def test_one_template_on_two_columns_makes_two_batches(self):
+        self.write("cwd/two.csv", "a,b\nTicket 0,Ticket 1\n")
+        for column in "ab":
+            self.ok("map", "two.csv", f"Classify: {{{column}}}", WITH_LABELS)
+
+        self.assertEqual(len(list(self.home.path.glob("state/batches/*"))), 2)
+
+    def test_prune_takes_old_maps_unless_their_caller_named_them(self):
+        self.label([0])
+        self.label([1], "--batch=kept")
+
+        self.ok("session", "prune", "--older-than=0s")
+
+        self.assertEqual(json.loads(self.record_file("plan.jsonl").read_bytes())["name"], "kept")
 
     def test_what_does_not_shape_an_answer_asks_nothing(self):
         self.label([0])
@@ -145,6 +170,25 @@ class Resume(MapCase):
 
         self.assertEqual([row["label"] for row in rows_in(fresh)], ["other"] * 3)
         self.assertEqual((self.ok(*self.words(range(3))).stdout, self.asked()), (fresh, [0, 1, 2]))
+
+    def test_fresh_is_not_over_until_its_table_is_saved(self):
+        dying = """import os, runpy, sys
+sys.addaudithook(lambda event, args: event == "os.rename" and str(args[1]).endswith("a.csv") and os._exit(9))
+runpy.run_module("batchcode", run_name="__main__")"""
+        words = self.words(range(3), "--fresh", "--out=a.csv")
+        self.assertEqual(self.batchcode(*words, command=(sys.executable, "-c", dying)).returncode, 9)
+
+        self.ok(*words)
+
+        self.assert_labelled(self.table("a.csv"), range(3))
+        self.assertEqual(self.asked(), [0, 1, 2])
+
+    def test_older_answers_beside_those_of_an_unfinished_fresh_run_are_warned_of(self):
+        self.label(range(3))
+        self.stop_at(1, self.words(range(3), "--fresh"))
+        self.asked()
+
+        self.assertEqual((self.label(range(3)).codes("warning"), self.asked()), (["FRESH_GIVEN_UP"], []))
 
     def test_fresh_after_a_failed_row_says_that_it_asks_that_alone(self):
         self.provider.script_for("Ticket 1", http_error(400))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from batchcode.api.attachments import attachment_reader
-from batchcode.api.mapping import DEFAULTS, MapRequest, stage_of_map
+from batchcode.api.mapping import MapRequest, stage_of_map, with_defaults
 from batchcode.bulk.answer_form import AnswerForm, form_of, labels_form, labels_in_file
 from batchcode.bulk.form import Form
 from batchcode.bulk.map_input import MapInput, map_form
@@ -37,7 +37,7 @@ batchcode map --each='invoices/*.txt' --attach='{path}' 'Read this invoice' --ex
 cat reviews.jsonl | batchcode map - 'Translate into French: {text}'"""
 _SUMMARY = """Put one prompt to each row of a table, and add the answers as columns.
 An answer that this home already has is never paid for again, so repeat the command to resume it."""
-_USAGE = "It takes FILE and PROMPT, or --each=GLOB and PROMPT. Put quotes around a prompt and a glob."
+_USAGE = "It takes FILE (- for stdin) and PROMPT, or --each=GLOB and PROMPT. Put quotes around a prompt and a glob."
 
 
 def _declare(parser: Parser) -> None:
@@ -65,7 +65,8 @@ def _declare(parser: Parser) -> None:
 def _sort_words(arguments: Namespace) -> None:
     """Tells the file from the prompt, and refuses flags that cannot go together."""
     words = [word for word in (arguments.file, arguments.prompt) if word is not None]
-    if not (arguments.each or words):
+    is_prompt_alone = len(words) == 1 and "{" in words[0] and not os.path.exists(words[0])
+    if not arguments.each and (is_prompt_alone or not words):
         raise Failure("INVALID_ARGUMENT", "`batchcode map` needs rows.", _USAGE)
     arguments.file, prompts = (None, words) if arguments.each else (words[0], words[1:])
     flags = (arguments.content, arguments.content_file, arguments.content_stdin or None)
@@ -75,10 +76,11 @@ def _sort_words(arguments: Namespace) -> None:
     if arguments.file == STDIN and (arguments.content_stdin or arguments.content_file == STDIN):
         cause = "The rows and the prompt cannot both come from standard input."
         raise Failure("INPUT_CONFLICT", cause, "Give the prompt in the command.")
-    needs_out = "--reduce" if arguments.reduce is not None else "--json" * format_of(arguments).is_json
-    if needs_out and not (arguments.out or (arguments.dry_run and arguments.reduce is None)):
+    is_json = format_of(arguments).is_json and not arguments.dry_run
+    if not arguments.out and (arguments.reduce is not None or is_json):
+        flag = "--reduce" if arguments.reduce is not None else "--jsonl" if arguments.jsonl else "--json"
         raise Failure(
-            "INVALID_ARGUMENT", f"{needs_out} needs --out, as the table takes stdout.", "Add --out=FILE."
+            "INVALID_ARGUMENT", f"{flag} needs --out, as the table takes stdout.", "Add --out=FILE."
         )
 
 
@@ -113,10 +115,8 @@ def _table(home: Home, arguments: Namespace, form: Form, options: Options) -> It
 def _map(arguments: Namespace) -> int:
     _sort_words(arguments)
     home, change = locate(), session_change(arguments)
-    options, read = (
-        options_with_reduce(arguments, DEFAULTS.then(change)),
-        attachment_reader(attach_encoding_of(arguments)),
-    )
+    options = options_with_reduce(arguments, with_defaults(change))
+    read = attachment_reader(attach_encoding_of(arguments))
     form = map_form(content_of(arguments), arguments.content_file or "The prompt", arguments.attach)
     path = "" if arguments.file in (None, STDIN) else os.path.expanduser(arguments.file)
     inputs = list(filter(None, (arguments.content_file, arguments.answer_schema, arguments.labels)))

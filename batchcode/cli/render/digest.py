@@ -48,7 +48,7 @@ def _print_text(outcome: Outcome, output: OutputFormat, reduced: list[Result]) -
     assert outcome.rows
     if not outcome.is_too_long_to_wait_for:
         terminal.stream(lines_of(table_of(outcome, ending := outcome.rows.call.ending), ending))
-    terminal.err(*lines * os.isatty(2), *blocks)
+    terminal.err(*(lines if os.isatty(2) else ()), *blocks)
 
 
 def print_digest(outcome: Outcome, output: OutputFormat) -> int:

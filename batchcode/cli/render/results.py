@@ -60,7 +60,9 @@ def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
         return []
     from shlex import quote
 
-    counts = f"{unfinished} of {outcome.size} {'rows' if outcome.rows else 'tasks'} have not completed"
+    size, noun = (outcome.rows.size, "rows") if outcome.rows else (outcome.size, "tasks")
+    unfinished = size - outcome.rows.tally.counts["completed"] if outcome.rows else unfinished
+    counts = f"{unfinished} of {size} {noun} have not completed"
     counts = counts if unfinished else "The batch has not come to its end"
     label = quote(outcome.label)
     if outcome.state == "running":

@@ -135,7 +135,7 @@ def next_header(old: Header, options: Options, source: Source, is_first: bool) -
         raise Failure(
             "BATCH_MISMATCH", cause, "Give another --batch name, under which this call is paid for."
         )
-    budgeted = old if options.keeps_budget else Header()
+    budgeted = Header() if options.has_derived_name else old
     return Header(
         options.name or old.name,
         old.created_at or codec.timestamp(),

@@ -32,7 +32,8 @@ class RowFeed:
         return not self._jobs and (self._is_exhausted or self._runs.has_stopped)
 
     def due(self, width: int) -> Iterator[RowJob | PackJob]:
-        room, locations, passed = 2 * (width + BACKLOG), self._index.locations, 0
+        room = 2 * (width + BACKLOG // (self._packer.size if self._packer else 1))
+        locations, passed = self._index.locations, 0
         if self._is_exhausted or self._runs.has_stopped or len(self._jobs) >= room:
             return
         for key, line in islice(self._lines, _LINES_AT_ONCE):

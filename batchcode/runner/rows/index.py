@@ -1,4 +1,4 @@
-"""Knows which of a map's rows have a result and where it is, with a few bytes of memory for each."""
+"""Knows which of a map's rows have a result and where it is, with about 100 bytes of memory for each."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from batchcode import codec
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, warning
 from batchcode.runner.record import MISSHAPEN, Header
-from batchcode.runner.rows.answer_lines import Exchange, heads, line_at, result_in
+from batchcode.runner.rows.answer_lines import Exchange, has_steps, heads, line_at, result_in
 from batchcode.runner.rows.row_file import RowFile
 from batchcode.store.batches import BatchFolder, Line, answers_name
 from batchcode.store.line_file import LineFile, LineLog
@@ -29,23 +29,16 @@ class RowIndex:
 
     def __init__(self, folder: BatchFolder, header: Header, rows: RowFile) -> None:
         assert header.rows and header.source.map
-        self.rows, self._state, self._call, self.attempt = (
-            rows,
-            header.rows,
-            header.source.map,
-            header.attempt,
-        )
-        self._label, self._shapes = (
-            header.name or folder.id,
-            [{"model": model} for _, model in self._state.questions],
-        )
-        self._paths = [folder.path(answers_name(question)) for question, _ in self._state.questions]
-        self.run_prefix = codec.digest(codec.encode([self._paths[0], self._state.fresh]))[:8]
+        self.rows, self.state, self._call = rows, header.rows, header.source.map
+        self.attempt, self._label = header.attempt, header.name or folder.id
+        self._shapes = [{"model": model} for _, model in self.state.questions]
+        self._paths = [folder.path(answers_name(question)) for question, _ in self.state.questions]
+        self.run_prefix = codec.digest(codec.encode([self._paths[0], self.state.fresh]))[:8]
         self._files = list(map(LineFile.open, self._paths))
         self.locations: dict[int, int] = {}  # by key
         self.unfinished: dict[int, int] = {}  # the last line of each waiting row that has one
         self.spent: dict[int, Usage] = {}  # by those rows
-        self.alone: set[int] = set()  # those that a pack has failed, or that have steps of their own
+        self.alone: set[int] = set()  # those that a pack has just failed, or that have steps of their own
         self._repeats, self._unsaved = Counter[int](), dict[int, Result]()
         self._damaged, self._paid, self.tally = Counter[str](), 0, Tally()
         due = self._read_keys()
@@ -63,14 +56,14 @@ class RowIndex:
                 self._repeats[key] += 1
             else:
                 self.locations[key] = WAITING
-                due += number < (self._state.limit or number + 1)
+                due += number < (self.state.limit or number + 1)
         return due
 
     def _read_heads(self, number: int) -> None:
         for offset, head in heads(file) if (file := self._files[number]) else ():
             if not head:
                 self._damaged[self._paths[number]] += 1
-            elif head.key in self.locations and head.attempt >= self._state.fresh:
+            elif head.key in self.locations and head.attempt >= self.state.fresh:
                 found = self.locations if head.is_completed else self.unfinished
                 found[head.key] = offset * len(self._files) + number
 
@@ -82,6 +75,7 @@ class RowIndex:
                 continue
             try:
                 result = self._result(line := self._line(location), location)
+                is_alone = "audit" in line and has_steps(line)
             except MISSHAPEN:
                 self._damaged[self._paths[location % len(self._paths)]] += 1
                 self.unfinished.pop(key, None)
@@ -89,7 +83,7 @@ class RowIndex:
             if is_answered or (result.has_ended and line["attempt"] == self.attempt):
                 self._settle(key, location, result, line["attempt"] != self.attempt)
             else:
-                self._keep_waiting(key, location, result, "audit" in line)
+                self._keep_waiting(key, location, result, is_alone)
 
     def _line(self, location: int) -> Line:
         offset, number = divmod(location, len(self._files))
@@ -107,11 +101,11 @@ class RowIndex:
         if self.unfinished.pop(key, None) is not None:
             self.spent.pop(key, None)
 
-    def _keep_waiting(self, key: int, location: int, result: Result, has_steps: bool = False) -> None:
+    def _keep_waiting(self, key: int, location: int, result: Result, is_alone: bool) -> None:
         self.unfinished[key] = location
         if result.usage.total:
             self.spent[key] = result.usage
-        if has_steps or result.status == "pending":
+        if is_alone:
             self.alone.add(key)
 
     def opened_log(self) -> LineLog:
@@ -127,7 +121,7 @@ class RowIndex:
         if result.has_ended:
             self._settle(key, location, result, is_reused)
         else:
-            self._keep_waiting(key, location, result)
+            self._keep_waiting(key, location, result, is_alone=True)
 
     def name_of(self, position: int) -> str:
         return f"{self._label}/{position}"
@@ -143,7 +137,7 @@ class RowIndex:
         return self.keys_that_are(state) + sum(repeated)
 
     def due_lines(self) -> Iterator[tuple[int, bytes]]:
-        return islice(self.rows.lines(), self._state.limit)
+        return islice(self.rows.lines(), self.state.limit)
 
     def own_offset(self, key: int) -> int | None:
         """Returns where a waiting row's run has got to, if it was asked the question at hand."""

@@ -12,6 +12,7 @@ from batchcode.context.history import TEXT
 from batchcode.runner.plan.resume import must_restart
 from batchcode.runner.plan.shared_start import common_start
 from batchcode.runner.pool.feed import Finished
+from batchcode.runner.record import Header
 from batchcode.runner.rows.answer_lines import encoded
 from batchcode.runner.rows.index import RowIndex
 from batchcode.runner.rows.line_recorder import LineRecorder
@@ -19,7 +20,7 @@ from batchcode.settings.merge import Effective
 from batchcode.store.journal import save_failed
 from batchcode.store.line_file import LineLog
 from batchcode.tasks.result import Result
-from batchcode.tasks.rows import MapCall, MapRow, Packer
+from batchcode.tasks.rows import MapRow, Packer
 
 _NO_USAGE = Usage()
 
@@ -35,8 +36,11 @@ class Written(NamedTuple):
 class RowRuns:
     """Holds what all the runs of a map's attempt share."""
 
-    def __init__(self, call: MapCall, effective: Effective, index: RowIndex, runtime: Runtime) -> None:
+    def __init__(self, header: Header, effective: Effective, index: RowIndex, runtime: Runtime) -> None:
+        call = header.source.map
+        assert call
         self.call, self.effective, self.index, self.runtime = call, effective, index, runtime
+        self.fail_fast = header.fail_fast
         self.log: LineLog = index.opened_log()
         self.nameless = Result(0, "A row", None)
         self._shared_start = common_start([call.literals[0]] * 2) if call.has_long_start else 0
@@ -152,13 +156,17 @@ class PackJob:
                     offset += len(line)
             except OSError as error:
                 self.written = [runs.unsaved(key, own, error) for key, own in shares]
-        return Finished(self.position, self.blank)  # with no error, as its rows are yet to be asked alone
+        return Finished(self.position, result if self._fails_its_rows(result) else self.blank)
+
+    def _fails_its_rows(self, result: Result) -> bool:
+        """Otherwise the rows of a pack that has failed are left to be asked alone."""
+        return bool(result.error) and (self._runs.has_stopped or self._runs.fail_fast)
 
     def _shares(self, result: Result) -> list[Result]:
         """Returns each row's result, with an equal share of the usage."""
         answers, count = {} if result.error else self._packer.unpack(result.answer), len(self._members)
         lacking = result._replace(answer=None, submitted=False, spans=())
-        if not (result.error and self._runs.has_stopped):
+        if not self._fails_its_rows(result):
             lacking = lacking._replace(status="pending", error=None)
         shares = []
         for number, (name, blank) in enumerate(self._members):

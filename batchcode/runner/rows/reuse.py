@@ -1,6 +1,7 @@
 """Says which question a map puts, and finds the answers that other batches have for it."""
 
 from collections.abc import Iterator, Mapping
+from urllib.parse import urlsplit
 
 from batchcode import codec, files
 from batchcode.context.exchange import Usage
@@ -21,8 +22,9 @@ def question_of(call: MapCall, effective: Effective) -> str:
     """Returns a hash of all that shapes an answer, apart from what a row brings."""
     unused = () if effective.tools.offers_any else _OF_TOOLS
     shape = sorted(pair for pair in effective.shape.items() if pair[0] not in unused)
+    port = urlsplit(effective.settings.url).port  # two local servers often give their models one name
     order = call.shared_attachments if call.has_long_start else 0
-    return codec.digest(codec.encode([call.literals, call.schema, call.hint, order, shape]))[:24]
+    return codec.digest(codec.encode([call.literals, call.schema, call.hint, order, shape, port]))[:24]
 
 
 def answers_elsewhere(

@@ -2,7 +2,7 @@
 
 from batchcode import files
 from batchcode.agent.tool_setup import pre_check
-from batchcode.context.exchange import total_of
+from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner import record
 from batchcode.runner.batch import Batch
@@ -15,6 +15,7 @@ from batchcode.runner.rows.index import HELD, PENDING, WAITING, RowIndex
 from batchcode.runner.rows.jobs import RowRuns
 from batchcode.runner.rows.reuse import answers_elsewhere, question_of
 from batchcode.runner.rows.row_file import RowFile
+from batchcode.runner.rows.stored import index_of
 from batchcode.store.batches import PLAN, rows_name
 from batchcode.store.line_file import LineLog
 from batchcode.store.sessions import Store
@@ -24,6 +25,10 @@ from batchcode.tasks.stage import Stage
 _FRESH_RESUMED = (
     "The last --fresh run left rows without an answer, so this one goes on with those alone. "
     "To ask every row again, give another --batch."
+)
+_FRESH_GIVEN_UP = (
+    "The last --fresh run did not finish, so the rows that it did not reach have their older answers. "
+    "--fresh asks every row again."
 )
 
 
@@ -51,16 +56,45 @@ class RowStage:
         questions = {self._question: self.effective.settings.model}
         if old and options.is_resume:
             questions |= dict(old.questions)
-        is_same = old and old.questions[0][0] == self._question and known.state != "completed"
-        fresh = old.fresh if old and (options.is_resume or (options.fresh and is_same)) else 0
-        if fresh and options.fresh and known.state == "incomplete":
-            self.warnings.append(warning("FRESH_RESUMED", _FRESH_RESUMED))
-        fresh = fresh or header.attempt * options.fresh
         if header.budget_cost is not None:
             self.effective.require_prices()
+        fresh = self._fresh_since(known) or (header.attempt if options.fresh else 0)
+        is_derived = old.has_derived_name if old and options.is_resume else options.has_derived_name
         return header._replace(
-            rows=RowState(stored.digest, stored.size, [*questions.items()], fresh, options.limit)
+            rows=RowState(
+                stored.digest,
+                stored.size,
+                [*questions.items()],
+                fresh,
+                options.limit,
+                is_derived,
+            )
         )
+
+    def _fresh_since(self, known: Record) -> int:
+        """Returns the attempt that began the --fresh run which this call goes on with, or else 0."""
+        options, old = self._batch.options, known.header.rows
+        if old and options.is_resume:
+            return old.fresh
+        if not (old and old.fresh and old.questions[0][0] == self._question and known.state != "completed"):
+            return 0
+        if not options.fresh:
+            self.warnings.append(warning("FRESH_GIVEN_UP", _FRESH_GIVEN_UP))
+        elif known.state == "incomplete":
+            self.warnings.append(warning("FRESH_RESUMED", _FRESH_RESUMED))
+        return old.fresh if options.fresh else 0
+
+    def _retired(self, known: Record, index: RowIndex) -> Usage:
+        """Returns what a named batch has spent on rows and questions that this call does not have."""
+        old, new = known.header.rows, index.state
+        if not old or new.has_derived_name or old.counts_the_same_as(new):
+            return known.header.retired
+        try:
+            spent = index_of(self._batch.folder, known).usages()
+        except Failure:  # its rows are damaged, and this call replaces them
+            return known.header.retired
+        left = total_of((known.header.retired, *spent)).minus(total_of(index.usages()))
+        return left if left.total > 0 else Usage()
 
     def _borrow(self, index: RowIndex, header: Header, log: LineLog | None) -> None:
         """Takes the answers that other batches have, and copies them so that they outlast those batches."""
@@ -93,9 +127,9 @@ class RowStage:
             batch.require_idle()
             header = self._header(known := record.load(folder))
             batch.lock()
-        self._write(header, known)
         index = RowIndex(folder, header, RowFile(folder, self._stored))
-        self._runs = RowRuns(self.call, self.effective._replace(warnings=()), index, batch.runtime)
+        self._write(header := header._replace(retired=self._retired(known, index)), known)
+        self._runs = RowRuns(header, self.effective._replace(warnings=()), index, batch.runtime)
         self._borrow(index, header, self._runs.log)
         files.sync([self._runs.log.path, folder.path()])
         self._earlier = total_of(index.usages())

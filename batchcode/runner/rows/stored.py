@@ -19,6 +19,7 @@ class StoredRow(NamedTuple):
     result: Result
     history: History
     change: Change
+    hint: str  # the form of its answer, as the model was told
     session_id: str  # for a session that continues it; a new answer gets a new one
 
 
@@ -47,5 +48,6 @@ def stored_row(folder: BatchFolder, known: Record, index: RowIndex, position: in
         index.result_of(key, row, known.unfinished(folder.is_live())),
         history,
         call.change,
+        call.hint,
         f"s_{identity[:32]}",
     )
