@@ -286,7 +286,7 @@ class Record(MapCase):
         result = self.batch(tasks, "--json")
 
         self.assertEqual([task["status"] for task in result.json["tasks"]], ["completed", "failed", "failed"])
-        self.assertIn("has no row 7", result.stdout)
+        self.assertIn("has no row 7", result.stderr)
 
     def test_the_batch_commands_take_a_map(self):
         printed = self.label(range(3), "--batch=b").stdout

@@ -75,11 +75,6 @@ def result_in(line: Line, name: str, shape: Mapping[str, str] = EMPTY) -> Result
     )
 
 
-def has_steps(line: Line) -> bool:
-    """Says whether an unfinished row has more to go on from than the empty turn that a failed request leaves."""
-    return "after" in line or any(block[1] for turn in line.get("turns", ()) for block in turn[1])
-
-
 def turn_json(turn: Turn) -> list[Any]:
     """Returns a turn without its IDs, which count from the row's prompt."""
     blocks = [event[2:] if event.extra else event[2:4] for event in turn.events]

@@ -8,7 +8,7 @@ from batchcode import codec
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, warning
 from batchcode.runner.record import MISSHAPEN, Header
-from batchcode.runner.rows.answer_lines import Exchange, has_steps, heads, line_at, result_in
+from batchcode.runner.rows.answer_lines import Exchange, heads, line_at, result_in
 from batchcode.runner.rows.row_file import RowFile
 from batchcode.store.batches import BatchFolder, Line, answers_name
 from batchcode.store.line_file import LineFile, LineLog
@@ -75,7 +75,6 @@ class RowIndex:
                 continue
             try:
                 result = self._result(line := self._line(location), location)
-                is_alone = "audit" in line and has_steps(line)
             except MISSHAPEN:
                 self._damaged[self._paths[location % len(self._paths)]] += 1
                 self.unfinished.pop(key, None)
@@ -83,7 +82,7 @@ class RowIndex:
             if is_answered or (result.has_ended and line["attempt"] == self.attempt):
                 self._settle(key, location, result, line["attempt"] != self.attempt)
             else:
-                self._keep_waiting(key, location, result, is_alone)
+                self._keep_waiting(key, location, result, is_alone="audit" in line)
 
     def _line(self, location: int) -> Line:
         offset, number = divmod(location, len(self._files))

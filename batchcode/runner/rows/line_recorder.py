@@ -31,7 +31,8 @@ class LineRecorder(InMemoryRecorder):
 
     def append(self, turns: Sequence[Turn]) -> None:
         self._unwritten += turns
-        if turns and all(event.kind in (TEXT, REASONING) for event in turns[-1].events):
+        is_plain_reply = turns and all(event.kind in (TEXT, REASONING) for event in turns[-1].events)
+        if is_plain_reply or (self._after is None and not self._unwritten):
             return
         assert self._audit
         try:
