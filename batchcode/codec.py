@@ -1,5 +1,6 @@
 """Encodes and parses the JSON, text and timestamps used in files, pipes and HTTP bodies."""
 
+import functools
 import json
 import time
 from typing import Any
@@ -155,6 +156,11 @@ def digest(data: bytes) -> str:
 
 def timestamp(seconds: float | None = None) -> str:
     """Formats a Unix time, or the current time, as ISO 8601 in UTC."""
+    return _timestamp((time.time() if seconds is None else seconds) // 1)
+
+
+@functools.lru_cache(maxsize=4)  # a busy batch asks for the same second many times
+def _timestamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 

@@ -3,7 +3,7 @@
 import threading
 from bisect import insort
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
@@ -99,12 +99,12 @@ class Budget:
         if self._parent and self._parent.is_set:
             self._parent.learn(effective, size, usage, refused_cap)
 
-    @contextmanager
-    def reserved(self, demand: Demand, deadline: Deadline) -> Iterator[int]:
+    def reserved(self, demand: Demand, deadline: Deadline) -> AbstractContextManager[int]:
         """Waits for room, and gives the cap to send, or 0. Add what the request really used before leaving."""
-        if not self.is_set:
-            yield 0
-            return
+        return self._reserved(demand, deadline) if self.is_set else nullcontext(0)
+
+    @contextmanager
+    def _reserved(self, demand: Demand, deadline: Deadline) -> Iterator[int]:
         waiter = _Waiter(demand := demand._replace(width=max(demand.width, self._width)), deadline)
         with self._lock:
             self._ages.setdefault(deadline, deadline.at)

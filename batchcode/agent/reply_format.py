@@ -8,7 +8,7 @@ from batchcode.agent import prompt
 from batchcode.context.exchange import JSON_MODE, JsonOutput, Request
 from batchcode.deadline import Deadline, Latch
 from batchcode.providers.model import adapter_for
-from batchcode.schema.replies import reply_schema
+from batchcode.schema.replies import read_reply, reply_schema
 from batchcode.settings.merge import Effective
 
 _TRIAL_SECONDS = 3  # a refusal comes at once; a slow model is not worth a longer wait
@@ -27,6 +27,8 @@ def _kinds(effective: Effective) -> Sequence[str]:
 
 class ReplyFormat:
     """Asks for structured output, and falls back to JSON mode and then to instructions alone."""
+
+    read = staticmethod(read_reply)  # so that a run with no schema loads no code for one
 
     def __init__(self, effective: Effective, schema: str, is_described: bool) -> None:
         """If `is_described`, the system prompt already says in words what JSON is wanted."""

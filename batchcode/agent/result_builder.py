@@ -13,30 +13,38 @@ from batchcode.tools.refusal import Refusal
 from batchcode.tools.toolbox import arguments_of
 
 _TRACED = ("path", "query", "url", "offset")
+_NO_DETAILS: dict[str, Any] = {"error": None, "warnings": (), "remarks": (), "traces": ()}
 
 
-def build_result(blank: Result, audit: Audit, history: History) -> Result:
-    diagnostics = [Diagnostic.from_json(record) for record in audit.diagnostics]
-    full, fine = audit.answer == "full", audit.granularity == "fine"
-    numbers = range(audit.new_evt_start, audit.evt_end + 1) if full or fine else ()
-    events = [history.events[number] for number in numbers if number in history.events]
+def build_result(blank: Result, audit: Audit, history: History, **fields: Any) -> Result:
+    """`fields` are further ones of the result, which only a live run knows."""
+    if audit.diagnostics:
+        problems = list(map(Diagnostic.from_json, audit.diagnostics))
+        fields["error"] = next((problem for problem in problems if problem.level == "critical"), None)
+        fields["warnings"] = tuple(problem for problem in problems if problem.level != "critical")
+    if audit.answer == "full" or audit.granularity == "fine":
+        fields["remarks"], fields["traces"] = _steps(audit, history)
     return blank._replace(
         status=audit.status,
         answer=_answer(audit, history),
         submitted=audit.submitted,
-        error=next((problem for problem in diagnostics if problem.level == "critical"), None),
-        warnings=tuple(problem for problem in diagnostics if problem.level != "critical"),
         artifacts=tuple(audit.artifacts),
         usage=audit.tokens,
         shape=audit.shape,
         elapsed=audit.elapsed,
         input_msg_id=audit.input_msg_id,
         input_evt_ids=tuple(audit.input_evt_ids),
-        remarks=tuple(
-            (event.id, event.value) for event in events if full and event.kind == TEXT and event.value
-        ),
-        traces=tuple(_trace(event) for event in events if fine and event.kind == CALL and event.value),
+        **_NO_DETAILS | fields,
     )
+
+
+def _steps(audit: Audit, history: History) -> tuple[tuple[tuple[int, str], ...], tuple[Trace, ...]]:
+    """Returns the model's remarks and its tool calls, as far as the run's settings ask for them."""
+    full, fine = audit.answer == "full", audit.granularity == "fine"
+    found = map(history.events.get, range(audit.new_evt_start, audit.evt_end + 1))
+    events = [event for event in found if event and event.value]
+    remarks = tuple((event.id, event.value) for event in events if full and event.kind == TEXT)
+    return remarks, tuple(_trace(event) for event in events if fine and event.kind == CALL)
 
 
 def _answer(audit: Audit, history: History) -> Any:
@@ -55,8 +63,10 @@ def _answer(audit: Audit, history: History) -> Any:
 
 
 def _text_around(evt_id: int | None, history: History) -> str | None:
-    holder = next((msg for msg in history.msgs[::-1] if evt_id in msg.evt_ids), None)
-    return message_of(history.turn(holder)).text if holder else None
+    for msg in reversed(history.msgs):
+        if evt_id in msg.evt_ids:
+            return message_of(history.turn(msg)).text
+    return None
 
 
 def _trace(event: Event) -> Trace:

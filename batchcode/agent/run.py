@@ -102,10 +102,11 @@ class Agent:
         """Returns the result as it stands, also while the run goes on."""
         if (log := self._log) is None:
             return self._spec.blank
-        result = build_result(self._spec.blank, log.audit, log.history.extended(log.turns[:]))
+        blank, history = self._spec.blank, log.history.extended(log.turns[:])
         # A resumed run may have submitted anew.
-        staleness = result.staleness if result.shape != self._spec.effective.shape else None
-        return result._replace(started=round(log.started, 3), spans=tuple(log.spans), staleness=staleness)
+        staleness = blank.staleness if log.audit.shape != self._spec.effective.shape else None
+        own = {"started": log.started, "spans": tuple(log.spans), "staleness": staleness}
+        return build_result(blank, log.audit, history, **own)
 
     def _new_log(self, history: History) -> RunLog:
         spec, settings, checkpoint = self._spec, self._spec.effective.settings, self._spec.checkpoint
@@ -122,7 +123,7 @@ class Agent:
             audit.note(diagnostic)
         if isinstance(spec.action, Prompt) and not checkpoint:
             notes = memory.background(log, spec.action.content) if (memory := self._memory(log)) else {}
-            answers = "".join(each.quoted() for each in spec.inputs if each.sessionid != spec.session_id)
+            answers = "".join([each.quoted() for each in spec.inputs if each.sessionid != spec.session_id])
             now = codec.timestamp() if spec.inputs else self._runtime.now
             marks = {"shared": not answers and spec.shared_chars, UNTIMED: spec.is_untimed}
             native = {key: value for key, value in marks.items() if value}

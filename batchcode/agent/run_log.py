@@ -20,7 +20,7 @@ class RunLog:
     def __init__(self, start: Start, audit: Audit, recorder: Recorder) -> None:
         self.history, self.transcript = start
         self.audit, self.recorder = audit, recorder
-        self.started, self._clock = time.time(), time.monotonic()
+        self.started, self._clock = time.time_ns() // 1_000_000 / 1000, time.monotonic()
         self.turns: list[Turn] = []  # that this attempt has added to `history`
         self.spans: list[Span] = []
         self.doing = "starting"  # for the progress display
@@ -29,7 +29,7 @@ class RunLog:
 
     @property
     def elapsed(self) -> float:
-        return round(time.monotonic() - self._clock, 3)
+        return round((time.monotonic() - self._clock) * 1000) / 1000  # several times as fast as round(…, 3)
 
     @property
     def last(self) -> Message:

@@ -76,10 +76,8 @@ class TextAnswers(Corrections):
             return prompt.CALL_AS_TEXT
         if not (self._format and (schema := self.log.audit.answer_schema)):
             return ""
-        from batchcode.schema.replies import read_reply
-
         output = self._output
-        if not (reading := read_reply(schema, text)).problem:
+        if not (reading := self._format.read(schema, text)).problem:
             self._format.note_valid(output)
             if self._skipped:
                 self._format.drop(self._skipped)

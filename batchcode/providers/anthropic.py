@@ -12,7 +12,7 @@ from batchcode.context.history import REASONING, TEXT, Event
 from batchcode.providers.anthropic_reply import AnthropicAssembler, signed_digest
 from batchcode.providers.assembler import Assembler
 from batchcode.providers.lenient import as_count, as_object
-from batchcode.providers.wire import CACHE_MARKS, Adapter, replayable_arguments
+from batchcode.providers.wire import CACHE_MARKS, Adapter, Opening, replayable_arguments
 
 _UNSTREAMED_CAP = 16384  # a longer reply may outlast an idle connection
 
@@ -28,7 +28,7 @@ class Anthropic(Adapter):
     key_header = "x-api-key"
     fixed_headers = {"anthropic-version": "2023-06-01"}  # noqa: RUF012
 
-    def begin(self, request: Request) -> dict[str, Any]:
+    def begin(self, request: Request) -> Opening:
         specs, more = request.tools, self.preset.tool_fields if self.settings.stream else {}
         tools = [
             {"name": name, "description": text, "input_schema": schema, **more}
@@ -53,7 +53,7 @@ class Anthropic(Adapter):
         self._prefix = hashlib.sha256(codec.encode([request.system, tools]))
         self._role = ""
         self._chars, self._last_cacheable = 0, -1
-        return fields
+        return self.opening(fields)
 
     def _options(self) -> dict[str, object]:
         settings, effort = self.settings, self.settings.reasoning_effort or "auto"

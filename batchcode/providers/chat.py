@@ -9,7 +9,7 @@ from batchcode.context.history import CALL, REASONING, TEXT
 from batchcode.providers.assembler import Assembler
 from batchcode.providers.chat_reply import ChatAssembler
 from batchcode.providers.lenient import as_object
-from batchcode.providers.wire import Adapter, replayable_arguments
+from batchcode.providers.wire import Adapter, Opening, replayable_arguments
 
 _NO_REPLY = "(No reply.)"
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
@@ -20,14 +20,24 @@ class Chat(Adapter):
 
     name = "chat"
     output_formats = ("schema", "json")
+    _last_opening: tuple[object, Opening] | None = None  # with no tools: all rows of a map have the same
 
-    def begin(self, request: Request) -> dict[str, Any]:
+    def begin(self, request: Request) -> Opening:
         self.cap_key, self._role = self.preset.output_cap, "system"
         # By itself, as the time that opens each input keeps separate calls from sharing more.
-        is_marked = self.part_mark and len(request.system) >= CACHEABLE_CHARS
-        marked = [{"type": "text", "text": request.system, **self.part_mark}]
-        if request.system:
-            self.add({"role": "system", "content": marked if is_marked else request.system})
+        if len(request.system) >= CACHEABLE_CHARS and self.part_mark:
+            marked = {"type": "text", "text": request.system, **self.part_mark}
+            self.add({"role": "system", "content": [marked]})
+        elif request.system:
+            self.add({"role": "system", "content": request.system})
+        if request.tools:
+            return self.opening(self._fields_for(request))
+        key, last = (self.settings, self.preset.cache_marks, request.output), Chat._last_opening
+        if not (last and last[0] == key):
+            last = Chat._last_opening = key, self.opening(self._fields_for(request))
+        return last[1]
+
+    def _fields_for(self, request: Request) -> dict[str, object]:
         fields = self._options()
         if request.output and request.output.schema:
             schema = self.named_schema(request.output.schema)

@@ -9,7 +9,7 @@ from batchcode.context.history import REASONING, TEXT
 from batchcode.providers.assembler import Assembler
 from batchcode.providers.lenient import as_object
 from batchcode.providers.responses_reply import ResponsesAssembler
-from batchcode.providers.wire import CACHE_MARKS, Adapter, replayable_arguments
+from batchcode.providers.wire import CACHE_MARKS, Adapter, Opening, replayable_arguments
 
 
 class Responses(Adapter):
@@ -18,7 +18,7 @@ class Responses(Adapter):
     name = "responses"
     messages_key, cap_key = "input", "max_output_tokens"
 
-    def begin(self, request: Request) -> dict[str, Any]:
+    def begin(self, request: Request) -> Opening:
         settings = self.settings
         fields = {"model": settings.model, "stream": settings.stream, "store": False, **self.sampling()}
         if settings.reasoning_effort not in (None, "auto"):
@@ -38,7 +38,7 @@ class Responses(Adapter):
         if request.tools:
             specs = (spec._asdict() for spec in request.tools)
             fields["tools"] = [{"type": "function", **spec, "strict": False} for spec in specs]
-        return fields
+        return self.opening(fields)
 
     @property
     def part_mark(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from batchcode.providers.lenient import as_count
 from batchcode.settings.habits import UsageFields
 
 _ZEROS = repeat(0)
+_MOST = 2**48
 
 
 class UsageReader:
@@ -22,10 +23,12 @@ class UsageReader:
             if isinstance(value, dict):
                 self.take(value, f"{prefix}{key}.")
             elif value is not None:
-                self.seen[prefix + key] = max(self.seen.get(prefix + key, 0), _amount(value))
+                amount = value if type(value) is int and 0 <= value <= _MOST else _amount(value)
+                if amount >= self.seen.get(path := prefix + key, 0):
+                    self.seen[path] = amount
 
     def _count(self, paths: tuple[str, ...]) -> int:
-        return int(max(map(self.seen.get, paths, _ZEROS)))
+        return int(self.seen.get(paths[0], 0) if len(paths) == 1 else max(map(self.seen.get, paths, _ZEROS)))
 
     def usage(self) -> Usage:
         fields, count = self._fields, self._count
@@ -50,4 +53,4 @@ class UsageReader:
 
 
 def _amount(value: Any) -> float:
-    return min(max(0, value), 2**48) if isinstance(value, (int, float)) else as_count(value)
+    return min(max(0, value), _MOST) if isinstance(value, (int, float)) else as_count(value)

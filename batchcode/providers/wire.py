@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from batchcode import codec
@@ -19,6 +19,13 @@ CACHE_MARKS = {
     "breakpoint": {"prompt_cache_breakpoint": {"mode": "explicit"}},
     "cache_control": {"cache_control": {"type": "ephemeral"}},
 }
+
+
+class Opening(NamedTuple):
+    """Holds all of a body's fields but its messages, and their JSON up to the "[" of the messages."""
+
+    fields: Mapping[str, Any]
+    head: bytes
 
 
 class Adapter(ABC):
@@ -49,21 +56,26 @@ class Adapter(ABC):
             self._encoded, self._wire_ids, self._used_ids = [], {}, set()
             self.parts: list[bytes] = []  # of the list of messages
             self.marked: dict[int, bytes] = {}  # stand-ins for parts, which ask for a cache entry
-            limits = self.preset.schema_limits
-            tools = tuple(
-                ToolSpec(name, text, adapted(schema, limits)) for name, text, schema in request.tools
-            )
-            self._fields = self.begin(request._replace(tools=tools))
-            self._head = _open_object(self._fields, self.messages_key)
+            self._fields, self._head = self.begin(self._with_tools_adapted(request))
         self.last_request = request
         for message in request.messages[len(self._encoded) :]:
             self.append(self._with_tags_restored(message) if message.reasoning is not None else message)
             self._encoded.append(message)
         return self._closed(self._head)
 
+    def _with_tools_adapted(self, request: Request) -> Request:
+        if not request.tools:
+            return request
+        limits = self.preset.schema_limits
+        tools = (ToolSpec(name, text, adapted(schema, limits)) for name, text, schema in request.tools)
+        return request._replace(tools=tuple(tools))
+
+    def opening(self, fields: Mapping[str, Any]) -> Opening:
+        return Opening(fields, codec.encode({**fields, self.messages_key: []})[:-2])
+
     def capped(self, tokens: int) -> bytes:
         """Returns the last body with this cap on its reply."""
-        return self._closed(_open_object({**self._fields, self.cap_key: tokens}, self.messages_key))
+        return self._closed(self.opening({**self._fields, self.cap_key: tokens}).head)
 
     @property
     def longest_reply(self) -> int:
@@ -78,8 +90,8 @@ class Adapter(ABC):
         return b"".join(parts)
 
     @abstractmethod
-    def begin(self, request: Request) -> dict[str, Any]:
-        """Starts a new request body, and returns all its fields but the messages."""
+    def begin(self, request: Request) -> Opening:
+        """Starts a new request body."""
 
     @abstractmethod
     def append(self, message: Message) -> None: ...
@@ -102,8 +114,8 @@ class Adapter(ABC):
 
     def add_input(self, message: Message, text_type: str, **fields: object) -> None:
         """Adds a user's message. If a provider caches only what is marked, its shared start gets the mark."""
-        mark, (shared, own) = self.part_mark, message.shared_and_own()
-        if not (mark and shared.strip() and own.strip() and self._size() + len(shared) >= CACHEABLE_CHARS):
+        shared, own = message.shared_and_own() if (mark := self.part_mark) else ("", "")
+        if not (shared.strip() and own.strip() and self._size() + len(shared) >= CACHEABLE_CHARS):
             return self.add({"role": "user", "content": message.text, **fields})
         first, second = ({"type": text_type, "text": text} for text in (shared, own))
         self.add({"role": "user", "content": [first | mark, second], **fields})
@@ -116,7 +128,8 @@ class Adapter(ABC):
     @property
     def cache_mark(self) -> dict[str, Any]:
         """Returns the fields that ask for caching. One in extra_body replaces ours, and a null removes it."""
-        ours = CACHE_MARKS.get(self.preset.cache_marks, {})
+        if not (ours := CACHE_MARKS.get(self.preset.cache_marks)):
+            return {}
         return {key: mark for key in ours if (mark := self.settings.extra_body.get(key, ours[key]))}
 
     @property
@@ -150,6 +163,8 @@ class Adapter(ABC):
         if name == "Authorization" or self.settings.auth == "bearer":
             name, key = "Authorization", key and f"Bearer {key}"
         own = {**self.fixed_headers, **({name: key} if key else {})}
+        if not self.settings.headers:
+            return own
         replaced = set(map(str.lower, self.settings.headers))
         kept = {name: value for name, value in own.items() if name.lower() not in replaced}
         return kept | self.settings.headers
@@ -199,11 +214,6 @@ class Adapter(ABC):
     def omit(self, what: str) -> None:
         text = f"{what} is kept in the history but cannot be sent to this provider."
         self.omitted = self.omitted or warning("PROVIDER_FIELD_OMITTED", text)
-
-
-def _open_object(fields: Mapping[str, object], last_key: str) -> bytes:
-    """Encodes a JSON object up to the "[" that opens its last value, so that items can be appended."""
-    return codec.encode({**fields, last_key: []})[:-2]
 
 
 def replayable_arguments(call: Call) -> str:

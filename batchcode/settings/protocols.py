@@ -1,5 +1,6 @@
 """Lists the supported model protocols, and recognises each by its URL."""
 
+import functools
 from typing import NamedTuple
 
 
@@ -17,6 +18,7 @@ PROTOCOLS = {
 }
 
 
+@functools.lru_cache(maxsize=64)  # each run asks
 def protocol_at(url: str) -> str | None:
     path = url.partition("?")[0].rstrip("/")
     return next((name for name, entry in PROTOCOLS.items() if path.endswith(entry.path)), None)

@@ -26,6 +26,8 @@ class Feedback(NamedTuple):
 
 def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list[Tool]:
     """Returns the built-in tools that a run with these settings is offered."""
+    if effective.settings.answer_via != "tool" and not effective.tools.offers_any:
+        return []
     tools: list[Tool] = [
         load_object(entry.code)
         for name, entry in TOOLS.items()

@@ -84,6 +84,8 @@ class Workers:
             if finished.recorder:
                 self._room.acquire()
             self._finished.put(finished)
+            if not finished.recorder:  # nothing of it is left to save, and the next run can have its memory
+                self.agents.pop(job.position, None)
             self._busy.discard(job.position)
             is_idle = not self._busy and self._ready.empty()
             if job.is_awaited or is_idle or self._finished.qsize() >= BACKLOG // 2:

@@ -48,9 +48,9 @@ class RowRuns:
     def spec(self, key: int, row: MapRow) -> RunSpec:
         call, index = self.call, self.index
         blank = Result(row.position, index.name_of(row.position), None, usage=index.spent.get(key, _NO_USAGE))
-        shared = self._shared_start + sum(
-            len(each.markup) for each in row.attachments[: call.shared_attachments]
-        )
+        shared = self._shared_start
+        for attachment in row.attachments[: call.shared_attachments]:
+            shared += len(attachment.markup)
         run_id = f"{index.run_prefix}{key:024x}"
         return RunSpec(
             call.prompt(row),
@@ -112,6 +112,7 @@ class RowJob:
                 self.written = (Written(key, recorder.write(result), result),)
             except OSError as error:
                 self.written = (runs.unsaved(key, result, error),)
+        self._recorder = None
         return Finished(key, result)
 
 
