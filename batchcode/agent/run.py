@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -31,6 +32,7 @@ from batchcode.tasks.task import Chore, Prompt
 
 if TYPE_CHECKING:
     from batchcode.agent.memory import Memory
+    from batchcode.agent.text_answers import TextAnswers
 
 _REPORTS = {"setup": "ready", "clear": "cleared"}
 _BEFORE_THE_CALL = ("TOOL_LIMIT", "SANDBOX_UNAVAILABLE")  # the unanswered calls never began, so all are made
@@ -84,9 +86,7 @@ class Agent:
     def _corrections(self, log: RunLog, tools: ToolCalls) -> Corrections:
         if tools.settings.answer_via == "tool":
             return Corrections(log, tools)
-        from batchcode.agent.text_answers import TextAnswers
-
-        return TextAnswers(log, tools, self._spec, self._runtime)
+        return _text_answers()(log, tools, self._spec, self._runtime)
 
     def cancel(self) -> None:
         """Interrupts this run alone. What it has recorded is kept."""
@@ -157,6 +157,13 @@ class Agent:
         audit.elapsed = log.elapsed
         audit.conclude(failure)
         log.close()
+
+
+@functools.cache  # an import statement costs a hundredth of a row
+def _text_answers() -> type[TextAnswers]:
+    from batchcode.agent.text_answers import TextAnswers
+
+    return TextAnswers
 
 
 def _last_text_evt(log: RunLog) -> int | None:

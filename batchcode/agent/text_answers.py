@@ -94,11 +94,13 @@ class TextAnswers(Corrections):
 
     def _reminder(self) -> str:
         log, audit = self.log, self.log.audit
-        if log.has_stopped and audit.reminders >= REMINDERS:
+        if not log.has_stopped:
+            return ""
+        if audit.reminders >= REMINDERS:
             refusal = log.last.native.get("refusal")
             last = f"The model refused: {refusal}" if refusal else f"The last was refused. {self._problem}"
             hint = "Explain in the prompt what is wanted, simplify its schema, or try another model."
             code = "ANSWER_INVALID" if audit.answer_schema else "EMPTY_ANSWER"
             raise Failure(code, f"None of {REMINDERS + 1} replies was a valid answer. {last[:300]}.", hint)
         again = "Make a real call" if self._problem == prompt.CALL_AS_TEXT else "Reply with the JSON alone"
-        return f"That reply was refused. {self._problem}. {again}." * log.has_stopped
+        return f"That reply was refused. {self._problem}. {again}."

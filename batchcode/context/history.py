@@ -102,8 +102,10 @@ class History(NamedTuple):
         msgs, events, evt_high, msg_high = list(self.msgs), dict(self.events), self.evt_high, self.msg_high
         for msg, own in turns:
             msgs.append(msg)
-            evt_high, msg_high = max((evt_high, *msg.evt_ids)), max(msg_high, msg.id)
-            events.update(zip(msg.evt_ids, own, strict=True))
+            msg_high = msg.id if msg.id > msg_high else msg_high
+            for event in own:
+                events[event.id] = event
+                evt_high = event.id if event.id > evt_high else evt_high
         return History(tuple(msgs), events, evt_high, msg_high, self.extra)
 
     def emptied(self) -> "History":

@@ -42,7 +42,7 @@ def line_at(file: LineFile, offset: int) -> Line:
 
 def encoded(key: int, attempt: int, result: Result, exchange: Line) -> bytes:
     line = {"key": f"{key:024x}", "attempt": attempt, "status": result.status, "index": result.position}
-    line |= {"usage": result.usage, "started": result.started, "elapsed": result.elapsed}
+    line["usage"], line["started"], line["elapsed"] = result.usage, result.started, result.elapsed
     if result.has_answer:
         line["answer"] = result.answer
     if result.error:
