@@ -76,6 +76,7 @@ def _finite_or_null(literal: str) -> float | None:
 
 
 _tolerant = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_or_null).raw_decode
+_plain = json.JSONDecoder().raw_decode
 
 
 def _check_depth(value: object, text: str, limit: int) -> None:
@@ -105,6 +106,14 @@ def parse_stored(source: bytes) -> Any:
         return _strict(source.decode().removeprefix("\ufeff"))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def parse_line(line: bytes) -> Any:
+    """Parses a line that `encode_line` wrote, with none of the checks on input, as there may be millions."""
+    value, end = _plain(text := line.decode())
+    if end < len(text):
+        raise ValueError("it has more after its end")
+    return value
 
 
 def parse_tolerantly(source: bytes) -> Any:

@@ -29,13 +29,13 @@ class EventStream:
         self._line += rest
         events, data = [], self._data
         for line in lines:
-            if line.startswith(b"data: "):
-                data.append(line[6:])
-            elif not line:
+            if not line:
                 self.last_id = self._id
                 if data:
                     events.append(b"\n".join(data))
                     data.clear()
+            elif line[:6] == b"data: ":
+                data.append(line[6:])
             elif not line.startswith(b"event:"):  # common, and of no use
                 field, _, value = line.removeprefix(_BOM).partition(b":")
                 if field == b"data":

@@ -1,6 +1,5 @@
 """Writes and reads the lines that hold a row's result and its exchange. CONTEXT.md has their form."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -36,7 +35,7 @@ def heads(file: LineFile) -> Iterator[tuple[int, Head | None]]:
 
 
 def line_at(file: LineFile, offset: int) -> Line:
-    line: Line = json.loads(file.line_at(offset).decode())
+    line: Line = codec.parse_line(file.line_at(offset))
     return line
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import json
 from collections.abc import Iterable, Iterator
 
 from batchcode import codec
@@ -95,14 +94,15 @@ class RowFile:
 
     def row(self, line: bytes, with_attachments: bool = True) -> MapRow:
         try:
-            fields = json.loads(line.decode())
+            fields = codec.parse_line(line)
             cells = list(fields["values"].values())
             fill = [part if isinstance(part, str) else cells[part] for part in fields["fill"]]
-            attachments = tuple(map(self._attachment, fields.get("attachments", ()) * with_attachments))
+            offsets = fields.get("attachments") if with_attachments else None
+            attachments = tuple(map(self._attachment, offsets)) if offsets else ()
             return MapRow(fields["index"], fields["values"], fill, attachments, fields.get("readable"))
         except MISSHAPEN:
             raise _damaged(self._folder, self._stored.digest) from None
 
 
 def _attachment_at(file: LineFile, offset: int) -> Attachment:
-    return Attachment.from_stored(json.loads(file.line_at(offset))["text"])
+    return Attachment.from_stored(codec.parse_line(file.line_at(offset))["text"])
