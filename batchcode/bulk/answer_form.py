@@ -1,6 +1,5 @@
 """Makes an answer's schema, and a few words that describe it, from a list of labels or of fields."""
 
-import csv
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -18,7 +17,6 @@ _TYPES: dict[str, tuple[str, dict[str, object]]] = {  # how the model is told of
     "list": ("list of texts", {"type": "array", "items": {"type": "string"}}),
 }
 _SPELLINGS = {"string": "text", "str": "text", "float": "number", "int": "integer", "bool": "boolean"}
-_HEADINGS = ("label", "labels", "name", "category", "class", "intent", "description", "meaning", "definition")
 Pairs = Iterable[tuple[str, str]]
 
 
@@ -42,21 +40,6 @@ def _distinct(pairs: Pairs, noun: str, example: str) -> dict[str, str]:
             raise Failure("INVALID_ARGUMENT", cause, f"Name each once, as in {example}.")
         found |= {name: about} if name else {}
     return found
-
-
-def labels_in_file(text: str, is_csv: bool) -> Pairs:
-    """Reads a label a line, with its description after `: ` or a tab, or in the second column of a CSV file."""
-    lines = [line for line in text.split("\n") if not line.startswith("# ")]
-    if is_csv:
-        delimiter = min(",;\t", key=(text + ",;\t").index)
-        try:
-            rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row]
-        except csv.Error as error:
-            cause = f"The labels file is not CSV: {error}."
-            raise Failure("INVALID_ARGUMENT", cause, "Look for a quote that is not closed.") from None
-        has_header = rows and any(cell.strip().casefold() in _HEADINGS for cell in rows[0])
-        return [(name, " ".join(about)) for name, *about in (rows[1:] if has_header else rows)]
-    return [f"{line} ".partition("\t" if "\t" in line.strip() else ": ")[::2] for line in lines]
 
 
 def labels_form(pairs: Pairs) -> AnswerForm:

@@ -53,7 +53,7 @@ TOOLS = {
     ),
     "map_rows": _tool(
         "Put one prompt to each row of a table, with one small request a row, and return the rows with their "
-        "answers. A row that was answered before costs nothing.",
+        "answers. Give prompt, and rows or path. A row that was answered before costs nothing.",
         {
             "prompt": {**_TEXT, "description": "{column} in it is the row's value."},
             "rows": {"type": "array", "minItems": 1, "items": {"type": "object"}},
@@ -68,7 +68,7 @@ TOOLS = {
             "batch": {**_TEXT, "description": "A name. Default: a derived one."},
             "timeout": _TIMEOUT,
         },
-        ["prompt"],
+        [],  # the service checks that it has a prompt, and rows or a path
         reads=False,
     ),
     "wait_batch": _tool(

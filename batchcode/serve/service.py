@@ -63,8 +63,9 @@ class Service:
 
     def _start(self, tool: str, given: Mapping[str, Any], call: PendingCall) -> Handle[Outcome]:
         name = given.get("batch")
-        if tool == "map_rows" and ("rows" in given) == ("path" in given):
-            raise Failure("INVALID_ARGUMENT", "map_rows takes either rows or path.", "Give one of them.")
+        if tool == "map_rows" and ("prompt" not in given or ("rows" in given) == ("path" in given)):
+            cause = "map_rows takes a prompt, and either rows or path."
+            raise Failure("INVALID_ARGUMENT", cause, "Give the prompt and one of them.")
         with self._admitting:
             for stopping in (handle for handle in self._handles if handle.cancel_reason):
                 stopping.wait()  # or a call that follows a cancellation would find its sessions BUSY

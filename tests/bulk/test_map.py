@@ -151,7 +151,8 @@ class Answers(MapCase):
             "a.txt": "bug: It is broken, or slow\nrequest\nother\n",
             "b.txt": "bug\tIt is broken, or slow\r\n\r\n request \r\nother".encode("utf-16"),
             "d.csv": "Team;Meaning\nbug;It is broken, or slow\nrequest\nother",
-            "e.txt": "# Ours\nbug: It is broken, or slow\nrequest\nother\n",
+            "f.csv": 'sep=,\nOurs\nid,Meaning,Label\n1,"It is broken,\nor slow",bug\n2,,request\n3,,other',
+            "e.txt": "# Ours\nbug:\xa0It is broken, or slow\nrequest\nother\n",
             "c.csv": 'label,description\r\nbug,"It is broken, or slow"\r\nrequest,\r\nother,\r\n'.encode(
                 "utf-8-sig"
             ),

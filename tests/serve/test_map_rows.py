@@ -38,6 +38,7 @@ class MapRows(MapCase):
             with self.subTest(arguments):
                 self.assertEqual(host.call("map_rows", prompt=PROMPT, **arguments)["error"]["code"], code)
 
+        self.assertEqual(host.call("map_rows", rows=ROWS)["error"]["code"], "INVALID_ARGUMENT")
         self.assertEqual(host.call("wait_batch", batch="local")["error"]["code"], "POLICY_DENIED")
         self.assertEqual((self.home.files(), self.asked()), (before, [0]))
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from batchcode.api.attachments import attachment_reader
 from batchcode.api.mapping import MapRequest, stage_of_map, with_defaults
-from batchcode.bulk.answer_form import AnswerForm, form_of, labels_form, labels_in_file
+from batchcode.bulk.answer_form import AnswerForm, form_of, labels_form
 from batchcode.bulk.form import Form
 from batchcode.bulk.map_input import MapInput, map_form
 from batchcode.bulk.reading import copied, opened
@@ -91,6 +91,8 @@ def _is_file(labels: str | None) -> bool:
 def _answer_form(arguments: Namespace) -> AnswerForm:
     labels, schema = arguments.labels, arguments.answer_schema
     if _is_file(labels) and arguments.extract is None and schema is None:
+        from batchcode.bulk.label_file import labels_in_file
+
         text = read_text(labels, MAX_TASK_BYTES, noun="The labels file")
         return labels_form(labels_in_file(text, is_csv=labels.lower().endswith((".csv", ".tsv"))))
     return form_of(labels, arguments.extract, None if schema is None else schema_in(schema))
