@@ -75,8 +75,15 @@ def _finite_or_null(literal: str) -> float | None:
     return number if number - number == 0 else None
 
 
-_tolerant = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_or_null).raw_decode
-_plain = json.JSONDecoder().raw_decode
+_tolerant = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_or_null)
+_plain = json.JSONDecoder()
+
+
+def _whole(decoder: json.JSONDecoder, text: str) -> Any:
+    value, end = decoder.raw_decode(text)
+    if end < len(text):
+        raise ValueError("it has more after its end")
+    return value
 
 
 def _check_depth(value: object, text: str, limit: int) -> None:
@@ -110,20 +117,15 @@ def parse_stored(source: bytes) -> Any:
 
 def parse_line(line: bytes) -> Any:
     """Parses a line that `encode_line` wrote, with none of the checks on input, as there may be millions."""
-    value, end = _plain(text := line.decode())
-    if end < len(text):
-        raise ValueError("it has more after its end")
-    return value
+    return _whole(_plain, line.decode())
 
 
 def parse_tolerantly(source: bytes) -> Any:
     """Parses JSON from a server: bad UTF-8 is replaced, NaN becomes null and keys may repeat."""
     try:
         text = source.decode(errors="replace").strip(" \t\r\n\ufeff")
-        value, end = _tolerant(text)
-        if end < len(text):
-            raise ValueError("it has more after its end")
-        if end > 4 * MAX_DEPTH:  # storing nests it deeper, and it must still parse then
+        value = _whole(_tolerant, text)
+        if len(text) > 4 * MAX_DEPTH:  # storing nests it deeper, and it must still parse then
             _check_depth(value, text, 2 * MAX_DEPTH)
         return value
     except RecursionError:

@@ -13,34 +13,33 @@ from batchcode.tools.refusal import Refusal
 from batchcode.tools.toolbox import arguments_of
 
 _TRACED = ("path", "query", "url", "offset")
-_NO_DETAILS: dict[str, Any] = {"error": None, "warnings": (), "remarks": (), "traces": ()}
 
 
-def build_result(blank: Result, audit: Audit, history: History, **fields: Any) -> Result:
-    """`fields` are further ones of the result, which only a live run knows."""
-    if audit.diagnostics:
-        problems = list(map(Diagnostic.from_json, audit.diagnostics))
-        fields["error"] = next((problem for problem in problems if problem.level == "critical"), None)
-        fields["warnings"] = tuple(problem for problem in problems if problem.level != "critical")
-    if audit.answer == "full" or audit.granularity == "fine":
-        fields["remarks"], fields["traces"] = _steps(audit, history)
+def build_result(blank: Result, audit: Audit, history: History) -> Result:
+    problems = list(map(Diagnostic.from_json, audit.diagnostics))
+    remarks, traces = _steps(audit, history)
     return blank._replace(
         status=audit.status,
         answer=_answer(audit, history),
         submitted=audit.submitted,
+        error=next((problem for problem in problems if problem.level == "critical"), None),
+        warnings=tuple(problem for problem in problems if problem.level != "critical"),
         artifacts=tuple(audit.artifacts),
         usage=audit.tokens,
         shape=audit.shape,
         elapsed=audit.elapsed,
         input_msg_id=audit.input_msg_id,
         input_evt_ids=tuple(audit.input_evt_ids),
-        **_NO_DETAILS | fields,
+        remarks=remarks,
+        traces=traces,
     )
 
 
 def _steps(audit: Audit, history: History) -> tuple[tuple[tuple[int, str], ...], tuple[Trace, ...]]:
     """Returns the model's remarks and its tool calls, as far as the run's settings ask for them."""
     full, fine = audit.answer == "full", audit.granularity == "fine"
+    if not (full or fine):
+        return (), ()
     found = map(history.events.get, range(audit.new_evt_start, audit.evt_end + 1))
     events = [event for event in found if event and event.value]
     remarks = tuple((event.id, event.value) for event in events if full and event.kind == TEXT)

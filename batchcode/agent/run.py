@@ -102,11 +102,10 @@ class Agent:
         """Returns the result as it stands, also while the run goes on."""
         if (log := self._log) is None:
             return self._spec.blank
-        blank, history = self._spec.blank, log.history.extended(log.turns[:])
+        result = build_result(self._spec.blank, log.audit, log.history.extended(log.turns[:]))
         # A resumed run may have submitted anew.
-        staleness = blank.staleness if log.audit.shape != self._spec.effective.shape else None
-        own = {"started": log.started, "spans": tuple(log.spans), "staleness": staleness}
-        return build_result(blank, log.audit, history, **own)
+        staleness = result.staleness if result.shape != self._spec.effective.shape else None
+        return result._replace(started=log.started, spans=tuple(log.spans), staleness=staleness)
 
     def _new_log(self, history: History) -> RunLog:
         spec, settings, checkpoint = self._spec, self._spec.effective.settings, self._spec.checkpoint

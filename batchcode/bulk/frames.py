@@ -28,7 +28,7 @@ def records_of(rows: Any) -> list[Any]:
     return list(rows)
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
+def _plain(value: Any, depth: int) -> Any:
     """Returns a value as JSON holds it. Whatever stands for a missing one becomes None."""
     if value is None or isinstance(value, (str, int)):
         return value
@@ -38,7 +38,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
         cause = "is nested too deep" if depth >= codec.MAX_DEPTH else "is bytes"
         raise Failure("INVALID_ROWS", f"A value {cause}.", "Convert it to text, or drop its column.")
     if isinstance(value, Mapping):
-        return {str(key): _within(key, part, depth + 1) for key, part in value.items()}
+        return {str(key): _plain(part, depth + 1) for key, part in value.items()}
     if isinstance(value, (list, tuple)):
         return [_plain(part, depth + 1) for part in value]
     if str(value) in ("<NA>", "NaT"):
@@ -48,11 +48,11 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return _plain(value.tolist(), depth + 1) if hasattr(value, "tolist") else str(value)
 
 
-def _within(key: object, value: Any, depth: int) -> Any:
+def _cell(column: object, value: Any) -> Any:
     try:
-        return _plain(value, depth)
+        return _plain(value, 1)
     except Failure as failure:
-        raise failure.within(f"column {key}") if depth == 1 else failure from None
+        raise failure.within(f"column {column}") from None
 
 
 def table_of_records(records: Iterable[Any]) -> InputTable:
@@ -63,7 +63,7 @@ def table_of_records(records: Iterable[Any]) -> InputTable:
             try:
                 if not isinstance(record, Mapping):
                     raise Failure("INVALID_ROWS", f"It is a {type(record).__name__}, not a dict.", _WANTED)
-                values = _plain(record)
+                values = {str(column): _cell(column, value) for column, value in record.items()}
             except Failure as failure:
                 raise failure.within(f"Row {number}") from None
             columns.extend(key for key in values if key not in known)

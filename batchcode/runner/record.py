@@ -185,10 +185,11 @@ def table_of(folder: BatchFolder) -> object:
 
 def is_named(folder: BatchFolder) -> bool:
     """Says whether a caller chose the batch's name, reading only the plan's first line."""
+    header = folder.first_line()
     with suppress(*MISSHAPEN):
-        if folder.first_line()["notes"]["rows"]["has_derived_name"]:
+        if header["notes"]["rows"]["has_derived_name"]:
             return False
-    return bool(folder.name())
+    return bool(header.get("name"))
 
 
 def _with_results(known: Record, lines: Sequence[Line], folder: BatchFolder) -> Record:

@@ -60,9 +60,10 @@ def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
         return []
     from shlex import quote
 
-    size, noun = (outcome.rows.size, "rows") if outcome.rows else (outcome.size, "tasks")
-    unfinished = size - outcome.rows.tally.counts["completed"] if outcome.rows else unfinished
-    counts = f"{unfinished} of {size} {noun} have not completed"
+    whole = f"{outcome.size} tasks"
+    if rows := outcome.rows:  # a reduce is not one of them
+        unfinished, whole = rows.size - rows.tally.counts["completed"], f"{rows.size} rows"
+    counts = f"{unfinished} of {whole} have not completed"
     counts = counts if unfinished else "The batch has not come to its end"
     label = quote(outcome.label)
     if outcome.state == "running":
