@@ -135,13 +135,17 @@ def _head(method: str, target: str, headers: tuple[tuple[str, str], ...], length
 
 
 class _Request(urllib.request.Request):
+    """Stays with its connection for one post after another, which spares parsing the URL each time."""
+
     post: Post
     wait: Wait
     route: Route
     connection: socket.socket | None = None
 
+    def is_connected(self) -> bool:
+        return self.connection is not None and is_quiet(self.connection)
+
     def hang_up(self) -> None:
-        self.wait.aborts_with(None)
         if self.connection:
             self.connection.close()
 
@@ -162,21 +166,32 @@ class _Request(urllib.request.Request):
 
 class _KeepAliveHandler(urllib.request.BaseHandler):
     def __init__(self) -> None:
-        self.idle: dict[Route, list[socket.socket]] = {}
+        self.idle: dict[Route, list[_Request]] = {}
+
+    def request_to(self, url: str) -> _Request:
+        """Returns a finished request that still has its connection, or else a new one."""
+        route = route_to(url)
+        try:
+            while not (request := self.idle[route].pop()).is_connected():
+                request.hang_up()  # the server has closed it while it lay idle
+        except LookupError:
+            request = _Request(url, origin_req_host="")
+            request.route = route
+        if request.full_url != url:
+            request.full_url = url
+        return request
+
+    def keep(self, request: _Request) -> None:
+        del request.post  # which may be large
+        self.idle.setdefault(request.route, []).append(request)
 
     def http_open(self, request: _Request) -> Response:
         """Sends the request once. The server may have got it, so only the caller can decide to send it again."""
-        return request.send(self._kept(request) or self._connect(request))
+        if request.connection:
+            guard(request.connection, request.wait)
+        return request.send(request.connection or self._connect(request))
 
     https_open = http_open
-
-    def _kept(self, request: _Request) -> socket.socket | None:
-        with suppress(KeyError, IndexError):
-            while not is_quiet(connection := self.idle[request.route].pop()):
-                connection.close()  # the server has closed it while it lay idle
-            guard(connection, request.wait)
-            request.connection = connection
-        return request.connection
 
     def _connect(self, request: _Request) -> socket.socket:
         route = request.route
@@ -202,23 +217,23 @@ class Client:
 
     @contextmanager
     def open(self, post: Post, deadline: Deadline) -> Iterator[Response]:
-        request, response = _Request(post.url, origin_req_host=""), None
-        request.post, request.route = post, route_to(post.url)
-        with Wait(deadline, post.timeout) as request.wait:
+        with Wait(deadline, post.timeout) as wait:
+            request, response = self._handler.request_to(post.url), None
+            request.post, request.wait = post, wait
             try:
                 response = self._begin(request)
                 yield response
             finally:
-                request.wait.aborts_with(None)
+                wait.aborts_with(None)
                 if response:
                     response.close()
-                if response and response.leaves_connection_fit and request.connection:
-                    self._handler.idle.setdefault(request.route, []).append(request.connection)
+                if response and response.leaves_connection_fit:
+                    self._handler.keep(request)
                 else:
                     request.hang_up()
-                if request.wait.expired:  # after a change of network, every idle connection is as dead
-                    for stale in self._handler.idle.pop(request.route, ()):
-                        stale.close()
+                if wait.expired:  # after a change of network, every idle connection is as dead
+                    for stale in self._handler.idle.pop(route_to(post.url), ()):
+                        stale.hang_up()
 
     def _begin(self, request: _Request) -> Response:
         try:
@@ -232,6 +247,6 @@ class Client:
         return response
 
     def close(self) -> None:
-        for connections in list(self._handler.idle.values()):
-            while connections:
-                connections.pop().close()
+        for requests in list(self._handler.idle.values()):
+            while requests:
+                requests.pop().hang_up()

@@ -1,5 +1,6 @@
 """What the HTTP client sends, and what it makes of whole and broken responses."""
 
+import re
 import socket
 import threading
 import unittest
@@ -75,6 +76,25 @@ class Requests(unittest.TestCase):
     def test_a_url_needs_no_path_and_a_header_goes_back_as_it_came(self):
         self.exchange(OK + b"\r\n", "?a=b", {"Id": "\xe9"})
         self.assertRegex(self.heard[0], rb"(?s)^POST /\?a=b HTTP/1.1\r\n.*\nId: \xe9\r\n")
+
+    def test_a_kept_connection_carries_each_requests_own_url_headers_and_body(self):
+        heard, tails = [], ("/chat?key=1", "/embed", "/chat?key=1")
+
+        def serve():
+            with listener.accept()[0] as connection:
+                while request := connection.recv(4096):
+                    heard.append(request.decode())
+                    connection.sendall(OK + b"Content-Length: 0\r\n\r\n")
+
+        with socket.create_server(("127.0.0.1", 0)) as listener, closing(Client()) as client:
+            threading.Thread(target=serve, daemon=True).start()
+            for number, tail in enumerate(tails):
+                url = f"http://127.0.0.1:{listener.getsockname()[1]}{tail}"
+                post = Post(url, {f"Own{number}": "x"}, b"%d" % number, 10, 100)
+                with client.open(post, Deadline(10)) as response:
+                    response.read_all()
+        sent = [(each.split()[1], re.findall(r"Own\d", each), each[-1]) for each in heard]
+        self.assertEqual(sent, [(tail, [f"Own{at}"], str(at)) for at, tail in enumerate(tails)])
 
     def test_a_line_break_in_a_header_is_not_sent(self):
         for value in ("a\r\nB: c", "a\rb", "a\nb"):
