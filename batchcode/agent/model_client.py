@@ -48,12 +48,12 @@ def _is_cut_at(cap: int, reply: Reply) -> bool:
 class _Call:
     """Holds one model call over its attempts."""
 
+    refused_cap, last_cut = 0, Reply()
+
     def __init__(self, adapter: Adapter, body: bytes, feed: TextFeed | None = None) -> None:
         self.adapter, self.body, self.feed, self.warmed = adapter, body, feed, Latch()
         may_cap = not adapter.settings.max_output_tokens
         self.demand = Demand(adapter.effective, len(body), adapter.longest_reply, may_cap, adapter.least_cap)
-        self.refused_cap = 0
-        self.last_cut = Reply()
 
 
 class ModelClient:

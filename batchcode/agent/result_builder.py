@@ -1,8 +1,8 @@
 """Builds a run's result from its audit and history alone, so that no finished run is repeated to get it."""
 
+import json
 from typing import Any
 
-from batchcode import codec
 from batchcode.context.compile import Call, message_of
 from batchcode.context.history import CALL, TEXT, Event, History
 from batchcode.failure import Diagnostic
@@ -16,14 +16,14 @@ _TRACED = ("path", "query", "url", "offset")
 
 
 def build_result(blank: Result, audit: Audit, history: History) -> Result:
-    problems = list(map(Diagnostic.from_json, audit.diagnostics))
+    error, warnings = _problems(audit) if audit.diagnostics else (None, ())
     remarks, traces = _steps(audit, history)
     return blank._replace(
         status=audit.status,
         answer=_answer(audit, history),
         submitted=audit.submitted,
-        error=next((problem for problem in problems if problem.level == "critical"), None),
-        warnings=tuple(problem for problem in problems if problem.level != "critical"),
+        error=error,
+        warnings=warnings,
         artifacts=tuple(audit.artifacts),
         usage=audit.tokens,
         shape=audit.shape,
@@ -33,6 +33,13 @@ def build_result(blank: Result, audit: Audit, history: History) -> Result:
         remarks=remarks,
         traces=traces,
     )
+
+
+def _problems(audit: Audit) -> tuple[Diagnostic | None, tuple[Diagnostic, ...]]:
+    """Returns the run's first error and its warnings."""
+    problems = list(map(Diagnostic.from_json, audit.diagnostics))
+    error = next((problem for problem in problems if problem.level == "critical"), None)
+    return error, tuple(problem for problem in problems if problem.level != "critical")
 
 
 def _steps(audit: Audit, history: History) -> tuple[tuple[tuple[int, str], ...], tuple[Trace, ...]]:
@@ -58,7 +65,7 @@ def _answer(audit: Audit, history: History) -> Any:
         return text.strip()
     from batchcode.schema.replies import read_reply
 
-    return codec.parse(read_reply(audit.answer_schema, text).answer or "null")
+    return json.loads(read_reply(audit.answer_schema, text).answer or "null")
 
 
 def _text_around(evt_id: int | None, history: History) -> str | None:

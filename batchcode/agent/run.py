@@ -124,8 +124,9 @@ class Agent:
             notes = memory.background(log, spec.action.content) if (memory := self._memory(log)) else {}
             answers = "".join([each.quoted() for each in spec.inputs if each.sessionid != spec.session_id])
             now = codec.timestamp() if spec.inputs else self._runtime.now
-            marks = {"shared": not answers and spec.shared_chars, UNTIMED: spec.is_untimed}
-            native = {key: value for key, value in marks.items() if value}
+            native = {"shared": spec.shared_chars} if spec.shared_chars and not answers else {}
+            if spec.is_untimed:
+                native[UNTIMED] = True
             log.add_input(answers + spec.action.text, now, **notes, **({"native": native} if native else {}))
         if not isinstance(spec.action, Chore) and (not checkpoint or checkpoint.restart):
             log.take_last_as_input()

@@ -42,13 +42,15 @@ class ToolSetup:
     def __init__(self, spec: RunSpec, runtime: Runtime, deadline: Deadline, parent_id: str | None) -> None:
         home, effective = runtime.home, spec.effective
         self._effective, self._network, self._deadline = effective, runtime.network, deadline
-        given = (*(path for each in spec.inputs for path in each.artifacts), *filter(None, [spec.readable]))
-        paths = path_policy_of(home, effective.settings).for_session(home.workspace(spec.session_id), given)
         schema = spec.answer_schema or (spec.checkpoint.audit.answer_schema if spec.checkpoint else None)
         self._tools = chosen_tools(effective, schema)
         if effective.settings.mcp_servers:
             self._tools += runtime.process.mcp_servers().tools(effective, deadline)
-        self._checkout = None
+        self._checkout, paths = None, path_policy_of(home, effective.settings)
+        if self._tools or effective.settings.worktree:
+            artifacts = (path for each in spec.inputs for path in each.artifacts)
+            given = (*artifacts, *filter(None, [spec.readable]))
+            paths = paths.for_session(home.workspace(spec.session_id), given)
         if effective.settings.worktree and not isinstance(spec.action, Chore):
             from batchcode.agent.worktree import Checkout
 

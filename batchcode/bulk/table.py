@@ -67,9 +67,12 @@ class Columns:
         """Returns the new cells of a row. If `is_spread`, an object's properties each have their column."""
         parts = result.answer if is_spread and isinstance(result.answer, dict) else None
         error = result.error and f"{result.error.code}: {result.error.text}"
-        values = result.status, error, result.answer if parts is None else None
-        cells = dict(zip(self._own.values(), values, strict=False))
-        return cells | {name: parts.get(key) if parts else None for key, name in self._properties.items()}
+        cells: dict[str, Any] = {self._own["status"]: result.status, self._own["error"]: error}
+        if "answer" in self._own:
+            cells[self._own["answer"]] = result.answer if parts is None else None
+        for key, name in self._properties.items():
+            cells[name] = parts.get(key) if parts else None
+        return cells
 
 
 def _shard_note(result: Result, layout: Layout) -> dict[str, Any]:

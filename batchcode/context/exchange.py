@@ -47,10 +47,11 @@ class Request(NamedTuple):
         if len(start := self.system) >= CACHEABLE_CHARS:
             return start
         for message in self.messages:
-            for text in (message.text or "", *(call.arguments for call in message.calls)):
-                start += text[: CACHEABLE_CHARS - len(start)]
-            if len(start) == CACHEABLE_CHARS:
-                return start
+            start += (message.text or "")[:CACHEABLE_CHARS]
+            for call in message.calls:
+                start += call.arguments[:CACHEABLE_CHARS]
+            if len(start) >= CACHEABLE_CHARS:
+                return start[:CACHEABLE_CHARS]
         return None
 
 

@@ -119,12 +119,14 @@ class Numbering:
         self.evt_high, self.msg_high = history.evt_high, history.msg_high
 
     def turn(self, blocks: Iterable[Block], now: str, **extra: object) -> Turn:
-        first = self.evt_high + 1
-        events = tuple([Event(number, now, *block) for number, block in enumerate(blocks, first)])
-        self.evt_high += len(events)
+        ids, events = [], []
+        for kind, value, keys in blocks:
+            self.evt_high += 1
+            ids.append(self.evt_high)
+            events.append(Event(self.evt_high, now, kind, value, keys))
         self.msg_high += 1
         keys = {"format": FORMAT, "complete": True, **extra}
-        return Turn(Msg(self.msg_high, tuple(range(first, self.evt_high + 1)), keys), events)
+        return Turn(Msg(self.msg_high, tuple(ids), keys), tuple(events))
 
 
 def _is_id(value: Any) -> bool:

@@ -28,7 +28,11 @@ class UsageReader:
                     self.seen[path] = amount
 
     def _count(self, paths: tuple[str, ...]) -> int:
-        return int(self.seen.get(paths[0], 0) if len(paths) == 1 else max(map(self.seen.get, paths, _ZEROS)))
+        most: float = 0
+        for path in paths:  # `max` and `map` take several times as long
+            if path in self.seen and self.seen[path] > most:
+                most = self.seen[path]
+        return int(most)
 
     def usage(self) -> Usage:
         fields, count = self._fields, self._count

@@ -38,13 +38,13 @@ class Adapter(ABC):
     cap_key = "max_tokens"
     least_cap = 16  # that a server accepts
     output_formats: tuple[str, ...] = ("schema",)  # the kinds of structured output, best first
+    last_request = Request("", (), ())
 
     def __init__(self, effective: Effective) -> None:
         self.effective, self.settings, self.preset = effective, effective.settings, effective.preset
         self.origin = f"{self.name} {urlsplit(self.settings.url).netloc}"
         self.signed_origin = f"{self.origin} {self.settings.model}"  # a signature holds for one model only
         self.omitted: Diagnostic | None = None
-        self.last_request = Request("", (), [])
         self._encoded: list[Message] = []
         self._wire_ids: dict[str, str] = {}
         self._used_ids: set[str] = set()

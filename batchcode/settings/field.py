@@ -38,8 +38,7 @@ class Field(Generic[T]):
     @overload
     def __get__(self, values: object, table: type) -> T: ...
     def __get__(self, values: object, table: type) -> Field[T] | T:
-        # Reached only for a value that the instance does not hold.
-        return self if values is None else self.default
+        return self if values is None else self.default  # for type checkers: an instance holds every value
 
     @property
     def flag(self) -> str:
@@ -74,12 +73,15 @@ class SettingsTable:
     """A SettingsTable subclass declares settings as Field attributes; an instance holds their values."""
 
     fields: ClassVar[dict[str, Field[Any]]]
+    _defaults: ClassVar[dict[str, object]]
 
     def __init_subclass__(cls) -> None:
         cls.fields = {name: field for name, field in vars(cls).items() if isinstance(field, Field)}
+        cls._defaults = {name: field.default for name, field in cls.fields.items()}
 
     def __init__(self, values: Mapping[str, object]) -> None:
-        vars(self).update(values)
+        vars(self).update(self._defaults, **values)
+        self._given = frozenset(values)
 
     @classmethod
     def field(cls, name: str) -> Field[Any]:
@@ -116,9 +118,8 @@ class SettingsTable:
 
     def values(self) -> dict[str, object]:
         """Returns the values that are set and the defaults of other non-sparse fields, in table order."""
-        held = vars(self)
-        shown = (name for name, field in self.fields.items() if name in held or not field.sparse)
-        return {name: held.get(name, self.fields[name].default) for name in shown}
+        shown = (name for name, field in self.fields.items() if name in self._given or not field.sparse)
+        return {name: getattr(self, name) for name in shown}
 
     def masked(self) -> dict[str, object]:
         return {name: self.fields[name].show(value) for name, value in self.values().items()}

@@ -43,7 +43,7 @@ class Prompt(NamedTuple):
 
     @property
     def text(self) -> str:
-        return "".join((*(each.markup for each in self.attachments), self.content))
+        return "".join([each.markup for each in self.attachments]) + self.content
 
     def warnings(self) -> list[Diagnostic]:
         return [each.warning() for each in self.attachments if each.is_blank]

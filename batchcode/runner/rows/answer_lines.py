@@ -77,8 +77,10 @@ def result_in(line: Line, name: str, shape: Mapping[str, str] = EMPTY) -> Result
 def turn_json(turn: Turn) -> list[Any]:
     """Returns a turn without its IDs, which count from the row's prompt."""
     blocks = [event[2:] if event.extra else event[2:4] for event in turn.events]
+    if turn.msg.extra == _USUAL:
+        return [turn.events[0].timestamp, blocks]
     extra = {key: value for key, value in turn.msg.extra.items() if (key, value) not in _USUAL.items()}
-    return [turn.events[0].timestamp, blocks, extra] if extra else [turn.events[0].timestamp, blocks]
+    return [turn.events[0].timestamp, blocks, extra]
 
 
 class Exchange(NamedTuple):

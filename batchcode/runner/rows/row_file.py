@@ -25,8 +25,9 @@ class _Encoder:
 
     def lines(self, rows: Iterable[MapRow]) -> Iterator[bytes]:
         for row in rows:
-            marks = [fingerprint(each.markup) for each in row.attachments]
-            for mark, attachment in zip(marks, row.attachments, strict=True):
+            marks = []
+            for attachment in row.attachments:
+                marks.append(mark := fingerprint(attachment.markup))
                 if mark not in self._offsets:
                     self._offsets[mark] = self._size
                     yield self._line({"text": attachment.markup})
