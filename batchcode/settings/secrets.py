@@ -13,9 +13,19 @@ def _is_secret_name(name: str) -> bool:
     return any(word in name.lower() for word in _SECRET_WORDS)
 
 
-def _query_secrets(url: str) -> list[str]:
+def _query(url: str) -> list[tuple[str, str]]:
     pairs = (pair.partition("=") for pair in url.partition("?")[2].split("&"))
-    return [value for name, _, value in pairs if value and _is_secret_name(name)]
+    return [(name, value) for name, _, value in pairs if value]
+
+
+def _query_secrets(url: str) -> list[str]:
+    return [value for name, value in _query(url) if _is_secret_name(name)]
+
+
+def non_secret_parameters(url: str, headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Returns the parts of the URL's query and the headers whose names suggest no secret, in a fixed order."""
+    pairs = (*_query(url), *headers.items())
+    return sorted((name.lower(), value) for name, value in pairs if not _is_secret_name(name))
 
 
 def masked_url(url: str) -> str:

@@ -1,6 +1,7 @@
 """A map never pays twice for an answer, and never reuses one that something else has shaped."""
 
 import json
+import re
 import signal
 import sys
 
@@ -49,6 +50,35 @@ class Reuse(MapCase):
         self.label([0], "--modelconf=second")
 
         self.assertEqual((self.asked(), len(second.requests)), ([0], 1))
+
+    def test_a_header_or_a_query_may_choose_the_model_unless_it_is_a_secret(self):
+        url = self.provider.url
+        for fields, expected in (
+            ({}, [0]),
+            ({"headers": {"X-Api-Key": "one"}, "url": f"{url}?token=one"}, []),
+            ({"headers": {"Deployment": "small"}}, [0]),
+            ({"headers": {"Deployment": "large"}}, [0]),
+            ({"headers": {"X-Api-Key": "two", "deployment": "small"}}, []),
+            ({"url": f"{url}?engine=small"}, [0]),
+            ({"url": f"{url}?engine=large"}, [0]),
+        ):
+            with self.subTest(fields):
+                self.add_profile("gateway", **fields)
+                self.label([0], "--modelconf=gateway")
+                self.assertEqual(self.asked(), expected)
+
+    def test_a_new_batch_takes_each_rows_newest_answer_whichever_batch_was_written_last(self):
+        self.label([0], "--batch=first")
+        older = self.record_file("answers.*")
+        older.write_text(re.sub(r'"\d{4}(-\d\d-\d\dT)', r'"2020\1', older.read_text()))
+        self.provider.script(say('{"label":"other"}'))
+        self.ok(*self.words([0], "--batch=second", "--fresh"))
+        self.label([0, 1], "--batch=first")
+        self.asked()
+
+        rows = rows_in(self.ok(*self.words([0, 1], "--batch=third")).stdout)
+
+        self.assertEqual(([row["label"] for row in rows], self.asked()), (["other", "request"], []))
 
     def test_one_template_on_two_columns_makes_two_batches(self):
         self.write("cwd/two.csv", "a,b\nTicket 0,Ticket 1\n")

@@ -98,6 +98,12 @@ class Exchange(NamedTuple):
         audit = next((Audit.from_json(line["audit"]) for line in lines if "audit" in line), None)
         return cls([turn for line in reversed(lines) for turn in line.get("turns", ())], audit)
 
+    @property
+    def time(self) -> str:
+        """Returns the timestamp of the last turn, or nothing if there is none."""
+        last = self.turns[-1] if self.turns else None
+        return str(last[0]) if isinstance(last, list) and last else ""
+
     def history(self, prompt: str) -> History:
         numbering, time = Numbering(History()), self.turns[0][0] if self.turns else codec.timestamp()
         turns = [numbering.turn([Block(USER, prompt)], time, native={UNTIMED: True})]
