@@ -43,6 +43,13 @@ value = [all(found[key] is row[key] for key in row), found["answer"], len(row), 
         self.assertEqual(self.value_of(code), [True, "echo: Ticket 1 on 2026-01-02", 4, []])
         self.assertEqual(self.provider.requests[0].json["temperature"], 0.5)
 
+    def test_fresh_asks_again(self):
+        self.value_of(
+            'value = [labelled([{"text": "Ticket 0"}], fresh=each) for each in (False, False, True)]'
+        )
+
+        self.assertEqual(self.asked(), [0, 0])
+
     def test_a_failed_row_is_returned_and_warned_of(self):
         self.provider.script_for("Ticket 1", http_error(400, "Flagged."))
         code = """with warnings.catch_warnings(record=True) as caught:

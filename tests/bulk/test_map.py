@@ -71,6 +71,12 @@ class Command(MapCase):
             (document["reused"], document["exit"], document["usage"]["input_tokens"]), (2, 0, 30)
         )
 
+    def test_a_terminal_is_shown_the_summary_beside_a_piped_table(self):
+        result, shown = self.on_terminal("stderr", *self.words([0, 1]))
+
+        self.assert_labelled(rows_in(result.stdout), [0, 1])
+        self.assertIn("reused=0, asked=2", shown)
+
     def test_each_file_is_a_row_and_what_the_rows_share_comes_first(self):
         self.write("cwd/rules.txt", "RULES")
         for name in "ab":

@@ -103,6 +103,18 @@ class Packs(MapCase):
 
         self.assertEqual([row["answer"] for row in rows_in(result.stdout)], ["TICKET 0", "TICKET 1"])
 
+    def test_a_callers_schema_keeps_its_references_in_a_pack(self):
+        schema = {"type": "object", "properties": {"label": {"$ref": "#/$defs/kind"}}, "required": ["label"]}
+        schema["$defs"] = {"kind": {"type": "string", "enum": ["bug", "request"]}}
+        rows = "id,text\n0,Ticket 0\n1,Ticket 1\n2,Ticket 2\n"
+
+        result = self.batchcode(
+            "map", "-", PROMPT, f"--answer-schema={json.dumps(schema)}", "--pack=3", stdin=rows
+        )
+
+        self.assertEqual([row["label"] for row in rows_in(result.stdout)], ["bug", "request", ""])
+        self.assertEqual(self.sizes(), [0, 0, 0, 3])
+
     def test_a_packed_row_shows_only_its_own_exchange(self):
         self.label(range(3), "--pack=3", "--batch=b")
 

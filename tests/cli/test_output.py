@@ -1,9 +1,7 @@
 """What `task` prints: the plain lines, the traces and the JSON document."""
 
-import contextlib
 import json
 import os
-import pty
 import re
 import subprocess
 
@@ -155,18 +153,11 @@ class PlainOutput(CliTestCase):
 
     def test_a_terminal_gets_no_escape_sequence_from_the_model(self):
         self.provider.script(submit("plain \x1b[2Jtext\x1b]0;title\x07 \x9b31mend"))
-        screen, terminal = pty.openpty()
-        self.addCleanup(os.close, screen)
 
-        self.ok("task", "--content=hi", stdout=terminal, env={"NO_COLOR": "1"})
+        _, shown = self.on_terminal("stdout", "task", "--content=hi", env={"NO_COLOR": "1"})
 
-        os.close(terminal)
-        shown = b""
-        with contextlib.suppress(OSError):  # how Linux reports the end of a terminal
-            while data := os.read(screen, 4096):
-                shown += data
-        self.assertRegex(shown.decode(), "plain .*text.*end")
-        self.assertNotRegex(shown.decode(), "[\x1b\x07\x9b]")
+        self.assertRegex(shown, "plain .*text.*end")
+        self.assertNotRegex(shown, "[\x1b\x07\x9b]")
 
     def test_a_reader_that_stops_early_causes_no_complaint(self):
         self.provider.script(submit("line\n" * 50_000))

@@ -1,7 +1,9 @@
 """The base class of tests that drive the real CLI."""
 
+import contextlib
 import json
 import os
+import pty
 import subprocess
 import sys
 import tempfile
@@ -113,6 +115,17 @@ class CliTestCase(unittest.TestCase):
         result = self.batchcode(*args, **options)
         self.assertEqual(result.returncode, 0, result)
         return result
+
+    def on_terminal(self, stream, *args, **options):
+        """Runs a command that says little, with this stream on a terminal. Returns its result and what that shows."""
+        screen, terminal = pty.openpty()
+        self.addCleanup(os.close, screen)
+        result, shown = self.ok(*args, **{stream: terminal}, **options), b""
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # how Linux reports the end of a terminal
+            while data := os.read(screen, 4096):
+                shown += data
+        return result, shown.decode()
 
     def batch(self, tasks, *flags, **options):
         """Run a list of batch objects under `--json`."""
