@@ -60,6 +60,9 @@ class ReplyFormat:
         system = "\n\n".join(filter(None, (request.system, self._instructions)))
         return request._replace(system=system, output=output)
 
+    def is_shown_in(self, request: Request) -> bool:
+        return self._instructions in request.system
+
     def has_worked(self, output: JsonOutput) -> bool:
         return output in self._worked
 

@@ -29,7 +29,7 @@ class TextAnswers(Corrections):
         self._format: ReplyFormat | None = None
         self._output: JsonOutput | None = None  # that the last request asked for
         self._skipped: list[JsonOutput] = []
-        self._is_trial = False
+        self._is_trial = self._is_schema_hidden = False
         if schema := spec.asked_schema or log.audit.answer_schema:
             self._format = runtime.reply_format(spec.effective, schema, bool(spec.instructions))
 
@@ -37,6 +37,7 @@ class TextAnswers(Corrections):
         if self._format:
             self._is_trial = self._is_trial or self._format.await_trial(self.tools.deadline)
             request = self._format.applied(request, self._skipped)
+            self._is_schema_hidden = not self._format.is_shown_in(request)
         self._output = request.output
         return request
 
@@ -76,8 +77,10 @@ class TextAnswers(Corrections):
             return prompt.CALL_AS_TEXT
         if not (self._format and (schema := self.log.audit.answer_schema)):
             return ""
-        output = self._output
-        if not (reading := self._format.read(schema, text)).problem:
+        output, reading = self._output, self._format.read(schema, text)
+        if reading.has_other_keys and self._is_schema_hidden:  # an open schema would pass a model's guess
+            reading = reading._replace(problem="It was written before you were shown the schema")
+        if not reading.problem:
             self._format.note_valid(output)
             if self._skipped:
                 self._format.drop(self._skipped)

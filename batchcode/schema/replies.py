@@ -14,6 +14,7 @@ class Reading(NamedTuple):
     answer: str = ""
     problem: str = ""
     is_json: bool = True
+    has_other_keys: bool = False  # than the schema's properties, which it allows
 
 
 def _is_object(schema: Schema) -> bool:
@@ -28,6 +29,11 @@ def reply_schema(schema_text: str) -> str:
     return schema_text if _is_object(schema) else codec.compact(schema.as_parameters())
 
 
+@lru_cache(maxsize=64)
+def _properties(schema_text: str) -> frozenset[str]:
+    return frozenset(schema_of(schema_text).properties())
+
+
 @lru_cache(maxsize=256)  # labels repeat, and a run's result reads its reply again
 def read_reply(schema_text: str, text: str) -> Reading:
     schema = schema_of(schema_text)
@@ -40,7 +46,8 @@ def read_reply(schema_text: str, text: str) -> Reading:
     is_wrapped = not _is_object(schema) and isinstance(value, dict) and list(value) == ["answer"]
     value = value["answer"] if is_wrapped else value
     if not (wrong := schema.problem(value)):
-        return Reading(codec.compact(value))
+        names = _properties(schema_text) if isinstance(value, dict) else None
+        return Reading(codec.compact(value), has_other_keys=bool(names and not names.issuperset(value)))
     found = _lossless(schema, text, value)
     return Reading(codec.compact(found[0])) if found else Reading(problem=wrong.rstrip("."))
 

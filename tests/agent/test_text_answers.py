@@ -89,6 +89,18 @@ class FindingOut(MapCase):
         self.assertEqual([row["total"] for row in rows_in(result.stdout)], ["3"] * 12)
         self.assertEqual(self.outputs(), ["schema"] + [JSON_MODE] * 12)
 
+    def test_a_guess_that_an_open_schema_would_pass_counts_only_once_the_model_has_seen_that(self):
+        def ignorer(request):
+            return say('{"total":3,"unit":"kg"}' if '"total"' in request.conversation.system else '{"sum":3}')
+
+        self.provider.default = ignorer
+        schema = {"type": "object", "properties": {"total": {"type": "number"}}}
+
+        result = self.ok(*self.words(range(12))[:3], f"--answer-schema={json.dumps(schema)}")
+
+        self.assertEqual([(row["total"], row["unit"]) for row in rows_in(result.stdout)], [("3", "kg")] * 12)
+        self.assertEqual(len(self.provider.requests), 13)
+
     def test_an_error_about_something_else_leaves_the_format_alone(self):
         self.provider.script(http_error(400, "The content was flagged."))
 
