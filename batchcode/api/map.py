@@ -31,7 +31,7 @@ def _listed(names: Names | None) -> Any:
     if isinstance(names, Iterable) and not isinstance(names, (str, Mapping)):
         names = sorted(names, key=str) if isinstance(names, (set, frozenset)) else list(names)
     if isinstance(names, Mapping):  # such as {"total": float}, or a label with None for its meaning
-        names = {name: it.__name__ if isinstance(it, type) else it or "" for name, it in names.items()}
+        names = {name: getattr(it, "__name__", it or "") for name, it in names.items()}
     return as_json(names)
 
 

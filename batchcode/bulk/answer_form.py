@@ -46,7 +46,7 @@ def labels_form(pairs: Pairs) -> AnswerForm:
     """Returns the form of an answer that is one of these labels, each of which may have a description."""
     labels = _distinct(pairs, "label", "bug,request,other")
     if len(labels) < 2:
-        hint = "Give them with commas between, as in bug,request,other, or name a file that has one a line."
+        hint = "Give them with commas between, as in bug,request,other. In a file, each has its own line."
         found = f"only {codec.compact(codec.shorten(next(iter(labels)), 200))}" if labels else "none"
         raise Failure("INVALID_ARGUMENT", f"It takes two labels or more, and there is {found}.", hint)
     meanings = "".join(f"\n{name}: {about}" for name, about in labels.items() if about)

@@ -62,9 +62,9 @@ value = [all(found[key] is row[key] for key in row), found["answer"], len(row), 
         self.assertRegex(warned, "1 of 2 rows.*Flagged")
 
     def test_types_may_be_pythons_own_and_a_label_needs_no_meaning(self):
-        self.provider.script(say('{"total":2.5,"paid":null}'))
+        self.provider.script(say('{"total":2.5,"paid":null,"items":[]}'))
         code = """row = [{"text": "Ticket 0"}]
-value = batchcode.map(row, "{text}", extract={"total": float, "paid": bool}, attach=None)
+value = batchcode.map(row, "{text}", extract={"total": float, "paid": bool, "items": list[str]}, attach=None)
 value += labelled(row, labels={"bug": "It is broken", "other": None})"""
 
         extracted, labelled = self.value_of(code)

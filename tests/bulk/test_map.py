@@ -170,6 +170,11 @@ class Answers(MapCase):
         self.assertIn("bug: It is broken, or slow", request.conversation.system)
         self.assertEqual(request.conversation.output["properties"]["label"]["enum"], list(LABELS))
 
+    def test_a_missing_file_of_labels_is_called_that(self):
+        self.assertIn(
+            "no file lables.txt", self.batchcode(*self.words([0])[:3], "--labels=lables.txt").stderr
+        )
+
     def test_extract_gives_a_typed_column_for_each_field_and_checks_dates(self):
         found = {"vendor": "=ACME", "total": 12.5, "paid": None, "due": "2024-02-29", "items": ["a", "b"]}
         self.provider.script(say(json.dumps(found | {"due": "2023-02-29"})), say(json.dumps(found)))

@@ -228,6 +228,11 @@ runpy.run_module("batchcode", run_name="__main__")"""
         self.assertEqual(self.label(range(3), "--fresh").codes("warning"), ["FRESH_RESUMED"])
         self.assertEqual(self.asked(), [1])
 
+    def test_a_fresh_sample_is_asked_anew_each_time_and_a_larger_one_goes_on_from_it(self):
+        for limit, expected in ((2, [0, 1]), (2, [0, 1]), (1, [0]), (3, [1, 2])):
+            self.ok(*self.words(range(4), "--fresh", f"--limit={limit}"))
+            self.assertEqual(self.asked(), expected)
+
     def test_a_row_with_tools_goes_on_from_its_last_step(self):
         path = str(self.write("inbox/a.md", "The details"))
         words = self.words([0], "--tools=read_file", "--out=a.csv", "--json")

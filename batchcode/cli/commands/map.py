@@ -5,6 +5,7 @@ from argparse import SUPPRESS, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from batchcode import codec
 from batchcode.api.attachments import attachment_reader
 from batchcode.api.mapping import MapRequest, stage_of_map, with_defaults
 from batchcode.bulk.answer_form import AnswerForm, form_of, labels_form
@@ -95,6 +96,9 @@ def _answer_form(arguments: Namespace) -> AnswerForm:
 
         text = read_text(labels, MAX_TASK_BYTES, noun="The labels file")
         return labels_form(labels_in_file(text, is_csv=labels.lower().endswith((".csv", ".tsv"))))
+    if labels and "," not in labels and not _is_file(labels):
+        cause = f"There is no file {codec.shorten(labels, 200)}, and one label is too few."
+        raise Failure("INVALID_ARGUMENT", cause, "Correct the path, or give labels as in bug,request,other.")
     return form_of(labels, arguments.extract, None if schema is None else schema_in(schema))
 
 

@@ -81,8 +81,16 @@ class RowStage:
         if not options.fresh:
             self.warnings.append(warning("FRESH_GIVEN_UP", _FRESH_GIVEN_UP))
         elif known.state == "incomplete":
+            if options.limit and self._answers_in(known) >= options.limit:
+                return 0  # that run has all that this one wants, so this is a new sample
             self.warnings.append(warning("FRESH_RESUMED", _FRESH_RESUMED))
         return old.fresh if options.fresh else 0
+
+    def _answers_in(self, known: Record) -> int:
+        try:
+            return index_of(self._batch.folder, known).tally.counts["completed"]
+        except Failure:  # its rows are damaged, and this call replaces them
+            return 0
 
     def _retired(self, known: Record, index: RowIndex) -> Usage:
         """Returns what a named batch has spent on rows and questions that this call does not have."""
