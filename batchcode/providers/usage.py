@@ -1,13 +1,11 @@
 """Reads what a reply used from the usage objects that came with it, in any protocol."""
 
-from itertools import repeat
 from typing import Any
 
 from batchcode.context.exchange import Usage
 from batchcode.providers.lenient import as_count
 from batchcode.settings.habits import UsageFields
 
-_ZEROS = repeat(0)
 _MOST = 2**48
 
 
@@ -45,9 +43,8 @@ class UsageReader:
 
     def _cost(self) -> float | None:
         paths = self._fields.cost + (self._fields.own_key_cost if self.seen.get("is_byok") else ())
-        return (
-            None if self.seen.keys().isdisjoint(paths) else round(sum(map(self.seen.get, paths, _ZEROS)), 12)
-        )
+        costs = [self.seen[path] for path in paths if path in self.seen]
+        return round(sum(costs), 12) if costs else None
 
     def cache_writes(self) -> tuple[int, int]:
         """Returns the input tokens that were written to the cache: for the usual time, and for longer."""

@@ -91,12 +91,13 @@ def _is_file(labels: str | None) -> bool:
 
 def _answer_form(arguments: Namespace) -> AnswerForm:
     labels, schema = arguments.labels, arguments.answer_schema
-    if _is_file(labels) and arguments.extract is None and schema is None:
+    is_file = _is_file(labels)
+    if is_file and arguments.extract is None and schema is None:
         from batchcode.bulk.label_file import labels_in_file
 
         text = read_text(labels, MAX_TASK_BYTES, noun="The labels file")
         return labels_form(labels_in_file(text, is_csv=labels.lower().endswith((".csv", ".tsv"))))
-    if labels and "," not in labels and not _is_file(labels):
+    if labels and "," not in labels and not is_file:
         cause = f"There is no file {codec.shorten(labels, 200)}, and one label is too few."
         raise Failure("INVALID_ARGUMENT", cause, "Correct the path, or give labels as in bug,request,other.")
     return form_of(labels, arguments.extract, None if schema is None else schema_in(schema))
