@@ -10,6 +10,7 @@ Under `unittest discover` the tests run in several processes: see `workers`.
 """
 
 import compileall
+import signal
 import sys
 
 from .case import CliTestCase
@@ -68,6 +69,11 @@ __all__ = [
 ]
 
 sys.path.insert(0, str(REPO))  # for the tests that import the package, from whichever folder they are run
+
+# `nohup` and `&` start us with a signal ignored. Children would inherit that, but they do not inherit a handler.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def load_tests(loader, tests, pattern):
