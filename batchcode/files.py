@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import IO
 
 from batchcode.failure import Failure
 
@@ -73,6 +74,13 @@ def read(path: str) -> bytes | None:
         raise
     finally:
         os.close(descriptor)
+
+
+def nameless(folder: str) -> IO[bytes]:
+    """Opens a new file that has no name. It is in this folder if possible, as /tmp may be memory."""
+    import tempfile
+
+    return tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None)
 
 
 def list_folder(path: str) -> list[str]:

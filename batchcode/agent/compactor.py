@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from batchcode.agent.media_limits import with_pieces_advised
 from batchcode.agent.model_client import ModelClient, plain_request
 from batchcode.agent.prompt import SUMMARISER, system_prompt
 from batchcode.agent.run_log import RunLog
@@ -58,9 +59,11 @@ class Compactor:
         try:
             request = window.fit(self._whole, self._summarise)
         except Failure as failure:
-            if self._refusals and failure.code == "CONTEXT_OVERFLOW":
-                raise _overflow(failure.cause, self._refusals[-1]) from None
-            raise
+            if failure.code != "CONTEXT_OVERFLOW":
+                raise
+            raise self._with_advice(
+                _overflow(failure.cause, self._refusals[-1]) if self._refusals else failure
+            ) from None
         if window.marks is not before:
             self._keep(window)
             self._log.audit.note(warning("CONTEXT_COMPACTED", _COMPACTED))
@@ -79,7 +82,11 @@ class Compactor:
             self._windows[self._effective.endpoint] = window.learnt
         self._refusals.append(refusal)
         if len(self._refusals) == _OVERFLOWS:
-            raise _overflow("Compacting did not help.", refusal)
+            raise self._with_advice(_overflow("Compacting did not help.", refusal))
+
+    def _with_advice(self, overflow: Failure) -> Failure:
+        asked = next((each for each in reversed(self._whole.messages) if each.is_request), None)
+        return with_pieces_advised(overflow, asked) if asked else overflow
 
     def compact(self) -> str:
         """Summarises all but the last request and reply, now. Returns what that gained."""

@@ -25,7 +25,7 @@ class LoopGuard:
         reply = messages[-1 - len(results)]
         if not self._most or reply.role != "assistant" or reply.msg_id == self._last_reply:
             return False
-        self._last_reply, told = reply.msg_id, {message.call_id: message.text for message in results}
+        self._last_reply, told = reply.msg_id, {message.call_id: _told(message) for message in results}
         step = hash(
             frozenset((call.name, _meaning(call), told.get(call.id)) for call in reply.calls) or reply.text
         )
@@ -54,3 +54,9 @@ def _meaning(call: Call) -> Hashable:
         return json.dumps(json.loads(call.arguments), sort_keys=True)
     except (ValueError, RecursionError):
         return call.arguments
+
+
+def _told(result: Message) -> object:
+    return result.text, *(
+        (each.name, each.size) for _, each in result.media
+    )  # two screenshots may differ in no word

@@ -20,7 +20,7 @@ class Meter:
         self._effective, self._budget, self._limiter, self._audit = effective, budget, limiter, audit
 
     def count_reply(self, reply: Reply, size: int, chars: int, refused_cap: int = 0) -> None:
-        """`size` is the bytes of the request, and `chars` the characters of its reply."""
+        """`size` is the adapter's weight of the request, and `chars` the characters of its reply."""
         is_whole = reply.usage.input_tokens and (reply.usage.output_tokens or chars < _NEGLIGIBLE_CHARS)
         usage = reply.usage if is_whole else self._estimated(reply.usage, size, chars)
         if self._budget.is_set:
@@ -29,7 +29,7 @@ class Meter:
 
     def count_failure(self, attempt: Attempt, reply: Reply, failure: Failure) -> None:
         quoted = failure.generation if isinstance(failure, Fault) else ""
-        chars, size = attempt.reader.assembler.chars() + len(quoted), len(attempt.body)
+        chars, size = attempt.reader.assembler.chars() + len(quoted), attempt.weight
         if attempt.began or chars or reply.usage.total or _is_billed(attempt, failure):
             self._charge(self._estimated(reply.usage, size, chars), reply.cache_writes, size)
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from batchcode.agent import prompt
+from batchcode.agent.media_limits import check_bytes, check_media
 from batchcode.agent.meter import Meter
 from batchcode.agent.reservation import SMALLEST_CAP, Demand
 from batchcode.agent.run_log import RunLog
@@ -53,7 +54,9 @@ class _Call:
     def __init__(self, adapter: Adapter, body: bytes, feed: TextFeed | None = None) -> None:
         self.adapter, self.body, self.feed, self.warmed = adapter, body, feed, Latch()
         may_cap = not adapter.settings.max_output_tokens
-        self.demand = Demand(adapter.effective, len(body), adapter.longest_reply, may_cap, adapter.least_cap)
+        self.demand = Demand(
+            adapter.effective, adapter.weight(body), adapter.longest_reply, may_cap, adapter.least_cap
+        )
 
 
 class ModelClient:
@@ -71,7 +74,10 @@ class ModelClient:
     def encode(self, request: Request) -> bytes:
         """Returns the request's body, and counts it as a call. Raises Failure if a quota forbids it."""
         self._check_quotas(request)
+        check_media(self._effective, request.messages)
         body = self._adapter.body(request)
+        if self._adapter.media_excess:
+            check_bytes(self._effective, len(body))
         if self._adapter.omitted:
             self._log.audit.note(self._adapter.omitted)
         self._calls += 1
@@ -82,7 +88,9 @@ class ModelClient:
         """Returns the reply in the provider's response to `body`, and counts what it used."""
         reader = ReplyReader(self._adapter, body)
         reader.feed(response)
-        self._meter.count_reply(reply := reader.finish(), len(body), reader.assembler.chars())
+        self._meter.count_reply(
+            reply := reader.finish(), self._adapter.weight(body), reader.assembler.chars()
+        )
         return reply
 
     def ask(self, request: Request, emit: Emit | None = None) -> tuple[Reply, Failure | None]:
@@ -95,7 +103,7 @@ class ModelClient:
             if self._calls == 1:
                 call.warmed = self._await_cache(request)
             caller = Caller(self._runtime.outage(effective), self._deadline, self._note_pause, self._is_up)
-            share = effective.share_of_minute(len(body) // 4)
+            share = effective.share_of_minute(call.demand.size // 4)
             policy = RetryPolicy(effective.settings.http_retries, share, self._note_wait, caller)
             reply = with_retries(partial(self._within_budget, call), self._endpoint, self._deadline, policy)
             return reply, None
@@ -181,7 +189,7 @@ class ModelClient:
             raise
         finally:
             self._endpoint.has_answered |= attempt.answered
-        self._meter.count_reply(reply, len(body), reader.assembler.chars(), call.refused_cap)
+        self._meter.count_reply(reply, attempt.weight, reader.assembler.chars(), call.refused_cap)
         log.mark("model", start)
         if reader.has_hidden_key:
             log.audit.note(warning("KEY_HIDDEN", _KEY_HIDDEN))

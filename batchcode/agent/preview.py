@@ -1,31 +1,38 @@
 """Works out what a run would send, with nothing sent or written."""
 
 from batchcode import codec
+from batchcode.agent.attachments import Conversions
+from batchcode.agent.media_limits import check_media, with_pieces_advised
 from batchcode.agent.prompt import system_prompt
 from batchcode.agent.session_recorder import stored_compaction
 from batchcode.agent.start_history import start_for
 from batchcode.agent.token_window import TokenWindow
-from batchcode.context.compile import Transcript, unknown_outcome
+from batchcode.context.attachments import ReadAttachment
+from batchcode.context.compile import UNTIMED, Message, Transcript, message_with_attachments, unknown_outcome
 from batchcode.context.exchange import Request
 from batchcode.context.history import USER, Block, History, Numbering
 from batchcode.context.tokens import estimate
+from batchcode.deadline import Deadline
+from batchcode.documents.blobs import Blobs
 from batchcode.failure import Failure, warning
 from batchcode.home import Home
 from batchcode.providers.model import adapter_for
 from batchcode.settings.merge import Effective
 from batchcode.store.folder import Stored
 from batchcode.tasks.preview import RequestPreview
-from batchcode.tasks.task import Action
+from batchcode.tasks.task import Action, Prompt
 from batchcode.tools.toolbox import chosen_tools
 
 
 def next_request(effective: Effective, home: Home, stored: Stored, content: str | None) -> RequestPreview:
     """Returns a session's next request, with `content` as its new input."""
-    transcript, numbering = Transcript(stored.history), Numbering(stored.history)
+    notes = list(effective.warnings)
+    read = Conversions(Blobs(home)).reader(effective, Deadline(float("inf")), notes.append)
+    transcript, numbering = Transcript(stored.history, read), Numbering(stored.history)
     new = [Block(USER, content)] if content else []
     for block in [*map(unknown_outcome, transcript.unanswered.values()), *new]:
         transcript.add(numbering.turn([block], codec.timestamp()))
-    notes, messages = [*effective.warnings, *transcript.warnings], transcript.messages
+    notes, messages = [*notes, *transcript.warnings], transcript.messages
 
     def no_summary(*_: object) -> str:
         text = "A run would first ask for a summary; an extract stands in for it here."
@@ -35,6 +42,7 @@ def next_request(effective: Effective, home: Home, stored: Stored, content: str 
     specs = tuple(tool.spec for tool in chosen_tools(effective))
     window = TokenWindow(effective.settings, stored_compaction(home, stored.info, messages), messages)
     request = window.fit(Request(system_prompt(effective), specs, messages), no_summary)
+    check_media(effective, request.messages)
     adapter = adapter_for(effective)
     body = adapter.body(request)
     return RequestPreview(body, [*notes, *filter(None, [adapter.omitted])], window.explain(request))
@@ -47,18 +55,31 @@ def fixed_tokens(effective: Effective, answer_schema: str | None, instructions: 
     return estimate(system_prompt(effective, instructions) + codec.compact(specs) * bool(specs) + schema)
 
 
-def require_fit(effective: Effective, tokens: int, chars: int) -> None:
-    """Raises Failure if a prompt cannot fit a request. `tokens` includes the system prompt and the tools."""
+def checked_tokens(effective: Effective, prompt: Prompt, fixed: int, read: ReadAttachment) -> int:
+    """Estimates a request with this prompt and `fixed` other tokens. Raises Failure if it could not be sent."""
+    if failure := prompt.failure:
+        raise failure
+    message = Message("user", (block := prompt.block()).value)
+    if block.extra:
+        message = message_with_attachments(
+            Numbering(History()).turn([block], "", native={UNTIMED: True}), read
+        )
+        check_media(effective, [message])
     settings, hint = effective.settings, "Shorten or split its input, or use a model with a larger context."
-    if tokens > (room := TokenWindow(settings, None, ()).budget) > 0:
+    if (tokens := fixed + _tokens_of(message)) > (room := TokenWindow(settings, None, ()).budget) > 0:
         cause = f"The task cannot fit: it has about {tokens} tokens, and a request has room for {room}."
-        raise Failure("CONTEXT_OVERFLOW", cause, hint)
-    if chars + len(system_prompt(effective)) > settings.max_context_chars > 0:
+        raise with_pieces_advised(Failure("CONTEXT_OVERFLOW", cause, hint), message)
+    if message.chars + len(system_prompt(effective)) > settings.max_context_chars > 0:
         cause = f"The task cannot fit the quota of {settings.max_context_chars} characters."
-        raise Failure("CONTEXT_LIMIT", cause, "Raise --max-context-chars.")
+        raise with_pieces_advised(Failure("CONTEXT_LIMIT", cause, "Raise --max-context-chars."), message)
+    return tokens
 
 
-def history_tokens(action: Action, history: History) -> int:
+def _tokens_of(message: Message) -> int:
+    text = message.text or ""
+    return estimate(text) + (message.chars - len(text)) // 4 + sum(each.tokens for _, each in message.media)
+
+
+def history_tokens(action: Action, history: History, read: ReadAttachment) -> int:
     """Estimates the tokens of the history as the action leaves it. Raises what would stop the action."""
-    sizes = ((each.text or "", each.chars) for each in start_for(action, history).transcript.messages)
-    return sum(estimate(text) + (chars - len(text)) // 4 for text, chars in sizes)
+    return sum(map(_tokens_of, start_for(action, history, read).transcript.messages))

@@ -19,7 +19,7 @@ class Demand(NamedTuple):
     """Describes a request to a budget."""
 
     effective: Effective
-    size: int  # of its body, in bytes
+    size: int  # of its body, in bytes, with four for each token of a picture or a PDF
     longest: int  # the most tokens that its reply can have as it stands
     may_cap: bool = False
     least_cap: int = 0

@@ -11,6 +11,7 @@ from batchcode import codec
 from batchcode.agent.compactor import Compactor
 from batchcode.agent.corrections import Corrections
 from batchcode.agent.loop import Loop
+from batchcode.agent.media_limits import check_media
 from batchcode.agent.model_client import ModelClient
 from batchcode.agent.recorder import Recorder
 from batchcode.agent.result_builder import build_result
@@ -68,7 +69,7 @@ class Agent:
             setup = ToolSetup(spec, runtime, self._deadline, past.parent_id)
             log = self._new_log(past.history)
             toolbox, client = setup.toolbox(log), ModelClient(spec.effective, runtime, self._deadline, log)
-            tools = ToolCalls(log, toolbox)
+            tools = ToolCalls(log, toolbox, runtime.blobs)
             corrections, failure = self._corrections(log, tools), None
             loop = Loop(client, Compactor(log, client, toolbox, runtime, spec.instructions), corrections)
             if spec.checkpoint and spec.checkpoint.audit.error not in _BEFORE_THE_CALL:
@@ -116,7 +117,8 @@ class Agent:
             audit.answer_schema = spec.answer_schema
         if not (isinstance(spec.action, Chore) or audit.submitted):
             audit.shape = spec.effective.shape
-        log = RunLog(start_of(spec, history), audit, self._recorder)
+        read = self._runtime.attachment_reader(spec.effective, self._deadline, audit.note)
+        log = RunLog(start_of(spec, history, read), audit, self._recorder)
         about_input = spec.action.warnings() if isinstance(spec.action, Prompt) else ()
         for diagnostic in (*spec.effective.warnings, *about_input, *log.transcript.warnings):
             audit.note(diagnostic)
@@ -127,7 +129,8 @@ class Agent:
             native = {"shared": spec.shared_chars} if spec.shared_chars and not answers else {}
             if spec.is_untimed:
                 native[UNTIMED] = True
-            log.add_input(answers + spec.action.text, now, **notes, **({"native": native} if native else {}))
+            log.add_input(spec.action.block(answers), now, **notes, **({"native": native} if native else {}))
+            check_media(spec.effective, [log.last])  # now, so that it does not stay in the history
         if not isinstance(spec.action, Chore) and (not checkpoint or checkpoint.restart):
             log.take_last_as_input()
         return log

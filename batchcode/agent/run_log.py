@@ -8,7 +8,7 @@ from batchcode.agent.recorder import Recorder
 from batchcode.agent.start_history import Start
 from batchcode.context.compile import Call, Message, unknown_outcome
 from batchcode.context.exchange import Reply
-from batchcode.context.history import TEXT, USER, Block, Numbering, Turn
+from batchcode.context.history import TEXT, Block, Numbering, Turn
 from batchcode.failure import warning
 from batchcode.store.audit import Audit
 from batchcode.tasks.result import Span
@@ -53,10 +53,10 @@ class RunLog:
     def mark(self, kind: str, start: float, label: str = "") -> None:
         self.spans.append(Span(kind, start, self.elapsed, label))
 
-    def add_input(self, text: str, now: str, **extra: object) -> None:
+    def add_input(self, block: Block, now: str, **extra: object) -> None:
         for call in list(self.transcript.unanswered.values()):
             self.add_unknown_outcome(call, now)
-        self.add([Block(USER, text)], now, **extra)
+        self.add([block], now, **extra)
 
     def take_last_as_input(self) -> None:
         audit, ids = self.audit, [event.id for event in self.last.events]

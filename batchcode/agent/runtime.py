@@ -6,18 +6,22 @@ import functools
 import os
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from batchcode import codec
 from batchcode.agent.budget import NO_LIMITS, Budget, Limits
-from batchcode.deadline import Cancellation, Latch
-from batchcode.failure import Failure
+from batchcode.context.attachments import ReadAttachment
+from batchcode.deadline import Cancellation, Deadline, Latch
+from batchcode.documents.blobs import Blobs
+from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
 from batchcode.net.network import Network
 from batchcode.net.outage import Outage
 from batchcode.settings.merge import Effective, Resolver
 
 if TYPE_CHECKING:
+    from batchcode.agent.attachments import Conversions
     from batchcode.agent.reply_format import ReplyFormat
     from batchcode.memory.search import NoteSearch
     from batchcode.tools.mcp.servers import Servers
@@ -78,6 +82,8 @@ class Runtime:
         self._prefixes: dict[int, Latch] = {}
         self._note_searches: dict[str, NoteSearch] = {}
         self._reply_formats: dict[object, ReplyFormat] = {}
+        self.blobs, self._lock = Blobs(home), threading.Lock()
+        self._conversions: Conversions | None = None
         self.process.retain()
 
     def close(self) -> None:
@@ -119,6 +125,19 @@ class Runtime:
 
             self._reply_formats.setdefault(key, ReplyFormat(effective, schema, is_described))
         return self._reply_formats[key]
+
+    def attachment_reader(
+        self, effective: Effective, deadline: Deadline, note: Callable[[Diagnostic], object]
+    ) -> ReadAttachment:
+        """Returns what gives one run its stored attachments. The code for that is loaded when it is called."""
+        return lambda reference: self._converter().reader(effective, deadline, note)(reference)
+
+    def _converter(self) -> Conversions:
+        from batchcode.agent.attachments import Conversions
+
+        with self._lock:
+            self._conversions = self._conversions or Conversions(self.blobs)
+        return self._conversions
 
     def note_search(self, scope: str) -> NoteSearch:
         from batchcode.memory.scope import Scope

@@ -10,6 +10,7 @@ from batchcode.agent.recorder import Past
 from batchcode.agent.spec import RunSpec
 from batchcode.context.compile import Message
 from batchcode.context.history import History, Turn
+from batchcode.documents.blobs import Blobs
 from batchcode.home import Home
 from batchcode.store.audit import Audit
 from batchcode.store.claims import Seed, Snapshots, first_conf
@@ -67,7 +68,8 @@ class SessionRecorder:
         if self._start.conf is not None:
             files.replace_all([self.folder.conf_content(self._start.conf)])
         if history is not self._stored.history:  # a journal only appends, so any other change goes first
-            self._stored = self._save(history)
+            with Blobs(self.folder.home).kept():
+                self._stored = self._save(history)
         self._journal = Journal(audit, codec.timestamp(), self._spec.effective.record)
         self._journal.open(self.folder, turns)
         self.has_begun = True

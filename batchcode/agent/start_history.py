@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.agent.spec import RunSpec
+from batchcode.context.attachments import ReadAttachment
 from batchcode.context.compile import Transcript
 from batchcode.context.edits import Target, cleared, cut_for_rerun, edit_evt
 from batchcode.context.history import History
@@ -18,27 +19,27 @@ class Start(NamedTuple):
     transcript: Transcript
 
 
-def start_for(action: Action, stored: History) -> Start:
+def start_for(action: Action, stored: History, read: ReadAttachment | None = None) -> Start:
     """Raises what would stop the action, and writes nothing."""
     history = stored
     if isinstance(action, Chore) and action.job == "clear":
         history = cleared(history)
     if not isinstance(action, Rerun):
-        return Start(history, Transcript(history))
+        return Start(history, Transcript(history, read))
     if action.evt_id is not None and action.content is not None:
         edit = edit_evt(history, action.evt_id, action.content, codec.timestamp(), drop_suffix=True)
         history = edit.history
     history = cut_for_rerun(history, action.target)
-    transcript = Transcript(history)
+    transcript = Transcript(history, read)
     dropped = len(stored.events) - len(history.events)
     text = f"The {dropped} evts after this input are discarded; what their tools did is not undone."
     transcript.warnings.append(warning("HISTORY_TRUNCATED", text, msg_id=history.msgs[-1].id))
     return Start(history, transcript)
 
 
-def start_of(spec: RunSpec, history: History) -> Start:
+def start_of(spec: RunSpec, history: History, read: ReadAttachment) -> Start:
     if spec.checkpoint is None:
-        return start_for(spec.action, history)
+        return start_for(spec.action, history, read)
     if spec.checkpoint.restart:
         history = cut_for_rerun(history, Target(msg_id=spec.checkpoint.audit.input_msg_id))
-    return Start(history, Transcript(history))
+    return Start(history, Transcript(history, read))

@@ -3,7 +3,10 @@
 from contextlib import suppress
 
 from batchcode.agent.run_log import RunLog
+from batchcode.context.attachments import ATTACHMENTS
 from batchcode.context.compile import Call, result_block
+from batchcode.context.history import EMPTY
+from batchcode.documents.blobs import Blobs
 from batchcode.failure import Failure, warning
 from batchcode.tools import submit
 from batchcode.tools.toolbox import Toolbox
@@ -12,7 +15,8 @@ from batchcode.tools.toolbox import Toolbox
 class ToolCalls:
     """Runs one run's tool calls and logs their feedback."""
 
-    def __init__(self, log: RunLog, toolbox: Toolbox) -> None:
+    def __init__(self, log: RunLog, toolbox: Toolbox, blobs: Blobs) -> None:
+        self._blobs = blobs
         self._log, self._toolbox, effective = log, toolbox, toolbox.context.effective
         self.settings, self.shape, self.deadline = (
             effective.settings,
@@ -56,8 +60,12 @@ class ToolCalls:
             self._count += 1
             audit.tool_calls += 1
         log.doing = f"running {call.name[:40]}"
-        content, refusal = self._toolbox.run(call)
-        if refusal:
+        feedback = self._toolbox.run(call)
+        if feedback.media:
+            from batchcode.agent.tool_media import with_media_checked
+
+            feedback = with_media_checked(feedback, log, self._toolbox, self._blobs.home)
+        if refusal := feedback.refusal:
             text = f"{call.name[:80]}: {refusal.code}: {refusal.message[:300]} {refusal.advice}".rstrip()
             audit.note(warning("TOOL_FAILED", text, evt_id=call.event.id))
             if call.name == submit.NAME:
@@ -66,4 +74,9 @@ class ToolCalls:
             audit.submitted, audit.answer_evt, audit.submits = True, call.event.id, audit.submits + 1
             audit.shape = self.shape
         log.mark("tool", start, call.name[:80])
-        log.add([result_block(call.id, content)])
+        end, loads = len(feedback.content), {each.blob: each.load for each in feedback.media}
+        references = [each.blob.reference(each.name, end) for each in feedback.media]
+        with self._blobs.saving(loads):
+            log.add(
+                [result_block(call.id, feedback.content, {ATTACHMENTS: references} if references else EMPTY)]
+            )

@@ -69,7 +69,9 @@ class ToolSetup:
             elif path not in log.audit.artifacts:
                 log.audit.artifacts.append(path)
 
-        context = ToolContext(self._effective, self._paths, self._network, self._deadline, on_artifact)
+        context = ToolContext(
+            self._effective, self._paths, self._network, self._deadline, on_artifact, log.audit.note
+        )
         return Toolbox(self._tools, context)
 
     def finish(self, log: RunLog, failure: Failure | None) -> Failure | None:

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from batchcode import files
-from batchcode.api.tables import checked_out, with_table, write_table
+from batchcode.api.tables import check_explode, checked_out, with_table, write_table
 from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
 from batchcode.runner import record
@@ -43,10 +43,17 @@ class StoredBatch(NamedTuple):
         """Finds it by its name, its ID or `last`."""
         return cls(find_batch(home, ref))
 
-    def outcome(self, out: str | None = None) -> Outcome:
-        """Returns the results so far, and writes them to the table `out`."""
-        outcome = outcome_of(self.folder)
+    def outcome(self, out: str | None = None, explode: str | None = None) -> Outcome:
+        """Returns the results so far, and writes them to the table `out`. `explode` replaces the batch's own."""
+        outcome = self.exploded(outcome_of(self.folder), explode, out)
         return write_table(outcome, checked_out(out, outcome.layout.inputs))
+
+    def exploded(self, outcome: Outcome, field: str | None, out: str | None) -> Outcome:
+        """Puts a field, if one is given, in place of the one that the batch's own table is exploded by."""
+        if field is None:
+            return outcome
+        check_explode(field, out, self.source(), outcome.tasks)
+        return outcome._replace(explode=field)
 
     def recorded(self) -> Outcome:
         """Returns the results that the record has, without looking into sessions."""
@@ -75,7 +82,16 @@ class StoredBatch(NamedTuple):
     def with_own_table(self, outcome: Outcome) -> Outcome:
         """Writes the table that an ended batch was started with, unless its runner has done so."""
         known = record.load(self.folder)
-        if (out := known.header.out) and known.state and files.modified(out) >= self.folder.last_start():
+        is_plain = not (
+            outcome.explode or known.header.explode or (known.header.out or "").lower().endswith(".xlsx")
+        )
+        # Otherwise only writing it tells how many rows it has, and what it could not hold.
+        if (
+            (out := known.header.out)
+            and known.state
+            and is_plain
+            and files.modified(out) >= self.folder.last_start()
+        ):
             return outcome._replace(table=out)
         return with_table(outcome, out)
 
@@ -91,6 +107,7 @@ class StoredBatch(NamedTuple):
             fail_fast=given.fail_fast or header.fail_fast,
             reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),
             out=given.out or header.out,
+            explode=header.explode if given.explode is None else given.explode,
         )
         if header.rows and (call := header.source.map):
             from batchcode.api.mapping import change_for_rows

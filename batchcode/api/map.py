@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.api.mapping import MapRequest, stage_of_map
 from batchcode.api.run import as_json, outcome_of
 from batchcode.bulk.answer_form import form_of
@@ -14,7 +14,7 @@ from batchcode.bulk.frames import records_of, table_of_records
 from batchcode.bulk.map_input import MapInput, map_form
 from batchcode.bulk.reading import opened
 from batchcode.bulk.sources import table_of
-from batchcode.bulk.table import of_rows
+from batchcode.bulk.table import table_of as result_table
 from batchcode.documents.text import Encoding
 from batchcode.failure import Diagnostic
 from batchcode.home import locate
@@ -59,6 +59,9 @@ def map(
     fail_fast: bool = False,
     encoding: str | None = None,
     attach_encoding: str | None = None,
+    sheet: str | None = None,
+    chunk: int | None = None,
+    explode: str | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """Puts the prompt to each row as `batchcode map` does, and returns each row with its new columns.
@@ -70,16 +73,18 @@ def map(
     values, home = as_json(settings), locate()
     options = Options(name=batch, parallel=values.pop("parallel", None), fresh=bool(fresh), limit=limit)
     options = options.replace(budget_tokens=budget_tokens, budget_cost=budget_cost, fail_fast=bool(fail_fast))
+    options = options.replace(explode=explode)
     answer = form_of(_listed(labels), _listed(extract), as_json(answer_schema))
-    request = MapRequest(answer, checked_change(Settings, values, []), pack)
+    request = MapRequest(answer, checked_change(Settings, values, []), pack, chunk=chunk, sheet=sheet)
     paths = [attach] if isinstance(attach, (str, os.PathLike)) else attach or ()
     form = map_form(prompt, "The prompt", [os.fspath(path) for path in paths])
-    read = attachment_reader(Encoding(attach_encoding, 'attach_encoding="cp1252"'))
+    read = AttachmentReader(Encoding(attach_encoding, 'attach_encoding="cp1252"')).read
     named, records = Encoding(encoding, 'encoding="cp1252"').checked(), None
     with ExitStack() as held:
         if isinstance(rows, (str, os.PathLike)):
             request = request._replace(path=os.path.expanduser(rows))
-            table = table_of(held.enter_context(opened(home, request.path))._replace(encoding=named), form)
+            file = held.enter_context(opened(home, request.path))
+            table = table_of(file._replace(encoding=named, sheet=sheet), form)
         elif records := records_of(rows):
             table = table_of_records(records)
         else:
@@ -89,8 +94,4 @@ def map(
     assert outcome.rows
     for problem in (*form.doubled_braces(table), *outcome.warnings, *_of_rows(outcome.rows.tally)):
         warnings.warn(f"{problem.code}: {problem.text}", stacklevel=2)
-    columns, entries = of_rows(outcome.rows, outcome.layout)
-    return [
-        {**(records[result.position] if records else given), **columns.cells(result, is_spread)}
-        for given, result, is_spread in entries
-    ]
+    return [dict(row) for row in result_table(outcome, inputs=records or ()).read()]

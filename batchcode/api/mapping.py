@@ -1,11 +1,12 @@
-"""Turns a table and a prompt into a batch of rows, and drives its stages: packs first, then single rows."""
+"""Turns a table and a prompt into a batch of rows, and drives its stages: pieces, packs, then single rows."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from batchcode import codec
+from batchcode.api.attachments import AttachmentReader
 from batchcode.bulk.answer_form import AnswerForm
 from batchcode.bulk.map_input import MapInput
 from batchcode.failure import Failure
@@ -19,12 +20,12 @@ from batchcode.settings.profiles import Change
 from batchcode.settings.tools import entries_of
 from batchcode.tasks.options import Options
 from batchcode.tasks.preview import Forecast
-from batchcode.tasks.rows import MapCall, Packer, check_fits_in_memory
+from batchcode.tasks.rows import MapCall, MapRow, Merger, Packer, check_fits_in_memory
 from batchcode.tasks.stage import Source, Stage
 
 DEFAULTS = Change({"answer_via": "text", "tools": "none"})
 WITHOUT_A_SESSION = Change({"memory": None, "worktree": False})
-_LARGEST_PACK = 1000
+_LARGEST_PACK, _SMALLEST_CHUNK = 1000, 50
 
 
 class MapRequest(NamedTuple):
@@ -37,6 +38,8 @@ class MapRequest(NamedTuple):
     patterns: Sequence[str] = ()  # or the globs that they match
     inputs: Sequence[str] = ()  # the other files that the table may not replace
     is_remote: bool = False
+    chunk: int | None = None
+    sheet: str | None = None
 
 
 def with_defaults(change: Change) -> Change:
@@ -67,11 +70,37 @@ def _call_of(given: MapInput, request: MapRequest) -> MapCall:
         raise Failure("INVALID_ARGUMENT", cause, "Correct --pack, or leave it out.")
     template, change = given.form.content, change_for_rows(with_defaults(request.change))
     shared = sum(not each.names for each in given.form.attach)
+    if request.chunk is not None:
+        _check_chunk(request.chunk, given)
+        shared *= shared < len(
+            given.form.attach
+        )  # if rows have no file of their own, the one they share is split
     remote = request.path if request.is_remote else None
     literals = list(map(codec.well_formed, template.literals))
-    return MapCall(
-        literals, template.names, change, *request.answer, shared, request.pack, given.table.ending, remote
+    call = MapCall(
+        literals, template.names, change, *request.answer, shared, request.pack, given.table.ending
     )
+    return call._replace(remote=remote, chunk=request.chunk or 0)
+
+
+def _check_chunk(tokens: object, given: MapInput) -> None:
+    if not (isinstance(tokens, int) and tokens >= _SMALLEST_CHUNK):
+        cause = f"chunk is not a whole number of tokens from {_SMALLEST_CHUNK}."
+        raise Failure(
+            "INVALID_ARGUMENT", cause, "Give about half of the model's context, as in --chunk=50000."
+        )
+    if not given.form.attach:
+        raise Failure(
+            "INPUT_CONFLICT", "--chunk splits attachments, and there is none.", "Add --attach='{path}'."
+        )
+
+
+def _rows_of(given: MapInput, call: MapCall, effective: Effective, home: Home) -> Iterator[MapRow]:
+    if not call.chunk:
+        return given.rows()
+    from batchcode.api.chunking import Chunker
+
+    return map(Chunker(call, effective, AttachmentReader(home=home)).with_pieces, given.rows())
 
 
 def _derived_name(request: MapRequest, identity: Sequence[object]) -> str:
@@ -86,7 +115,7 @@ def stage_of_map(home: Home, given: MapInput, request: MapRequest, options: Opti
     effective = resolver.describe(resolver.merge(call.change.apply({})))
     if call.pack > 1 and not _may_pack(effective):
         raise Failure("INPUT_CONFLICT", "Rows that use tools cannot share a request.", "Leave out --pack.")
-    rows = store_rows(home, given.rows())
+    rows = store_rows(home, _rows_of(given, call, effective, home), call, effective)
     if options.reduce:
         check_fits_in_memory(rows.size, "--reduce", "Leave it out, or reduce each --shard.")
     if options.name is None:
@@ -96,18 +125,29 @@ def stage_of_map(home: Home, given: MapInput, request: MapRequest, options: Opti
             [os.path.realpath(request.path)] if is_file else [os.getcwd(), request.patterns or rows.digest]
         )
         columns = [call.names, *([each.literals, each.names] for each in given.form.attach)]
-        name = _derived_name(request, (*place, question_of(call, effective), columns, given.shard))
+        name = _derived_name(
+            request,
+            (*place, *filter(None, [request.sheet]), question_of(call, effective), columns, given.shard),
+        )
         options = options.replace(name=name, has_derived_name=True)
     source = Source(given.layout([*filter(None, [request.path]), *request.inputs]), map=call)
     return Stage((), source, given.warnings(effective.tools.offers_any), rows=rows), options
 
 
-def _packer(stage: RowStage) -> Packer | None:
+def _packer(batch: Batch, stage: RowStage) -> Packer | None:
     if stage.call.pack == 1 or not _may_pack(stage.effective):
         return None
     from batchcode.bulk.packs import RowPacker
 
-    return RowPacker(stage.call)
+    return RowPacker(stage.call, batch.runtime.blobs)
+
+
+def _merger(stage: RowStage) -> Merger | None:
+    if not stage.call.chunk:
+        return None
+    from batchcode.bulk.merging import PieceMerger
+
+    return PieceMerger(stage.call)
 
 
 def admit_rows(batch: Batch, stage: Stage) -> Callable[[], None]:
@@ -116,7 +156,9 @@ def admit_rows(batch: Batch, stage: Stage) -> Callable[[], None]:
     rows.admit()
 
     def run() -> None:
-        if packer := _packer(rows):
+        if merger := _merger(rows):
+            rows.run_pieces(merger)
+        if packer := _packer(batch, rows):
             rows.run(packer)
         rows.run()
         rows.end()
@@ -128,4 +170,4 @@ def forecast_rows(batch: Batch, stage: Stage) -> Forecast:
     from batchcode.runner.rows.dry_run import forecast
 
     rows = RowStage(batch, stage)
-    return forecast(rows, _packer(rows))
+    return forecast(rows, batch.runtime, _packer(batch, rows), _merger(rows))

@@ -18,11 +18,11 @@ from batchcode.settings.tools import ALWAYS, ToolChoice, entries_of
 from batchcode.store.batches import BatchFolder
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
-from batchcode.tasks.task import Prompt, Task
+from batchcode.tasks.task import Task
 from batchcode.tools.path_policy import path_policy_of
 
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "thinking", "reasoning_effort")
-FREE = ("system_prompt", *_SAMPLING, "answer", "granularity", "stop_on_submit")
+FREE = ("system_prompt", *_SAMPLING, "answer", "granularity", "stop_on_submit", "pdf")
 _MODEL_QUOTAS = ("max_model_calls", "max_output_tokens", "max_context_chars", "context_limit")
 _TOOL_QUOTAS = ("max_tool_calls", "max_tool_result_chars", "max_directory_entries")
 _BYTE_QUOTAS = ("max_read_bytes", "max_write_bytes", "max_http_response_bytes")
@@ -155,7 +155,7 @@ class OperatorPolicy:
     def _forbidden_input(self, task: Task) -> str | None:
         if task.origin and (task.origin.row is not None or task.origin.readable):
             return "each" if task.origin.readable else "rows"
-        for path, _ in task.action.attachments if isinstance(task.action, Prompt) else ():
+        for path, *_ in task.attachments:
             if not (os.path.isabs(path) and self.paths.allows(os.path.realpath(path))):
                 return "attach"  # nobody knows where a relative path started
         return None

@@ -1,14 +1,16 @@
 """Starts work for remote clients, under the operator's policy and within limits that all of them share."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from batchcode import codec
 from batchcode.agent.budget import Limits
 from batchcode.agent.runtime import ProcessRuntime
 from batchcode.agent.tool_setup import pre_check
+from batchcode.api.attachments import AttachmentReader
 from batchcode.api.batches import StoredBatch
 from batchcode.api.handle import Handle
 from batchcode.api.mapping import DEFAULTS, WITHOUT_A_SESSION, MapRequest, stage_of_map
@@ -19,7 +21,7 @@ from batchcode.bulk.frames import table_of_records
 from batchcode.bulk.map_input import MapInput, map_form
 from batchcode.bulk.reading import InputFile
 from batchcode.bulk.sources import table_of
-from batchcode.documents.text import MAX_TASK_BYTES, UNICODE, Encoding, decode, read_stream, unreadable
+from batchcode.documents.text import UNICODE, Encoding, unreadable
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.settings.merge import Resolver
@@ -27,12 +29,13 @@ from batchcode.settings.profiles import Change
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
 from batchcode.store.survey import Overview, active_ids, overview
+from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser, check_count
 from batchcode.tasks.result import Outcome
 from batchcode.tasks.rows import check_fits_in_memory
 from batchcode.tasks.stage import Stage
-from batchcode.tasks.task import Attachment, Task
+from batchcode.tasks.task import Task
 from batchcode.tools.path_policy import PathPolicy, open_regular
 from batchcode.tools.refusal import Refusal
 
@@ -64,7 +67,7 @@ class RemoteAccess:
     def admit(self, records: Sequence[object], name: str | None) -> Handle[Outcome]:
         """Admits a client's batch objects. The caller starts the handle."""
         options, policy = Options(name=name, parallel=self._parallel), self.policy()
-        parser = TaskParser(policy.change, lambda path: self._attachment(policy.paths, path))
+        parser = TaskParser(policy.change, self._reader(policy))
         check_count(len(records))
         tasks = [_task(parser, policy, record, f"Task {number}") for number, record in enumerate(records, 1)]
         return admit(self._home, [Stage(tasks, guard=policy)], options, self._process)
@@ -80,10 +83,11 @@ class RemoteAccess:
             if "path" in asked:
                 real, stream = held.enter_context(_opened(policy.paths, "path", asked["path"]))
                 file = InputFile(stream, real, os.path.splitext(real)[1].lower())
-                table, request = table_of(file, form), request._replace(path=real)
+                request = request._replace(path=real, sheet=asked.get("sheet"))
+                table = table_of(file._replace(sheet=request.sheet), form)
             else:
                 table = table_of_records(asked["rows"])
-            given = MapInput(table, form, lambda path: self._attachment(policy.paths, path))
+            given = MapInput(table, form, self._reader(policy))
             stage, options = stage_of_map(self._home, given, request, options)
         assert stage.rows
         check_fits_in_memory(stage.rows.size, "A remote map", "Split the rows, or use `batchcode map`.")
@@ -111,13 +115,13 @@ class RemoteAccess:
                     break
         return found
 
-    def _attachment(self, paths: PathPolicy, path: str) -> Attachment:
+    def _reader(self, policy: OperatorPolicy) -> Callable[[str], Attachment]:
+        return partial(self._attachment, AttachmentReader(self._encoding, home=self._home), policy.paths)
+
+    def _attachment(self, reader: AttachmentReader, paths: PathPolicy, path: str) -> Attachment:
         """Reads a file as the agent's own read_file would, and labels it with its real path."""
-        about = f"The attachment {codec.shorten(path, 500)}"
         with _opened(paths, "attach", path) as (real, file):
-            return Attachment.of(
-                real, decode(read_stream(file, about, MAX_TASK_BYTES), about, self._encoding)
-            )
+            return reader.read_open(real, file)
 
 
 @contextmanager

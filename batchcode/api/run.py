@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchcode import codec
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.api.start import admit
 from batchcode.context.exchange import Usage
 from batchcode.documents.text import Encoding
@@ -119,6 +119,7 @@ def run(
     answer_schema: Mapping[str, Any] | None = None,
     encoding: str | None = None,
     attach_encoding: str | None = None,
+    skip_unreadable: bool = False,
     **settings: Any,
 ) -> list[Result]:
     """Runs the tasks as `batchcode task` does, and returns their results in order. It prints nothing.
@@ -137,7 +138,8 @@ def run(
         redo_changed=bool(redo_changed),
     )
     Encoding(encoding, 'encoding="cp1252"').checked()
-    read = attachment_reader(Encoding(attach_encoding, 'attach_encoding="cp1252"'))
+    reader = AttachmentReader(Encoding(attach_encoding, 'attach_encoding="cp1252"'))
+    read = reader.read_or_report if skip_unreadable else reader.read
     schema = None if answer_schema is None else checked_schema(as_json(answer_schema))
     parser = TaskParser(checked_change(Settings, values, []), read, schema)
     asked = parser.tasks([{"content": record} if isinstance(record, str) else record for record in records])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from batchcode.agent.runtime import ProcessRuntime, Runtime
 from batchcode.api.handle import EventQueue, Handle
-from batchcode.api.tables import checked_out, with_table
+from batchcode.api.tables import check_explode, checked_out, with_table
 from batchcode.failure import Failure, as_failure
 from batchcode.home import Home
 from batchcode.runner.batch import Batch
@@ -30,6 +30,9 @@ def admit(
     home: Home, stages: Sequence[Stage], options: Options, process: ProcessRuntime | None = None
 ) -> Handle[Outcome]:
     """Does what `start` does short of starting a thread, so that the caller may still fork."""
+    check_explode(
+        options.explode, options.out, stages[0].source, [task for each in stages for task in each.tasks]
+    )
     with ExitStack() as on_refusal:
         batch = on_refusal.enter_context(StagedBatch(home, options, stages[0].source.layout.inputs, process))
         if _names_rows(stages[0]):
@@ -41,6 +44,7 @@ def admit(
 
 def dry_run(home: Home, stage: Stage, options: Options) -> Forecast:
     """Checks a batch as `start` does, and writes nothing."""
+    check_explode(options.explode, options.out, stage.source, stage.tasks)
     with StagedBatch(home, options, stage.source.layout.inputs) as batch:
         return batch.forecast(_with_rows_resolved(home, stage, True))
 

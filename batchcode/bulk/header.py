@@ -1,10 +1,10 @@
-"""Finds the delimiter and the header of delimited text."""
+"""Finds a table's header, and the delimiter of delimited text."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -15,16 +15,17 @@ from batchcode.failure import Failure
 
 _DELIMITERS = ",;\t|"
 UNDIVIDED = "\x1f"  # the delimiter of a single column, in which `1,5` is one value
-_SAMPLE_ROWS = 50
+SAMPLE_ROWS = 50
 _SAMPLE_BLOCKS = 2
 
 
-class CsvRecord(NamedTuple):
+class Record(NamedTuple):
     """Holds the cells of one record, and the lines that it stands on."""
 
     cells: list[str]
     line: int
     last_line: int
+    values: Sequence[object] = ()  # if they have types, as in a workbook
 
     @property
     def filled(self) -> int:
@@ -43,12 +44,12 @@ class Dialect(NamedTuple):
 class HeaderRow(NamedTuple):
     """Holds a table's header, its dialect, and the title lines above it."""
 
-    record: CsvRecord
+    record: Record
     dialect: Dialect
     titles: tuple[int, ...]  # the lines above it that are not blank
 
 
-def records(lines: Iterable[str], dialect: Dialect, first_line: int = 1) -> Iterator[CsvRecord]:
+def records(lines: Iterable[str], dialect: Dialect, first_line: int = 1) -> Iterator[Record]:
     """Yields the records that are not blank. A csv.Error gets the record's first line as its argument."""
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(
@@ -62,7 +63,7 @@ def records(lines: Iterable[str], dialect: Dialect, first_line: int = 1) -> Iter
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
-                yield CsvRecord(cells, line, first_line + reader.line_num - 1)
+                yield Record(cells, line, first_line + reader.line_num - 1)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise csv.Error(line, str(error)) from None
@@ -73,14 +74,15 @@ class _Guess(NamedTuple):
     merit: tuple[bool, bool, float]  # it has the wanted columns; it has several; the share of rows as wide
 
 
-def _is_title(above: list[CsvRecord], header: CsvRecord) -> bool:
+def _is_title(above: list[Record], header: Record) -> bool:
     """Says whether a row is a title: it is prose, is set apart by a blank row, or is narrower than the table."""
     if not above or above[-1].last_line + 1 < header.line or header.filled == 1:
         return True
     return all(sum(bool(cell[:1].strip()) for cell in record.cells) < header.filled for record in above)
 
 
-def _by_names(sample: list[CsvRecord], wanted: Set[str]) -> int | None:
+def by_names(sample: list[Record], wanted: Set[str]) -> int | None:
+    """Picks the first row that has all the wanted names, unless what is above it is a table too."""
     names = ({folded(cell) for cell in record.cells if len(cell) < 1000} for record in sample)
     named = [at for at, own in enumerate(names) if wanted <= own] if wanted else []
     if len(named) > 1 and sample[named[0]].filled == 1 < sample[named[1]].filled and named[1] == named[0] + 1:
@@ -88,7 +90,7 @@ def _by_names(sample: list[CsvRecord], wanted: Set[str]) -> int | None:
     return named[0] if named and _is_title(sample[: named[0]], sample[named[0]]) else None
 
 
-def _by_shape(sample: list[CsvRecord]) -> int:
+def by_shape(sample: list[Record]) -> int:
     """Picks the first row that is as wide as most are, and is no title padded with empty cells."""
     width = Counter(len(record.cells) for record in sample[::-1]).most_common(1)[0][0]
     most = max(record.filled for record in sample)
@@ -102,13 +104,13 @@ def _by_shape(sample: list[CsvRecord]) -> int:
 def _guess(text: str, delimiter: str, first_line: int, wanted: Set[str]) -> _Guess | None:
     dialect, sample = Dialect(delimiter, strict=False), []
     with suppress(csv.Error):
-        sample = list(islice(records(io.StringIO(text), dialect, first_line), _SAMPLE_ROWS))
+        sample = list(islice(records(io.StringIO(text), dialect, first_line), SAMPLE_ROWS))
     if not sample:
         return None
     unquoted = [each._replace(cells=[cell.strip().strip('"') for cell in each.cells]) for each in sample]
-    named = _by_names(sample, wanted)
-    named = _by_names(unquoted, wanted) if named is None else named
-    at = _by_shape(sample) if named is None else named
+    named = by_names(sample, wanted)
+    named = by_names(unquoted, wanted) if named is None else named
+    at = by_shape(sample) if named is None else named
     record, body = sample[at], sample[at + 1 :]
     width = len(record.cells)
     padded = width > 1 and all(cell[:1] in ("", " ") for cell in record.cells[1:]) and any(record.cells[1:])

@@ -12,9 +12,9 @@ from batchcode.bulk.target import could_be_replaced
 from batchcode.bulk.templates import Template
 from batchcode.documents.text import MAX_TASK_BYTES, too_large
 from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.rows import MAX_ROWS, MapRow
 from batchcode.tasks.stage import Layout
-from batchcode.tasks.task import Attachment
 
 if TYPE_CHECKING:
     from batchcode.bulk.shard import Shard
@@ -64,12 +64,21 @@ class MapInput:
             self._inputs |= dict.fromkeys(could_be_replaced(paths))
         if self.shard and not self.shard.holds(self.form.portable_record(row, position)):
             return None
-        attachments = tuple(map(self._read, record["attach"]))
-        if len(record["content"]) + sum(len(each.markup) for each in attachments) > MAX_TASK_BYTES:
+        attachments = tuple(map(self._attachment, self.form.attach, record["attach"]))
+        if len(record["content"]) + sum(each.text_size for each in attachments) > MAX_TASK_BYTES:
             raise too_large("The row's prompt", MAX_TASK_BYTES)
         fill = [texts[name] for name in self.form.content.names]
-        self._blank += (each.warning() for each in attachments if not self._blank and each.is_blank)
+        self._blank += (each.warnings()[-1] for each in attachments if not self._blank and each.is_blank)
         return MapRow(position, row.values, fill, attachments, row.readable)
+
+    def _attachment(self, template: Template, path: str) -> Attachment:
+        """A file that cannot be read fails its own row, unless every row has it."""
+        try:
+            return self._read(path)
+        except Failure as failure:
+            if not template.names:
+                raise
+            return Attachment.unreadable(path, failure)
 
     def layout(self, inputs: Sequence[str]) -> Layout:
         """`inputs` are the other files that the call has read."""
@@ -81,6 +90,6 @@ class MapInput:
     def warnings(self, has_tools: bool) -> list[Diagnostic]:
         found = [*self.table.warnings, *self.form.same_prompt(self.table, self._total), *self._blank[:1]]
         if self.table.origin == "--each" and not (has_tools or any(each.names for each in self.form.attach)):
-            text = "The model sees only each file's name. --attach='{path}' gives it the file's text."
+            text = "The model sees only each file's name. --attach='{path}' gives it the file."
             found += [warning("FILE_NOT_SENT", text)] * ("path" in self.form.wanted or not self.form.wanted)
         return found

@@ -97,11 +97,12 @@ def merge(home: Home, paths: Sequence[str]) -> Merged:
     spool, states = spooled_lines(home, lines()), joiner.states
     if not states:
         raise Failure("INVALID_TASKS", "The parts hold no rows.", "Give the tables of all shards.")
-    rows = (
-        json.loads(spool.line_at(offset))
-        for offset, state in zip(joiner.offsets, states, strict=True)
-        if state
-    )
+
+    def rows() -> Iterator[dict[str, Any]]:
+        return (
+            json.loads(spool.line_at(at)) for at, state in zip(joiner.offsets, states, strict=True) if state
+        )
+
     table, gaps = ResultTable(list(joiner.columns), rows, joiner.delimiter), re.finditer(rb"\0+", states)
     counts = len(states), states.count(_MISSING), states.count(_UNFINISHED)
     return Merged(table, *counts, (range(*gap.span()) for gap in gaps))

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from batchcode import codec
-from batchcode.context.exchange import SHARED_CHARS
+from batchcode.documents.blobs import Blobs
+from batchcode.runner.plan.shared_start import shared_length
 from batchcode.schema.replies import read_reply
 from batchcode.schema.schema import schema_of
+from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.rows import MapCall, MapRow, Pack
 from batchcode.tasks.task import Prompt
 
@@ -33,9 +35,7 @@ def _asked_schema(schema: str) -> str:
 
 def _ids(rows: Sequence[MapRow]) -> list[str]:
     """Returns IDs that show no order, and that no row's text can foresee, as they depend on all the rows."""
-    seed = codec.digest(
-        codec.encode([[row.fill, *(each.markup for each in row.attachments)] for row in rows])
-    )
+    seed = codec.digest(codec.encode([[row.fill, *(each.key for each in row.attachments)] for row in rows]))
     ids, number = dict[str, None](), 0
     while len(ids) < len(rows):
         ids[codec.digest(f"{seed}{(number := number + 1)}".encode())[:_ID_DIGITS]] = None
@@ -45,7 +45,8 @@ def _ids(rows: Sequence[MapRow]) -> list[str]:
 class RowPacker:
     """Gives the prompt's template once, and then each row as a line of JSON, which its text cannot leave."""
 
-    def __init__(self, call: MapCall) -> None:
+    def __init__(self, call: MapCall, blobs: Blobs) -> None:
+        self._blobs = blobs
         self._call, self.size, self._schema = call, call.pack, call.schema or _TEXT
         self.asked_schema, self.answer_schema = _asked_schema(self._schema), _ANY_ANSWERS
         form = call.hint or (f"JSON in the schema {call.schema}" if call.schema else "a text")
@@ -59,10 +60,16 @@ class RowPacker:
         lines = []
         for name, row in zip(ids, rows, strict=True):
             fields = {"id": name, "row": dict(zip(self._call.names, row.fill, strict=True))}
-            own = [each.markup.rstrip() for each in row.attachments[len(shared) :]]
+            own = [self._markup(each).rstrip() for each in row.attachments[len(shared) :]]
             lines.append(codec.compact(fields | {"files": own} if own else fields).translate(_LINE_ENDS))
-        size = len(self._start) + sum(len(each.markup) for each in shared)
-        return Pack(Prompt(self._start + "\n".join(lines), shared), size * (size >= SHARED_CHARS), ids)
+        return Pack(
+            Prompt(self._start + "\n".join(lines), shared), shared_length(shared, len(self._start)), ids
+        )
+
+    def _markup(self, attachment: Attachment) -> str:
+        if blob := attachment.blob:
+            return Attachment.of(attachment.path, self._blobs.read(blob, attachment.path).decode()).markup
+        return attachment.markup
 
     def unpack(self, answer: Any) -> dict[str, Any]:
         """Leaves out an ID that has two answers, as nobody knows which is meant."""

@@ -35,6 +35,7 @@ class InputFile(NamedTuple):
     origin: str
     extension: str = ""
     encoding: Encoding = UNICODE
+    sheet: str | None = None  # of a workbook
 
     def raw_blocks(self) -> Iterator[bytes]:
         offset = 0

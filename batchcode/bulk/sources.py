@@ -11,6 +11,7 @@ from batchcode.bulk.form import Form
 from batchcode.bulk.reading import InputFile, json_items
 from batchcode.bulk.rows import InputTable, Row
 from batchcode.bulk.templates import listing
+from batchcode.documents.kinds import ZIP, binary_hint, kind_of
 from batchcode.documents.text import UNICODE
 from batchcode.failure import Failure, warning
 
@@ -38,10 +39,16 @@ def _json_table(file: InputFile, is_array: bool) -> InputTable:
 
 
 def table_of(file: InputFile, form: Form) -> InputTable:
-    """Reads JSON, JSON Lines or delimited text. The encoding is only the last one's: JSON is always Unicode."""
+    """Reads a workbook, JSON, JSON Lines or delimited text. The encoding is only the last one's."""
     data = next(file.raw_blocks(), b"")[:4096]
     start = data.decode(json.detect_encoding(data), "replace").lstrip("\ufeff").lstrip()
-    if file.extension in _JSON_ENDINGS or re.match(r'\{\s*["}]|\[\s*[\[\]{"]', start):
+    if kind_of(data) == ZIP:
+        from batchcode.bulk.sheets import read_sheet
+
+        table = read_sheet(file, form.wanted)
+    elif file.sheet is not None and not binary_hint(data, file.origin):
+        raise Failure("INPUT_CONFLICT", f"{file.origin} is no .xlsx workbook.", "Leave out --sheet.")
+    elif file.extension in _JSON_ENDINGS or re.match(r'\{\s*["}]|\[\s*[\[\]{"]', start):
         table = _json_table(file._replace(encoding=UNICODE), start.startswith("["))
     else:
         from batchcode.bulk.delimited import read_delimited
@@ -49,7 +56,7 @@ def table_of(file: InputFile, form: Form) -> InputTable:
         table = read_delimited(file, form.wanted)
     if not (first := next(rows := iter(table.rows), None)):
         hint = "Give a header line with rows under it, or JSON objects."
-        raise Failure("INVALID_ROWS", f"{file.origin} has no rows.", hint)
+        raise Failure("INVALID_ROWS", f"{table.origin} has no rows.", hint)
     return table._replace(rows=chain([first], rows))
 
 

@@ -1,13 +1,9 @@
-"""Writes a batch's results as a table, with a row for each task in input order."""
+"""Arranges a batch's results as a table, with a row for each task in input order."""
 
-import csv
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from batchcode import codec, files
 from batchcode.tasks.result import Outcome, Result
 from batchcode.tasks.stage import Layout
 from batchcode.tasks.task import Prompt, Task
@@ -16,15 +12,13 @@ if TYPE_CHECKING:
     from batchcode.tasks.tally import RowResults
 
 SHARD_KEY = "_shard"  # in a shard's JSON rows: what `batch merge` needs
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
-_NUMBER = re.compile(r"\s*[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?\s*")
 
 
 class ResultTable(NamedTuple):
     """Holds a table of results that is ready to be written."""
 
     columns: Sequence[str]
-    rows: Iterable[Mapping[str, Any]]  # which may be read only once
+    read: Callable[[], Iterable[Mapping[str, Any]]]  # gives the rows, as often as needed
     delimiter: str = ","
 
 
@@ -42,7 +36,7 @@ def _properties(schema: str | None) -> list[str]:
     return schema_of(schema).properties()
 
 
-def _free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str, str]:
+def free_names(wanted: Iterable[str], prefix: str, taken: set[str]) -> dict[str, str]:
     """Names our columns so that they give way to the input's."""
     names = {}
     for name in wanted:
@@ -59,9 +53,13 @@ class Columns:
 
     def __init__(self, inputs: Sequence[str], has_whole: bool, properties: Iterable[str]) -> None:
         taken = {SHARD_KEY, *(column.strip().casefold() for column in inputs)}
-        self._own = _free_names(("status", "error", *["answer"][:has_whole]), "task_", taken)
-        self._properties = _free_names(dict.fromkeys(properties), "answer_", taken)
+        self._own = free_names(("status", "error", *["answer"][:has_whole]), "task_", taken)
+        self._properties = free_names(dict.fromkeys(properties), "answer_", taken)
         self.names = [*inputs, *self._own.values(), *self._properties.values()]
+
+    def name_of(self, field: str) -> str:
+        """Returns the column that has a property of the answer, or the whole `answer`."""
+        return self._properties.get(field) or self._own.get(field, field)
 
     def cells(self, result: Result, is_spread: bool) -> dict[str, Any]:
         """Returns the new cells of a row. If `is_spread`, an object's properties each have their column."""
@@ -80,7 +78,7 @@ def _shard_note(result: Result, layout: Layout) -> dict[str, Any]:
     return {SHARD_KEY: dict(place, completed=result.status == "completed", delimiter=layout.delimiter)}
 
 
-_Entries = Iterable[tuple[Mapping[str, Any], Result, bool]]  # a row's input, its result, and `is_spread`
+_Entries = Callable[[], Iterable[tuple[Mapping[str, Any], Result, bool]]]  # input, result and `is_spread`
 
 
 def _of_tasks(outcome: Outcome) -> tuple[Columns, _Entries]:
@@ -95,63 +93,34 @@ def _of_tasks(outcome: Outcome) -> tuple[Columns, _Entries]:
     objects = [answer for answer in typed if isinstance(answer, dict)]
     has_whole = not all(declared.values()) or len(objects) < len(typed)
     inputs = dict.fromkeys(chain(outcome.layout.columns, *(given for given, *_ in entries)))
-    return Columns(list(inputs), has_whole, chain(*declared.values(), *objects)), entries
+    return Columns(list(inputs), has_whole, chain(*declared.values(), *objects)), lambda: entries
 
 
-def of_rows(rows: "RowResults", layout: Layout) -> tuple[Columns, _Entries]:
+def _of_rows(rows: "RowResults", layout: Layout) -> tuple[Columns, _Entries]:
     declared, tally = _properties(rows.call.schema), rows.tally
     properties = (*declared, *tally.answer_keys) if declared else ()
     columns = Columns(layout.columns, not declared or tally.has_other_answers, properties)
-    return columns, ((row.values, result, bool(declared)) for row, result in rows.read())
+    return columns, lambda: ((row.values, result, bool(declared)) for row, result in rows.read())
 
 
-def table_of(outcome: Outcome, ending: str = "") -> ResultTable:
-    """A shard's table has what `batch merge` needs, if its `ending` says that it is JSON."""
+def table_of(outcome: Outcome, ending: str = "", inputs: Sequence[Mapping[str, Any]] = ()) -> ResultTable:
+    """A shard's JSON has what `batch merge` needs. `inputs` are the caller's own rows, in place of the stored."""
     layout = outcome.layout
-    columns, entries = of_rows(outcome.rows, layout) if outcome.rows else _of_tasks(outcome)
+    columns, entries = _of_rows(outcome.rows, layout) if outcome.rows else _of_tasks(outcome)
     for_merge = layout.total is not None and ending.startswith("json")
-    rows = (
-        {**given, **columns.cells(result, is_spread), **(_shard_note(result, layout) if for_merge else {})}
-        for given, result, is_spread in entries
-    )
-    return ResultTable(columns.names, rows, layout.delimiter)
 
+    def read() -> Iterator[dict[str, Any]]:
+        for given, result, is_spread in entries():
+            note = _shard_note(result, layout) if for_merge else {}
+            yield {
+                **(inputs[result.position] if inputs else given),
+                **columns.cells(result, is_spread),
+                **note,
+            }
 
-def _cell(value: object) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else codec.compact(value)
-    text = value.replace("\0", "\ufffd")
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    table = ResultTable(columns.names, read, layout.delimiter)
+    if not outcome.explode:
+        return table
+    from batchcode.bulk.explode import exploded
 
-
-def _delimited(table: ResultTable, delimiter: str, line_end: str) -> Iterator[str]:
-    line_of = csv.writer(SimpleNamespace(write=str), delimiter=delimiter).writerow  # returns what it writes
-    for cells in chain([table.columns], (map(row.get, table.columns) for row in table.rows)):
-        yield line_of(map(_cell, cells))[:-2] + line_end
-
-
-def lines_of(table: ResultTable, ending: str, line_end: str = "\n") -> Iterator[str]:
-    """Yields the table's text, a row at a time. `line_end` is for delimited text."""
-    if ending in ("csv", "tsv"):  # Excel splits no .csv at tabs
-        yield from _delimited(
-            table, "\t" if ending == "tsv" else table.delimiter.replace("\t", ","), line_end
-        )
-    elif ending == "jsonl":
-        yield from (codec.compact(row) + "\n" for row in table.rows)
-    else:
-        yield "[\n"
-        yield from (",\n" * bool(number) + codec.compact(row) for number, row in enumerate(table.rows))
-        yield "\n]\n"
-
-
-def _ending_of(path: str) -> str:
-    return path.lower().rpartition(".")[2]
-
-
-def write(table: ResultTable, path: str) -> None:
-    mark = "\ufeff" * (_ending_of(path) == "csv")  # Excel needs it to take the file for UTF-8
-    files.publish(path, map(codec.utf8, chain([mark], lines_of(table, _ending_of(path), "\r\n"))))
-
-
-def write_outcome(outcome: Outcome, path: str) -> None:
-    write(table_of(outcome, _ending_of(path)), path)
+    return exploded(table, columns.name_of(outcome.explode))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from batchcode.failure import Failure
 from batchcode.home import locate
 
-ENDINGS = (".csv", ".tsv", ".jsonl", ".json")
+ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".json")
 _HOME_DATA = ("session_index.json", "session", "state", "startup")
 _STDIN = 0
 

@@ -12,7 +12,7 @@ from batchcode.settings.profiles import Change
 if TYPE_CHECKING:
     from batchcode.tasks.options import Options
 
-_OPTIONS = ("budget_tokens", "budget_cost", "fail_fast", "redo_changed", "fresh", "limit", "out")
+_OPTIONS = ("budget_tokens", "budget_cost", "fail_fast", "redo_changed", "fresh", "limit", "out", "explode")
 
 
 class OutputFormat(NamedTuple):
@@ -52,8 +52,15 @@ def add_output_flags(parser: Parser) -> None:
     parser.switch("--json", "Print one JSON document.")
     parser.switch("--jsonl", "Print each task's JSON object on a line, as it finishes.")
     parser.switch("--usage", "Add tokens and cost to the plain output.")
-    table = "Write a table (.csv, .tsv, .jsonl, .json) and print only a summary."
+    table = "Write a table (.csv, .tsv, .xlsx, .jsonl, .json) and print only a summary."
     parser.flag("--out", table, metavar="FILE")
+    add_explode(parser)
+
+
+def add_explode(parser: Parser) -> None:
+    parser.flag(
+        "--explode", "Give the table a row for each item of this list in the answer.", metavar="FIELD"
+    )
 
 
 def add_batch_flags(parser: Parser) -> None:

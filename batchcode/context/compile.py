@@ -4,6 +4,15 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.context.attachments import (
+    Part,
+    Placed,
+    ReadAttachment,
+    filled,
+    has_attachments,
+    parts_between,
+    text_of,
+)
 from batchcode.context.history import (
     CALL,
     EMPTY,
@@ -61,6 +70,16 @@ class Message(NamedTuple):
     calls: tuple[Call, ...] = ()
     call_id: str = ""  # the call that a tool message answers
     native: Mapping[str, Any] = EMPTY
+    media: tuple[Placed, ...] = ()
+
+    def parts(self, start: int = 0, end: int | None = None) -> list[Part]:
+        """Returns the text, or a stretch of it, with the pictures and PDFs in their places."""
+        text = self.text or ""
+        return list(parts_between(text, self.media, start, len(text) if end is None else end))
+
+    def weight(self, end: int) -> int:
+        """Returns the characters up to an offset, with four for each token of the media there."""
+        return end + 4 * sum(each.tokens for at, each in self.media if at < end)
 
     @property
     def chars(self) -> int:
@@ -71,6 +90,10 @@ class Message(NamedTuple):
     def is_request(self) -> bool:
         """Returns whether the user wrote this message, as opposed to a reminder or notes that we added."""
         return self.role == "user" and not (self.native.get("reminder") or self.native.get("background"))
+
+    @property
+    def has_attachment(self) -> bool:
+        return bool(self.media) or _ATTACHMENT_END.rstrip() in (self.text or "")
 
     def shared_and_own(self) -> tuple[str, str]:
         """Splits a user's text after what sibling tasks share: as recorded, or else its time and attachments."""
@@ -90,8 +113,8 @@ def call_block(call_id: str, name: str, arguments: str, extra: Mapping[str, Any]
     return Block(CALL, {"id": call_id, "type": "function", "function": function}, extra)
 
 
-def result_block(call_id: str, content: str) -> Block:
-    return Block(RESULT, {"tool_call_id": call_id, "content": content})
+def result_block(call_id: str, content: str, extra: Mapping[str, Any] = EMPTY) -> Block:
+    return Block(RESULT, {"tool_call_id": call_id, "content": content}, extra)
 
 
 def unknown_outcome(call: Call) -> Block:
@@ -165,6 +188,16 @@ def message_of(turn: Turn) -> Message:
     return Message("assistant", text, msg.id, events, reasoning, _calls(turn), native=native)
 
 
+def message_with_attachments(turn: Turn, read: ReadAttachment) -> Message:
+    turn, placed = filled(turn, read)
+    message, media = message_of(turn), list[Placed]()
+    start = len(message.text or "") - sum(len(text_of(event)) for event in turn.events)  # after its time
+    for event, own in zip(turn.events, placed, strict=True):
+        media += ((start + at, each) for at, each in own)
+        start += len(text_of(event))
+    return message._replace(media=tuple(media))
+
+
 def background_of(turn: Turn) -> Message | None:
     """Returns a message with the input's memory notes, each as JSON so that none can pose as other text."""
     if not (notes := turn.msg.extra.get("memory")):
@@ -181,7 +214,9 @@ def background_of(turn: Turn) -> Message | None:
 class Transcript:
     """A Transcript compiles a history into messages, and then each new turn without redoing the rest."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, read: ReadAttachment | None = None) -> None:
+        """Without `read`, stored attachments are left out, which is enough to check a history."""
+        self._read = read
         self.messages: list[Message] = []
         self.unanswered: dict[str, Call] = {}
         self.warnings: list[Diagnostic] = []
@@ -195,7 +230,8 @@ class Transcript:
         if not turn.msg.complete:
             self.warnings.append(warning("INCOMPLETE_MSG", "A cut-off reply is skipped.", msg_id=turn.msg.id))
             return
-        message = message_of(turn)
+        read = self._read if has_attachments(turn) else None
+        message = message_with_attachments(turn, read) if read else message_of(turn)
         if message.role == "tool":
             if self.unanswered.pop(message.call_id, None) is None:
                 raise damaged("UNPAIRED_TOOL", "A tool result answers no open call.", msg_id=message.msg_id)

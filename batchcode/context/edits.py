@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from batchcode.context.attachments import ATTACHMENTS, references_of
 from batchcode.context.compile import role_of
 from batchcode.context.history import CALL, CLEARED, RESULT, USER, Event, History, Msg
 from batchcode.failure import Failure
@@ -73,9 +74,16 @@ def _replaced(history: History, position: int, evt_ids: tuple[int, ...], drop_su
     return with_msgs(history, (*history.msgs[:position], msg, *suffix))
 
 
+def _with_text(event: Event, text: str) -> Event:
+    """Replaces the text, attached text included. Pictures and PDFs stay, ahead of it, as nobody can type them."""
+    media = [{**each, "at": 0} for each in references_of(event) if each.get("type") != "text/plain"]
+    extra = {key: value for key, value in event.extra.items() if key != ATTACHMENTS}
+    return event._replace(value=text, extra=extra | {ATTACHMENTS: media} if media else extra)
+
+
 def edit_evt(history: History, evt_id: int, text: str, now: str, drop_suffix: bool) -> Edit:
     position = locate_user(history, Target(evt_id))
-    msg, event = history.msgs[position], history.events[evt_id]._replace(timestamp=now, value=text)
+    msg, event = history.msgs[position], _with_text(history.events[evt_id], text)._replace(timestamp=now)
     kept = msg.evt_ids[: msg.evt_ids.index(evt_id) + 1] if drop_suffix else msg.evt_ids
     edited = history._replace(events={**history.events, evt_id: event})
     return Edit(_replaced(edited, position, kept, drop_suffix), msg.id, (evt_id,))

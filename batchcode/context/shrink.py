@@ -14,7 +14,7 @@ _LINE_TOKENS = 24  # the shortest useful line of an extract
 def size_of(message: Message) -> int:
     calls = sum(_CALL_TOKENS + estimate(call.name + call.id + call.arguments) for call in message.calls)
     text = (message.text or "") + (message.reasoning or "") + message.call_id
-    return _MESSAGE_TOKENS + estimate(text) + calls
+    return _MESSAGE_TOKENS + estimate(text) + calls + sum(each.tokens for _, each in message.media)
 
 
 def clipped(text: str, tokens: int, note: str) -> str:
@@ -52,6 +52,9 @@ def shrunk(message: Message, tokens: int) -> Message:
     """Returns the message without reasoning, its text and each call's arguments cut to about `tokens`."""
     first = next((event for event in message.events if event.kind == TEXT), message.events[0])
     text = message.text and clipped(message.text, tokens, _note(first, message.text))
+    if message.media and (size_of(message) > tokens or text is not message.text):
+        names = codec.shorten(", ".join(each.name for _, each in message.media), 200)
+        return message._replace(text=f"{text}\n[no longer shown: {names}]", media=())
     if message.role != "assistant":
         return message if text is message.text else message._replace(text=text)
     calls = tuple(_smaller_call(call, tokens) for call in message.calls)

@@ -4,29 +4,18 @@ import codecs
 import io
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from batchcode import codec
+from batchcode.documents.kinds import PDF, binary_hint, kind_of
 from batchcode.failure import Failure
 
 MAX_TASK_BYTES = 16 << 20
 MAX_INPUT_BYTES = 1 << 30
 # What a byte-order mark shows. It outranks a named encoding, which may cover many files.
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
-# What to do with a file that is not text, by its first bytes.
-_BINARY_HINTS = {
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|....ftyp(hei|mif1|avif)": (
-        "It is a picture: describe it, or extract its text with OCR."
-    ),
-    rb"%PDF-": "It is a PDF: extract its text first, as with pdftotext.",
-    rb"PK\x03\x04|PK\x05\x06|\xd0\xcf\x11\xe0": (
-        "It is an Office or ZIP file: save a workbook as CSV or a document as text, or unpack an archive."
-    ),
-    rb"\x1f\x8b": "It is compressed with gzip: unpack it first, as with gunzip.",
-}
 
 
 class Encoding(NamedTuple):
@@ -65,8 +54,9 @@ def read_bytes(path: str, limit: int, noun: str = "") -> bytes:
         raise unreadable(_named(path, noun or "The file"), error) from None
 
 
-def read_stream(stream: BinaryIO, origin: str, limit: int) -> bytes:
-    blocks, size = [], 0
+def read_stream(stream: BinaryIO, origin: str, limit: int, start: bytes = b"") -> bytes:
+    """`start` is what has been read of the stream already."""
+    blocks, size = [start], len(start)
     while block := stream.read(1 << 20):
         blocks.append(block)
         if (size := size + len(block)) > limit:
@@ -89,6 +79,8 @@ def decode(data: bytes, origin: str, encoding: Encoding = UNICODE) -> str:
 def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: Encoding = UNICODE) -> Iterator[str]:
     """Yields the text without a byte-order mark, and with \\n for every line end."""
     start = next(blocks := iter(blocks), b"")
+    if kind_of(start) == PDF:  # its source may be all ASCII
+        raise Failure("UNSUPPORTED_FILE", f"{origin} is not text.", binary_hint(start, origin))
     found = json.detect_encoding(start)
     name = found if found in _MARKED else encoding.name or found
     exact = exact_encoding(start) if found in _MARKED else codecs.lookup(name).name
@@ -100,7 +92,7 @@ def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: Encoding = UNI
         except UnicodeDecodeError as error:
             # The file is refused below, where the bad byte stands or at a NUL that shows it to be binary.
             if "\0" not in (text := _with_plain_line_ends(error.object.decode(exact, "replace"))):
-                if hint := _binary_hint(start):
+                if hint := binary_hint(start, origin):
                     raise Failure("UNSUPPORTED_FILE", f"{origin} is not text.", hint) from None
                 line += _with_plain_line_ends(error.object[: error.start].decode(exact, "replace")).count(
                     "\n"
@@ -109,13 +101,11 @@ def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: Encoding = UNI
         if "\0" in text:
             line += text.count("\n", 0, text.index("\0"))
             cause = f"{origin} is not text: line {line} has a NUL byte."
-            raise Failure("UNSUPPORTED_FILE", cause, _binary_hint(start) or "Convert it to text first.")
+            if hint := binary_hint(start, origin):
+                cause = f"{origin} is not text."
+            raise Failure("UNSUPPORTED_FILE", cause, hint or "Convert it to text first.")
         line += text.count("\n")
         yield text.lstrip("\ufeff") if block is start else text
-
-
-def _binary_hint(data: bytes) -> str:
-    return next((hint for start, hint in _BINARY_HINTS.items() if re.match(start, data, re.DOTALL)), "")
 
 
 def _with_plain_line_ends(text: str) -> str:

@@ -15,10 +15,11 @@ from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
+from batchcode.tasks.attachment import fingerprint
 from batchcode.tasks.parse import check_count
 from batchcode.tasks.result import Outcome, Result
 from batchcode.tasks.stage import Stage
-from batchcode.tasks.task import Origin, Task, fingerprint
+from batchcode.tasks.task import Origin, Task
 
 
 class _Slot(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.bulk.reading import Document, Item, task_items
 from batchcode.documents.text import MAX_INPUT_BYTES, UNICODE, Encoding, read_text
 from batchcode.evals.expectations import Expectation, expectations_of
@@ -15,8 +15,9 @@ from batchcode.failure import Failure, did_you_mean
 from batchcode.settings.profiles import Change
 from batchcode.settings.rules import is_text
 from batchcode.settings.table import Settings
+from batchcode.tasks.attachment import fingerprint
 from batchcode.tasks.parse import TaskParser, check_count
-from batchcode.tasks.task import Task, fingerprint
+from batchcode.tasks.task import Task
 
 _REPEATABLE = "Each run gets a new session; fork_from starts it from another's history."
 _REFUSED_KEYS = {
@@ -52,7 +53,7 @@ def read_suite(path: str, change: Change, attach_encoding: Encoding = UNICODE) -
     check_count(len(items))
     folder, cases = os.path.dirname(real), []
     # The model sees each path as it is written, so that the prompt is the same in every checkout.
-    parser = TaskParser(change, attachment_reader(attach_encoding, folder))
+    parser = TaskParser(change, AttachmentReader(attach_encoding, folder).read)
     for item in items:
         try:
             cases.append(_case(item, parser, folder))

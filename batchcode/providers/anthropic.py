@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from batchcode import codec
+from batchcode.context.attachments import Media
 from batchcode.context.compile import Message
 from batchcode.context.exchange import SHARED_CHARS, Request
 from batchcode.context.history import REASONING, TEXT, Event
@@ -84,15 +85,20 @@ class Anthropic(Adapter):
                 self._add("assistant", block)
         elif message.role == "tool":
             failed = {"is_error": True} if text.startswith('{"error":') else {}
-            result = {"type": "tool_result", "tool_use_id": self.answered_id(message), "content": text}
-            self._add("user", {**result, **failed})
+            result = {"type": "tool_result", "tool_use_id": self.answered_id(message)}
+            self._add("user", {**result, "content": self.text_or_content(message), **failed})
         else:
             shared, own = message.shared_and_own()
-            if len(shared) >= SHARED_CHARS and own.strip():
-                self._add("user", {"type": "text", "text": shared})
-                text = own
+            end = len(shared) if message.weight(len(shared)) >= SHARED_CHARS and own.strip() else 0
+            for block in self.content(message.parts(0, end)):
+                self._add("user", block)
             self._mark_last_block()
-            self._add("user", {"type": "text", "text": text})
+            for block in self.content(message.parts(end) or [text]):
+                self._add("user", block)
+
+    def media_part(self, media: Media, encoded: str) -> dict[str, Any]:
+        source = {"type": "base64", "media_type": media.type, "data": encoded}
+        return {"type": "image" if media.is_picture else "document", "source": source}
 
     def _mark_last_block(self) -> None:
         if self._cache_control and self._chars >= SHARED_CHARS and (at := self._last_cacheable) >= 0:

@@ -3,13 +3,14 @@
 import re
 from typing import Any
 
+from batchcode.context.attachments import Media, Part
 from batchcode.context.compile import Call, Message
 from batchcode.context.exchange import CACHEABLE_CHARS, Request
 from batchcode.context.history import CALL, REASONING, TEXT
 from batchcode.providers.assembler import Assembler
 from batchcode.providers.chat_reply import ChatAssembler
 from batchcode.providers.lenient import as_object
-from batchcode.providers.wire import Adapter, Opening, replayable_arguments
+from batchcode.providers.wire import Adapter, Opening, data_url, file_fields, replayable_arguments
 
 _NO_REPLY = "(No reply.)"
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
@@ -24,6 +25,7 @@ class Chat(Adapter):
 
     def begin(self, request: Request) -> Opening:
         self.cap_key, self._role = self.preset.output_cap, "system"
+        self._of_results: list[Part] = []
         # By itself, as the time that opens each input keeps separate calls from sharing more.
         if len(request.system) >= CACHEABLE_CHARS and self.part_mark:
             marked = {"type": "text", "text": request.system, **self.part_mark}
@@ -65,19 +67,41 @@ class Chat(Adapter):
         return options | self.extra_body()
 
     def append(self, message: Message) -> None:
-        if self.preset.reply_after_results and (self._role, message.role) == ("tool", "user"):
-            self.add({"role": "assistant", "content": _NO_REPLY})
-        self._role = message.role
+        if message.role != "tool":
+            self.end_results()
+        self._turn_to(message.role)
         kept = {key: message.native[key] for key in ("name", "refusal") if key in message.native}
         if message.role == "user":
-            return self.add_input(message, "text", **kept)
+            return self.add_input(message, **kept)
         record: dict[str, Any] = {"role": message.role, "content": message.text}
         if message.role == "tool":
             record["tool_call_id"] = self.answered_id(message)
+            for _, media in message.media:
+                self._of_results += f"[From a tool's result above: {media.name}]", media
         else:
             self._add_calls(record, message)
             self._add_reasoning(record, message)
         return self.add(record | kept)
+
+    def _turn_to(self, role: str) -> None:
+        if self.preset.reply_after_results and (self._role, role) == ("tool", "user"):
+            self.add({"role": "assistant", "content": _NO_REPLY})
+        self._role = role
+
+    def end_results(self) -> None:
+        """A result can hold only text here, so the media of all results follow them as one user message."""
+        if self._of_results:
+            self._turn_to("user")
+            self.add({"role": "user", "content": self.content(self._of_results)})
+            self._of_results = []
+
+    def media_part(self, media: Media, encoded: str) -> dict[str, Any]:
+        if media.is_picture:
+            detail = {"detail": self.preset.media.detail} if self.preset.media.detail else {}
+            return {"type": "image_url", "image_url": {"url": data_url(media, encoded), **detail}}
+        if self.preset.pdf_as_url:
+            return {"type": "document_url", "document_url": data_url(media, encoded)}
+        return {"type": "file", "file": file_fields(media, encoded)}
 
     def _add_calls(self, record: dict[str, Any], message: Message) -> None:
         # Null, empty and absent stay distinct, but a message needs content or calls.

@@ -21,6 +21,10 @@ _OUT_OF_CREDIT = (
     r"credit balance is too low|reached your specified (\w+ )?api usage limits|prepayment credits are depleted"
     r"|exceeded its monthly spending cap|key limit exceeded|insufficient (balance|credits)"
 )
+_CANNOT_SEE = (
+    r"image input is not supported|(does not|that) support image input|is not a multimodal model"
+    r"|image_url is only supported by certain models"
+)
 _CONTEXT_CHARS = 12
 _AT_THE_START = r"^(?:[\w.]+(?:error|exception): )*"  # after any gateway's name for the error
 _BEFORE_A_COLON = rf"{_AT_THE_START}[^:\n]*?\b"  # what follows one may be a quotation
@@ -61,6 +65,12 @@ _RULES = (
         Remedy.FAIL_TASK,
         words=r"^(response_format type must be|json schema conversion failed"
         r"|no endpoints found that can handle the requested parameters)",
+        is_final=True,
+    ),
+    Rule(  # likewise
+        Remedy.FAIL_TASK,
+        words=_CANNOT_SEE,
+        next_step="Use a model that can see, or set --vision=false so that this one is sent no picture.",
         is_final=True,
     ),
     Rule(Remedy.SLOW_DOWN, "in_flight_budget_exhausted", "in_flight_budget_exhausted"),

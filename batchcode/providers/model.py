@@ -29,7 +29,7 @@ class Attempt:
     """An Attempt makes one HTTP request to a model. After a failure, its `reader` has what did arrive."""
 
     def __init__(self, adapter: Adapter, body: bytes) -> None:
-        self._adapter, self.body = adapter, body
+        self._adapter, self.body, self.weight = adapter, body, adapter.weight(body)
         self.reader = ReplyReader(adapter, body)
         self.is_sent = False
         self.answered = False  # the server sent an HTTP response

@@ -3,20 +3,28 @@
 from collections.abc import Iterator
 from typing import Any
 
+from batchcode.context.attachments import Media
 from batchcode.context.compile import Message
 from batchcode.context.exchange import Request
 from batchcode.context.history import REASONING, TEXT
 from batchcode.providers.assembler import Assembler
 from batchcode.providers.lenient import as_object
 from batchcode.providers.responses_reply import ResponsesAssembler
-from batchcode.providers.wire import CACHE_MARKS, Adapter, Opening, replayable_arguments
+from batchcode.providers.wire import (
+    CACHE_MARKS,
+    Adapter,
+    Opening,
+    data_url,
+    file_fields,
+    replayable_arguments,
+)
 
 
 class Responses(Adapter):
     """This adapter builds OpenAI Responses requests."""
 
     name = "responses"
-    messages_key, cap_key = "input", "max_output_tokens"
+    messages_key, cap_key, text_type = "input", "max_output_tokens", "input_text"
 
     def begin(self, request: Request) -> Opening:
         settings = self.settings
@@ -53,11 +61,16 @@ class Responses(Adapter):
             for item in items:
                 self.add(item)
         elif message.role == "tool":
-            self.add(
-                {"type": "function_call_output", "call_id": self.answered_id(message), "output": message.text}
-            )
+            output = self.text_or_content(message)
+            self.add({"type": "function_call_output", "call_id": self.answered_id(message), "output": output})
         else:
-            self.add_input(message, "input_text")
+            self.add_input(message)
+
+    def media_part(self, media: Media, encoded: str) -> dict[str, Any]:
+        if not media.is_picture:
+            return {"type": "input_file", **file_fields(media, encoded)}
+        detail = self.preset.media.detail or "auto"
+        return {"type": "input_image", "image_url": data_url(media, encoded), "detail": detail}
 
     def _assistant_items(self, message: Message) -> Iterator[dict[str, Any]]:
         calls, after_reasoning = {call.event.id: call for call in message.calls}, False

@@ -1,11 +1,13 @@
 """Defines how each protocol builds the bodies of a run's requests."""
 
+import binascii
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from batchcode import codec
+from batchcode.context.attachments import Media, Part
 from batchcode.context.compile import Call, Message
 from batchcode.context.exchange import CACHEABLE_CHARS, Request, ToolSpec
 from batchcode.context.history import REASONING, TEXT, Event
@@ -36,6 +38,7 @@ class Adapter(ABC):
     fixed_headers: Mapping[str, str] = {}
     messages_key = "messages"
     cap_key = "max_tokens"
+    text_type = "text"  # of a part of a message
     least_cap = 16  # that a server accepts
     output_formats: tuple[str, ...] = ("schema",)  # the kinds of structured output, best first
     last_request = Request("", (), ())
@@ -48,12 +51,14 @@ class Adapter(ABC):
         self._encoded: list[Message] = []
         self._wire_ids: dict[str, str] = {}
         self._used_ids: set[str] = set()
+        self.media_excess = 0  # the last body's bytes of base64, less four for each token that they stand for
 
     def body(self, request: Request) -> bytes:
         done, last = len(self._encoded), self.last_request
         is_alike = done and request[:2] == last[:2] and request.output == last.output
         if not is_alike or list(request.messages[:done]) != self._encoded:
             self._encoded, self._wire_ids, self._used_ids = [], {}, set()
+            self.media_excess = 0
             self.parts: list[bytes] = []  # of the list of messages
             self.marked: dict[int, bytes] = {}  # stand-ins for parts, which ask for a cache entry
             self._fields, self._head = self.begin(self._with_tools_adapted(request))
@@ -61,7 +66,12 @@ class Adapter(ABC):
         for message in request.messages[len(self._encoded) :]:
             self.append(self._with_tags_restored(message) if message.reasoning is not None else message)
             self._encoded.append(message)
+        self.end_results()
         return self._closed(self._head)
+
+    def weight(self, body: bytes) -> int:
+        """Returns the size that the last body would have as text with as many tokens. Estimates go by this."""
+        return len(body) - self.media_excess
 
     def _with_tools_adapted(self, request: Request) -> Request:
         if not request.tools:
@@ -96,6 +106,26 @@ class Adapter(ABC):
     @abstractmethod
     def append(self, message: Message) -> None: ...
 
+    def end_results(self) -> None:  # noqa: B027
+        """Adds whatever has to follow the last of a reply's tool results."""
+
+    @abstractmethod
+    def media_part(self, media: Media, encoded: str) -> dict[str, Any]:
+        """Returns the part for a picture or a PDF, whose bytes are `encoded` in base64."""
+
+    def content(self, parts: Iterable[Part]) -> list[dict[str, Any]]:
+        return [
+            {"type": self.text_type, "text": it} if isinstance(it, str) else self._loaded(it) for it in parts
+        ]
+
+    def _loaded(self, media: Media) -> dict[str, Any]:
+        encoded = binascii.b2a_base64(media.load(), newline=False).decode()
+        self.media_excess += len(encoded) - 4 * media.tokens
+        return self.media_part(media, encoded)
+
+    def text_or_content(self, message: Message) -> object:
+        return self.content(message.parts()) if message.media else message.text
+
     def ending(self) -> bytes:
         return b"]}"
 
@@ -112,15 +142,20 @@ class Adapter(ABC):
     def add(self, item: Mapping[str, Any]) -> None:
         self.parts.append((b"," if self.parts else b"") + codec.encode(item))
 
-    def add_input(self, message: Message, text_type: str, **fields: object) -> None:
+    def add_input(self, message: Message, **fields: object) -> None:
         """Adds a user's message. If a provider caches only what is marked, its shared start gets the mark."""
         shared, own = message.shared_and_own() if (mark := self.part_mark) else ("", "")
-        if not (shared.strip() and own.strip() and self._size() + len(shared) >= CACHEABLE_CHARS):
-            return self.add({"role": "user", "content": message.text, **fields})
-        first, second = ({"type": text_type, "text": text} for text in (shared, own))
-        self.add({"role": "user", "content": [first | mark, second], **fields})
+        if not (
+            shared.strip() and own.strip() and self._size() + message.weight(len(shared)) >= CACHEABLE_CHARS
+        ):
+            return self.add({"role": "user", "content": self.text_or_content(message), **fields})
+        (*first, last), rest = (
+            self.content(message.parts(0, len(shared))),
+            self.content(message.parts(len(shared))),
+        )
+        self.add({"role": "user", "content": [*first, last | mark, *rest], **fields})
         self.marked = {len(self.parts) - 1: self.parts.pop()}  # only the newest, as marks are limited
-        return self.add({"role": "user", "content": [first, second], **fields})
+        return self.add({"role": "user", "content": [*first, last, *rest], **fields})
 
     def _size(self) -> int:
         return len(self._head) + sum(map(len, self.parts))
@@ -214,6 +249,19 @@ class Adapter(ABC):
     def omit(self, what: str) -> None:
         text = f"{what} is kept in the history but cannot be sent to this provider."
         self.omitted = self.omitted or warning("PROVIDER_FIELD_OMITTED", text)
+
+
+def data_url(media: Media, encoded: str) -> str:
+    return f"data:{media.type};base64,{encoded}"
+
+
+def file_fields(media: Media, encoded: str) -> dict[str, str]:
+    """Returns a PDF as both of OpenAI's protocols take it. They go by the ending of its name."""
+    name = media.name.rpartition("/")[2]
+    return {
+        "filename": (name[:-4] if name.lower().endswith(".pdf") else name) + ".pdf",
+        "file_data": data_url(media, encoded),
+    }
 
 
 def replayable_arguments(call: Call) -> str:

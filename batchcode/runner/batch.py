@@ -10,6 +10,7 @@ from batchcode import files
 from batchcode.agent.budget import Limits
 from batchcode.agent.runtime import Runtime
 from batchcode.context.exchange import Usage, total_of
+from batchcode.documents.blobs import Blob, Load
 from batchcode.failure import Diagnostic, Failure, interrupted, warning
 from batchcode.runner import record
 from batchcode.runner.plan.planner import Plan, Planner
@@ -28,6 +29,7 @@ from batchcode.store.audit import status_of
 from batchcode.store.batches import PLAN, STATUS, BatchFolder, batch_id_for
 from batchcode.store.claims import Claim, Snapshots
 from batchcode.store.sessions import Rehearsal, Store
+from batchcode.tasks.attachment import unsaved_blobs
 from batchcode.tasks.events import Emit
 from batchcode.tasks.options import Options
 from batchcode.tasks.result import Ended, Outcome, Result
@@ -44,6 +46,10 @@ class Admitted(NamedTuple):
     plan: Plan
     claim: Claim
     snapshots: Snapshots
+
+
+def _blobs_of(plan: Plan) -> dict[Blob, Load]:
+    return unsaved_blobs(each for planned in plan.tasks for each in planned.task.attachments)
 
 
 class Batch:
@@ -78,7 +84,9 @@ class Batch:
 
     def rehearse(self, stage: Stage) -> Plan:
         """Plans a stage as `admit` would, with nothing written."""
-        return self._plan(Rehearsal(self.runtime.home), stage)[0]
+        plan = self._plan(Rehearsal(self.runtime.home), stage)[0]
+        self.runtime.blobs.lend(_blobs_of(plan))
+        return plan
 
     def require_idle(self) -> None:
         if not self._locks and self.folder.is_live():
@@ -128,11 +136,12 @@ class Batch:
         parents = [home.path("state"), home.path("state", "batches")]
         if writes.vacated:
             files.replace_all(writes.vacated)
-        try:
-            files.replace_all(contents, parents)
-        except KeyboardInterrupt:  # some of it may be written, so the tasks must be reported
-            self.runtime.cancellation.cancel(interrupted())
-            files.replace_all(contents, parents)
+        with self.runtime.blobs.saving(_blobs_of(plan)):
+            try:
+                files.replace_all(contents, parents)
+            except KeyboardInterrupt:  # some of it may be written, so the tasks must be reported
+                self.runtime.cancellation.cancel(interrupted())
+                files.replace_all(contents, parents)
         return claim
 
     def run(self, admitted: Admitted) -> list[Ended]:
@@ -201,6 +210,7 @@ class Batch:
         overhead, warnings = total_of((header.retired, *self._others, *hidden)), (*self._warnings, *causes)
         name, layout = header.name, header.source.layout
         outcome = Outcome(self.folder.id, name, state, results, tasks, overhead, warnings, layout, rows=rows)
+        outcome = outcome._replace(explode=header.explode)
         # A kill during the table must not end a --fresh run, whose repeat would then ask every row again.
         delivered = deliver(outcome) if is_whole and rows else None
         with suppress(OSError):  # without this line a reader goes by the results

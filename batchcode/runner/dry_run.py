@@ -2,13 +2,15 @@
 
 import functools
 from collections import Counter
+from itertools import islice
 
 from batchcode.agent import preview
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.spec import RunSpec
+from batchcode.context.attachments import ReadAttachment
 from batchcode.context.exchange import Usage, total_of
-from batchcode.context.tokens import estimate
-from batchcode.failure import Failure
+from batchcode.deadline import Deadline
+from batchcode.failure import Diagnostic, Failure
 from batchcode.runner.plan.planner import Plan
 from batchcode.runner.plan.states import Refused, Runnable
 from batchcode.settings.table import Settings
@@ -16,26 +18,38 @@ from batchcode.store.sessions import Rehearsal
 from batchcode.tasks.preview import Forecast
 from batchcode.tasks.task import Action, Prompt, Task
 
+_NOTES = 3  # about attachments
+
 
 def forecast(plan: Plan, runtime: Runtime) -> Forecast:
     store, tasks, usages = Rehearsal(runtime.home), [], []
+    notes: dict[Diagnostic, None] = {}
 
     @functools.cache
     def fixed_tokens(settings: Settings, schema: str | None) -> int:
         return preview.fixed_tokens(runtime.resolver.describe(settings), schema)
 
     @functools.cache
-    def history_tokens(session: str, action: Action) -> int:
+    def reader(settings: Settings) -> ReadAttachment:
+        deadline = Deadline(float("inf"), runtime.cancellation)
+        return runtime.attachment_reader(runtime.resolver.describe(settings), deadline, notes.setdefault)
+
+    @functools.cache
+    def history_tokens(session: str, action: Action, settings: Settings) -> int:
         ref = store.index.find(session)
-        return preview.history_tokens(action, store.unused(ref).stored().history) if ref else 0
+        return (
+            preview.history_tokens(action, store.unused(ref).stored().history, reader(settings)) if ref else 0
+        )
 
     def first_request(task: Task, spec: RunSpec) -> Usage:
         settings, action = spec.effective.settings, task.action
-        text, action = (action.text, Prompt("")) if isinstance(action, Prompt) else ("", action)
-        tokens = fixed_tokens(settings, task.answer_schema) + estimate(text)
-        if not spec.checkpoint:
-            preview.require_fit(spec.effective, tokens, len(text))
-        tokens += history_tokens(task.session or task.fork_from or "", action)
+        tokens = fixed_tokens(settings, task.answer_schema)
+        if isinstance(action, Prompt):
+            tokens, action = (
+                preview.checked_tokens(spec.effective, action, tokens, reader(settings)),
+                Prompt(""),
+            )
+        tokens += history_tokens(task.session or task.fork_from or "", action, settings)
         tokens = min(tokens, settings.context_budget or tokens)  # a history that is longer gets compacted
         return Usage(tokens).priced(spec.effective.prices(tokens))
 
@@ -48,4 +62,4 @@ def forecast(plan: Plan, runtime: Runtime) -> Forecast:
             tasks.append(planned._replace(state=Refused(failure)).preview())
     warnings = [note for spec in plan.specs() for note in spec.effective.warnings]
     counts = Counter(each.state for each in tasks)
-    return Forecast(tasks, total_of(usages), [*plan.warnings, *warnings], counts)
+    return Forecast(tasks, total_of(usages), [*plan.warnings, *warnings, *islice(notes, _NOTES)], counts)

@@ -15,6 +15,7 @@ from batchcode.runner.record import Record
 from batchcode.runner.stored_batches import result_of
 from batchcode.store import manage, tombstones
 from batchcode.store.batches import PLAN, RESULTS, BatchFolder, Line, all_batches
+from batchcode.store.blob_users import free_unused_blobs
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
 from batchcode.store.transaction import finish_transaction
@@ -159,11 +160,12 @@ def erase_session(store: Store, ref: SessionRef) -> None:
 
 
 def finish_erasures(home: Home) -> list[Diagnostic]:
-    """Takes out of the records the text that a full disk left there, and warns if there is still no room."""
+    """Frees unused attachments, and takes out of the records any text that a full disk left there, or warns."""
     for key, kind in tombstones.find(home).items():
         if kind == tombstones.ERASED and files.attempt(partial(_scrub_records, home, key)):
             os.replace(tombstones.path(home, key, kind), tombstones.path(home, key, tombstones.DELETED))
     files.attempt(lambda: finish_transaction(home))
+    free_unused_blobs(home)
     text = "A batch record still holds the text of a deleted session, as the disk has no room to rewrite it."
     is_pending = tombstones.ERASED in tombstones.find(home).values()
     return [warning("ERASE_PENDING", f"{text} {_MAKE_ROOM}")] if is_pending else []

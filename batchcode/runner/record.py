@@ -14,10 +14,10 @@ from batchcode.store.batches import PLAN, RESULTS, STATUS, BatchFolder, Line
 from batchcode.tasks.events import Activity, Progress
 from batchcode.tasks.result import Result
 from batchcode.tasks.stage import Layout, ScriptCall, Source
-from batchcode.tasks.task import Task, fingerprint
+from batchcode.tasks.task import Task
 
-_OF_TASKS, _OF_A_MAP = 1, 2  # the formats
-_NOTED = ("source", "out", "models", "rows")
+_FORMATS = _OF_TASKS, _OF_A_MAP, _WITH_BLOBS = 1, 2, 3
+_NOTED = ("source", "out", "models", "rows", "explode")
 MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
 
 
@@ -52,6 +52,7 @@ class Header(NamedTuple):
     retired: Usage = Usage()  # spent on replaced tasks that the record has no line for
     models: Sequence[str] = ()  # that the tasks' keys are made with
     rows: RowState | None = None
+    explode: str | None = None  # the column of lists that its table has a row for each item of
 
 
 class Entry(NamedTuple):
@@ -113,29 +114,25 @@ class Record(NamedTuple):
 
 
 def plan_lines(header: Header, entries: Sequence[Entry], retired: Sequence[Entry]) -> Iterator[Line]:
-    shared: dict[str, str] = {}
-
-    def refer(text: str) -> str:
-        shared[fingerprint(text)] = text
-        return fingerprint(text)
-
     def line_of(entry: Entry) -> Line:
         fields = {
             key: value for key, value in entry._asdict().items() if value or key not in Entry._field_defaults
         }
-        return fields | {"task": entry.task.to_json(refer)}
+        return fields | {"task": entry.task.to_json()}
 
+    tasks = (*filter(None, [header.reduce]), *(entry.task for entry in (*entries, *retired)))
+    shared = {key: fields for task in tasks for key, fields in task.shared().items()}
+    is_plain = all(len(fields) == 1 for fields in shared.values())
     first = {key: value for key, value in header._asdict().items() if key not in _NOTED}
-    reduce = header.reduce and header.reduce.to_json(refer)
     yield {
-        "format": _OF_A_MAP if header.rows else _OF_TASKS,
+        "format": _OF_A_MAP if header.rows else _OF_TASKS if is_plain else _WITH_BLOBS,
         **first,
-        "reduce": reduce,
+        "reduce": header.reduce and header.reduce.to_json(),
         "notes": _notes_of(header),
     }
     yield from map(line_of, entries)
     yield from ({"retired": line_of(entry)} for entry in retired)
-    yield from ({"shared": key, "text": text} for key, text in shared.items())
+    yield from ({"shared": key, **fields} for key, fields in shared.items())
 
 
 def _notes_of(header: Header) -> dict[str, Any]:
@@ -143,6 +140,7 @@ def _notes_of(header: Header) -> dict[str, Any]:
     call = script and (*script[:3], Settings.without_secrets(script.change.values), script.change.unset)
     notes: dict[str, Any] = {"layout": layout != Layout() and layout, "out": header.out, "script": call}
     notes |= {"replaced": replaced, "models": header.models, "rows": header.rows and header.rows._asdict()}
+    notes["explode"] = header.explode
     if asked:
         change = Settings.without_secrets(asked.change.values), asked.change.unset
         notes["map"] = asked._asdict() | {"change": change}
@@ -220,12 +218,13 @@ def _damage(folder: BatchFolder, numbers: Sequence[int]) -> Diagnostic:
 
 def _plan_of(folder: BatchFolder, plan: list[Line]) -> Record:
     first = plan[0]
-    if first.pop("format") not in (_OF_TASKS, _OF_A_MAP):
+    if first.pop("format") not in _FORMATS:
         raise Failure("BATCH_CORRUPT", f"{folder.path(PLAN)} is from a later version.", "Upgrade batchcode.")
-    shared = {line["shared"]: line["text"] for line in plan if "shared" in line}
+    shared = {line["shared"]: line for line in plan if "shared" in line}
     notes, reduce = first.pop("notes", {}), first["reduce"] and Task.from_json(first["reduce"], shared)
     header = Header(**first, source=_source_in(notes), out=notes.get("out"), models=notes.get("models", ()))
     header = header._replace(rows=RowState(**notes["rows"]) if header.source.map else None)
+    header = header._replace(explode=notes.get("explode"))
 
     def entry_in(line: Line) -> Entry:
         return Entry(**line)._replace(task=Task.from_json(line["task"], shared))

@@ -42,6 +42,7 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     state = "running" if live else known.state or "interrupted"
     name, layout, warnings = header.name, header.source.layout, (*known.causes, *notes)
     outcome = Outcome(folder.id, name, state, results, tasks, total_of(overhead), warnings, layout, rows=rows)
+    outcome = outcome._replace(explode=header.explode)
     has_no_end = not (live or known.state or header.reduce or header.source.script)
     return (
         outcome._replace(state="completed") if has_no_end and {*outcome.counts} <= {"completed"} else outcome

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.failure import Diagnostic, warning
 from batchcode.scripting.catalog import Catalog, thinking_change
 from batchcode.scripting.request import TabRequest, limit_of, session_name, wrong
@@ -51,7 +51,7 @@ class Tabs:
         self.requests: list[TabRequest] = []  # of this stage
         self.warnings: list[Diagnostic] = []
         self.replaced = set(snapshot.replaced)
-        self._parser = TaskParser(Change(), attachment_reader())
+        self._parser = TaskParser(Change(), AttachmentReader().read)
         self._tabs: dict[str, _Tab] = {}
         self._in_stage: set[str] = set()
         self._ran: set[str] = set()

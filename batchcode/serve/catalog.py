@@ -25,7 +25,10 @@ _TASK = {
         "session": {**_TEXT, "description": "A session to continue."},
         "fork_from": {**_TEXT, "description": "A session whose history the new one starts with."},
         "needs": {**_TEXTS, "description": "Names of tasks in this call whose answers it gets first."},
-        "attach": {**_TEXTS, "description": "Paths of text files to put ahead of the content."},
+        "attach": {
+            **_TEXTS,
+            "description": "Paths of files (text, picture, PDF, docx, xlsx) to put ahead of the content.",
+        },
         "answer_schema": {"type": "object", "description": "A JSON Schema that the answer must fit."},
         "tools": {**_TEXT, "description": "Narrows the agent's tools: a,b or -a or none."},
     },
@@ -57,7 +60,8 @@ TOOLS = {
         {
             "prompt": {**_TEXT, "description": "{column} in it is the row's value."},
             "rows": {"type": "array", "minItems": 1, "items": {"type": "object"}},
-            "path": {**_TEXT, "description": "A CSV, TSV or JSON file, in place of rows."},
+            "path": {**_TEXT, "description": "A CSV, TSV, JSON or xlsx file, in place of rows."},
+            "sheet": {**_TEXT, "description": "Which sheet of an xlsx file."},
             "labels": {**_TEXTS, "description": "The answer is one of these, under `label`."},
             "extract": {
                 **_TEXT,

@@ -27,7 +27,7 @@ def _document(outcome: Outcome) -> Document:
     if not (outcome.rows and has_ended):
         return outcome.public(with_tasks=has_ended)
     warnings = list(map(public_problem, outcome.warnings))
-    return outcome.public(with_tasks=False) | {"rows": list(table_of(outcome).rows), "warnings": warnings}
+    return outcome.public(with_tasks=False) | {"rows": list(table_of(outcome).read()), "warnings": warnings}
 
 
 class Service:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from batchcode.settings.media import MediaLimits
+
 STALL_SECONDS = 90
 NO_SAMPLING = {"temperature": None, "top_p": None}
 
@@ -64,6 +66,12 @@ class Preset(NamedTuple):
     schema_limits: frozenset[str] = frozenset()  # the names of rewrites in providers/tool_schema.py
     output_formats: tuple[str, ...] = ("schema", "json")  # the kinds of structured output that it takes
     formats_with_tools: bool = False  # its models can still call tools when the reply's form is enforced
+
+    # Pictures and PDFs
+    sees: bool = True
+    media: MediaLimits = MediaLimits()
+    pdf_protocols: tuple[str, ...] = ()  # over which it takes a PDF as it is
+    pdf_as_url: bool = False  # Chat Completions' part for one is `document_url`, not `file`
 
     # Reasoning
     thinking_switch: bool = False  # takes `thinking`, and wants reasoning_content on every assistant message

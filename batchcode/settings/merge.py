@@ -77,6 +77,16 @@ class Effective(NamedTuple):
         chosen = self.settings.protocol
         return protocol_at(self.settings.url) or "chat" if chosen == "auto" else chosen
 
+    @property
+    def sees(self) -> bool:
+        return self.preset.sees if self.settings.vision is None else self.settings.vision
+
+    @property
+    def takes_pdf(self) -> bool:
+        """Says whether a PDF is sent as it is."""
+        is_known_to = self.sees and self.protocol in self.preset.pdf_protocols
+        return self.settings.pdf == "document" or (self.settings.pdf == "auto" and is_known_to)
+
 
 def is_loopback(host: str) -> bool:
     parts = host.split(".")

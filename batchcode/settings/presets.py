@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from batchcode.failure import Failure
+from batchcode.settings import media
 from batchcode.settings.habits import NO_SAMPLING, Preset, UsageFields
 from batchcode.settings.protocols import PROTOCOLS, protocol_at
 
@@ -18,6 +19,8 @@ _ALWAYS_THINKING = {
 _SHORT_REPLIES = {r"claude-3-[5ho]": {"default_cap": 4096}, r"claude-opus-4-[012]": {"default_cap": 32000}}
 _NEWER_GPT = r"gpt-(5\.[6-9]|[6-9])"
 _OLDER_GPT = r"^(ft:)?(gpt-([34]|5(\.[0-5])?(-|:|$)|oss)|o[1-9]|chat|codex)"
+_BLIND = {r"gpt-oss|gpt-3\.5|\bo[13]-mini": {"sees": False}}
+_OLDER_CLAUDE = {r"claude-(3|haiku-4|(opus|sonnet)-4-[0-5])": {"media": media.OLDER_CLAUDE}}
 _OPENAI = Preset(
     "https://api.openai.com/v1/responses",
     "OPENAI_API_KEY",
@@ -30,7 +33,9 @@ _OPENAI = Preset(
     usage_fields=UsageFields(
         written_for_long=("input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",)
     ),
-    models={_OLDER_GPT: {"cache_marks": "none"}},
+    media=media.OPENAI,
+    pdf_protocols=("chat", "responses"),
+    models={_OLDER_GPT: {"cache_marks": "none"}, **_BLIND},
 )
 
 PRESETS = {
@@ -44,6 +49,8 @@ PRESETS = {
         output_formats=("json",),
         thinking_switch=True,
         write_factors=(1, 1),
+        media=media.DEEPSEEK,
+        models={"^deepseek-(v4-pro|chat|reasoner)": {"sees": False}},
     ),
     "openai": _OPENAI,
     "anthropic": Preset(
@@ -54,7 +61,9 @@ PRESETS = {
         tool_fields={"eager_input_streaming": True},
         schema_limits=frozenset({"unknown keywords"}),
         formats_with_tools=True,
-        models=_ALWAYS_THINKING | _SHORT_REPLIES,
+        media=media.ANTHROPIC,
+        pdf_protocols=("anthropic",),
+        models=_ALWAYS_THINKING | _SHORT_REPLIES | _OLDER_CLAUDE,
     ),
     "gemini": Preset(
         "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions",
@@ -77,7 +86,10 @@ PRESETS = {
         models={
             "anthropic/": {"cache_marks": "cache_control"},
             f"openai/{_NEWER_GPT}": {"cache_marks": "breakpoint"},
+            # For other models it would convert a PDF itself, and may charge for that.
+            "^(anthropic|openai|google/gemini)": {"pdf_protocols": ("chat",)},
             **_ALWAYS_THINKING,
+            **_BLIND,
         },
     ),
     "groq": Preset(
@@ -86,6 +98,7 @@ PRESETS = {
         busy_statuses=(429, 498, 503),
         output_cap="max_completion_tokens",
         reasoning_field="reasoning",
+        models=_BLIND,
     ),
     "mistral": Preset(
         "https://api.mistral.ai/v1/chat/completions",
@@ -95,6 +108,9 @@ PRESETS = {
         reply_after_results=True,
         takes_empty_reply=False,
         reasoning_field="content",
+        media=media.MISTRAL,
+        pdf_protocols=("chat",),
+        pdf_as_url=True,
     ),
     # A deployment's name need not show its model, and older models refuse a cache mark.
     "azure": _OPENAI._replace(
@@ -103,7 +119,8 @@ PRESETS = {
         key_header="api-key",
         chat_path="/deployments/",
         cache_marks="none",
-        models={_NEWER_GPT: {"cache_marks": "breakpoint"}},
+        pdf_protocols=("responses",),
+        models={_NEWER_GPT: {"cache_marks": "breakpoint"}, **_BLIND},
     ),
     # It turns an absent temperature and top_p into 1, so a new profile has Ollama's usual values.
     "ollama": Preset(
@@ -123,7 +140,15 @@ PRESETS = {
     ),
 }
 UNKNOWN_HOST = Preset(
-    output_cap="max_completion_tokens", models={_NEWER_GPT: {"cache_marks": "breakpoint"}, **_ALWAYS_THINKING}
+    output_cap="max_completion_tokens",
+    models={
+        _NEWER_GPT: {"cache_marks": "breakpoint"},
+        "claude-": {"pdf_protocols": ("anthropic",), "media": media.ANTHROPIC},
+        "gpt-[4-9]": {"pdf_protocols": ("responses",), "media": media.OPENAI},
+        **_ALWAYS_THINKING,
+        **_OLDER_CLAUDE,
+        **_BLIND,
+    },
 )
 
 

@@ -81,6 +81,19 @@ class Settings(SettingsTable):
         "How a typed answer is asked for under answer_via=text; auto takes the best that the server does.",
         sparse=True,
     )
+    vision: Field[bool | None] = Field(
+        None,
+        BOOLEAN.or_null(),
+        "Whether the model can see pictures. Unset: yes, unless the provider's preset knows better.",
+        sparse=True,
+    )
+    pdf = Field(
+        "auto",
+        one_of("auto", "document", "text", "images"),
+        "How a PDF is sent; auto is document where the provider takes one, and otherwise text.",
+        sparse=True,
+        shapes=True,
+    )
     stop_on_submit: Field[bool | None] = Field(
         None,
         BOOLEAN.or_null(),

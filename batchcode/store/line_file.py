@@ -85,10 +85,8 @@ class LineLog(LineFile):
 
 @contextmanager
 def spooled(home: Home, blocks: Iterable[bytes]) -> Iterator[IO[bytes]]:
-    """Gives a nameless file with this content. It is in the home if possible, as /tmp may be memory."""
-    import tempfile
-
-    with tempfile.TemporaryFile(dir=home.root if os.access(home.root, os.W_OK) else None) as spool:
+    """Gives a nameless file with this content."""
+    with files.nameless(home.root) as spool:
         spool.writelines(blocks)
         spool.flush()
         yield spool

@@ -22,6 +22,7 @@ class _Fields(NamedTuple):
     limit: int | None = None
     reduce: Task | None = None  # a last task, over all the answers
     out: str | None = None  # the path of a table to write
+    explode: str | None = None  # the answer's list, for each item of which the table has a row
     stream_text: bool = False  # whether the events include the models' text as it arrives
 
 

@@ -11,7 +11,8 @@ from batchcode.settings.profiles import Change, checked_change, refuse_batch_onl
 from batchcode.settings.rules import is_text
 from batchcode.settings.table import Settings
 from batchcode.store.index import check_name, check_ref
-from batchcode.tasks.task import Action, Attachment, Prompt, Rerun, Resume, Task
+from batchcode.tasks.attachment import Attachment
+from batchcode.tasks.task import Action, Prompt, Rerun, Resume, Task
 
 MAX_TASKS = 100_000
 _SESSION_KEYS = ("name", "session", "fork_from", "rerun")
@@ -114,7 +115,7 @@ class TaskParser:
         if not isinstance(content, str) or not content.strip():
             raise Failure("MISSING_CONTENT", "There is no content.", "Give the task's text: --content='…'.")
         prompt = Prompt(codec.well_formed(content), tuple(map(self._attachment, paths)))
-        size = _size(prompt.content) + sum(_size(each.markup) for each in prompt.attachments)
+        size = _size(prompt.content) + sum(each.text_size for each in prompt.attachments)
         self._bytes += size
         if size > MAX_TASK_BYTES:
             raise too_large("The task's text", MAX_TASK_BYTES)

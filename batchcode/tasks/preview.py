@@ -26,6 +26,7 @@ class Forecast(NamedTuple):
     warnings: list[Diagnostic]
     counts: Counter[str]  # by state
     instructions: str = ""  # that the system prompt gives about the answer
+    pieces: int = 0  # of long documents, that are to be asked
 
     @property
     def exit_status(self) -> int:

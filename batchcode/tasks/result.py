@@ -168,6 +168,8 @@ class Outcome(NamedTuple):
     layout: Layout = Layout()
     table: str | None = None  # the path of the table of results, if that is written
     rows: "RowResults | None" = None  # of a map, which come before the results
+    explode: str | None = None  # the answer's list, for each item of which its table has a row
+    table_rows: int | None = None  # if this call has written the table
 
     @property
     def label(self) -> str:

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from batchcode import codec
 from batchcode.context.exchange import SHARED_CHARS
+from batchcode.documents.blobs import Blob, Load
 from batchcode.failure import Failure
 from batchcode.settings.profiles import Change
-from batchcode.tasks.task import Attachment, Origin, Prompt, Task
+from batchcode.tasks.attachment import Attachment
+from batchcode.tasks.task import Origin, Prompt, Task
 
 if TYPE_CHECKING:
     from batchcode.store.line_file import LineFile
@@ -31,6 +33,9 @@ class MapRow(NamedTuple):
     fill: Sequence[str] = ()  # the text for each placeholder
     attachments: tuple[Attachment, ...] = ()
     readable: str | None = None
+    pieces: tuple[
+        tuple[Attachment, ...], ...
+    ] = ()  # what is asked for in turn, if its own attachments are too long
 
 
 class MapCall(NamedTuple):
@@ -45,6 +50,7 @@ class MapCall(NamedTuple):
     pack: int = 1
     ending: str = "csv"  # of a table in the input's format
     remote: str | None = None  # if a remote client asked: the path of its rows, or "" if it sent them
+    chunk: int = 0  # the most tokens of a row's own attachments in one request
 
     @property
     def instructions(self) -> str:
@@ -62,11 +68,8 @@ class MapCall(NamedTuple):
         return codec.well_formed("".join(parts))
 
     def prompt(self, row: MapRow) -> Prompt:
-        content, own = self.content(row.fill), row.attachments[self.shared_attachments :]
-        if not (own and self.has_long_start):
-            return Prompt(content, row.attachments)
-        text = "".join((content, "\n\n", *(each.markup for each in own))).rstrip()
-        return Prompt(text, row.attachments[: self.shared_attachments])
+        ahead = self.shared_attachments if row.attachments and self.has_long_start else None
+        return Prompt(self.content(row.fill), row.attachments, ahead)
 
     def task(self, row: MapRow) -> Task:
         origin = Origin(row.position, row.values, row.readable)
@@ -79,6 +82,7 @@ class StoredRows(NamedTuple):
     file: "LineFile"
     digest: str  # of the file
     size: int  # in rows
+    blobs: Mapping[Blob, Load] = {}  # that they refer to, and that have yet to be saved
 
 
 class Pack(NamedTuple):
@@ -102,3 +106,16 @@ class Packer(Protocol):
 
     def unpack(self, answer: Any) -> Mapping[str, Any]:
         """Returns the valid answers by ID."""
+
+
+class Merger(Protocol):
+    """Asks for each piece of a long document, and makes one answer of the pieces' answers."""
+
+    def piece(self, row: MapRow, attachments: Sequence[Attachment]) -> Prompt:
+        """Returns the prompt for one piece."""
+
+    def prompts(self, row: MapRow, answers: Sequence[Any]) -> list[Prompt]:
+        """Returns the prompts that merge these answers: several if one cannot hold them, none if no model need."""
+
+    def merged(self, answers: Sequence[Any], answer: Any) -> Any:
+        """Returns the row's answer, given those of its pieces and the last merge's. It may raise Failure."""

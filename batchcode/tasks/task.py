@@ -1,38 +1,16 @@
 """A task is what a caller asks of one agent. Every way in builds these."""
 
-import functools
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.context.attachments import ATTACHMENTS
 from batchcode.context.edits import Target
-from batchcode.failure import Diagnostic, warning
+from batchcode.context.history import EMPTY, USER, Block
+from batchcode.failure import Diagnostic, Failure
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
-
-
-class Attachment(NamedTuple):
-    """Holds a file's text, which goes ahead of a prompt."""
-
-    path: str
-    markup: str  # the text in a <file> element, as the model sees it and the record stores it
-
-    @classmethod
-    def of(cls, path: str, text: str) -> "Attachment":
-        return cls(path, codec.well_formed(f"<file path={codec.compact(path)}>\n{text}\n</file>\n\n"))
-
-    @classmethod
-    def from_stored(cls, markup: str) -> "Attachment":
-        return cls(codec.parse(markup[len("<file path=") : markup.index(">\n")]), markup)
-
-    @property
-    def is_blank(self) -> bool:
-        return bool(re.fullmatch(r"<file .*>\n\s*</file>\n\n", self.markup))
-
-    def warning(self) -> Diagnostic:
-        text = f"The attachment {codec.shorten(self.path, 200)} is empty or blank. Check it, or leave it out."
-        return warning("EMPTY_ATTACHMENT", text)
+from batchcode.tasks.attachment import Attachment, fingerprint
 
 
 class Prompt(NamedTuple):
@@ -40,13 +18,31 @@ class Prompt(NamedTuple):
 
     content: str
     attachments: tuple[Attachment, ...] = ()
+    ahead: int | None = None  # how many of the attachments go ahead of the content, if not all
 
     @property
     def text(self) -> str:
-        return "".join([each.markup for each in self.attachments]) + self.content
+        """Returns the input as a history keeps it, without what its blobs hold."""
+        return str(self.block().value)
+
+    def block(self, opening: str = "") -> Block:
+        if not self.attachments:
+            return Block(USER, opening + self.content)
+        text, references, ahead = opening, [], len(self.attachments) if self.ahead is None else self.ahead
+        for position, each in enumerate(self.attachments):
+            text += f"{self.content}\n\n" * (position == ahead)
+            references += [each.blob.reference(each.path, len(text) + each.content_end)] if each.blob else []
+            text += each.markup
+        text = text + self.content if ahead == len(self.attachments) else text.rstrip()
+        return Block(USER, text, {ATTACHMENTS: references} if references else EMPTY)
+
+    @property
+    def failure(self) -> Failure | None:
+        """Returns why one of its files could not be read, if one could not."""
+        return next(filter(None, (each.failure for each in self.attachments)), None)
 
     def warnings(self) -> list[Diagnostic]:
-        return [each.warning() for each in self.attachments if each.is_blank]
+        return [note for each in self.attachments for note in each.warnings()]
 
 
 class Rerun(NamedTuple):
@@ -92,12 +88,6 @@ class Origin(NamedTuple):
 PARTIAL, REDUCE = "partial", "reduce"  # the roles of tasks that a reduce derives from others' answers
 
 
-@functools.lru_cache(maxsize=64)
-def fingerprint(text: str) -> str:
-    """Returns a hash of the text. It is cached, as thousands of tasks may share one attachment or schema."""
-    return codec.digest(codec.utf8(text))[:32]
-
-
 class Task(NamedTuple):
     """Holds an action, the session that it acts on, and the settings that it runs with."""
 
@@ -129,14 +119,28 @@ class Task(NamedTuple):
         matters = not isinstance(self.action, Chore) or status in ("failed", "interrupted")
         return matters and self.role != PARTIAL
 
-    def asked(self, refer: Callable[[str], str] = fingerprint) -> dict[str, Any]:
-        """Returns what the task asks, as JSON. `refer` gives the stand-in for a long, shared text."""
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return self.action.attachments if isinstance(self.action, Prompt) else ()
+
+    @property
+    def unreadable(self) -> Failure | None:
+        return self.action.failure if isinstance(self.action, Prompt) else None
+
+    def asked(self) -> dict[str, Any]:
+        """Returns what the task asks, as JSON. A hash stands for each attachment, and for the schema."""
         action = {"kind": type(self.action).__name__, **self.action._asdict()}
         if isinstance(self.action, Prompt):
-            action["attachments"] = [refer(each.markup) for each in self.action.attachments]
+            del action["ahead"]  # only a map's rows have it, and they are not stored as tasks
+            action["attachments"] = [each.key for each in self.attachments]
         fields = {key: getattr(self, key) for key in ("session", "name", "fork_from", "needs", "follows")}
-        fields["answer_schema"] = self.answer_schema and refer(self.answer_schema)
+        fields["answer_schema"] = self.answer_schema and fingerprint(self.answer_schema)
         return {"action": action, **{key: value for key, value in fields.items() if value}}
+
+    def shared(self) -> dict[str, Any]:
+        """Returns what the hashes in `asked` stand for, as JSON."""
+        schema = {fingerprint(self.answer_schema): {"text": self.answer_schema}} if self.answer_schema else {}
+        return {**{each.key: each.to_json() for each in self.attachments}, **schema}
 
     def key(self, model: str, needed_keys: list[str]) -> str:
         """Returns a hash that is the same for the same question to the same model, wherever it stands."""
@@ -147,24 +151,24 @@ class Task(NamedTuple):
         origin = self.origin and Origin(self.origin.position, None if self.origin.row is None else {})
         return self._replace(action=Erased(key), change=Change(), origin=origin)
 
-    def to_json(self, refer: Callable[[str], str]) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         """Returns the stored form, which holds no secret."""
         change = (Settings.without_secrets(self.change.values), self.change.unset)
         rest = {"change": change if any(change) else None}
         rest |= {key: getattr(self, key) for key in ("origin", "role", "alias", "replaces")}
-        return self.asked(refer) | {key: value for key, value in rest.items() if value}
+        return self.asked() | {key: value for key, value in rest.items() if value}
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any], shared: Mapping[str, str]) -> "Task":
+    def from_json(cls, record: Mapping[str, Any], shared: Mapping[str, Any]) -> "Task":
         action, (values, unset) = dict(record["action"]), record.get("change", ({}, ()))
         if "attachments" in action:
             stored = (shared[key] for key in action["attachments"])
-            action["attachments"] = tuple(map(Attachment.from_stored, stored))
+            action["attachments"] = tuple(map(Attachment.from_json, stored))
         typed = {
             "action": _ACTIONS[action.pop("kind")](**action),
             "change": Change(values, tuple(unset)),
             "needs": tuple(record.get("needs", ())),
-            "answer_schema": shared[record["answer_schema"]] if "answer_schema" in record else None,
+            "answer_schema": shared[record["answer_schema"]]["text"] if "answer_schema" in record else None,
             "origin": Origin(*record["origin"]) if "origin" in record else None,
         }
         return cls(**{**record, **typed})

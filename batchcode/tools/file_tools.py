@@ -9,10 +9,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from batchcode import codec
+from batchcode.documents.kinds import PLAIN_TEXT, START_BYTES, binary_hint, kind_of
 from batchcode.documents.text import exact_encoding
+from batchcode.settings.table import Settings
 from batchcode.tools.path_policy import open_folder, open_listing, replace_regular, within
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
+from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, WithMedia, spec
 
 _LARGEST_PAGE = 64 << 20
 _WITHOUT_FLOCK = threading.Lock()
@@ -42,16 +44,28 @@ def decoded(data: bytes, encoding: str, offset: int = 0, is_last: bool = True) -
     return text
 
 
-def _read_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
-    settings, offset = context.effective.settings, offset_of(arguments)
+def _read_file(context: ToolContext, arguments: Arguments) -> dict[str, Any] | WithMedia:
+    settings, offset, path = context.effective.settings, offset_of(arguments), arguments["path"]
     size = min(settings.max_read_bytes, _LARGEST_PAGE)
-    descriptor = context.paths.open_readable(arguments["path"])
+
+    def page_of(text: bytes) -> dict[str, Any]:
+        return _bounded_page(settings, text[offset : offset + size + 1], "utf-8", offset)
+
+    with open(context.paths.open_readable(path), "rb", buffering=0) as file:
+        if kind_of(start := os.pread(file.fileno(), START_BYTES, 0)) != PLAIN_TEXT:
+            from batchcode.tools.read_document import read_document
+
+            return read_document(context, file, path, offset, page_of)
+        data = os.pread(file.fileno(), size + 1, offset)
     try:
-        encoding = exact_encoding(os.pread(descriptor, 4, 0))
-        data = os.pread(descriptor, size + 1, offset)
-    finally:
-        os.close(descriptor)
-    result = page = _page(data, encoding, size, offset)
+        return _bounded_page(settings, data, exact_encoding(start), offset)
+    except Refusal as refusal:
+        hint = binary_hint(start, path)
+        raise (Refusal(refusal.code, f"The file is not text. {hint}") if hint else refusal) from None
+
+
+def _bounded_page(settings: Settings, data: bytes, encoding: str, offset: int) -> dict[str, Any]:
+    result = page = _page(data, encoding, min(settings.max_read_bytes, _LARGEST_PAGE), offset)
     whole = length = len(codec.compact(page))
     kept = len(content := page["content"])
     # An oversize page is cut here, not by the toolbox, so that it can say where to go on.
@@ -134,7 +148,11 @@ def _write_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
 
 
 _PAGED = {"path": TEXT}, {"offset": INTEGER}
-_READ = spec("read_file", "Read a text file. If truncated, go on from next_offset.", *_PAGED)
+_READ = spec(
+    "read_file",
+    "Read a text, picture, PDF, docx or xlsx file. If truncated, go on from next_offset.",
+    *_PAGED,
+)
 _LIST = spec("list_directory", "List the names in a folder. If truncated, go on from next_offset.", *_PAGED)
 READ_FILE = Tool(_READ, _read_file, repeatable=True)
 LIST_DIRECTORY = Tool(_LIST, _list_directory, repeatable=True)

@@ -1,10 +1,12 @@
 """Defines a tool and the context in which it is called."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode.context.exchange import ToolSpec
 from batchcode.deadline import Deadline
+from batchcode.documents.blobs import Blob, Load
+from batchcode.failure import Diagnostic
 from batchcode.home import Home
 from batchcode.net.network import Network
 from batchcode.settings.merge import Effective
@@ -24,13 +26,30 @@ class ToolContext(NamedTuple):
     network: Network
     deadline: Deadline
     on_artifact: Callable[[str], None]
+    on_warning: Callable[[Diagnostic], object]
+
+
+class Shown(NamedTuple):
+    """Holds a picture or a PDF that a tool gives the model."""
+
+    name: str
+    blob: Blob
+    load: Load
+
+
+class WithMedia(NamedTuple):
+    """Holds a tool's result, and the media that follow it."""
+
+    fields: dict[str, Any]
+    media: Sequence[Shown]
+    is_all_media: bool = False  # without them, the call has failed
 
 
 class Tool(NamedTuple):
     """A Tool is a function that the model can call, together with what the model is told about it."""
 
     spec: ToolSpec
-    run: Callable[[ToolContext, Arguments], dict[str, Any]]
+    run: Callable[[ToolContext, Arguments], dict[str, Any] | WithMedia]
     repeatable: bool = False  # it has no side effects, so a call of unknown outcome may run again
     validates_arguments: bool = False  # its schema is more than a flat list of strings and integers
     # Returns the form of the tool for a run's settings and answer schema.

@@ -1,6 +1,6 @@
 """Chooses a run's tools, runs their calls and shapes the results into feedback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec
@@ -12,7 +12,7 @@ from batchcode.settings.merge import Effective
 from batchcode.settings.tools import TOOLS
 from batchcode.tools import submit
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import Arguments, Tool, ToolContext
+from batchcode.tools.tool import Arguments, Shown, Tool, ToolContext, WithMedia
 
 _TYPES = {"string": str, "integer": int}
 
@@ -22,6 +22,8 @@ class Feedback(NamedTuple):
 
     content: str
     refusal: Refusal | None = None
+    media: Sequence[Shown] = ()
+    is_all_media: bool = False
 
 
 def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list[Tool]:
@@ -81,13 +83,20 @@ class Toolbox:
 
     def run(self, call: Call) -> Feedback:
         try:
-            content = codec.compact(self._result(call))
+            result = self._result(call)
         except Refusal as refusal:
-            failed = {"error": refusal.code, "message": refusal.message, **refusal.details}
-            return Feedback(self._bounded(codec.compact(failed)), refusal)
-        return Feedback(content if call.name == submit.NAME else self._bounded(content))
+            return self.refused(refusal)
+        fields, media, is_all_media = result if isinstance(result, WithMedia) else (result, (), False)
+        content = codec.compact(fields)
+        return Feedback(
+            content if call.name == submit.NAME else self._bounded(content), None, media, is_all_media
+        )
 
-    def _result(self, call: Call) -> dict[str, Any]:
+    def refused(self, refusal: Refusal) -> Feedback:
+        failed = {"error": refusal.code, "message": refusal.message, **refusal.details}
+        return Feedback(self._bounded(codec.compact(failed)), refusal)
+
+    def _result(self, call: Call) -> dict[str, Any] | WithMedia:
         tool = self._tools.get(call.name)
         if tool is None:
             hint = f"{did_you_mean(call.name, self._tools)}There are: {', '.join(self._tools) or 'none'}."

@@ -5,7 +5,7 @@ import os
 
 from support import CliTestCase, call, calls, submit
 
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.cli.commands.task import COMMANDS
 from batchcode.cli.commands.task_input import read_stage
 from batchcode.cli.parser import Parser
@@ -132,7 +132,7 @@ class Inputs(CliTestCase):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(self.root / folder)
         arguments = Parser("task", COMMANDS["task"].default).parse(flags)
-        return read_stage(arguments, TaskParser(Change(), attachment_reader()), Options())
+        return read_stage(arguments, TaskParser(Change(), AttachmentReader().read), Options())
 
     def test_rows_keep_their_columns_delimiter_and_files(self):
         for name, text in (("t.csv", "Id ;File\n007;a.tsv\n"), ("a.tsv", "A"), ("p.json", "{id}")):

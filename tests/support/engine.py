@@ -3,7 +3,7 @@
 import os
 from unittest import mock
 
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.api.start import start
 from batchcode.home import Home
 from batchcode.settings.profiles import Change
@@ -17,7 +17,7 @@ from .server import PATIENCE
 
 def stage_of(*records, **fields):
     """A stage of these batch objects. A text is a task with that name and content, which ends at its answer."""
-    parser = TaskParser(Change({"stop_on_submit": True}), attachment_reader())
+    parser = TaskParser(Change({"stop_on_submit": True}), AttachmentReader().read)
     objects = [{"name": each, "content": each} if isinstance(each, str) else each for each in records]
     return Stage(parser.tasks(objects), **fields)
 

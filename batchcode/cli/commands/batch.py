@@ -57,7 +57,7 @@ def _declare_show(parser: Parser) -> None:
 def _show(arguments: Namespace) -> int:
     output = format_of(arguments)
     with opened_home() as home:
-        outcome = StoredBatch.find(home, arguments.ref).outcome(arguments.out)
+        outcome = StoredBatch.find(home, arguments.ref).outcome(arguments.out, arguments.explode)
     return print_outcome(outcome, output)
 
 
@@ -75,7 +75,7 @@ def _wait(arguments: Namespace) -> int:
         batch = StoredBatch.find(home, arguments.ref)
         out = checked_out(arguments.out, batch.source().layout.inputs)
         _follow(batch, arguments.timeout, log=False)
-        outcome = batch.outcome()
+        outcome = batch.exploded(batch.outcome(), arguments.explode, out)
     if outcome.state == "running" and not arguments.partial:
         return print_counts(outcome, output._replace(usage=output.usage or bool(out)))
     if out or outcome.state == "running":  # its own table is left to its runner, which may be writing it now

@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 from batchcode import codec
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.api.start import dry_run
 from batchcode.cli.launch import launch
 from batchcode.cli.parser import Parser
@@ -26,10 +26,11 @@ STDIN = "-"
 def add_bulk_flags(parser: Parser, noun: str) -> None:
     """`noun` is what the command makes of a row or a match."""
     parser.flag("--encoding", "The rows' legacy encoding, such as cp1252.", metavar="NAME")
+    parser.flag("--sheet", "Which sheet of an .xlsx workbook has the rows.", metavar="NAME")
     each = f"A {noun} for each matching file or folder, with {{path}}, {{name}} and {{stem}}; repeatable."
     parser.flag("--each", each, action="append", metavar="GLOB")
     parser.flag("--shard", f"Run only the Kth of N stable shares of the {noun}s.", metavar="K/N")
-    attach = "Put a file's text ahead of the content; repeatable."
+    attach = "Put a file ahead of the content: text, a picture, PDF, .docx or .xlsx; repeatable."
     parser.flag("--attach", attach, action="append", default=[], metavar="FILE")
     add_attach_encoding(parser)
     parser.flag("--answer-schema", "A JSON Schema that each answer must fit.", metavar="FILE|JSON")
@@ -41,6 +42,14 @@ def add_bulk_flags(parser: Parser, noun: str) -> None:
 
 def encoding_of(arguments: Namespace) -> Encoding:
     return Encoding(arguments.encoding, "--encoding=cp1252").checked()
+
+
+def refuse_idle_sheet(arguments: Namespace, has_table: object) -> None:
+    if arguments.sheet is not None and not has_table:
+        cause = "--sheet chooses the rows of a workbook, and the call has none."
+        raise Failure(
+            "INPUT_CONFLICT", cause, "Leave it out; an attached workbook is sent with all visible sheets."
+        )
 
 
 def shard_of(arguments: Namespace) -> "Shard | None":
@@ -62,7 +71,7 @@ def options_with_reduce(arguments: Namespace, change: Change) -> Options:
         return options_of(arguments)
     if not arguments.reduce.strip():
         raise Failure("MISSING_CONTENT", "--reduce has no prompt.", "Give one: --reduce='Sum these up'.")
-    reduce = TaskParser(change, attachment_reader()).task({"content": arguments.reduce})
+    reduce = TaskParser(change, AttachmentReader().read).task({"content": arguments.reduce})
     return options_of(arguments).replace(reduce=reduce)
 
 

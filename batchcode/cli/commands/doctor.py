@@ -7,6 +7,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.setting_flags import add_settings, change_of, given
+from batchcode.documents import poppler
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.maintenance import dns
@@ -30,13 +31,20 @@ def _declare(parser: Parser) -> None:
 def _check_dns(hosts: list[str], arguments: Namespace) -> int:
     reports = dns.check(hosts, arguments.samples, arguments.timeout)
     problems = [report.diagnostic() for report in reports if report.status != "ok"]
+    missing = poppler.missing_programs()
     if arguments.json:
         head = {"mode": "read-only", "status": "warning" if problems else "ok", "checks": "system DNS only"}
-        terminal.out(codec.indented({**head, "hosts": [report.to_json() for report in reports]}))
+        terminal.out(
+            codec.indented(
+                {**head, "hosts": [report.to_json() for report in reports], "poppler": not missing}
+            )
+        )
     else:
         for report in reports:
             median = "none" if report.median is None else f"{report.median:.2f}s"
             terminal.out(f"doctor/{report.host}: {report.status}, median={median}")
+        lack = f"{', '.join(missing)} not found, so PDFs cannot be converted. {poppler.INSTALL}"
+        terminal.out(f"[poppler: {lack if missing else 'installed, so PDFs can be converted'}]")
     terminal.err(*terminal.diagnostic_lines(problems))
     return 1 if problems else 0
 
@@ -99,6 +107,7 @@ def _doctor(arguments: Namespace) -> int:
 
 
 _SUMMARY = """Time the DNS lookups of the model's and the search service's hosts; no key or request is sent.
+It also says whether poppler, which converts PDFs, is installed.
 With --probe, test the whole way to the model instead. `batchcode help troubleshooting` explains both.
 With --sandbox, try the sandboxes of exec_command; see `batchcode help security`."""
 _EXAMPLE = "batchcode doctor\nbatchcode doctor --probe\nbatchcode doctor --sandbox"

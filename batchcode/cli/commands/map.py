@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from batchcode import codec
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.api.mapping import MapRequest, stage_of_map, with_defaults
 from batchcode.bulk.answer_form import AnswerForm, form_of, labels_form
 from batchcode.bulk.form import Form
@@ -20,13 +20,20 @@ from batchcode.cli.commands.bulk_flags import (
     add_bulk_flags,
     encoding_of,
     options_with_reduce,
+    refuse_idle_sheet,
     run_or_rehearse,
     schema_in,
     shard_of,
 )
 from batchcode.cli.commands.task_input import content_of
 from batchcode.cli.parser import Command, Parser
-from batchcode.cli.run_flags import add_batch_flags, attach_encoding_of, format_of, session_change
+from batchcode.cli.run_flags import (
+    add_batch_flags,
+    add_explode,
+    attach_encoding_of,
+    format_of,
+    session_change,
+)
 from batchcode.cli.setting_flags import add_settings
 from batchcode.documents.text import MAX_TASK_BYTES, read_text
 from batchcode.failure import Failure
@@ -34,7 +41,7 @@ from batchcode.home import Home, locate
 from batchcode.tasks.options import Options
 
 _EXAMPLE = """batchcode map tickets.csv 'Classify this ticket: {text}' --labels=bug,request,other --out=labelled.csv
-batchcode map --each='invoices/*.txt' --attach='{path}' 'Read this invoice' --extract='vendor,total:number,due:date'
+batchcode map --each='invoices/*' --attach='{path}' 'Read this invoice' --extract='total:number,due:date' --out=all.xlsx
 cat reviews.jsonl | batchcode map - 'Translate into French: {text}'"""
 _SUMMARY = """Put one prompt to each row of a table, and add the answers as columns.
 An answer that this home already has is never paid for again, so repeat the command to resume it."""
@@ -42,7 +49,9 @@ _USAGE = "It takes FILE (- for stdin) and PROMPT, or --each=GLOB and PROMPT. Put
 
 
 def _declare(parser: Parser) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help="CSV, TSV, JSON or JSON Lines; - is stdin.")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="CSV, TSV, .xlsx, JSON or JSON Lines; - is stdin."
+    )
     parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="{column} in it is the row's value.")
     parser.flag("--content", SUPPRESS)
     parser.flag("--content-file", "Read the prompt from a file.", metavar="FILE")
@@ -51,7 +60,12 @@ def _declare(parser: Parser) -> None:
     parser.flag("--labels", labels, metavar="A,B|FILE")
     extract = "Fill a column for each: NAME, or NAME:number, :integer, :boolean, :date or :list."
     parser.flag("--extract", extract, metavar="FIELDS")
-    parser.flag("--out", "Write the table here (.csv, .tsv, .jsonl, .json), not to stdout.", metavar="FILE")
+    parser.flag(
+        "--out", "Write the table here (.csv, .tsv, .xlsx, .jsonl, .json), not to stdout.", metavar="FILE"
+    )
+    add_explode(parser)
+    chunk = "Ask for a longer attachment in pieces of this size, and merge their answers."
+    parser.flag("--chunk", chunk, type=int, metavar="TOKENS")
     parser.flag("--pack", "Ask for N rows in each request.", type=int, default=1, metavar="N")
     parser.switch("--fresh", "Ask again, even where there is an answer.")
     add_bulk_flags(parser, "row")
@@ -60,7 +74,7 @@ def _declare(parser: Parser) -> None:
     parser.flag("--jsonl", SUPPRESS, action="store_true")
     parser.flag("--usage", SUPPRESS, action="store_true")  # the summary always has it
     add_batch_flags(parser)
-    add_settings(parser, ("parallel", "modelconf", "tools"))
+    add_settings(parser, ("parallel", "modelconf", "tools", "pdf"))
 
 
 def _sort_words(arguments: Namespace) -> None:
@@ -106,6 +120,7 @@ def _answer_form(arguments: Namespace) -> AnswerForm:
 @contextmanager
 def _table(home: Home, arguments: Namespace, form: Form, options: Options) -> Iterator[InputTable]:
     encoding = encoding_of(arguments)
+    refuse_idle_sheet(arguments, arguments.file)
     if arguments.each:
         from batchcode.api.batches import own_table
 
@@ -113,21 +128,22 @@ def _table(home: Home, arguments: Namespace, form: Form, options: Options) -> It
     elif arguments.file == STDIN:
         stdin = terminal.piped_stdin("`map -`", "cat FILE | batchcode map - 'Classify: {text}'")
         with copied(home, stdin, "Standard input") as file:
-            yield table_of(file._replace(encoding=encoding), form)
+            yield table_of(file._replace(encoding=encoding, sheet=arguments.sheet), form)
     else:
         with opened(home, arguments.file) as file:
-            yield table_of(file._replace(encoding=encoding), form)
+            yield table_of(file._replace(encoding=encoding, sheet=arguments.sheet), form)
 
 
 def _map(arguments: Namespace) -> int:
     _sort_words(arguments)
     home, change = locate(), session_change(arguments)
     options = options_with_reduce(arguments, with_defaults(change))
-    read = attachment_reader(attach_encoding_of(arguments))
+    read = AttachmentReader(attach_encoding_of(arguments)).read
     form = map_form(content_of(arguments), arguments.content_file or "The prompt", arguments.attach)
     path = "" if arguments.file in (None, STDIN) else os.path.expanduser(arguments.file)
     inputs = list(filter(None, (arguments.content_file, arguments.answer_schema, arguments.labels)))
     request = MapRequest(_answer_form(arguments), change, arguments.pack, path, arguments.each or (), inputs)
+    request = request._replace(chunk=arguments.chunk, sheet=arguments.sheet)
     with _table(home, arguments, form, options) as table:
         terminal.hold(form.doubled_braces(table))  # held, so that it also explains a refusal
         stage, options = stage_of_map(

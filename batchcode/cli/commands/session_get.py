@@ -18,6 +18,7 @@ from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import without_retired
 from batchcode.settings.table import Settings
 from batchcode.store.lifecycle import opened_home, opened_store
+from batchcode.store.whole_history import ctx_with_attachments
 
 if TYPE_CHECKING:
     from batchcode.tasks.preview import Explanation
@@ -85,7 +86,7 @@ def _ctx(arguments: Namespace) -> None:
     query = _query(arguments)
     with opened_store(lenient=True) as store:
         session = store.look(store.index.require(arguments.session))
-        data = session.ctx_bytes()
+        data = ctx_with_attachments(store.home, session.ctx_bytes())
     try:
         text = "\n".join(select(data, query)) + "\n" if query else data.decode(errors="replace")
     except Failure as failure:
@@ -138,7 +139,7 @@ def _declare_export(parser: Parser) -> None:
 def _export(arguments: Namespace) -> None:
     with opened_store(lenient=True) as store:
         session = store.look(store.index.require(arguments.session))
-        data = session.ctx_bytes()
+        data = ctx_with_attachments(store.home, session.ctx_bytes(), with_media=True)
     path = os.path.abspath(os.path.expanduser(arguments.path))
     if arguments.path.endswith("/") or os.path.isdir(path):
         raise Failure("LOCAL_OPERATION_FAILED", f"{path} names a folder.", "Give the path of a file.")

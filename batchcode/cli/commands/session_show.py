@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
+from batchcode.context.attachments import Reference, references_of
 from batchcode.context.compile import Call
 from batchcode.context.history import CALL, REASONING, RESULT, ROLES, Event, History, Turn
 from batchcode.failure import Failure
 from batchcode.store.lifecycle import opened_home, opened_store
+from batchcode.store.whole_history import with_attachments
 
 _FOLD_CHARS = 200
 
@@ -47,8 +49,25 @@ def _event(event: Event, full: bool) -> str:
     if event.kind == CALL:
         return f"→ {_call(event, full)}" if event.value else "[no calls]"
     if event.kind == RESULT and isinstance(event.value, dict):
-        return f"← {_folded(_text(event.value.get('content')), full)}"
-    return _text(event.value)
+        labels = (f" {_label(each)}" for each in references_of(event))
+        return f"← {_folded(_text(event.value.get('content')), full)}{''.join(labels)}"
+    text = _text(event.value)
+    for each in reversed(references_of(event)):
+        text = text[: each["at"]] + _label(each) + text[each["at"] :]
+    return text
+
+
+def _label(reference: Reference) -> str:
+    pixels = f"{reference['width']}x{reference.get('height')}" if "width" in reference else ""
+    page = f"page {reference['page']}" if "page" in reference else ""
+    facts = (
+        reference.get("type"),
+        pixels,
+        page,
+        f"{reference.get('size')} bytes",
+        str(reference.get("sha256"))[:12],
+    )
+    return f"[{', '.join(map(str, filter(None, facts)))}]"
 
 
 def _note(note: object, full: bool) -> str:
@@ -76,6 +95,7 @@ def _of_session(ref: str) -> tuple[str, History]:
     with opened_store(lenient=True) as store:
         session = store.look(store.index.require(ref))
         info, history = session.stored()
+        history = with_attachments(store.home, history)
         status = "interrupted" if info.status == "running" and not session.is_busy() else info.status
     return f"{session.ref.name}/status: {status}, sessionid={info.id}", history
 
@@ -85,6 +105,7 @@ def _of_row(ref: str) -> tuple[str, History]:
 
     with opened_home() as home:
         result, history, *_ = RowFinder(home).find(ref)
+        history = with_attachments(home, history)
     terminal.hold(problem._replace(level="warning") for problem in result.problems())
     return f"{result.name}/status: {result.status}", history
 

@@ -2,12 +2,13 @@
 
 from argparse import SUPPRESS, Namespace
 
-from batchcode.api.attachments import attachment_reader
+from batchcode.api.attachments import AttachmentReader
 from batchcode.cli.commands.bulk_flags import add_bulk_flags, options_with_reduce, run_or_rehearse, schema_in
 from batchcode.cli.commands.task_input import add_input_flags, read_stage
 from batchcode.cli.launch import launch
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.run_flags import add_run_flags, attach_encoding_of, format_of, options_of, session_change
+from batchcode.failure import Failure
 from batchcode.tasks.parse import TaskParser, checked_schema
 from batchcode.tasks.stage import Stage
 
@@ -23,11 +24,17 @@ JSON"""
 def _declare(parser: Parser) -> None:
     add_input_flags(parser)
     add_bulk_flags(parser, "task")
+    parser.switch("--skip-unreadable", "Skip a task whose attachment cannot be read, and run the others.")
+    parser.flag("--chunk", SUPPRESS)  # to be refused with the reason
     add_run_flags(parser)
 
 
 def _task(arguments: Namespace) -> int:
-    change, read = session_change(arguments), attachment_reader(attach_encoding_of(arguments))
+    if arguments.chunk is not None:
+        hint = "Use `batchcode map --each=FILE --attach='{path}' PROMPT --chunk=TOKENS`, also for one file."
+        raise Failure("INVALID_ARGUMENT", "A task's session needs its attachment whole.", hint)
+    change, reader = session_change(arguments), AttachmentReader(attach_encoding_of(arguments))
+    read = reader.read_or_report if arguments.skip_unreadable else reader.read
     options = options_with_reduce(arguments, change)
     format_of(arguments)
     schema = None if arguments.answer_schema is None else checked_schema(schema_in(arguments.answer_schema))
@@ -48,7 +55,7 @@ def _declare_rerun(parser: Parser) -> None:
 def _rerun(arguments: Namespace) -> int:
     selector = {key: vars(arguments)[key] for key in ("evt_id", "msg_id") if vars(arguments)[key] is not None}
     record = {key: getattr(arguments, key) for key in ("session", "name", "content")}
-    task = TaskParser(session_change(arguments), attachment_reader()).task({**record, "rerun": selector})
+    task = TaskParser(session_change(arguments), AttachmentReader().read).task({**record, "rerun": selector})
     return launch([Stage([task])], options_of(arguments), arguments)
 
 

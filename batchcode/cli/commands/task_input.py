@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from batchcode import codec
 from batchcode.cli import terminal
-from batchcode.cli.commands.bulk_flags import STDIN, encoding_of, shard_of
+from batchcode.cli.commands.bulk_flags import STDIN, encoding_of, refuse_idle_sheet, shard_of
 from batchcode.cli.parser import Parser
 from batchcode.documents.text import MAX_INPUT_BYTES, MAX_TASK_BYTES, read_bytes, read_stream
 from batchcode.failure import Failure
@@ -40,7 +40,9 @@ def add_input_flags(parser: Parser) -> None:
     listed = "Read tasks from a JSON array or JSON Lines."
     parser.flag("--tasks-file", listed, action="append", metavar="FILE")
     parser.switch("--tasks-stdin", "Read them from standard input.")
-    rows = "A task for each row of CSV, TSV or JSON (- is stdin); {column} in the content is its value."
+    rows = (
+        "A task for each row of CSV, TSV, .xlsx or JSON (- is stdin); {column} in the content is its value."
+    )
     parser.flag("--rows", rows, action="append", metavar="FILE")
     parser.switch("--resume", "Go on with SESSION's interrupted or failed run.")
 
@@ -136,7 +138,8 @@ def _templated(arguments: Namespace, parser: TaskParser, shard: Shard | None, op
     if arguments.each:
         table = matches_of(arguments.each, own_table(locate(), options))
     else:
-        table = table_of(_file(arguments.rows[0], "--rows")._replace(encoding=encoding_of(arguments)), form)
+        file = _file(arguments.rows[0], "--rows")
+        table = table_of(file._replace(encoding=encoding_of(arguments), sheet=arguments.sheet), form)
     rows = list(table.rows)
     # Held, so that it also explains a refusal: with --attach='{{path}}', no file is found.
     terminal.hold(form.doubled_braces(table, count=len(rows)))
@@ -147,6 +150,7 @@ def read_stage(arguments: Namespace, parser: TaskParser, options: Options) -> St
     """Returns the call's tasks, with a layout that names every file that they came from."""
     _refuse_conflicts(arguments)
     encoding_of(arguments)
+    refuse_idle_sheet(arguments, arguments.rows)
     shard, is_templated = shard_of(arguments), arguments.rows or arguments.each
     stage = (
         _templated(arguments, parser, shard, options) if is_templated else _listed(arguments, parser, shard)

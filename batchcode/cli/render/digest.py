@@ -39,11 +39,11 @@ def _print_text(outcome: Outcome, output: OutputFormat, reduced: list[Result]) -
     lines = list(summary(outcome, output, counted=True))
     blocks = [line for result in reduced if result.has_ended for line in block(result, output)]
     if outcome.table:
-        terminal.out(
-            *lines, f"[out {terminal.flat(outcome.table)}, rows={outcome.size - len(reduced)}]", *blocks
-        )
+        count = outcome.size - len(reduced) if outcome.table_rows is None else outcome.table_rows
+        terminal.out(*lines, f"[out {terminal.flat(outcome.table)}, rows={count}]", *blocks)
         return
-    from batchcode.bulk.table import lines_of, table_of
+    from batchcode.bulk.table import table_of
+    from batchcode.bulk.table_file import lines_of
 
     assert outcome.rows
     if not outcome.is_too_long_to_wait_for:

@@ -9,7 +9,10 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.render.results import cost_text
 from batchcode.cli.run_flags import OutputFormat
+from batchcode.documents.blobs import Blobs
 from batchcode.failure import Diagnostic
+from batchcode.home import locate
+from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.preview import Forecast
 from batchcode.tasks.task import Action, Prompt
 
@@ -24,14 +27,33 @@ _TAB_FIELDS = ("name", "mode", "model", "thinking", "context_limit", "workdir")
 def _prompt(action: Action) -> str:
     if not isinstance(action, Prompt):
         return f"({type(action).__name__.lower()})"
-    texts = (*(each.markup for each in action.attachments[:_PROMPTS]), action.content)
+    ahead = len(action.attachments) if action.ahead is None else action.ahead
+    before, after = (
+        list(map(_markup, each[:_PROMPTS]))
+        for each in (action.attachments[:ahead], action.attachments[ahead:])
+    )
+    texts = (*before, action.content, *["\n\n"] * bool(after), *after)
     return "".join(codec.shorten(text, _PROMPT_CHARS) for text in texts)
+
+
+def _markup(attachment: Attachment) -> str:
+    if not (blob := attachment.blob):
+        return attachment.markup
+    shown = f"[{blob.type}, {f'{blob.width}x{blob.height}, ' * bool(blob.width)}{blob.size} bytes]"
+    if blob.is_text:
+        shown = (
+            attachment.load() if attachment.load else Blobs(locate()).read(blob, attachment.path)
+        ).decode()
+    return Attachment.of(
+        attachment.path, attachment.own_text + ("[its picture]" if blob.page else shown)
+    ).markup
 
 
 def print_forecast(forecast: Forecast, has_reduce: bool, output: OutputFormat) -> int:
     tasks, usage, states = forecast.tasks, forecast.usage, forecast.counts
     counts = {key: states[state] for key, state in _COUNTS.items()}
     counts |= {"identical": states["identical"]} if states["identical"] else {}
+    counts |= {"pieces": forecast.pieces} if forecast.pieces else {}
     shown = [each for each in tasks if each.state in ("runnable", "refused")][:_PROMPTS]
     prompts = [{"index": at, "name": task.label, "prompt": _prompt(task.action)} for at, _, task, *_ in shown]
     if output.is_json:

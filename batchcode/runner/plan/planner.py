@@ -70,7 +70,7 @@ class Planner(NamedTuple):
         replaced = {*matcher.redone, *matcher.given_up}
         of_stage = {each.key for each in unmatched if each.stage == self.number and not each.task.role}
         gone = [each for each in unmatched if each.key in replaced or each.key in of_stage]
-        lost = [each for each in gone if each.key not in replaced]
+        lost = [each for each in gone if each.key not in replaced and not each.task.unreadable]
         if lost and not (self.options.redo_changed or stage.redo_changed):
             recorded = [entry for entry in known.entries if entry.stage == self.number]
             raise mismatch(self.options.name or self.folder.id, lost, matches, recorded, cost_of_a_redo())
@@ -119,6 +119,8 @@ class Planner(NamedTuple):
                 state = Held()
             elif stage.refusal:
                 state = Refused(stage.refusal)
+            elif failure := match.task.unreadable:
+                state = Refused(failure, "skipped")
             else:
                 planned[position] = sessions.plan(match, identity, needed, shared.get(position, 0))
                 continue
@@ -149,4 +151,5 @@ def next_header(old: Header, options: Options, source: Source, is_first: bool) -
         options.out,
         old.retired,
         rows=old.rows,
+        explode=options.explode,
     )

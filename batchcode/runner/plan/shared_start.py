@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
 from batchcode.context.exchange import SHARED_CHARS
+from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.task import Prompt, Task
 
 
@@ -20,13 +21,16 @@ def shared_chars(tasks: Sequence[Task]) -> dict[int, int]:
     common = {group: common_start(texts) for group, texts in contents.items()}
     lengths = {}
     for position, prompt in prompts.items():
-        shared = (
-            each
-            for each, start in zip(prompt.attachments, _attachment_starts(prompt), strict=True)
-            if users[start] > 1
-        )
-        lengths[position] = sum(len(each.markup) for each in shared) + common[_group(prompt)]
-    return {position: length for position, length in lengths.items() if length >= SHARED_CHARS}
+        pairs = zip(prompt.attachments, _attachment_starts(prompt), strict=True)
+        shared = [each for each, start in pairs if users[start] > 1]
+        lengths[position] = shared_length(shared, common[_group(prompt)])
+    return {position: length for position, length in lengths.items() if length}
+
+
+def shared_length(attachments: Sequence[Attachment], chars: int) -> int:
+    """Returns where these and so much text end in a stored input, or 0 if they are too short to be cached."""
+    is_long = chars + sum(each.weight for each in attachments) >= SHARED_CHARS
+    return chars + sum(len(each.markup) for each in attachments) if is_long else 0
 
 
 def _may_be_long(prompt: Prompt) -> bool:
@@ -35,11 +39,11 @@ def _may_be_long(prompt: Prompt) -> bool:
 
 def _attachment_starts(prompt: Prompt) -> list[int]:
     """Returns a hash for each attachment together with those before it."""
-    return list(accumulate(prompt.attachments, lambda before, each: hash((before, each)), initial=0))[1:]
+    return list(accumulate(prompt.attachments, lambda before, each: hash((before, each.key)), initial=0))[1:]
 
 
 def _group(prompt: Prompt) -> Hashable:
-    return prompt.attachments, prompt.content[:SHARED_CHARS]
+    return tuple(each.key for each in prompt.attachments), prompt.content[:SHARED_CHARS]
 
 
 def common_start(texts: list[str]) -> int:

@@ -28,6 +28,7 @@ class Refused(NamedTuple):
     """The task cannot start."""
 
     failure: Failure
+    status: str = ""  # if not the one that goes with the failure
 
 
 class Runnable(NamedTuple):

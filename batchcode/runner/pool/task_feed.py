@@ -35,7 +35,9 @@ class TaskJob:
             cause = f"It needs {unmet.name}, which did not complete."
             state = Refused(Failure("DEPENDENCY_FAILED", cause, "Mend that first."))
         if isinstance(state, Refused):
-            return self.blank.failed(state.failure, "skipped" * (state.failure.code == "DEPENDENCY_FAILED"))
+            return self.blank.failed(
+                state.failure, "skipped" if state.failure.code == "DEPENDENCY_FAILED" else state.status
+            )
         assert isinstance(state, Runnable), "a held task is never submitted"
         return state.spec._replace(inputs=self._inputs) if self._inputs else state.spec
 
@@ -115,5 +117,5 @@ class TaskFeed:
         if isinstance(task.state, Done):
             return task.state.result
         if isinstance(task.state, Refused):
-            return task.blank.failed(task.state.failure)
+            return task.blank.failed(*task.state)
         return (agent.result() if agent else task.blank)._replace(status=status, error=error)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from batchcode import codec
 from batchcode.context.compile import UNTIMED
 from batchcode.context.exchange import Usage
-from batchcode.context.history import EMPTY, FORMAT, USER, Block, History, Numbering, Turn
+from batchcode.context.history import EMPTY, FORMAT, TEXT, Block, History, Numbering, Turn
 from batchcode.failure import Diagnostic
 from batchcode.store.audit import Audit
 from batchcode.store.batches import Line
 from batchcode.store.line_file import LineFile
 from batchcode.tasks.result import Result, Span
+from batchcode.tasks.rows import MapCall, MapRow
+from batchcode.tasks.task import Prompt
 
 BORROWED = 0  # the attempt of an answer that was copied from another batch
 _HEAD = re.compile(rb'\{"key":"([0-9a-f]{24})","attempt":([0-9]+),"status":"([a-z]+)"')
@@ -83,11 +85,17 @@ def turn_json(turn: Turn) -> list[Any]:
     return [turn.events[0].timestamp, blocks, extra]
 
 
+def reply_turns(result: Result) -> Line:
+    """Returns an exchange in which the answer is the one reply, for a run whose own steps are not kept."""
+    return {"turns": [[codec.timestamp(), [[TEXT, result.answer_text]]]]} if result.has_answer else {}
+
+
 class Exchange(NamedTuple):
     """Holds all that followed a row's prompt, and the audit of its run if that has not completed."""
 
     turns: Sequence[Any] = ()  # as JSON
     audit: Audit | None = None
+    prompt: str | None = None  # that merged the answers of its pieces, in place of the row's own
 
     @classmethod
     def ending_at(cls, file: LineFile, offset: int) -> "Exchange":
@@ -96,7 +104,12 @@ class Exchange(NamedTuple):
         while "after" in lines[-1] and lines[-1]["after"] < offset:
             lines.append(line_at(file, offset := lines[-1]["after"]))
         audit = next((Audit.from_json(line["audit"]) for line in lines if "audit" in line), None)
-        return cls([turn for line in reversed(lines) for turn in line.get("turns", ())], audit)
+        turns = [turn for line in reversed(lines) for turn in line.get("turns", ())]
+        return cls(turns, audit, next((line["prompt"] for line in lines if "prompt" in line), None))
+
+    def to_json(self) -> Line:
+        """Returns what a copy of a completed row's line needs."""
+        return {"turns": self.turns} | ({"prompt": self.prompt} if self.prompt else {})
 
     @property
     def time(self) -> str:
@@ -104,9 +117,11 @@ class Exchange(NamedTuple):
         last = self.turns[-1] if self.turns else None
         return str(last[0]) if isinstance(last, list) and last else ""
 
-    def history(self, prompt: str) -> History:
+    def history(self, call: MapCall, row: MapRow) -> History:
+        prompt = call.prompt(row)
         numbering, time = Numbering(History()), self.turns[0][0] if self.turns else codec.timestamp()
-        turns = [numbering.turn([Block(USER, prompt)], time, native={UNTIMED: True})]
+        asked = Prompt(self.prompt, prompt.attachments[: call.shared_attachments]) if self.prompt else prompt
+        turns = [numbering.turn([asked.block()], time, native={UNTIMED: True})]
         for time, blocks, *extra in self.turns:
             turns.append(numbering.turn((Block(*block) for block in blocks), time, **dict(*extra)))
         return History().extended(turns)

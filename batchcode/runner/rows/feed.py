@@ -1,7 +1,7 @@
 """Feeds the pool with a map's rows, reading only a little ahead of the workers."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from batchcode import files
@@ -12,15 +12,21 @@ from batchcode.runner.pool.monitor import Monitor
 from batchcode.runner.pool.workers import BACKLOG
 from batchcode.runner.rows.index import WAITING
 from batchcode.runner.rows.jobs import PackJob, RowJob, RowRuns, Written
+from batchcode.runner.rows.row_file import can_be_packed, has_pieces
 from batchcode.tasks.rows import Packer
 
 _LINES_AT_ONCE = 200_000  # passed over, before a cancel is heeded
+MakeJob = Callable[[RowRuns, int, bytes], RowJob]
 
 
 class RowFeed:
     """Gives out each waiting row once: alone, or with a packer only as part of a pack."""
 
-    def __init__(self, runs: RowRuns, monitor: Monitor, packer: Packer | None) -> None:
+    def __init__(
+        self, runs: RowRuns, monitor: Monitor, packer: Packer | None, merge: MakeJob = RowJob
+    ) -> None:
+        """`merge` makes the job of a row that has pieces."""
+        self._merge = merge
         self._runs, self._index, self._monitor, self._packer = runs, runs.index, monitor, packer
         self._lines, self._is_exhausted = runs.index.due_lines(), False
         self._jobs: dict[int, RowJob | PackJob] = {}  # given out, and not yet saved
@@ -47,11 +53,11 @@ class RowFeed:
             yield self._jobs.setdefault(self._pack[0][0], PackJob(self._runs, self._packer, self._pack))
 
     def _job(self, key: int, line: bytes) -> RowJob | PackJob | None:
-        if self._packer and key in self._index.alone:
+        if self._packer and (key in self._index.alone or not can_be_packed(line)):
             return None
         self._taken.add(key)
         if not self._packer:
-            return RowJob(self._runs, key, line)
+            return (self._merge if has_pieces(line) else RowJob)(self._runs, key, line)
         self._pack.append((key, line))
         if len(self._pack) < self._packer.size:
             return None

@@ -114,13 +114,35 @@ class RowIndex:
 
     def add(self, key: int, offset: int | None, result: Result, is_reused: bool = False) -> None:
         """Takes a new line's result. One without an offset could not be saved, and is kept here instead."""
-        location = UNSAVED if offset is None else offset * len(self._files)
+        location = UNSAVED if offset is None else self.location_of(offset)
         if offset is None:
             self._unsaved[key] = result
         if result.has_ended:
             self._settle(key, location, result, is_reused)
         else:
             self._keep_waiting(key, location, result, is_alone=True)
+
+    def other_answers(self) -> dict[int, int]:
+        """Returns the locations of the answers that are of no row, such as those of pieces."""
+        return {
+            head.key: offset * len(self._files) + number
+            for number, file in reversed(list(enumerate(self._files)))
+            for offset, head in (heads(file) if file else ())
+            if head
+            and head.is_completed
+            and head.attempt >= self.state.fresh
+            and head.key not in self.locations
+        }
+
+    def location_of(self, offset: int) -> int:
+        return offset * len(self._files)
+
+    def result_at(self, location: int) -> Result | None:
+        """Returns None if the line is damaged."""
+        try:
+            return self._result(self._line(location), location)
+        except MISSHAPEN:
+            return None
 
     def name_of(self, position: int) -> str:
         return f"{self._label}/{position}"

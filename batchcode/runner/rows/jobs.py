@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from batchcode import codec
 from batchcode.agent.recorder import InMemoryRecorder
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.spec import Checkpoint, RunSpec
-from batchcode.context.exchange import SHARED_CHARS, Usage
-from batchcode.context.history import TEXT
+from batchcode.context.exchange import Usage
 from batchcode.runner.plan.resume import must_restart
-from batchcode.runner.plan.shared_start import common_start
+from batchcode.runner.plan.shared_start import common_start, shared_length
 from batchcode.runner.pool.feed import Finished
 from batchcode.runner.record import Header
-from batchcode.runner.rows.answer_lines import encoded
+from batchcode.runner.rows.answer_lines import encoded, reply_turns
 from batchcode.runner.rows.index import RowIndex
 from batchcode.runner.rows.line_recorder import LineRecorder
 from batchcode.settings.merge import Effective
@@ -49,8 +47,8 @@ class RowRuns:
         call, index = self.call, self.index
         blank = Result(row.position, index.name_of(row.position), None, usage=index.spent.get(key, _NO_USAGE))
         shared = self._shared_start
-        for attachment in row.attachments[: call.shared_attachments]:
-            shared += len(attachment.markup)
+        if call.shared_attachments:
+            shared = shared_length(row.attachments[: call.shared_attachments], shared)
         run_id = f"{index.run_prefix}{key:024x}"
         return RunSpec(
             call.prompt(row),
@@ -60,7 +58,7 @@ class RowRuns:
             blank,
             call.schema,
             row.readable,
-            shared_chars=shared if shared >= SHARED_CHARS else 0,
+            shared_chars=shared,
             is_untimed=True,
             instructions=call.instructions,
         )
@@ -87,17 +85,27 @@ class RowJob:
         self._recorder: LineRecorder | None = None
         self._has_begun = False
 
-    def spec(self) -> RunSpec:
+    def spec(self) -> RunSpec | Result:
         runs, key = self._runs, self.position
         spec = runs.spec(key, row := runs.index.rows.row(self._line))
         self.blank, self._recorder = spec.blank, LineRecorder(runs.log, key, runs.index.attempt, spec.blank)
-        if key not in runs.index.alone or (offset := runs.index.own_offset(key)) is None:
-            return spec
+        asked = self._asked(spec, row) if row.attachments else spec
+        if (
+            isinstance(asked, Result)
+            or key not in runs.index.alone
+            or (offset := runs.index.own_offset(key)) is None
+        ):
+            return asked
         exchange = runs.index.exchange(key)
         if not (exchange.turns and exchange.audit) or must_restart(exchange.audit):
-            return spec
-        self._recorder.go_on_from(offset, exchange.history(runs.call.prompt(row).text))
-        return spec._replace(checkpoint=Checkpoint(exchange.audit, restart=False))
+            return asked
+        self._recorder.go_on_from(offset, exchange.history(runs.call, row))
+        return asked._replace(checkpoint=Checkpoint(exchange.audit, restart=False))
+
+    def _asked(self, spec: RunSpec, row: MapRow) -> RunSpec | Result:
+        """Returns what to run for a row that has attachments, or its result if there is nothing to run."""
+        failure = next(filter(None, (each.failure for each in row.attachments)), None)
+        return spec.blank.failed(failure) if failure else spec
 
     def recorder(self, spec: RunSpec) -> LineRecorder:
         assert self._recorder
@@ -180,5 +188,4 @@ class PackJob:
 
     def _exchange(self, own: Result) -> dict[str, object]:
         """Returns the row's own part of the reply, so that it reads and continues like one that was alone."""
-        turns = [[codec.timestamp(), [[TEXT, own.answer_text]]]]
-        return {"pack": len(self._members), "turns": turns} if own.has_answer else {}
+        return {"pack": len(self._members), **reply_turns(own)} if own.has_answer else {}

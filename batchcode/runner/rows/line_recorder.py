@@ -21,6 +21,7 @@ class LineRecorder(InMemoryRecorder):
         self._after: int | None = None  # the offset of the run's last line
         self._unwritten: list[Turn] = []
         self._audit: Audit | None = None
+        self.prompt = ""  # if it is not the row's own, which the file of rows has
 
     def go_on_from(self, offset: int, history: History) -> None:
         self._after, self.history = offset, history
@@ -45,6 +46,8 @@ class LineRecorder(InMemoryRecorder):
         exchange: dict[str, Any] = {"turns": list(map(turn_json, self._unwritten))} if self._unwritten else {}
         if self._after is not None:
             exchange["after"] = self._after
+        elif exchange and self.prompt:
+            exchange["prompt"] = self.prompt
         if exchange and self._audit and result.status != "completed":
             exchange["audit"] = {**vars(self._audit), "answer_schema": None}  # the plan has it
         self._after = self._log.append(encoded(self._key, self._attempt, result, exchange))

@@ -23,7 +23,7 @@ _OF_TOOLS = ("tools", "websearch", "mcp_servers", "sandbox_network", *_OF_PATHS)
 
 def question_of(call: MapCall, effective: Effective) -> str:
     """Returns a hash of all that shapes an answer, apart from what a row brings."""
-    unused = () if effective.tools.offers_any else _OF_TOOLS
+    unused = () if effective.tools.offers_any else (*_OF_TOOLS, "pdf")  # a row with a PDF has that in its key
     shape = sorted(pair for pair in effective.shape.items() if pair[0] not in unused)
     url, headers = effective.settings.url, effective.settings.headers
     port = urlsplit(url).port  # two local servers often give their models one name

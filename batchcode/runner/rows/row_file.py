@@ -2,44 +2,69 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from batchcode import codec
+from batchcode.documents.blobs import Blob, Load
+from batchcode.documents.kinds import PDF
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.runner.record import MISSHAPEN, RowState
+from batchcode.settings.merge import Effective
 from batchcode.store.batches import BatchFolder, rows_name
 from batchcode.store.line_file import LineFile, spooled_lines
-from batchcode.tasks.rows import MapRow, StoredRows
-from batchcode.tasks.task import Attachment, fingerprint
+from batchcode.tasks.attachment import Attachment, unsaved_blobs
+from batchcode.tasks.rows import MapCall, MapRow, StoredRows
 
 _KEY, _ATTACHMENT = slice(len('{"key":"'), len('{"key":"') + 24), b'{"text":'
+_ALONE, _IN_PIECES = b',"alone":true}', b',"alone":"pieces"}'  # how a row's line may end
+
+
+def can_be_packed(line: bytes) -> bool:
+    return not line.endswith((_ALONE, _IN_PIECES))
+
+
+def has_pieces(line: bytes) -> bool:
+    return line.endswith(_IN_PIECES)
 
 
 class _Encoder:
     """Turns rows into lines. An attachment gets one line, to which the rows refer by its offset."""
 
-    def __init__(self) -> None:
-        self.digest, self.count = hashlib.sha256(), 0
-        self._size, self._offsets = 0, dict[str, int]()
+    def __init__(self, shared: int, pdf_form: Sequence[object]) -> None:
+        self.digest, self.count, self.blobs = hashlib.sha256(), 0, dict[Blob, Load]()
+        self._shared, self._pdf_form, self._size, self._offsets = shared, pdf_form, 0, dict[str, int]()
 
     def lines(self, rows: Iterable[MapRow]) -> Iterator[bytes]:
         for row in rows:
-            marks = []
-            for attachment in row.attachments:
-                marks.append(mark := fingerprint(attachment.markup))
-                if mark not in self._offsets:
-                    self._offsets[mark] = self._size
-                    yield self._line({"text": attachment.markup})
+            for attachment in chain(row.attachments, *row.pieces):
+                if attachment.key not in self._offsets:
+                    self._offsets[attachment.key] = self._size
+                    self.blobs |= unsaved_blobs([attachment])
+                    yield self._line(attachment.to_json())
             # The rest of the prompt belongs to the question, which has its own file of answers.
-            key = hashlib.sha256(codec.encode([row.fill, marks, row.readable])).hexdigest()[:24]
+            asked: list[object] = [row.fill, [each.key for each in row.attachments], row.readable]
+            if any(each.blob and each.blob.type == PDF for each in row.attachments):
+                asked += [self._pdf_form]
             cells = list(row.values.values())
             fill = [cells.index(text) if text in cells else text for text in row.fill]
+            key = hashlib.sha256(codec.encode(asked)).hexdigest()[:24]
             fields = {"key": key, "index": row.position, "values": row.values, "fill": fill}
-            if marks or row.readable:
-                fields |= {"attachments": [self._offsets[mark] for mark in marks], "readable": row.readable}
             self.count += 1
-            yield self._line(fields)
+            yield self._line(fields | self._files_of(row) if row.attachments or row.readable else fields)
+
+    def _files_of(self, row: MapRow) -> dict[str, object]:
+        attachments, *pieces = (
+            [self._offsets[each.key] for each in own] for own in (row.attachments, *row.pieces)
+        )
+        fields: dict[str, object] = {"attachments": attachments, "readable": row.readable}
+        if pieces:
+            return fields | {"pieces": pieces, "alone": "pieces"}
+        is_plain = not any(
+            each.problem or (each.blob and not each.blob.is_text) for each in row.attachments[self._shared :]
+        )
+        return fields if is_plain else fields | {"alone": True}
 
     def _line(self, fields: object) -> bytes:
         self.digest.update(line := codec.encode_line(fields))
@@ -47,11 +72,11 @@ class _Encoder:
         return line
 
 
-def store_rows(home: Home, rows: Iterable[MapRow]) -> StoredRows:
+def store_rows(home: Home, rows: Iterable[MapRow], call: MapCall, effective: Effective) -> StoredRows:
     """Reads all rows into a nameless file, so that a bad one is refused before anything is kept."""
-    encoder = _Encoder()
+    encoder = _Encoder(call.shared_attachments, (effective.settings.pdf, effective.sees))
     file = spooled_lines(home, encoder.lines(rows))
-    return StoredRows(file, encoder.digest.hexdigest()[:16], encoder.count)
+    return StoredRows(file, encoder.digest.hexdigest()[:16], encoder.count, encoder.blobs)
 
 
 def recorded_rows(folder: BatchFolder, state: RowState) -> StoredRows:
@@ -100,10 +125,17 @@ class RowFile:
             fill = [part if isinstance(part, str) else cells[part] for part in fields["fill"]]
             offsets = fields.get("attachments") if with_attachments else None
             attachments = tuple(map(self._attachment, offsets)) if offsets else ()
-            return MapRow(fields["index"], fields["values"], fill, attachments, fields.get("readable"))
+            pieces = (
+                tuple(tuple(map(self._attachment, each)) for each in fields.get("pieces", ()))
+                if offsets
+                else ()
+            )
+            return MapRow(
+                fields["index"], fields["values"], fill, attachments, fields.get("readable"), pieces
+            )
         except MISSHAPEN:
             raise _damaged(self._folder, self._stored.digest) from None
 
 
 def _attachment_at(file: LineFile, offset: int) -> Attachment:
-    return Attachment.from_stored(codec.parse_line(file.line_at(offset))["text"])
+    return Attachment.from_json(codec.parse_line(file.line_at(offset)))

@@ -1,5 +1,8 @@
 """Admits and runs the rows of a map, as the first stage of its batch."""
 
+from collections.abc import Iterator, Mapping
+from functools import partial
+
 from batchcode import files
 from batchcode.agent.tool_setup import pre_check
 from batchcode.context.exchange import Usage, total_of
@@ -10,16 +13,19 @@ from batchcode.runner.plan.planner import next_header
 from batchcode.runner.pool.feed import not_started
 from batchcode.runner.record import Header, Record, RowState
 from batchcode.runner.rows.answer_lines import BORROWED, encoded
-from batchcode.runner.rows.feed import RowFeed
+from batchcode.runner.rows.feed import MakeJob, RowFeed
 from batchcode.runner.rows.index import HELD, PENDING, WAITING, RowIndex
-from batchcode.runner.rows.jobs import RowRuns
+from batchcode.runner.rows.jobs import RowJob, RowRuns
+from batchcode.runner.rows.piece_jobs import MergeJob, PieceFeed
+from batchcode.runner.rows.pieces import Pieces
 from batchcode.runner.rows.reuse import answers_elsewhere, question_of
 from batchcode.runner.rows.row_file import RowFile
 from batchcode.runner.rows.stored import index_of
 from batchcode.store.batches import PLAN, rows_name
 from batchcode.store.line_file import LineLog
 from batchcode.store.sessions import Store
-from batchcode.tasks.rows import Packer
+from batchcode.tasks.result import Result
+from batchcode.tasks.rows import Merger, Packer
 from batchcode.tasks.stage import Stage
 
 _FRESH_RESUMED = (
@@ -48,6 +54,7 @@ class RowStage:
         except Failure as failure:
             self.effective, self.refusal = resolver.describe(resolver.merge(conf)), failure
         self.warnings: list[Diagnostic] = [*stage.warnings, *self.effective.warnings]
+        self._merge: MakeJob = RowJob  # for a row that has pieces
         self._question, self._earlier = question_of(self.call, self.effective), total_of(())
 
     def _header(self, known: Record) -> Header:
@@ -104,24 +111,39 @@ class RowStage:
         left = total_of((known.header.retired, *spent)).minus(total_of(index.usages()))
         return left if left.total > 0 else Usage()
 
-    def _borrow(self, index: RowIndex, header: Header, log: LineLog | None) -> None:
-        """Takes the answers that other batches have, and copies them so that they outlast those batches."""
-        assert header.rows
-        found = (
-            ()
-            if header.rows.fresh
-            else answers_elsewhere(self._batch.folder, self._question, index.locations)
-        )
+    def _borrowed(
+        self, index: RowIndex, locations: Mapping[int, int], log: LineLog | None
+    ) -> Iterator[tuple[int, int | None, Result]]:
+        """Yields the answers that other batches have, and copies them so that they outlast those batches."""
+        found = () if index.state.fresh else answers_elsewhere(self._batch.folder, self._question, locations)
         for key, result, exchange in found:
-            offset = log.append(encoded(key, BORROWED, result, {"turns": exchange.turns})) if log else 0
-            index.add(key, offset, result, is_reused=True)
+            yield key, log.append(encoded(key, BORROWED, result, exchange.to_json())) if log else None, result
+
+    def _borrow(self, index: RowIndex, log: LineLog | None) -> None:
+        for key, offset, result in self._borrowed(index, index.locations, log):
+            index.add(key, offset or 0, result, is_reused=True)
+
+    def _due_pieces(self, index: RowIndex, pieces: Pieces, log: LineLog | None) -> int:
+        """Returns how many pieces are to be asked now, after taking those that other batches have."""
+        while due := dict.fromkeys((piece.key for _, _, piece in pieces.due()), WAITING):
+            for key, offset, result in self._borrowed(index, due, log):
+                pieces.add(key, offset, result)
+                due[key] = 0
+            if 0 not in due.values():
+                break
+        return len(due)
+
+    def rehearse_pieces(self, index: RowIndex, merger: Merger) -> Pieces:
+        self._due_pieces(index, pieces := Pieces(index, merger), None)
+        return pieces
 
     def rehearse(self) -> RowIndex:
         """Finds what is left to ask, as `admit` would, with nothing written."""
         folder = self._batch.folder
         self._batch.require_idle()
         header = self._header(record.load(folder))
-        self._borrow(index := RowIndex(folder, header, RowFile(folder, self._stored)), header, None)
+        self._borrow(index := RowIndex(folder, header, RowFile(folder, self._stored)), None)
+        self._batch.runtime.blobs.lend(self._stored.blobs)
         return index
 
     def admit(self) -> None:
@@ -138,7 +160,7 @@ class RowStage:
         index = RowIndex(folder, header, RowFile(folder, self._stored))
         self._write(header := header._replace(retired=self._retired(known, index)), known)
         self._runs = RowRuns(header, self.effective._replace(warnings=()), index, batch.runtime)
-        self._borrow(index, header, self._runs.log)
+        self._borrow(index, self._runs.log)
         files.sync([self._runs.log.path, folder.path()])
         self._earlier = total_of(index.usages())
         others = [known.spent_on(entry) for entry in known.all_entries]
@@ -154,15 +176,26 @@ class RowStage:
             and known.header.rows.digest == self._stored.digest
         )
         rows = [] if is_kept else [(folder.path(name), self._stored.file.blocks())]
-        files.replace_all([*rows, plan], [folder.home.path("state"), folder.home.path("state", "batches")])
+        with self._batch.runtime.blobs.saving(self._stored.blobs):
+            files.replace_all(
+                [*rows, plan], [folder.home.path("state"), folder.home.path("state", "batches")]
+            )
         folder.remove_rows(but=name)
+
+    def run_pieces(self, merger: Merger) -> None:
+        """Asks for the pieces of the waiting rows, round after round, until only each row's last merge is left."""
+        runs = self._runs
+        pieces = Pieces(runs.index, merger)
+        self._merge = partial(MergeJob, pieces)
+        while not runs.has_stopped and (due := self._due_pieces(runs.index, pieces, runs.log)):
+            self._batch.execute(PieceFeed(runs, pieces), due, runs.index.usages(), self.call.change)
 
     def run(self, packer: Packer | None = None) -> None:
         """Asks the rows that are waiting. With a packer, it leaves those that have to be asked alone."""
         runs = self._runs
         if (waiting := runs.index.keys_that_are(WAITING)) and not runs.has_stopped:
             jobs = -(-waiting // packer.size) if packer else waiting
-            feed = RowFeed(runs, self._batch.monitor, packer)
+            feed = RowFeed(runs, self._batch.monitor, packer, self._merge)
             self._batch.execute(feed, jobs, runs.index.usages(), self.call.change)
 
     def end(self) -> None:

@@ -37,13 +37,16 @@ def stored_row(folder: BatchFolder, known: Record, index: RowIndex, position: in
     key, row = found
     try:
         exchange = index.exchange(key)
-        history = exchange.history(call.prompt(row).text)
+        history = exchange.history(call, row)
     except MISSHAPEN:
         hint = "`batchcode batch show` still has its answer."
         raise Failure(
             "BATCH_CORRUPT", f"The steps of row {position} are damaged in {folder.path()}.", hint
         ) from None
-    identity = codec.digest(codec.encode([folder.id, position, call.prompt(row).text, exchange.turns]))
+    stored = (each.key for each in row.attachments if each.blob)
+    identity = codec.digest(
+        codec.encode([folder.id, position, call.prompt(row).text, exchange.turns, *stored])
+    )
     return StoredRow(
         index.result_of(key, row, known.unfinished(folder.is_live())),
         history,

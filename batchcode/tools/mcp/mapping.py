@@ -1,14 +1,21 @@
 """Converts an MCP server's tools and results into the forms that models accept."""
 
+import binascii
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.context.exchange import ToolSpec
+from batchcode.documents.kinds import PICTURES, kind_of
+from batchcode.documents.reading import media_in
+from batchcode.failure import Failure
 from batchcode.tools.mcp.masking import Mask
 from batchcode.tools.mcp.param_headers import HeaderPaths, header_paths_in
 from batchcode.tools.mcp.protocol import Message, list_in, object_in
+from batchcode.tools.tool import Shown
 
 _MAX_NAME = 64
 _STRUCTURE = ("type", "required", "format", "$ref")
@@ -71,9 +78,22 @@ def _parameters(schema: Message) -> Message:
     return {**kept, "type": "object", "properties": properties}
 
 
-def feedback_of(result: Message) -> Message:
+def media_of(result: Message, tool: str) -> dict[int, Shown]:
+    """Returns the result's sound pictures, by their positions in its content."""
+    found: dict[int, Shown] = {}
+    for at, block in enumerate(map(object_in, list_in(result.get("content")))):
+        with suppress(ValueError, Failure):  # the text then says that it is not shown
+            data = binascii.a2b_base64(str(block.get("data")) if block.get("type") == "image" else "")
+            if (kind := kind_of(data)) in PICTURES and (blob := media_in(data, kind, tool).blob):
+                found[at] = Shown(f"picture {len(found) + 1} of {tool}", blob, partial(bytes, data))
+    return found
+
+
+def feedback_of(result: Message, media: Mapping[int, Shown]) -> Message:
     blocks = list_in(result.get("content"))
-    texts = [_text_of(object_in(block)) for block in blocks]
+    texts = [
+        f"[{media[at].name}]" if at in media else _text_of(object_in(each)) for at, each in enumerate(blocks)
+    ]
     text, structured = "\n".join(texts), result.get("structuredContent")
     if structured is None:
         return {"content": text}

@@ -15,13 +15,13 @@ from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
 from batchcode.settings.tools import ToolChoice
 from batchcode.tools.mcp.config import Address, config_of
-from batchcode.tools.mcp.mapping import RemoteTool, feedback_of, remote_tools_of
+from batchcode.tools.mcp.mapping import RemoteTool, feedback_of, media_of, remote_tools_of
 from batchcode.tools.mcp.param_headers import headers_for
 from batchcode.tools.mcp.protocol import ConnectionLost, McpError, RequestTimedOut
 from batchcode.tools.mcp.server import RemoteServer
 from batchcode.tools.mcp.transport import RequestOptions
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.tool import Arguments, Tool, ToolContext
+from batchcode.tools.tool import Arguments, Tool, ToolContext, WithMedia
 
 _MAX_CAUSE_CHARS = 1500
 
@@ -108,7 +108,7 @@ def _require_named(choice: ToolChoice, prefixes: tuple[str, ...], known: set[str
 
 def _call(
     name: str, server: RemoteServer, remote: RemoteTool, context: ToolContext, arguments: Arguments
-) -> dict[str, Any]:
+) -> WithMedia:
     seconds, mask = context.effective.settings.request_timeout_seconds, server.config.mask
     headers = headers_for(remote.header_paths, arguments)
     options = RequestOptions(context.deadline, seconds, headers)
@@ -121,7 +121,8 @@ def _call(
         advice = "Raise --request-timeout-seconds for a slow tool." if is_slow else ""
         message = f"The MCP server {name} {outcome}. {mask.text(str(error))}"
         raise Refusal(error.code, message, advice) from None
-    feedback = {key: mask.json_value(value) for key, value in feedback_of(result).items()}
+    media = {} if result.get("isError") else media_of(result, remote.spec.name)
+    feedback = {key: mask.json_value(value) for key, value in feedback_of(result, media).items()}
     if result.get("isError"):
         raise Refusal("MCP_TOOL_ERROR", feedback.pop("content", "") or "The tool failed.", **feedback)
-    return feedback
+    return WithMedia(feedback, list(media.values()))
