@@ -56,7 +56,7 @@ class Package:
             members = self._zip.infolist()
             self._members = {each.filename.replace("\\", "/").lower(): each for each in members}
             if any(each.flag_bits & 1 for each in members):
-                raise Failure("ENCRYPTED_FILE", f"{origin} is an encrypted ZIP file.", "Unpack it first.")
+                raise Failure("UNSUPPORTED_FILE", f"{origin} is an encrypted ZIP file.", "Unpack it first.")
             self._refuse_other_programs()
             main = (each.part for each in self.relations("").values() if each.kind == "officeDocument")
             self.main = next(main, "")
@@ -86,7 +86,7 @@ class Package:
                 "a part is missing" if isinstance(error, LookupError) else codec.one_line(str(error), 120)
             )
             cause = f"{self.origin} is a damaged Office or ZIP file: {reason or 'it is cut short'}."
-            raise Failure("DAMAGED_FILE", cause, "Open it in its program, and save it again.") from None
+            raise Failure("UNSUPPORTED_FILE", cause, "Open it in its program, and save it again.") from None
 
     def relations(self, part: str) -> dict[str, Relation]:
         """Returns the parts that one points to, by ID."""

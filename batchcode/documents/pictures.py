@@ -67,7 +67,7 @@ def picture_size(data: bytes, kind: str, origin: str) -> tuple[int, int]:
         width = height = 0
     if not (width and height):
         cause = f"{origin} starts like a picture, but is damaged or cut short."
-        raise Failure("DAMAGED_FILE", cause, "Copy or save it again.")
+        raise Failure("UNSUPPORTED_FILE", cause, "Copy or save it again.")
     if width * height > MAX_PIXELS:
         cause = f"{origin} has {width}x{height} pixels, over the limit of {MAX_PIXELS // 10**6} million."
         raise Failure("INPUT_TOO_LARGE", cause, "Scale it down.")

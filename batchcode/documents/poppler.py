@@ -27,11 +27,11 @@ def missing_programs() -> list[str]:
 
 def encrypted(origin: str, next_step: str = "") -> Failure:
     hint = f"Save a copy with no password, as with `qpdf --decrypt`. {next_step}".rstrip()
-    return Failure("ENCRYPTED_FILE", f"{origin} is an encrypted PDF.", hint)
+    return Failure("UNSUPPORTED_FILE", f"{origin} is an encrypted PDF.", hint)
 
 
 def damaged(origin: str, reason: str) -> Failure:
-    return Failure("DAMAGED_FILE", f"{origin} is a broken PDF: {reason}.", "Download or export it again.")
+    return Failure("UNSUPPORTED_FILE", f"{origin} is a broken PDF: {reason}.", "Download or export it again.")
 
 
 def run(command: Sequence[str], data: bytes, origin: str, deadline: Deadline, pages: int = 0) -> bytes:

@@ -8,7 +8,8 @@ from xml.etree.ElementTree import Element
 from batchcode.documents.office import Package, attribute
 
 _LEVELS = 9
-_ROMAN = dict(m=1000, cm=900, d=500, cd=400, c=100, xc=90, l=50, xl=40, x=10, ix=9, v=5, iv=4, i=1)
+_ROMAN = ("m", "cm", "d", "cd", "c", "xc", "l", "xl", "x", "ix", "v", "iv", "i")
+_WORTH = (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1)
 _LARGEST_SPELLED = 4000
 
 
@@ -29,7 +30,7 @@ def _numeral(number: int, form: str) -> str:
         text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
     elif form.endswith("Roman") and 0 < number < _LARGEST_SPELLED:
         text = ""
-        for letters, worth in _ROMAN.items():
+        for letters, worth in zip(_ROMAN, _WORTH, strict=True):
             times, number = divmod(number, worth)
             text += letters * times
     return text.upper() if form.startswith("upper") else text

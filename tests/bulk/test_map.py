@@ -121,7 +121,7 @@ class Command(MapCase):
                 ("map",),
                 ("map", PROMPT),
                 (*words[:3], f"--labels={self.write('open.csv', chr(34) + 'a' * 200_000)}"),
-                *((*words, flag) for flag in ("--reduce=Sum up", "--pack=0", "--out=a.xlsx")),
+                *((*words, flag) for flag in ("--reduce=Sum up", "--pack=0", "--out=a.ods")),
                 *((*words[:3], flag) for flag in ("--labels=one", "--labels=a,a", "--labels=missing.txt")),
                 *((*words[:3], flag) for flag in ("--extract=", "--extract=a:numbr", "--extract=a,a")),
             ],

@@ -121,7 +121,7 @@ class Tables(TableCase):
         self.assert_refused("INPUT_CONFLICT", *command, "--out=link.csv")
         self.assert_refused("INPUT_CONFLICT", *command[:3], "--answer-schema=s.json", "--out=./s.json")
         self.assert_refused("INPUT_CONFLICT", "task", "--each=*.json", "--content={path}", "--out=s.json")
-        self.assert_refused("INVALID_ARGUMENT", *command, "--out=t.xlsx")
+        self.assert_refused("INVALID_ARGUMENT", *command, "--out=t.ods")
         self.assert_refused("LOCAL_OPERATION_FAILED", *command, "--out=absent/t.csv")
         with source.open() as stdin:
             piped = self.start("task", "--rows=-", "--content={text}", "--out=in.csv", stdin=stdin).finish()

@@ -178,15 +178,15 @@ class Attachments(CliTestCase):
             (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "picture"),
             (b"\xff\xd8\xff\xe0\0\x10JFIF", "picture"),
             (b"\0\0\0\x18ftypheic", "picture"),
-            (b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n", "pdftotext"),
-            (b"PK\x03\x04\x14\0", "workbook as CSV"),
+            (b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n", "broken PDF"),
+            (b"PK\x03\x04\x14\0", "damaged Office or ZIP"),
             (b"\x1f\x8b\x08\0", "gunzip"),
             (b"\x7fELF\x02\x01\x01\0", "Convert it to text first."),
         ):
             self.write("cwd/file", data)
             said = self.assert_refused("UNSUPPORTED_FILE", "task", "--content=Read", "--attach=file").stderr
             self.assertIn(hint, said)
-        self.write("cwd/file", "%PDF-1.1\n")
+        self.write("cwd/file", "GIF89a is a format, and a PDF starts with %PDF-1.1.\n")
         self.ok("task", "--content=Read", "--attach=file", "--dry-run")
 
     def test_empty_and_blank_ones_get_a_warning_on_their_tasks(self):

@@ -42,7 +42,7 @@ class Decoding(unittest.TestCase):
     def test_damaged_and_binary_files_are_refused(self):
         for data in ("é\n".encode() + b"\xe9", b"\xef\xbb\xbfa\r\n\xe9", "a\nb".encode("utf-16")[:-1]):
             self.assertRaisesRegex(Failure, "UNSUPPORTED_FILE: f, line 2", decode, data, "f")
-        self.assertRaisesRegex(Failure, "not text: line 1.*CSV", decode, b"PK\x03\x04\x14\x00\xff", "f")
+        self.assertRaisesRegex(Failure, "not text.*Office or ZIP", decode, b"PK\x03\x04\x14\x00\xff", "f")
 
     def test_every_codec_of_python_reads_a_file_or_is_refused_with_a_code(self):
         read = set()

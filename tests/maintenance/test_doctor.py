@@ -44,7 +44,7 @@ class Dns(CliTestCase):
     def test_it_reports_each_host_once_and_needs_and_sends_no_key(self):
         self.home.update_profile("mock", api_key="")
         result = self.ok("doctor")
-        self.assertRegex(result.stdout, r"\Adoctor/127.0.0.1: ok, median=\d\.\d\ds\n\Z")
+        self.assertRegex(result.stdout, r"\Adoctor/127.0.0.1: ok, median=\d\.\d\ds\n\[poppler: .*]\n\Z")
         self.assertEqual(result.stderr, "[critical 0, warning 0]\n")
         self.assertEqual((self.provider.connections, self.tavily.connections), (0, 0))
 
@@ -56,6 +56,7 @@ class Dns(CliTestCase):
         result = self.batchcode("doctor", *flags, command=SCRIPTED_DNS)
         report = result.json
         hosts = report.pop("hosts")
+        self.assertIsInstance(report.pop("poppler"), bool)
         self.assertEqual(report, {"mode": "read-only", "status": "warning", "checks": "system DNS only"})
         self.assertEqual(
             [(h["host"], [s["status"] for s in h["samples"]], h["successes"], h["status"]) for h in hosts],

@@ -5,7 +5,7 @@ import json
 import re
 
 from .chat import halves
-from .conversation import Conversation, Turn, require, require_paired_calls, schema_nodes
+from .conversation import Conversation, Turn, read_media, require, require_paired_calls, schema_nodes
 from .steps import Call, json_body, typed_sse
 
 PATH = "/messages"
@@ -13,11 +13,14 @@ FIELDS = {"model", "max_tokens", "messages", "system", "tools", "stream", "think
 FIELDS |= {"cache_control", "metadata", "stop_sequences", "temperature", "top_p"}
 BLOCK_FIELDS = {
     "text": {"text", "cache_control"},
+    "image": {"source"},
+    "document": {"source"},
     "thinking": {"thinking", "signature"},
     "redacted_thinking": {"data"},
     "tool_use": {"id", "name", "input", "caller", "cache_control"},
     "tool_result": {"tool_use_id", "content", "is_error", "cache_control"},
 }
+MEDIA = {"image": "image/", "document": "application/pdf"}
 THINKING_OFF = {"claude-opus-5-5": None, "claude-fable-5-1": None, "claude-sonnet-5-5": "between_tools"}
 STOP_REASONS = {"length": "max_tokens", "filtered": "refusal"}
 ERROR_TYPES = {
@@ -96,21 +99,32 @@ def cache_marks(body):
     return [holder["cache_control"] for holder in holders if "cache_control" in holder]
 
 
+def joined(role, blocks):
+    sources = [(block["source"], MEDIA[block["type"]]) for block in blocks if block["type"] != "text"]
+    require(all(source["type"] == "base64" for source, _ in sources), "A source must be base64.")
+    media = tuple(read_media(source["media_type"], source["data"], wanted) for source, wanted in sources)
+    return Turn(role, "".join(block.get("text", "") for block in blocks), media=media)
+
+
 def read_message(body, position):
     message = body["messages"][position]
     blocks = blocks_of(message["content"])
     kinds = [block["type"] for block in blocks]
     require(blocks, "A message must not be empty.")
     if message["role"] == "user":
-        require(set(kinds) <= {"text", "tool_result"}, "A user message holds text and results.")
-        require(kinds == sorted(kinds, reverse=True), "Results must come ahead of text.")
+        require(
+            set(kinds) <= {"text", "tool_result", *MEDIA}, "A user message holds text, media and results."
+        )
+        require(kinds == sorted(kinds, key="tool_result".__ne__), "Results must come ahead of text.")
         follows_calls = position and body["messages"][position - 1]["role"] == "assistant"
         require(follows_calls or "tool_result" not in kinds, "Results must be in the next message.")
         results = [
-            Turn("tool", block["content"], call_id=block["tool_use_id"])
+            joined("tool", blocks_of(block["content"]))._replace(call_id=block["tool_use_id"])
             for block in blocks
             if "tool_use_id" in block
         ]
+        if MEDIA.keys() & kinds:
+            return [*results, joined("user", blocks[len(results) :])]
         return results + [Turn("user", block["text"]) for block in blocks if "text" in block]
     require(message["role"] == "assistant" and "tool_result" not in kinds, "Invalid role or block.")
     require("thinking" not in kinds[-1], "The final block of an assistant message cannot be thinking.")

@@ -5,11 +5,25 @@ Another protocol is a module with the same five names, listed in `provider.WIRES
 
 import re
 
-from .conversation import JSON_MODE, Conversation, Turn, read_named_schema, require, require_paired_calls
+from .conversation import (
+    JSON_MODE,
+    Conversation,
+    Turn,
+    read_data_url,
+    read_file_part,
+    read_named_schema,
+    require,
+    require_paired_calls,
+)
 from .steps import Call, json_body, sse
 
 PATH = "/chat/completions"
 FINISH_REASONS = {"filtered": "content_filter"}
+MEDIA = {
+    "image_url": lambda fields: read_data_url(fields["url"], "image/"),
+    "file": read_file_part,
+    "document_url": lambda url: read_data_url(url, "application/pdf"),
+}
 
 
 def credential(request):
@@ -55,7 +69,11 @@ def read_output(body, turns):
 def read_message(message):
     role, text = message.get("role"), message.get("content")
     reasoning = message.get("reasoning_content", message.get("reasoning"))
+    media = ()
     if isinstance(text, list):
+        media = tuple(MEDIA[part["type"]](part[part["type"]]) for part in text if part.get("type") in MEDIA)
+        require(role == "user" or not media, "Only a user message can hold pictures and files.")
+        text = [part for part in text if part.get("type") not in MEDIA]
         require(text and all(part.get("text") or part.get("thinking") for part in text), "A part is empty.")
         thoughts = [piece["text"] for part in text for piece in part.get("thinking", ())]
         text, reasoning = "".join(part.get("text", "") for part in text), "".join(thoughts) or reasoning
@@ -64,7 +82,7 @@ def read_message(message):
     made = tuple(map(read_call, message.get("tool_calls") or ()))
     require(role == "assistant" or not made, "Only the assistant calls tools.")
     require(isinstance(text, str) or (text is None and made), f"A {role} message needs text content.")
-    return Turn(role, text, made, reasoning, message.get("tool_call_id"))
+    return Turn(role, text, made, reasoning, message.get("tool_call_id"), media)
 
 
 def read_call(call):

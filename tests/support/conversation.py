@@ -1,11 +1,19 @@
 """A model request as scripts and tests see it, whichever protocol carried it."""
 
+import base64
 import json
 import re
 from typing import NamedTuple
 
 TIME_PREFIX = re.compile(r"\A\[UTC [^\]\n]+\]\n")
 JSON_MODE = "json"
+SIGNATURES = {
+    "image/png": b"\x89PNG",
+    "image/jpeg": b"\xff\xd8",
+    "image/gif": b"GIF8",
+    "image/webp": b"WEBP",
+    "application/pdf": b"%PDF-",
+}
 
 
 class Refusal(Exception):
@@ -18,6 +26,7 @@ class Turn(NamedTuple):
     calls: tuple = ()
     reasoning: str | None = None
     call_id: str | None = None  # of a tool turn
+    media: tuple = ()  # of (media type, bytes)
 
 
 class Conversation(NamedTuple):
@@ -32,6 +41,10 @@ class Conversation(NamedTuple):
     def prompts(self):
         """Every user text, without its time prefix."""
         return [TIME_PREFIX.sub("", turn.text) for turn in self.turns if turn.role == "user"]
+
+    @property
+    def media(self):
+        return [each for turn in self.turns for each in turn.media]
 
     @property
     def prompt(self):
@@ -61,6 +74,24 @@ class Conversation(NamedTuple):
 def require(condition, message):
     if not condition:
         raise Refusal(message)
+
+
+def read_media(kind, encoded, wanted):
+    """A picture or a PDF, whose type must start as `wanted` and agree with its bytes."""
+    require(kind.startswith(wanted) and re.fullmatch(r"[A-Za-z0-9+/]+=*", encoded), f"Invalid {wanted} data.")
+    data = base64.b64decode(encoded)
+    require(kind in SIGNATURES and SIGNATURES[kind] in data[:1024], f"The data is not {kind}.")
+    return kind, data
+
+
+def read_data_url(url, wanted):
+    require(url.startswith("data:"), "Only data URLs are taken.")
+    return read_media(*url.removeprefix("data:").partition(";base64,")[::2], wanted)
+
+
+def read_file_part(fields):
+    require(fields.get("filename", "").endswith(".pdf"), "A file needs a name that ends in .pdf.")
+    return read_data_url(fields.get("file_data", ""), "application/pdf")
 
 
 def require_valid_unicode(value):

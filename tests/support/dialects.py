@@ -51,6 +51,13 @@ def mistral(body, steps):
     )
     ids = (call["id"] for step in steps for call in step)
     require(all(re.fullmatch("[A-Za-z0-9]{9}", each) for each in ids), "A call id must be 9 alphanumerics.")
+    parts = (
+        part
+        for message in body["messages"]
+        if isinstance(message.get("content"), list)
+        for part in message["content"]
+    )
+    require(all(part["type"] != "file" for part in parts), "A PDF goes as document_url.")
     roles = itertools.pairwise(message["role"] for message in body["messages"])
     require(("tool", "user") not in roles, "Unexpected role 'user' after role 'tool'.")
 

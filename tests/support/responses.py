@@ -5,7 +5,15 @@ import itertools
 import re
 
 from . import chat
-from .conversation import Conversation, Turn, read_named_schema, require, require_paired_calls
+from .conversation import (
+    Conversation,
+    Turn,
+    read_data_url,
+    read_file_part,
+    read_named_schema,
+    require,
+    require_paired_calls,
+)
 from .steps import Call, json_body, typed_sse
 
 PATH = "/responses"
@@ -83,13 +91,25 @@ def encrypt(body, item_id):
 
 def read_input(item):
     if item.get("type") == "function_call_output":
-        require(isinstance(item.get("output"), str), "An output must be text.")
-        return Turn("tool", item["output"], call_id=item["call_id"])
-    content = item.get("content")
+        return Turn("tool", None, call_id=item["call_id"])._replace(**read_content(item.get("output")))
+    require(item.get("role") == "user", "Only the user speaks here.")
+    return Turn("user", None)._replace(**read_content(item.get("content")))
+
+
+def read_content(content):
     parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
-    require(item.get("role") == "user" and parts, "A user message needs text.")
-    require(all(part.get("type") == "input_text" and part["text"] for part in parts), "Send input_text.")
-    return Turn("user", "".join(part["text"] for part in parts))
+    require(parts, "A message needs content.")
+    text, media = "", []
+    for part in parts:
+        if part.get("type") == "input_image":
+            require(part.get("detail") in ("low", "high", "auto"), "A picture needs its detail.")
+            media.append(read_data_url(part["image_url"], "image/"))
+        elif part.get("type") == "input_file":
+            media.append(read_file_part(part))
+        else:
+            require(part.get("type") == "input_text" and part["text"], "Send input_text.")
+            text += part["text"]
+    return {"text": text, "media": tuple(media)}
 
 
 def read_reply(items):

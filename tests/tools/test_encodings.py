@@ -74,7 +74,7 @@ class Encodings(CliTestCase):
         cases = [
             ("0xE9 at 3 is not UTF-8.*legacy code page", call("read_file", path="legacy")),
             ("0xE9 at 3 is not UTF-8.*legacy code page", call("edit_file", path="legacy", old="au", new="")),
-            ("not text", call("read_file", path="image")),
+            ("picture, but is damaged", call("read_file", path="image")),
             ("inside a character", call("read_file", path="wide", offset=7)),
             ("inside a character", call("read_file", path="wide", offset=4)),
             ("at 4 is not UTF-16-BE.*damaged", call("read_file", path="cut")),

@@ -25,7 +25,7 @@ from support.mcp_http import McpHttp, rpc_error
 from support.mcp_peer import ODD_NAMES, text
 
 from batchcode.settings.mcp_servers import SERVERS
-from batchcode.tools.mcp.mapping import feedback_of, offered_name, remote_tools_of
+from batchcode.tools.mcp.mapping import feedback_of, media_of, offered_name, remote_tools_of
 from batchcode.tools.mcp.masking import Mask
 from batchcode.tools.mcp.param_headers import header_paths_in, header_value
 
@@ -445,7 +445,7 @@ class Mapping(unittest.TestCase):
             ({**text("hi"), "structuredContent": {"a": 1}}, {"content": "hi", "structured": {"a": 1}}),
             ({"content": blocks, "structuredContent": {"content": blocks}}, {"content": shown}),
         ):
-            self.assertEqual(feedback_of(result), expected)
+            self.assertEqual(feedback_of(result, media_of(result, "tool")), expected)
 
     def test_secrets_are_hidden_in_their_usual_spellings_and_plain_words_are_not(self):
         env = {

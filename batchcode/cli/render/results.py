@@ -7,7 +7,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.run_flags import OutputFormat
 from batchcode.context.exchange import Usage
-from batchcode.failure import Diagnostic, warning
+from batchcode.failure import REFUSED, Diagnostic, warning
 from batchcode.tasks.result import Outcome, Result
 
 _LISTED_QUEUED = 50
@@ -68,7 +68,17 @@ def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
     label = quote(outcome.label)
     if outcome.state == "running":
         return [warning("BATCH_RUNNING", f"{counts}. `batchcode batch wait {label}` waits for them.")]
-    return [warning("BATCH_INCOMPLETE", f"{counts}. `batchcode batch resume {label}` goes on from here.")]
+    next_step = f"`batchcode batch resume {label}` goes on from here."
+    if _needs_its_files_again(outcome):
+        next_step = "Mend the causes and repeat the command, which asks only for those."
+    return [warning("BATCH_INCOMPLETE", f"{counts}. {next_step}")]
+
+
+def _needs_its_files_again(outcome: Outcome) -> bool:
+    """A resume reads no file, so it cannot help where one could not be read."""
+    if rows := outcome.rows:
+        return rows.tally.exit_statuses - {0} == {REFUSED} and outcome.state == "incomplete"
+    return bool(outcome.batch_name) and any(task.unreadable for task in outcome.tasks)
 
 
 def stderr_lines(outcome: Outcome) -> Iterator[str]:
