@@ -40,15 +40,12 @@ def _named(book: Workbook, name: str) -> Sheet:
 
 def _likeliest(book: Workbook, wanted: Set[str]) -> tuple[Sheet, list[str]]:
     """Returns the first sheet with the wanted columns, and the names of the others that could be meant."""
-    samples = {
-        sheet: sample for sheet in book.sheets if not sheet.is_hidden and (sample := _sample(book, sheet))
-    }
-    if not samples:
+    samples = ((sheet, _sample(book, sheet)) for sheet in book.sheets if not sheet.is_hidden)
+    if not (fits := {sheet: by_names(sample, wanted) is not None for sheet, sample in samples if sample}):
         hidden = [sheet.name for sheet in book.sheets if sheet.is_hidden]
         hint = f"--sheet=NAME reads a hidden one: {listing(hidden)}." if hidden else "Add a header and rows."
         raise Failure("INVALID_ROWS", f"{book.origin} has no rows on any sheet.", hint)
-    fitting = [sheet for sheet, sample in samples.items() if by_names(sample, wanted) is not None]
-    first, *others = fitting or samples
+    first, *others = [sheet for sheet in fits if fits[sheet]] or fits
     return first, [sheet.name for sheet in others]
 
 
@@ -57,18 +54,21 @@ def read_sheet(file: InputFile, wanted: Set[str]) -> InputTable:
     if (package := Package(file.stream, file.origin, MAX_UNPACKED_ROWS)).kind != WORKBOOK:
         cause = f"{file.origin} is a Word file, which has no rows."
         raise Failure("UNSUPPORTED_FILE", cause, "Give it with --attach, or copy its table into a workbook.")
-    book, used, count = Workbook(package), set[int](), 0
+    book, used = Workbook(package), set[int]()
     sheet, others = _likeliest(book, wanted) if file.sheet is None else (_named(book, file.sheet), [])
     origin = f"{file.origin}, sheet {codec.compact(sheet.name)}"
 
     def lines() -> Iterator[bytes]:
-        nonlocal count
-        for number, cells in book.rows(sheet):
+        size = 0
+        for count, (number, cells) in enumerate(book.rows(sheet), 1):
             used.update(cells)
-            if (count := count + 1) * len(used) > _MOST_CELLS:
-                cause = f"{origin} is over the limit of {_MOST_CELLS:,} cells, counted as rows times columns."
+            size += len(line := codec.encode_line([number, list(cells), list(cells.values())]))
+            if size > MAX_UNPACKED_ROWS or count * len(used) > _MOST_CELLS:
+                cause = (
+                    f"{origin} is over the limit of 2 GiB of text, or {_MOST_CELLS:,} in rows times columns."
+                )
                 raise Failure("INPUT_TOO_LARGE", cause, "Split it up.")
-            yield codec.encode_line([number, list(cells), list(cells.values())])
+            yield line
 
     # Which columns there are is known only at the end, and the XML is too slow to read twice.
     spool, columns = spooled_lines(locate(), lines()), sorted(used)

@@ -21,7 +21,7 @@ _SHEET_BYTES = 2_000_000_000  # a larger part would need ZIP64, which not every 
 _EXACT_BELOW = 10**15  # Excel keeps 15 digits
 _SAMPLE, _NARROWEST, _WIDEST = 1000, 8, 60
 _CUT = "… [cut]"
-_ISO = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}:[0-9]{2})?")
+_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}:[0-9]{2})?")
 _EPOCH, _FIRST_DAY = datetime(1899, 12, 30), datetime(1900, 3, 1)  # programs disagree about earlier days
 # What XML cannot hold or would change, and text that looks like the escape for it.
 _UNFIT = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")

@@ -18,6 +18,7 @@ BUILT_IN = {  # the formats that a file names by number alone, as far as they ar
 }
 _TOKEN = re.compile(r'"[^"]*"|\\.|[_*].|\[[^]]*]|general|am/pm|a/p|e[+-]|.', re.IGNORECASE | re.DOTALL)
 _DAY_MS = 86_400_000
+_LAST_DAY, _LAST_DAY_FROM_1904 = 2_958_465, 2_957_003  # 9999-12-31, which exports use for "no end"
 _EXACT_INTEGERS = 1e21  # below this, a whole number is spelled out
 
 
@@ -68,9 +69,9 @@ def _duration(days: Number) -> Number | str:
 
 
 def _moment(has_date: bool, has_time: bool, is_1904: bool, serial: Number) -> Number | str:
-    if not 0 <= serial < 2_957_000:  # a spreadsheet shows no date for it either
+    days, milliseconds = divmod(round(min(max(serial, -1), 10**7) * _DAY_MS), _DAY_MS)
+    if not 0 <= days <= (_LAST_DAY_FROM_1904 if is_1904 else _LAST_DAY):  # a spreadsheet shows no date either
         return serial
-    days, milliseconds = divmod(round(serial * _DAY_MS), _DAY_MS)
     if not days and (not has_date or (has_time and not is_1904)):
         return _clock(milliseconds)
     if not (is_1904 or days):

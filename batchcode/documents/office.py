@@ -18,6 +18,7 @@ from batchcode.failure import Failure
 MAX_UNPACKED_ROWS, MAX_UNPACKED_TEXT = 2 << 30, 256 << 20  # of all XML in a file that is read as such
 WORD, WORKBOOK = "document", "workbook"  # the root elements of their main parts
 _MOST_BYTES, _MOST_ELEMENTS, _DEEPEST = 64 << 20, 1_000_000, 200  # of what is held at once: a table or a row
+_MOST_RATIO, _ANY_RATIO_BYTES = 500, 16 << 20  # only a part that repeats one thing packs so well
 _BLOCK_BYTES = 1 << 16
 _OTHER_PROGRAMS = {  # a member that shows which program wrote the file, and the ending that it gives it
     "xl/workbook.bin": ".xlsb",
@@ -25,7 +26,16 @@ _OTHER_PROGRAMS = {  # a member that shows which program wrote the file, and the
     "index/document.iwa": ".key",
 }
 _OPEN_DOCUMENTS = {b"spreadsheet": ".ods", b"text": ".odt", b"presentation": ".odp"}
-_DAMAGE = (zipfile.BadZipFile, zlib.error, ParseError, EOFError, ValueError, LookupError, NotImplementedError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    ParseError,
+    EOFError,
+    OverflowError,
+    ValueError,
+    LookupError,
+    NotImplementedError,
+)
 
 
 class Relation(NamedTuple):
@@ -50,7 +60,7 @@ class Package:
 
     def __init__(self, stream: IO[bytes], origin: str, limit: int) -> None:
         """Raises Failure unless it is a Word file or a workbook, with at most `limit` bytes of XML."""
-        self.origin, self._limit = origin, limit
+        self.origin, self._limit, self._unpacked = origin, limit, 0
         with self.reading():
             self._zip = zipfile.ZipFile(stream)
             members = self._zip.infolist()
@@ -153,6 +163,9 @@ class Package:
         """Yields a part's bytes, and then none. zipfile reads no more than the size that is checked here."""
         if (member := self._members[part]).file_size > self._limit:
             raise too_large(f"{self.origin}, unpacked,", self._limit)
+        if member.file_size > max(_ANY_RATIO_BYTES, _MOST_RATIO * member.compress_size):
+            cause = f"{self.origin} has a part that unpacks to over {_MOST_RATIO} times its size."
+            raise Failure("INPUT_TOO_LARGE", cause, "Open it in its program, and save it again.")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack unbounded
             raise ValueError("it is packed in a way that Office does not use")
         with self._zip.open(member) as stream:
@@ -164,6 +177,9 @@ class Package:
                     "a part is not the plain XML that Office writes"
                 )  # such as one with entities
             while block:
+                self._unpacked += len(block)
+                if self._unpacked > 2 * self._limit:  # many sheets or headers can be one and the same part
+                    raise too_large(f"{self.origin}, unpacked,", self._limit)
                 yield block
                 block = stream.read(_BLOCK_BYTES)
         yield b""

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from batchcode.documents.office import Package, attribute
 
-_LEVELS = 9
+_LEVELS, _LONGEST_LABEL = 9, 100
 _ROMAN = ("m", "cm", "d", "cd", "c", "xc", "l", "xl", "x", "ix", "v", "iv", "i")
 _WORTH = (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1)
 _LARGEST_SPELLED = 4000
@@ -40,14 +40,14 @@ def _level_of(level: Element) -> _Level:
     start, form, text, style = (
         attribute(level.find(f".//{tag}")) for tag in ("start", "numFmt", "lvlText", "pStyle")
     )
-    return _Level(int(start or 0), form or "decimal", text or "", style)
+    return _Level(int(start or 0), form or "decimal", (text or "")[:_LONGEST_LABEL], style)
 
 
 class Numbering:
     """Counts the items of a document's lists as they come."""
 
     def __init__(self, package: Package) -> None:
-        parts = list(package.related("numbering", 1))
+        parts = [each for root in package.related("numbering", 0) for each in root]
         kinds = [each for each in parts if each.tag == "abstractNum"]
         by_style = {
             attribute(each.find("styleLink")): each for each in kinds if each.find("styleLink") is not None
@@ -103,7 +103,7 @@ class Styles:
     """Holds a document's styles and its numbering."""
 
     def __init__(self, package: Package) -> None:
-        styles = (each for each in package.related("styles", 1) if each.tag == "style")
+        styles = (each for root in package.related("styles", 0) for each in root.findall("style"))
         self._styles = {attribute(each, "styleId"): each for each in styles}
         self._numbering = Numbering(package)
 

@@ -14,11 +14,13 @@ from xml.etree.ElementTree import Element
 from batchcode import codec, files
 from batchcode.documents.number_formats import BUILT_IN, Converter, converter_for, number_in
 from batchcode.documents.office import Package, attribute
+from batchcode.documents.text import too_large
 from batchcode.failure import Diagnostic, warning
 from batchcode.home import locate
 
 Value = str | int | float | bool
 MAX_COLUMNS = 16_384
+_ROW_CHARS = 4 << 20  # as each of its cells may name one and the same long text
 _ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
 _SPAN = struct.Struct("QI")
 
@@ -121,12 +123,14 @@ class Workbook:
             for row in self._package.elements(sheet.part, 2):
                 if row.tag != "row":
                     continue
-                number, column, cells = int(float(row.get("r", number + 1))), -1, {}
+                number, column, size, cells = int(float(row.get("r", number + 1))), -1, 0, {}
                 for cell in row:
                     place = cell.get("r")
                     column = _column_of(place.rstrip("0123456789")) if place else column + 1
                     if len(cell) and (value := self._value(cell, sheet)) != "":
                         cells[column] = value
+                        if isinstance(value, str) and (size := size + len(value)) > _ROW_CHARS:
+                            raise too_large(f"{self.origin}, row {number},", _ROW_CHARS)
                 if any(not isinstance(value, str) or value.strip() for value in cells.values()):
                     yield SheetRow(number, cells)
 

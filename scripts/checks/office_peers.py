@@ -152,12 +152,17 @@ def word_files(folder):
 
 def our_workbook(folder):
     write_workbook(str(path := folder / "ours.xlsx"), ["value"], ([value] for value, _ in WRITTEN))
+    # Without a window, LibreOffice saves no frozen pane, whoever made it.
+    yield (
+        "our frozen header in openpyxl",
+        differences([openpyxl.load_workbook(path).active.freeze_panes], ["A2"]),
+    )
     for name, each in (("openpyxl", path), ("LibreOffice", saved_again(path))):
         sheet = openpyxl.load_workbook(each, data_only=True).active
-        found = [*(cell.value for cell in sheet["A"][1:]), sheet.freeze_panes, sheet.auto_filter.ref]
+        found = [*(cell.value for cell in sheet["A"][1:]), sheet.auto_filter.ref]
         yield (
             f"our workbook in {name}",
-            differences(found, [*(it for _, it in WRITTEN), "A2", f"A1:A{len(WRITTEN) + 1}"]),
+            differences(found, [*(it for _, it in WRITTEN), f"A1:A{len(WRITTEN) + 1}"]),
         )
 
 
@@ -184,8 +189,10 @@ def flat_memory(folder):
 
 def agrees(ours, cell):
     theirs = cell.value
-    if isinstance(theirs, datetime) and isinstance(ours, str) and "-" in ours:
-        return abs(datetime.fromisoformat(ours) - theirs) <= timedelta(milliseconds=1)
+    if isinstance(theirs, date) and isinstance(ours, str) and "-" in ours:
+        return abs(datetime.fromisoformat(ours) - datetime.fromisoformat(theirs.isoformat())) <= timedelta(
+            milliseconds=1
+        )
     if isinstance(theirs, clock | timedelta) and isinstance(ours, str):
         hours, minutes, seconds = map(float, ours.split(":"))
         span = theirs if isinstance(theirs, timedelta) else datetime.combine(date.min, theirs) - datetime.min
