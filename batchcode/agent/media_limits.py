@@ -8,7 +8,7 @@ from batchcode.failure import Failure
 from batchcode.settings.media import MB
 from batchcode.settings.merge import Effective
 
-IN_PIECES = "`batchcode map --chunk=TOKENS` asks for a long document in pieces."
+IN_PIECES = "`batchcode map --chunk=TOKENS` asks for a long document in pieces of that size."
 _AS_TEXT = "`batch resume` with --pdf=text sends a PDF's text instead."
 
 
@@ -61,6 +61,7 @@ def check_media(effective: Effective, messages: Sequence[Message]) -> None:
     count = len(pictures) + sum(each.pages for each in pdfs) * limits.counts_pages
     if count > limits.pictures:
         hint = f"{_AS_TEXT} {IN_PIECES}" if pdfs else IN_PIECES
+        hint = hint if len(messages) == 1 else "Those of the whole session count, so start a new one."
         raise _over(
             effective, f"The request has {count:,} pictures or PDF pages", f"{limits.pictures:,}", hint
         )

@@ -13,12 +13,13 @@ from batchcode.context.exchange import Request
 from batchcode.context.history import USER, Block, History, Numbering
 from batchcode.context.tokens import estimate
 from batchcode.deadline import Deadline
-from batchcode.documents.blobs import Blobs
+from batchcode.documents.blobs import Blob, Blobs
 from batchcode.failure import Failure, warning
 from batchcode.home import Home
 from batchcode.providers.model import adapter_for
 from batchcode.settings.merge import Effective
 from batchcode.store.folder import Stored
+from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.preview import RequestPreview
 from batchcode.tasks.task import Action, Prompt
 from batchcode.tools.toolbox import chosen_tools
@@ -73,6 +74,19 @@ def checked_tokens(effective: Effective, prompt: Prompt, fixed: int, read: ReadA
         cause = f"The task cannot fit the quota of {settings.max_context_chars} characters."
         raise with_pieces_advised(Failure("CONTEXT_LIMIT", cause, "Raise --max-context-chars."), message)
     return tokens
+
+
+def readable(prompt: Prompt, blobs: Blobs) -> Prompt:
+    """Returns the prompt as a person is shown it: with its stored texts, and a few words for any other blob."""
+
+    def shown(each: Attachment, blob: Blob) -> str:
+        if blob.is_text:
+            return blobs.read(blob, each.path).decode()
+        pixels = f"{blob.width}x{blob.height}, " * bool(blob.width)
+        return "[its picture]" if blob.page else f"[{blob.type}, {pixels}{blob.size} bytes]"
+
+    own = (each.with_text(shown(each, each.blob)) if each.blob else each for each in prompt.attachments)
+    return prompt._replace(attachments=tuple(own))
 
 
 def _tokens_of(message: Message) -> int:

@@ -130,7 +130,8 @@ class Agent:
             if spec.is_untimed:
                 native[UNTIMED] = True
             log.add_input(spec.action.block(answers), now, **notes, **({"native": native} if native else {}))
-            check_media(spec.effective, [log.last])  # now, so that it does not stay in the history
+            if log.last.media:  # now, as it would otherwise stay in the history and stop every later request
+                check_media(spec.effective, log.transcript.messages)
         if not isinstance(spec.action, Chore) and (not checkpoint or checkpoint.restart):
             log.take_last_as_input()
         return log

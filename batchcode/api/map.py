@@ -70,6 +70,7 @@ def map(
     `extract` each field to its type. A row that fails says so in `status` and `error`, and is warned of. Input
     that is refused raises Failure, with nothing run.
     """
+    sheet = None if sheet is None else str(sheet)  # a number is a name here, and the error lists the names
     values, home = as_json(settings), locate()
     options = Options(name=batch, parallel=values.pop("parallel", None), fresh=bool(fresh), limit=limit)
     options = options.replace(budget_tokens=budget_tokens, budget_cost=budget_cost, fail_fast=bool(fail_fast))

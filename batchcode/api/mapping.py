@@ -1,4 +1,4 @@
-"""Turns a table and a prompt into a batch of rows, and drives its stages: pieces, packs, then single rows."""
+"""Turns a table and a prompt into a batch of rows, and drives its stages: packs, single rows, then pieces."""
 
 import os
 import re
@@ -72,9 +72,10 @@ def _call_of(given: MapInput, request: MapRequest) -> MapCall:
     shared = sum(not each.names for each in given.form.attach)
     if request.chunk is not None:
         _check_chunk(request.chunk, given)
-        shared *= shared < len(
+        if shared == len(
             given.form.attach
-        )  # if rows have no file of their own, the one they share is split
+        ):  # the rows have no file of their own, so those they share are split
+            shared = 0
     remote = request.path if request.is_remote else None
     literals = list(map(codec.well_formed, template.literals))
     call = MapCall(
@@ -98,9 +99,9 @@ def _check_chunk(tokens: object, given: MapInput) -> None:
 def _rows_of(given: MapInput, call: MapCall, effective: Effective, home: Home) -> Iterator[MapRow]:
     if not call.chunk:
         return given.rows()
-    from batchcode.api.chunking import Chunker
+    from batchcode.bulk.chunker import Chunker
 
-    return map(Chunker(call, effective, AttachmentReader(home=home)).with_pieces, given.rows())
+    return map(Chunker(call, effective, AttachmentReader(home=home).of_text).with_pieces, given.rows())
 
 
 def _derived_name(request: MapRequest, identity: Sequence[object]) -> str:
@@ -115,6 +116,11 @@ def stage_of_map(home: Home, given: MapInput, request: MapRequest, options: Opti
     effective = resolver.describe(resolver.merge(call.change.apply({})))
     if call.pack > 1 and not _may_pack(effective):
         raise Failure("INPUT_CONFLICT", "Rows that use tools cannot share a request.", "Leave out --pack.")
+    if call.chunk >= effective.settings.context_budget > 0:
+        cause = (
+            f"--chunk={call.chunk} leaves no room in a context of {effective.settings.context_budget} tokens."
+        )
+        raise Failure("INPUT_CONFLICT", cause, f"Try --chunk={effective.settings.context_budget // 2}.")
     rows = store_rows(home, _rows_of(given, call, effective, home), call, effective)
     if options.reduce:
         check_fits_in_memory(rows.size, "--reduce", "Leave it out, or reduce each --shard.")
@@ -156,11 +162,11 @@ def admit_rows(batch: Batch, stage: Stage) -> Callable[[], None]:
     rows.admit()
 
     def run() -> None:
-        if merger := _merger(rows):
-            rows.run_pieces(merger)
         if packer := _packer(batch, rows):
             rows.run(packer)
         rows.run()
+        if merger := _merger(rows):
+            rows.run_pieces(merger)
         rows.end()
 
     return run

@@ -39,15 +39,27 @@ def _items(row: Mapping[str, Any], column: str) -> list[Any]:
     return value or [None] if isinstance(value := row.get(column), list) else [value]
 
 
-def exploded(table: ResultTable, column: str) -> ResultTable:
+def exploded_by_name(table: ResultTable, field: str) -> ResultTable:
+    """Does the same for a table whose schema is not known. The answer's column may have given way to the input's."""
+    names = [name for name in (f"answer_{field}", f"task_{field}") if name in table.columns]
+    return exploded(table, next(iter(names), field), must_have_lists=True)
+
+
+def exploded(table: ResultTable, column: str, must_have_lists: bool = False) -> ResultTable:
     """An item that is an object gets a column for each of its keys, in the place of the list's."""
     if column not in table.columns:
         cause = f"--explode={codec.shorten(column, 60)} names no column."
         raise Failure("INVALID_ARGUMENT", cause, f"{did_you_mean(column, table.columns)}Correct it.")
-    keys, has_others = dict[str, object](), False
-    for item in (item for row in table.read() for item in _items(row, column)):
-        keys |= item if isinstance(item, dict) else {}
-        has_others |= not isinstance(item, dict | None)
+    keys, has_others, kinds = dict[str, object](), False, set[type]()
+    for row in table.read():
+        kinds.add(type(row.get(column)))
+        for item in _items(row, column):
+            keys |= item if isinstance(item, dict) else {}
+            has_others |= not isinstance(item, dict | None)
+    if must_have_lists and list not in kinds and kinds - {type(None)}:
+        raise Failure(
+            "INVALID_ARGUMENT", f"The column {codec.shorten(column, 60)} has no list.", "Correct --explode."
+        )
     others = [name for name in table.columns if name != column or has_others or not keys]
     names = free_names(keys, f"{column}_", {name.strip().casefold() for name in others})
     at = table.columns.index(column) + (column in others)

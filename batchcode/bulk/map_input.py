@@ -40,10 +40,12 @@ class MapInput:
     ) -> None:
         self.table, self.form, self.shard = table, form, shard
         self._read = functools.lru_cache(maxsize=len(form.attach) + 16)(read)
-        self._total, self._inputs, self._blank = 0, dict[str, None](), list[Diagnostic]()
+        self._total, self._inputs = 0, dict[str, None]()
 
     def rows(self) -> Iterator[MapRow]:
         rows, count = iter(self.table.rows), 0
+        for shared in (each for each in self.form.attach if not each.names and each.literals[0].strip()):
+            self._read(shared.literals[0])  # first, so that no row is blamed for it
         for row in rows:
             try:
                 made = self._row(row, self._total)
@@ -64,20 +66,20 @@ class MapInput:
             self._inputs |= dict.fromkeys(could_be_replaced(paths))
         if self.shard and not self.shard.holds(self.form.portable_record(row, position)):
             return None
-        attachments = tuple(map(self._attachment, self.form.attach, record["attach"]))
+        attachments = tuple(map(self._attachment, record["attach"]))
         if len(record["content"]) + sum(each.text_size for each in attachments) > MAX_TASK_BYTES:
-            raise too_large("The row's prompt", MAX_TASK_BYTES)
+            failure = too_large("The row's prompt", MAX_TASK_BYTES)
+            if not any(template.names for template in self.form.attach):
+                raise failure
+            attachments = (*attachments[:-1], Attachment.unreadable(attachments[-1].path, failure))
         fill = [texts[name] for name in self.form.content.names]
-        self._blank += (each.warnings()[-1] for each in attachments if not self._blank and each.is_blank)
         return MapRow(position, row.values, fill, attachments, row.readable)
 
-    def _attachment(self, template: Template, path: str) -> Attachment:
-        """A file that cannot be read fails its own row, unless every row has it."""
+    def _attachment(self, path: str) -> Attachment:
+        """A file that cannot be read fails its own row."""
         try:
             return self._read(path)
         except Failure as failure:
-            if not template.names:
-                raise
             return Attachment.unreadable(path, failure)
 
     def layout(self, inputs: Sequence[str]) -> Layout:
@@ -88,7 +90,7 @@ class MapInput:
         )
 
     def warnings(self, has_tools: bool) -> list[Diagnostic]:
-        found = [*self.table.warnings, *self.form.same_prompt(self.table, self._total), *self._blank[:1]]
+        found = [*self.table.warnings, *self.form.same_prompt(self.table, self._total)]
         if self.table.origin == "--each" and not (has_tools or any(each.names for each in self.form.attach)):
             text = "The model sees only each file's name. --attach='{path}' gives it the file."
             found += [warning("FILE_NOT_SENT", text)] * ("path" in self.form.wanted or not self.form.wanted)

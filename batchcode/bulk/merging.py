@@ -1,10 +1,10 @@
 """Words the prompts for the pieces of a long document, and for merging their answers into one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from batchcode import codec
-from batchcode.bulk.chunks import grouped
+from batchcode.bulk.splitting import grouped
 from batchcode.context.tokens import estimate
 from batchcode.failure import Failure
 from batchcode.schema.schema import schema_of
@@ -22,11 +22,24 @@ _MERGE = (
 )
 _LISTS = " Leave these lists empty, as they are joined for you: "
 _LEAST_ROOM = 2000  # tokens of answers in one request
+_DEEPEST = 10  # of references that lead to references
 _BOUNDS = frozenset(("minItems", "maxItems", "prefixItems", "contains"))
 
 
-def _is_open_list(node: object) -> bool:
-    kinds = node.get("type") if isinstance(node, dict) and _BOUNDS.isdisjoint(node) else None
+def _resolved(node: object, targets: Mapping[str, object]) -> dict[str, Any]:
+    """Looks through references, and through a choice whose only other branch is null."""
+    for _ in range(_DEEPEST):
+        if not isinstance(node, dict):
+            break
+        branches = [each for each in node.get("anyOf") or node.get("oneOf") or () if each != {"type": "null"}]
+        if "$ref" not in node and len(branches) != 1:
+            return node
+        node = targets[node["$ref"]] if "$ref" in node else branches[0]
+    return {}
+
+
+def _is_open_list(node: Mapping[str, Any]) -> bool:
+    kinds = node.get("type") if _BOUNDS.isdisjoint(node) else None
     return kinds in ("array", ["array"], ["array", "null"], ["null", "array"])
 
 
@@ -42,23 +55,24 @@ class PieceMerger:
 
     def __init__(self, call: MapCall) -> None:
         self._call, self._schema = call, schema_of(call.schema) if call.schema else None
-        root = self._schema and self._schema.parsed.root
-        self._root: dict[str, Any] = root if isinstance(root, dict) else {}
-        self._lists = {
-            key: node for key, node in self._root.get("properties", {}).items() if _is_open_list(node)
-        }
+        targets = self._schema.parsed.targets if self._schema else {}
+        root = _resolved(self._schema and self._schema.parsed.root, targets)
+        fields = {key: _resolved(node, targets) for key, node in root.get("properties", {}).items()}
+        self._lists = {key: node for key, node in fields.items() if _is_open_list(node)}
+        self._root_list = root if _is_open_list(root) else {}
 
     def piece(self, row: MapRow, attachments: Sequence[Attachment]) -> Prompt:
         shared = row.attachments[: self._call.shared_attachments]
         prompt = self._call.prompt(row._replace(attachments=(*shared, *attachments)))
-        return prompt._replace(content=f"{prompt.content}\n\n{_PIECE}")
+        # A PDF that is too long as it is may fit one request as text.
+        return prompt._replace(content=f"{prompt.content}\n\n{_PIECE}") if row.pieces[1:] else prompt
 
     def prompts(self, row: MapRow, answers: Sequence[Any]) -> list[Prompt]:
         rest = [self._without_lists(each) for each in answers]
         is_settled = all(
             isinstance(each, dict) and all(it in (None, []) for it in each.values()) for each in rest
         )
-        if _is_open_list(self._root) or is_settled:
+        if self._root_list or is_settled or len(answers) == 1:
             return []
         lists = _LISTS + ", ".join(self._lists) + "." if self._lists else ""
         opening = f"{self._call.content(row.fill)}\n\n{_MERGE}{lists}\n"
@@ -72,8 +86,8 @@ class PieceMerger:
         )
 
     def merged(self, answers: Sequence[Any], answer: Any) -> Any:
-        if _is_open_list(self._root):
-            answer = _joined(answers, self._root)
+        if self._root_list:
+            answer = _joined(answers, self._root_list)
         elif isinstance(answer, dict):
             objects = [each for each in answers if isinstance(each, dict)]
             found = {key: [each[key] for each in objects if key in each] for key in self._lists}

@@ -6,10 +6,9 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.documents.blobs import Blobs
-from batchcode.runner.plan.shared_start import shared_length
 from batchcode.schema.replies import read_reply
 from batchcode.schema.schema import schema_of
-from batchcode.tasks.attachment import Attachment
+from batchcode.tasks.attachment import Attachment, shared_length
 from batchcode.tasks.rows import MapCall, MapRow, Pack
 from batchcode.tasks.task import Prompt
 
@@ -68,7 +67,7 @@ class RowPacker:
 
     def _markup(self, attachment: Attachment) -> str:
         if blob := attachment.blob:
-            return Attachment.of(attachment.path, self._blobs.read(blob, attachment.path).decode()).markup
+            return attachment.with_text(self._blobs.read(blob, attachment.path).decode()).markup
         return attachment.markup
 
     def unpack(self, answer: Any) -> dict[str, Any]:

@@ -38,14 +38,22 @@ def _named(book: Workbook, name: str) -> Sheet:
     return min(alike, key=lambda each: each.name != name)
 
 
+def _fit(sample: list[Record], wanted: Set[str]) -> tuple[bool, bool]:
+    """Says whether a sheet has the columns. If none has, the error should be about a table, not a cover."""
+    has_columns = by_names(sample, wanted) is not None
+    return has_columns, len(sample) > 1 and (
+        has_columns or not wanted or sum(each.filled > 1 for each in sample) > 1
+    )
+
+
 def _likeliest(book: Workbook, wanted: Set[str]) -> tuple[Sheet, list[str]]:
     """Returns the first sheet with the wanted columns, and the names of the others that could be meant."""
     samples = ((sheet, _sample(book, sheet)) for sheet in book.sheets if not sheet.is_hidden)
-    if not (fits := {sheet: by_names(sample, wanted) is not None for sheet, sample in samples if sample}):
+    if not (fits := {sheet: _fit(sample, wanted) for sheet, sample in samples if sample}):
         hidden = [sheet.name for sheet in book.sheets if sheet.is_hidden]
         hint = f"--sheet=NAME reads a hidden one: {listing(hidden)}." if hidden else "Add a header and rows."
         raise Failure("INVALID_ROWS", f"{book.origin} has no rows on any sheet.", hint)
-    first, *others = [sheet for sheet in fits if fits[sheet]] or fits
+    first, *others = [sheet for sheet in fits if fits[sheet] == max(fits.values())]
     return first, [sheet.name for sheet in others]
 
 

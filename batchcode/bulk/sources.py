@@ -16,6 +16,7 @@ from batchcode.documents.text import UNICODE
 from batchcode.failure import Failure, warning
 
 _JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
+_CLUTTER = re.compile(r"(^|/)(~\$[^/]*\.(doc|xls|ppt)[xm]?|Thumbs\.db)$")  # Office's locks, Windows' previews
 _with_numbers_as_text = json.JSONDecoder(parse_float=str).decode
 
 
@@ -85,12 +86,13 @@ def matches_of(patterns: Sequence[str], own_table: str | None = None) -> InputTa
         if own_table:
             matches = [match for match in matches if os.path.realpath(match) != own_table]
         usable = [match for match in matches if os.path.isfile(match) or os.path.isdir(match)]
+        usable = [match for match in usable if match == expanded or not _CLUTTER.search(match)]
         if not usable:
             hint = "Patterns start at the current folder; ** crosses folders, and * skips hidden names."
             raise Failure("INVALID_ROWS", f"No file or folder matches {pattern}.", hint)
         skipped += sorted(set(matches) - set(usable))
         for row in map(_match_row, usable):
             rows.setdefault(row.values["path"], row)
-    text = f"Skipped, as neither a file nor a folder: {listing(skipped)}."
+    text = f"Skipped, as neither a folder nor a file with content: {listing(skipped)}."
     warnings = [warning("MATCHES_SKIPPED", text)] if skipped else []
     return InputTable("--each", ["path", "name", "stem"], list(rows.values()), warnings)

@@ -13,7 +13,7 @@ _STDIN = 0
 
 def could_be_replaced(paths: Iterable[str]) -> list[str]:
     """Returns the real paths of those inputs that an --out could name."""
-    real = (os.path.realpath(os.path.expanduser(path)) for path in paths)
+    real = (os.path.realpath(os.path.expanduser(path)) for path in paths if "\0" not in path)
     return [path for path in dict.fromkeys(real) if path.lower().endswith(ENDINGS)]
 
 

@@ -100,8 +100,6 @@ class Blobs:
 
     def spool(self, blob: Blob, data: bytes) -> Load:
         """Sets the bytes aside in a nameless file, as a call may yet be refused. Returns what reads them back."""
-        if self.has(blob):
-            return functools.partial(Blobs(self.home).read, blob, "an attachment")
         if blob.sha256 not in self.unsaved:
             if self._spool is None:
                 self._spool = files.nameless(self.home.root)

@@ -72,8 +72,8 @@ def _moment(has_date: bool, has_time: bool, is_1904: bool, serial: Number) -> Nu
     days, milliseconds = divmod(round(min(max(serial, -1), 10**7) * _DAY_MS), _DAY_MS)
     if not 0 <= days <= (_LAST_DAY_FROM_1904 if is_1904 else _LAST_DAY):  # a spreadsheet shows no date either
         return serial
-    if not days and (not has_date or (has_time and not is_1904)):
-        return _clock(milliseconds)
+    if (not has_date and days < 60) or (not days and has_time and not is_1904):  # 24:00 is no day of 1900
+        return _clock(days * _DAY_MS + milliseconds)
     if not (is_1904 or days):
         return serial
     # Excel counts a 29 February 1900, which never was.

@@ -1,7 +1,6 @@
 """Reads the XML parts of a .docx or .xlsx file as streams, within limits on size and memory."""
 
 import posixpath
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 from batchcode import codec
+from batchcode.deadline import Deadline
 from batchcode.documents.kinds import save_as
 from batchcode.documents.text import too_large
 from batchcode.failure import Failure
@@ -20,6 +20,7 @@ WORD, WORKBOOK = "document", "workbook"  # the root elements of their main parts
 _MOST_BYTES, _MOST_ELEMENTS, _DEEPEST = 64 << 20, 1_000_000, 200  # of what is held at once: a table or a row
 _MOST_RATIO, _ANY_RATIO_BYTES = 500, 16 << 20  # only a part that repeats one thing packs so well
 _BLOCK_BYTES = 1 << 16
+_NOT_PLAIN = "a part is not the plain XML that Office writes"
 _OTHER_PROGRAMS = {  # a member that shows which program wrote the file, and the ending that it gives it
     "xl/workbook.bin": ".xlsb",
     "ppt/presentation.xml": ".pptx",
@@ -58,9 +59,10 @@ def attribute(element: Element | None, name: str = "val") -> str | None:
 class Package:
     """Holds an open Office file. Its elements' tags have no namespace."""
 
-    def __init__(self, stream: IO[bytes], origin: str, limit: int) -> None:
+    def __init__(self, stream: IO[bytes], origin: str, limit: int, deadline: Deadline | None = None) -> None:
         """Raises Failure unless it is a Word file or a workbook, with at most `limit` bytes of XML."""
         self.origin, self._limit, self._unpacked = origin, limit, 0
+        self._deadline = deadline or Deadline(float("inf"))
         with self.reading():
             self._zip = zipfile.ZipFile(stream)
             members = self._zip.infolist()
@@ -153,6 +155,8 @@ class Package:
                 elif (level := level - 1) <= depth:
                     held_bytes = held = 0
                     yield False, element
+            if not tags:  # no element has begun in the first block, so a later one could declare entities
+                raise ValueError(_NOT_PLAIN)
             if held_bytes > _MOST_BYTES or held > _MOST_ELEMENTS or len(tags) > _MOST_ELEMENTS // 100:
                 cause = (
                     f"{self.origin} has a table, paragraph or row of over 64 MiB or a million XML elements."
@@ -170,13 +174,10 @@ class Package:
             raise ValueError("it is packed in a way that Office does not use")
         with self._zip.open(member) as stream:
             block = stream.read(_BLOCK_BYTES)
-            if not re.match(
-                rb"[^<]*(<\?[^>]*>\s*|<!--.{0,200}?-->\s*)*<[^!?]", block.replace(b"\0", b""), re.S
-            ):
-                raise ValueError(
-                    "a part is not the plain XML that Office writes"
-                )  # such as one with entities
+            if b"<!ENTITY" in block.replace(b"\0", b""):
+                raise ValueError(_NOT_PLAIN)
             while block:
+                self._deadline.check()
                 self._unpacked += len(block)
                 if self._unpacked > 2 * self._limit:  # many sheets or headers can be one and the same part
                     raise too_large(f"{self.origin}, unpacked,", self._limit)

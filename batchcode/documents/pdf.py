@@ -1,21 +1,26 @@
 """Gives a PDF's pages as text or as pictures, through poppler."""
 
+import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO, NamedTuple
 
-from batchcode import codec
+from batchcode import codec, files
 from batchcode.deadline import Deadline
 from batchcode.documents import poppler
 from batchcode.documents.text import MAX_TASK_BYTES, too_large
 from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.home import locate
 from batchcode.settings.merge import Effective
 
 MAX_PAGES = 5000
 PAGE_PIXELS = (1109, 1568)  # of an A4 page as a picture; any page gets the same longer side
-_SPARSE_CHARS = 200  # less text than this, beside a picture, may be only a scanner's stamp or a caption
+# Beside a large picture, text shorter than the first may be only a footer or a caption, and the page is drawn too.
+# For a model that cannot see, such a page still counts as read unless its text is as short as a scanner's stamp.
+_SPARSE_LETTERS, _STAMP_LETTERS = 600, 200
 _SCAN_PIXELS = 300_000  # a smaller picture is a logo
 _LOST = "[This page has no text, and its picture is not shown.]"
 
@@ -45,6 +50,18 @@ class Pdf:
     def __init__(self, load: Callable[[], bytes], origin: str) -> None:
         self._load, self.origin, self._lock = load, origin, threading.Lock()
         self._outputs: dict[Sequence[str], bytes] = {}
+        self._file: IO[bytes] | None = None
+
+    def _copy(self) -> IO[bytes]:
+        """Returns it as a file, in which poppler can seek a page without reading all the others."""
+        if self._file is None:
+            file = files.nameless(locate().root)
+            weakref.finalize(self, file.close)
+            file.write(self._load())
+            file.flush()
+            self._file = file
+        os.lseek(self._file.fileno(), 0, os.SEEK_SET)
+        return self._file
 
     def _run(self, command: tuple[str, ...], deadline: Deadline, pages: int = 0) -> bytes:
         while not self._lock.acquire(timeout=0.1):
@@ -53,7 +70,7 @@ class Pdf:
             if command not in self._outputs:
                 if pages:  # only the last pictures are kept, as a long scan is asked for piece by piece
                     self._outputs = {key: kept for key, kept in self._outputs.items() if key[0] != command[0]}
-                self._outputs[command] = poppler.run(command, self._load(), self.origin, deadline, pages)
+                self._outputs[command] = poppler.run(command, self._copy(), self.origin, deadline, pages)
             return self._outputs[command]
         finally:
             self._lock.release()
@@ -86,37 +103,41 @@ class Pdf:
         """Returns the pages as these settings have them sent. `note` is told of those that the model misses."""
         if effective.settings.pdf == "images":
             return [Page(at + 1, "", True) for at in range(self.facts(deadline).pages)]
-        pages = self._pages(deadline)
-        if effective.sees or not (lost := [page.number for page in pages if page.is_picture]):
-            return pages
-        blind, hint = (
-            f"{effective.settings.model} cannot see",
-            "Use a model that can, or add text to the PDF with OCR.",
-        )
-        if len(lost) == len(pages):
+        texts, pictured = self._texts(deadline), self._with_pictures(deadline)
+        # A font that does not say which letters it draws gives signs that are no text.
+        letters = {at: len(re.sub(r"\W+", "", text)) for at, text in enumerate(texts, 1)}
+        sparse = _SPARSE_LETTERS if effective.sees else _STAMP_LETTERS
+        scans = {at for at, count in letters.items() if not count or (count < sparse and at in pictured)}
+        if unseen := pictured - scans:
+            text = f"{self._place(unseen)}: the model gets the text, and not the pictures."
+            note(
+                warning(
+                    "PICTURES_NOT_SENT",
+                    f"{text} If they matter, a model that can see gets them by --pdf=images.",
+                )
+            )
+        if effective.sees or not scans:
+            return [Page(at, text, at in scans) for at, text in enumerate(texts, 1)]
+        blind = f"{effective.settings.model} cannot see"
+        hint = "Use a model that can, or add text to the PDF with OCR."
+        if len(scans) == len(texts):
             raise Failure("UNSUPPORTED_MEDIA", f"{self.origin} has pictures for pages, and {blind}.", hint)
-        listed = codec.shorten(", ".join(map(str, lost)), 60)
-        note(
-            warning("PAGES_NOT_SENT", f"{self.origin}, page {listed}: there is no text, and {blind}. {hint}")
-        )
+        note(warning("PAGES_NOT_SENT", f"{self._place(scans)}: there is no text, and {blind}. {hint}"))
         return [
-            Page(at, f"{text}\n{_LOST}".lstrip() if is_lost else text, False) for at, text, is_lost in pages
+            Page(at, f"{text}\n{_LOST}".lstrip() if at in scans else text, False)
+            for at, text in enumerate(texts, 1)
         ]
 
-    def _pages(self, deadline: Deadline) -> list[Page]:
+    def _place(self, pages: Iterable[int]) -> str:
+        return f"{self.origin}, page {codec.shorten(', '.join(map(str, sorted(pages))), 60)}"
+
+    def _texts(self, deadline: Deadline) -> list[str]:
         count = self.facts(deadline).pages
         output = self._run(("pdftotext", "-layout", "-enc", "UTF-8", "-eol", "unix", "-", "-"), deadline)
         if len(output) > MAX_TASK_BYTES:
             raise too_large(f"{self.origin}, as text,", MAX_TASK_BYTES)
         texts = [*output.decode(errors="replace").replace("\0", "").split("\f"), *[""] * count][:count]
-        # A font that does not say which letters it draws gives signs that are no text.
-        letters = [len(re.sub(r"\W+", "", text)) for text in texts]
-        scans = self._with_pictures(deadline) if any(0 < each < _SPARSE_CHARS for each in letters) else ()
-        tidy = (re.sub(r"\n{3,}", "\n\n", text).rstrip().lstrip("\n") for text in texts)
-        return [
-            Page(at, text, not size or (size < _SPARSE_CHARS and at in scans))
-            for at, (text, size) in enumerate(zip(tidy, letters, strict=True), 1)
-        ]
+        return [re.sub(r"\n{3,}", "\n\n", text).rstrip().lstrip("\n") for text in texts]
 
     def _with_pictures(self, deadline: Deadline) -> set[int]:
         listing = self._run(("pdfimages", "-list", "-"), deadline)

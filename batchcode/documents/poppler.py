@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import threading
 from collections.abc import Sequence
+from typing import IO
 
 from batchcode import codec, files
 from batchcode.deadline import Deadline, Wait
@@ -26,7 +27,7 @@ def missing_programs() -> list[str]:
 
 
 def encrypted(origin: str, next_step: str = "") -> Failure:
-    hint = f"Save a copy with no password, as with `qpdf --decrypt`. {next_step}".rstrip()
+    hint = f"Save a copy with no password, as with `qpdf --password=… --decrypt IN OUT`. {next_step}".rstrip()
     return Failure("UNSUPPORTED_FILE", f"{origin} is an encrypted PDF.", hint)
 
 
@@ -34,30 +35,32 @@ def damaged(origin: str, reason: str) -> Failure:
     return Failure("UNSUPPORTED_FILE", f"{origin} is a broken PDF: {reason}.", "Download or export it again.")
 
 
-def run(command: Sequence[str], data: bytes, origin: str, deadline: Deadline, pages: int = 0) -> bytes:
+def run(command: Sequence[str], pdf: IO[bytes], origin: str, deadline: Deadline, pages: int = 0) -> bytes:
     """Gives the PDF to the program on standard input, and returns its output. `pages` earn it more time."""
     if not (program := shutil.which(command[0])):
         cause = f"{origin} is a PDF that has to be converted, and {command[0]} is not installed."
-        raise Failure("MISSING_PROGRAM", cause, f"{INSTALL} If the model takes PDFs, pass --pdf=document.")
+        raise Failure(
+            "MISSING_PROGRAM", cause, f"{INSTALL} If the model takes PDFs, --pdf=document sends it whole."
+        )
     while not _slots.acquire(timeout=0.1):
         deadline.check()
     try:
-        return _output([program, *command[1:]], data, origin, deadline, _SECONDS + pages * _SECONDS_A_PAGE)
+        return _output([program, *command[1:]], pdf, origin, deadline, _SECONDS + pages * _SECONDS_A_PAGE)
     finally:
         _slots.release()
 
 
-def _output(command: Sequence[str], data: bytes, origin: str, deadline: Deadline, seconds: int) -> bytes:
+def _output(command: Sequence[str], pdf: IO[bytes], origin: str, deadline: Deadline, seconds: int) -> bytes:
     root, limited = locate().root, ["/bin/sh", "-c", _LIMITED, "sh", *command]
     with files.nameless(root) as output, files.nameless(root) as errors:
         # The environment is empty, as ours may hold keys.
         with (
             subprocess.Popen(
-                limited, stdin=subprocess.PIPE, stdout=output, stderr=errors, env={}, start_new_session=True
+                limited, stdin=pdf, stdout=output, stderr=errors, env={}, start_new_session=True
             ) as child,
             Wait(deadline, seconds, child.kill) as wait,
         ):
-            child.communicate(data)
+            child.wait()
         deadline.check()
         output.seek(0)
         if not child.returncode:

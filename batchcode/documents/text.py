@@ -79,7 +79,7 @@ def decode(data: bytes, origin: str, encoding: Encoding = UNICODE) -> str:
 def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: Encoding = UNICODE) -> Iterator[str]:
     """Yields the text without a byte-order mark, and with \\n for every line end."""
     start = next(blocks := iter(blocks), b"")
-    if kind_of(start) == PDF:  # its source may be all ASCII
+    if kind_of(start, origin) == PDF:  # its source may be all ASCII
         raise Failure("UNSUPPORTED_FILE", f"{origin} is not text.", binary_hint(start, origin))
     found = json.detect_encoding(start)
     name = found if found in _MARKED else encoding.name or found

@@ -13,9 +13,22 @@ _UNSEEN = frozenset(("del", "moveFrom", "pPr", "rPr", "sdtPr", "tcPr", "rt", "Fa
 _DRAWN = ("drawing", "pict", "object")
 _PICTURES = frozenset(("blip", "imagedata", "chart", "relIds"))  # the last is a SmartArt diagram's
 _NOTES = {"footnoteReference": "footnotes", "endnoteReference": "endnotes"}
-# Signs of the fonts Symbol and Wingdings that forms use.
-_SYMBOLS = {"F0FC": "✓", "F0FB": "✗", "F0FE": "☒", "F0FD": "☒", "F078": "☒", "F0A8": "☐", "F06F": "☐"}
-_MATH = {"f": ("(", ")/(", ")"), "sSup": ("", "^(", ")"), "sSub": ("", "_(", ")"), "rad": ("", "√(", ")")}
+# These fonts draw other signs for their letters. Of each, these are the ones that prices, forms and formulas use.
+_FONTS = {
+    "Symbol": str.maketrans(
+        "abcdefghiklmnopqrstuwxyzDFGLPQSWXY\xa3\xa5\xae\xb3\xb4\xb7\xb8\xb9\xbb",
+        "αβχδεφγηικλμνοπθρστυωξψζΔΦΓΛΠΘΣΩΞΨ≤∞→≥×•÷≠≈",
+    ),
+    "Wingdings": str.maketrans("\xfc\xfb\xfe\xfdx\xa8o\xe0", "✓✗☒☒☒☐☐→"),
+}
+_PRIVATE = {0xF000 + code: code for code in range(0x20, 0x100)}  # where Word keeps those fonts' letters
+_MATH = {  # what stands before, between and after an element's parts
+    "f": ("(", ")/(", ")"),
+    "d": ("(", ", ", ")"),
+    "sSup": ("", "^(", ")"),
+    "sSub": ("", "_(", ")"),
+    "rad": ("", "√(", ")"),
+}
 _WIDEST_SPAN = 63  # Word has no more columns
 
 
@@ -28,11 +41,16 @@ def _seen(parent: Iterable[Element], tags: tuple[str, ...]) -> Iterator[Element]
             yield from _seen(each, tags)
 
 
+def _in_font(text: str, font: str | None) -> str:
+    return text.translate(_PRIVATE).translate(_FONTS[font]) if font in _FONTS else text
+
+
 class WordFile:
     """Reads one document. Tracked changes count as accepted; comments and hidden text are left out."""
 
     def __init__(self, package: Package) -> None:
         self._package, self._pictures, self._has_text = package, 0, False
+        self._style: str | None = None  # of the paragraph at hand
         self._notes: dict[tuple[str, str | None], int] = {}  # each note's number, by its kind and ID
         self._margins: dict[str, dict[str, None]] = {"header": {}, "footer": {}}  # the IDs of their parts
         with package.reading():
@@ -93,7 +111,8 @@ class WordFile:
                 yield block
 
     def _paragraph(self, paragraph: Element) -> str:
-        text = self._inline(paragraph).rstrip()
+        outer, self._style = self._style, attribute(paragraph.find("pPr/pStyle"))  # a text box has its own
+        text, self._style = self._inline(paragraph).rstrip(), outer
         if not text and any(
             paragraph.find(f"pPr/rPr/{tag}") is not None for tag in ("del", "moveFrom", "vanish")
         ):
@@ -115,14 +134,21 @@ class WordFile:
         return "\n".join(rows)
 
     def _inline(self, parent: Iterable[Element]) -> str:
-        return "".join(map(self._text_of, parent))
+        texts: list[str] = []
+        for text in filter(None, map(self._text_of, parent)):
+            if texts and texts[-1].endswith("~~") and text.startswith("~~"):  # Word splits runs anywhere
+                texts[-1], text = texts[-1][:-2], text[2:]
+            texts.append(text)
+        return "".join(texts)
 
     def _text_of(self, element: Element) -> str:
         if (tag := element.tag) == "t":
             self._has_text = self._has_text or bool((element.text or "").strip())
             return element.text or ""
-        if tag in _UNSEEN or (tag == "r" and self._styles.is_hidden(element)):
+        if tag in _UNSEEN:
             return ""
+        if tag == "r":
+            return self._run(element)
         if tag in _NOTES:
             return (
                 f"[^{self._notes.setdefault((_NOTES[tag], attribute(element, 'id')), len(self._notes) + 1)}]"
@@ -130,8 +156,9 @@ class WordFile:
         if tag in _DRAWN:
             return self._drawing(element)
         if tag == "sym":
-            code = (attribute(element, "char") or "").upper()
-            return _SYMBOLS.get(code, "\ufffd") if code[:1] in ("F", "") else chr(int(code[:4], 16))
+            return _in_font(
+                chr(int((attribute(element, "char") or "FFFD")[:4], 16)), attribute(element, "font")
+            )
         if tag == "checkBox":
             states = (found for name in ("checked", "default") if (found := element.find(name)) is not None)
             return "☒" if is_on(next(states, None)) else "☐"
@@ -149,12 +176,23 @@ class WordFile:
             )
         return _SIGNS.get(tag) or self._inline(element)
 
+    def _run(self, run: Element) -> str:
+        """Marks what changes the meaning: 10^(6) is not 106, and a price that is struck out does not hold."""
+        look = self._styles.look_of(run, self._style)
+        if look.is_hidden or not (text := _in_font(self._inline(run), look.font)).strip():
+            return "" if look.is_hidden else text
+        if look.shift and not text.startswith("[^"):
+            text = f"{look.shift}({text})"
+        return f"~~{text}~~" if look.is_struck else text
+
     def _drawing(self, drawing: Element) -> str:
-        boxes = "".join(
-            f"\n{block}\n" for box in _seen(drawing, ("txbxContent",)) for block in self._blocks(box)
-        )
-        if boxes or not any(each.tag in _PICTURES for each in drawing.iter()):
-            return boxes
+        boxes = list(_seen(drawing, ("txbxContent",)))
+        text = "".join(f"\n{block}\n" for box in boxes for block in self._blocks(box))
+        inside = sum(each.tag in _PICTURES for box in boxes for each in box.iter())  # those have their marks
+        if sum(each.tag in _PICTURES for each in drawing.iter()) == inside:
+            return text
         self._pictures += 1
         about = next((each.get("descr") for each in drawing.iter("docPr")), None)
-        return f"[picture, not shown: {codec.one_line(about, 200)}]" if about else "[picture, not shown]"
+        return (
+            f"[picture, not shown: {codec.one_line(about, 200)}]" if about else "[picture, not shown]"
+        ) + text

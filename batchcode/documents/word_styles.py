@@ -1,4 +1,4 @@
-"""Works out what a Word paragraph's style and numbering put ahead of its text: a heading's marks or a number."""
+"""Works out what a Word file's styles and numbering make of its text: headings, list numbers and a run's look."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +18,15 @@ class _Level(NamedTuple):
     form: str
     text: str  # such as %1.%2
     style: str | None  # whose paragraphs are at this level
+
+
+class Look(NamedTuple):
+    """Holds as much of a run's formatting as can change what it says."""
+
+    is_hidden: bool
+    is_struck: bool
+    shift: str  # ^ if it is raised, _ if lowered
+    font: str | None
 
 
 def is_on(switch: Element | None) -> bool:
@@ -114,10 +123,15 @@ class Styles:
             yield found
             style = attribute(found.find("basedOn"))
 
-    def is_hidden(self, run: Element) -> bool:
-        holders = (run, *self._chain(attribute(run.find("rPr/rStyle"))))
-        return is_on(
-            next((found for each in holders if (found := each.find("rPr/vanish")) is not None), None)
+    def look_of(self, run: Element, paragraph_style: str | None) -> Look:
+        styles = (*self._chain(attribute(run.find("rPr/rStyle"))), *self._chain(paragraph_style))
+        settings = {
+            each.tag: each for holder in reversed((run, *styles)) for each in holder.iterfind("rPr/*")
+        }
+        shift = {"superscript": "^", "subscript": "_"}.get(attribute(settings.get("vertAlign")) or "", "")
+        is_struck = is_on(settings.get("strike")) or is_on(settings.get("dstrike"))
+        return Look(
+            is_on(settings.get("vanish")), is_struck, shift, attribute(settings.get("rFonts"), "ascii")
         )
 
     def opening(self, paragraph: Element) -> str:

@@ -93,10 +93,16 @@ class Workbook:
     def __init__(self, package: Package) -> None:
         self._package, self.origin, self.sheets = package, package.origin, list[Sheet]()
         self._uncalculated: dict[Sheet, tuple[str, int]] = {}  # the first such formula's cell, and how many
+        self._distrusts_zero = False
         with package.reading():
             relations, is_1904 = package.relations(package.main), False
             for section in package.elements(package.main, 1):
                 is_1904 |= section.tag == "workbookPr" and section.get("date1904") in ("1", "true")
+                # XlsxWriter stores 0 for every formula, and so asks the program that opens the file to calculate.
+                self._distrusts_zero |= section.tag == "calcPr" and section.get("fullCalcOnLoad") in (
+                    "1",
+                    "true",
+                )
                 for each in section if section.tag == "sheets" else ():
                     relation = relations.get(attribute(each, "id") or "")
                     if relation and relation.kind == "worksheet":
@@ -138,10 +144,11 @@ class Workbook:
         kind, text = cell.get("t"), cell.findtext("v")
         if kind == "inlineStr" and (item := cell.find("is")) is not None:
             return _string_in(item)
+        is_doubtful = text == "0" and self._distrusts_zero if text else text is None or kind != "str"
+        if is_doubtful and cell.find("f") is not None:
+            first, count = self._uncalculated.get(sheet, (cell.get("r", "a cell"), 0))
+            self._uncalculated[sheet] = first, count + 1
         if not text:
-            if (text is None or kind != "str") and cell.find("f") is not None:
-                first, count = self._uncalculated.get(sheet, (cell.get("r", "a cell"), 0))
-                self._uncalculated[sheet] = first, count + 1
             return ""
         if kind == "s":
             return self._strings[int(text)]
@@ -160,12 +167,22 @@ class Workbook:
         return [
             warning(
                 "FORMULAS_NOT_CALCULATED",
-                f"{self.origin}, sheet {codec.compact(sheet.name)}: {count:,} formula(s) from {first} on have "
-                f"no stored value, and are read as empty. {hint}",
+                f"{self.origin}, sheet {codec.compact(sheet.name)}: {count:,} formula(s) from {first} on seem "
+                f"never to have been calculated, and are read as empty or 0. {hint}",
             )
             for sheet, (first, count) in self._uncalculated.items()
             if only in (None, sheet)
         ]
+
+    def picture_warnings(self) -> list[Diagnostic]:
+        with self._package.reading():
+            shown = (
+                (each.name, self._package.relations(each.part)) for each in self.sheets if not each.is_hidden
+            )
+            names = [name for name, found in shown if any(each.kind == "drawing" for each in found.values())]
+        listed = codec.shorten(", ".join(map(codec.compact, names)), 200)
+        text = f"{self.origin} has pictures, charts or text boxes on {listed}, which the model does not see."
+        return [warning("PICTURES_NOT_SENT", f"{text} If they matter, save it as a PDF.")] if names else []
 
     def lines(self) -> Iterator[str]:
         """Yields each visible sheet as CSV under a heading, with a blank line for blank rows."""

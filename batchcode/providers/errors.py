@@ -32,6 +32,7 @@ _FORMAT = (
     r"response.?format|text\.format|output_(config|format)|json.?(mode|object)|schema|structured.output|grammar"
     r"|requested parameters"
 )
+_MEDIA = r"image|vision|multimodal|pdf|document|\bfile|content.type"
 _WAIT = (
     r"(?:try again in|retry (?:after|in)) (?:([0-9]{1,4})h)?(?:([0-9]{1,4})m)?([0-9]{1,9}(?:\.[0-9]+)?) ?s"
 )
@@ -68,6 +69,8 @@ def _fault(code: str, status: int, error: ErrorBody, sent: Sent, headers: Mappin
     fault.may_be_format = not next_step and bool(re.search(_FORMAT, refused))
     if re.search("prompt_cache_breakpoint|cache_control", refused) and not next_step:
         fault.may_be_cache_mark, fault.next_step = True, "If it refuses cache marks, pass --cache-marks=none."
+    elif re.search(_MEDIA, refused) and not next_step and b"base64" in sent.body:
+        fault.next_step = "If it takes no PDF, resume with --pdf=text; if it cannot see, with --vision=false."
     fault.where.update(_sizes(error) if remedy is Remedy.SHORTEN else {})
     return fault
 

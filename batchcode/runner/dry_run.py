@@ -18,7 +18,7 @@ from batchcode.store.sessions import Rehearsal
 from batchcode.tasks.preview import Forecast
 from batchcode.tasks.task import Action, Prompt, Task
 
-_NOTES = 3  # about attachments
+_SHOWN = 3  # of the prompts, and as many notes about attachments
 
 
 def forecast(plan: Plan, runtime: Runtime) -> Forecast:
@@ -60,6 +60,9 @@ def forecast(plan: Plan, runtime: Runtime) -> Forecast:
             tasks.append(planned.preview())
         except Failure as failure:
             tasks.append(planned._replace(state=Refused(failure)).preview())
+    for at in islice((at for at, each in enumerate(tasks) if each.state in ("runnable", "refused")), _SHOWN):
+        if isinstance(prompt := (task := tasks[at].task).action, Prompt):
+            tasks[at] = tasks[at]._replace(task=task._replace(action=preview.readable(prompt, runtime.blobs)))
     warnings = [note for spec in plan.specs() for note in spec.effective.warnings]
     counts = Counter(each.state for each in tasks)
-    return Forecast(tasks, total_of(usages), [*plan.warnings, *warnings, *islice(notes, _NOTES)], counts)
+    return Forecast(tasks, total_of(usages), [*plan.warnings, *warnings, *islice(notes, _SHOWN)], counts)

@@ -82,10 +82,15 @@ class Effective(NamedTuple):
         return self.preset.sees if self.settings.vision is None else self.settings.vision
 
     @property
+    def pdf_form(self) -> str:
+        """Returns how a PDF is sent: as a document, as text or as images."""
+        if self.settings.pdf != "auto":
+            return self.settings.pdf
+        return "document" if self.sees and self.protocol in self.preset.pdf_protocols else "text"
+
+    @property
     def takes_pdf(self) -> bool:
-        """Says whether a PDF is sent as it is."""
-        is_known_to = self.sees and self.protocol in self.preset.pdf_protocols
-        return self.settings.pdf == "document" or (self.settings.pdf == "auto" and is_known_to)
+        return self.pdf_form == "document"
 
 
 def is_loopback(host: str) -> bool:

@@ -13,12 +13,17 @@ from batchcode.home import Home
 
 def with_attachments(home: Home, history: History, with_media: bool = False) -> History:
     """Texts go into their evts. A picture or a PDF stays a reference, which `with_media` gives its bytes."""
-    blobs = Blobs(home)
+    blobs, carried = Blobs(home), set[str]()
 
     def read(reference: Reference) -> Sequence[str | Reference]:
         try:
             blob = Blob.from_json(reference)
-            if not (blob.is_text or with_media) or bytes_in(reference):
+            if (
+                not (blob.is_text or with_media) or blob.sha256 in carried
+            ):  # as each page of a scan refers to it
+                return [reference]
+            carried.update([blob.sha256] * (not blob.is_text))
+            if bytes_in(reference):
                 return [reference]
             data = blobs.read(blob, str(reference.get("path")))
         except (TypeError, Failure) as error:

@@ -2,10 +2,11 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.context.exchange import SHARED_CHARS
 from batchcode.documents.blobs import Blob, Load
 from batchcode.failure import Diagnostic, Failure, warning
 
@@ -25,7 +26,7 @@ class Attachment(NamedTuple):
     markup: str  # a <file> element as the model sees it; what a blob holds belongs just before its end
     blob: Blob | None = None
     digest: str = ""  # stands for the content, where the markup does not
-    problem: Diagnostic | None = None  # a warning about what was left out, or why the file cannot be read
+    problems: tuple[Diagnostic, ...] = ()  # warnings about what was left out, or why it cannot be read
     load: Load | None = None  # gives the blob's bytes, until an admission has saved them
 
     @classmethod
@@ -42,7 +43,7 @@ class Attachment(NamedTuple):
     @classmethod
     def unreadable(cls, path: str, failure: Failure) -> "Attachment":
         own = cls.of(path, "")
-        return own._replace(digest=fingerprint(own.markup + failure.code), problem=failure.diagnostic())
+        return own._replace(digest=fingerprint(own.markup + failure.code), problems=(failure.diagnostic(),))
 
     @property
     def key(self) -> str:
@@ -63,30 +64,30 @@ class Attachment(NamedTuple):
         own = len(self.markup) if self.markup.isascii() else len(codec.utf8(self.markup))
         return own + (self.blob.size if self.blob and self.blob.is_text else 0)
 
-    @property
-    def weight(self) -> int:
-        """Returns about how many characters it adds to a request."""
-        return len(self.markup) + (self.blob.size if self.blob else 0)
+    def with_text(self, text: str) -> "Attachment":
+        """Returns one that has this text in the place of its blob."""
+        return self.of(self.path, self.own_text + text)
 
     @property
     def failure(self) -> Failure | None:
-        problem = self.problem
-        return Failure(problem.code, problem.text) if problem and problem.level == "critical" else None
+        return next(
+            (Failure(each.code, each.text) for each in self.problems if each.level == "critical"), None
+        )
 
     @property
     def is_blank(self) -> bool:
         return not self.digest and bool(re.fullmatch(r"<file .*>\n\s*</file>\n\n", self.markup))
 
     def warnings(self) -> list[Diagnostic]:
-        found = [self.problem] if self.problem and self.problem.level == "warning" else []
+        found = [each for each in self.problems if each.level == "warning"]
         if self.is_blank:
             text = f"The attachment {codec.shorten(self.path, 200)} is empty or blank. Check it, or leave it out."
             found.append(warning("EMPTY_ATTACHMENT", text))
         return found
 
     def to_json(self) -> dict[str, Any]:
-        rest = {"blob": self.blob and self.blob.to_json(), "digest": self.digest}
-        rest["problem"] = self.problem and self.problem.to_json()
+        problems = [each.to_json() for each in self.problems]
+        rest = {"blob": self.blob and self.blob.to_json(), "digest": self.digest, "problems": problems}
         return {"text": self.markup, **{key: value for key, value in rest.items() if value}}
 
     @classmethod
@@ -97,8 +98,14 @@ class Attachment(NamedTuple):
             markup,
             Blob.from_json(record["blob"]) if "blob" in record else None,
             record.get("digest", ""),
-            Diagnostic.from_json(record["problem"]) if "problem" in record else None,
+            tuple(map(Diagnostic.from_json, record.get("problems", ()))),
         )
+
+
+def shared_length(attachments: Sequence[Attachment], chars: int) -> int:
+    """Returns where these and so much text end in a stored input, or 0 if they are too short to be cached."""
+    end = chars + sum(len(each.markup) for each in attachments)
+    return end if end + sum(each.blob.size for each in attachments if each.blob) >= SHARED_CHARS else 0
 
 
 def unsaved_blobs(attachments: Iterable[Attachment]) -> dict[Blob, Load]:

@@ -16,6 +16,8 @@ from batchcode.tasks.task import Task
 if TYPE_CHECKING:
     from batchcode.tasks.tally import RowResults
 
+_OMISSIONS = ("PAGES_NOT_SENT", "PICTURES_NOT_SENT", "FORMULAS_NOT_CALCULATED", "MISNAMED_FILE")
+
 
 class Trace(NamedTuple):
     """Shows one tool call of a run."""
@@ -94,6 +96,11 @@ class Result(NamedTuple):
         """Yields its warnings and its error, each with its name if it has one."""
         for problem in (*self.warnings, *filter(None, [self.error])):
             yield problem._replace(where=(*problem.where, ("session", self.name))) if self.name else problem
+
+    @property
+    def omissions(self) -> tuple[Diagnostic, ...]:
+        """Returns the warnings that the model did not get all of an attachment, which last as long as the answer."""
+        return tuple(each for each in self.warnings if each.code in _OMISSIONS)
 
     def failed(self, failure: Failure, status: str = "") -> "Result":
         return self._replace(status=status or status_of(failure), error=failure.diagnostic())

@@ -63,8 +63,10 @@ class Tally:
             self.answer_keys |= result.answer
         elif result.answer is not None:
             self.has_other_answers = True
-        if (result.error or result.warnings) and not is_reused:
-            self.problems.add(result, rows)
+        if result.error or result.warnings:
+            self.problems.add(
+                result._replace(error=None, warnings=result.omissions) if is_reused else result, rows
+            )
 
     def spend(self, usage: Usage) -> None:
         self.spent[usage.cost is None] = self.spent[usage.cost is None].plus(usage)

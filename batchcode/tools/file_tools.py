@@ -52,7 +52,7 @@ def _read_file(context: ToolContext, arguments: Arguments) -> dict[str, Any] | W
         return _bounded_page(settings, text[offset : offset + size + 1], "utf-8", offset)
 
     with open(context.paths.open_readable(path), "rb", buffering=0) as file:
-        if kind_of(start := os.pread(file.fileno(), START_BYTES, 0)) != PLAIN_TEXT:
+        if kind_of(start := os.pread(file.fileno(), START_BYTES, 0), path) != PLAIN_TEXT:
             from batchcode.tools.read_document import read_document
 
             return read_document(context, file, path, offset, page_of)
@@ -61,7 +61,8 @@ def _read_file(context: ToolContext, arguments: Arguments) -> dict[str, Any] | W
         return _bounded_page(settings, data, exact_encoding(start), offset)
     except Refusal as refusal:
         hint = binary_hint(start, path)
-        raise (Refusal(refusal.code, f"The file is not text. {hint}") if hint else refusal) from None
+        message = f"{path} is not text. {hint}" if hint else f"{path}: {refusal.message}"
+        raise Refusal(refusal.code, message, "" if hint else refusal.advice) from None
 
 
 def _bounded_page(settings: Settings, data: bytes, encoding: str, offset: int) -> dict[str, Any]:

@@ -1,26 +1,44 @@
 """Gives read_file's model a picture, a PDF or the text of an Office file."""
 
+import io
 from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, BinaryIO
 
 from batchcode import codec
+from batchcode.deadline import Deadline
 from batchcode.documents.kinds import PDF
 from batchcode.documents.pdf import Pdf
-from batchcode.documents.reading import read_content
+from batchcode.documents.reading import MAX_FILE_BYTES, Content, read_content
+from batchcode.documents.text import read_stream
 from batchcode.failure import Failure
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import Shown, ToolContext, WithMedia
 
 _WHOLE_PAGES = 20  # a longer PDF is read page by page, as all of it at once may not fit
 _PICTURES_A_CALL = 4
+_TEXTS_KEPT = 8
+_texts: dict[
+    tuple[str, str], Content
+] = {}  # of Office files by hash and name, as a model reads them page by page
 _FOLLOWS = "[Its picture follows this result.]"
 Pager = Callable[[bytes], dict[str, Any]]  # gives the result for the wanted stretch of a UTF-8 text
 
 
+def _content_of(file: BinaryIO, name: str, deadline: Deadline) -> Content:
+    data = read_stream(file, name, MAX_FILE_BYTES)
+    if not (content := _texts.get(key := (codec.digest(data), name))):
+        content = read_content(io.BytesIO(data), name, deadline=deadline)
+        if len(_texts) >= _TEXTS_KEPT:
+            _texts.clear()
+        if not content.blob:
+            _texts[key] = content
+    return content
+
+
 def read_document(context: ToolContext, file: BinaryIO, name: str, offset: int, page_of: Pager) -> WithMedia:
     try:
-        content = read_content(file, name)
+        content = _content_of(file, name, context.deadline)
         for each in content.warnings:
             context.on_warning(each)
         if not (blob := content.blob):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -49,7 +50,7 @@ def make_folder(folder):
     for line in lines_of("word.docx"):
         document.add_paragraph(line)
     document.save(folder / "word.docx")
-    (folder / "junk.bin").write_bytes(bytes(range(256)))
+    (folder / "junk.bin").write_bytes(random.Random(1).randbytes(4000))
 
 
 def rows_from(root, table):

@@ -10,7 +10,7 @@ import unittest
 from support import Usage, http_error, say
 from support.documents import SCAN, DocumentCase, docx, needs_poppler, paragraph, pdf, png
 
-from batchcode.bulk.chunks import split_text
+from batchcode.bulk.splitting import split_text
 from batchcode.context.tokens import estimate
 
 FIELDS = "--extract=total:number,items:list"
@@ -85,6 +85,15 @@ class Chunks(DocumentCase):
         )
         self.assertIn('{"total":4,"items":[]}', self.ok("session", "show", "b/0").stdout)
         self.chunked("--chunk=200")
+        self.assert_refused(
+            "INPUT_CONFLICT",
+            "map",
+            "--each=*",
+            "--attach={path}",
+            "Read",
+            "--chunk=900",
+            "--context-window=900",
+        )
         self.assertEqual(self.provider.requests, [])
         self.put(long_txt=chapters(1, 2, 3, 5))
         self.chunked("--batch=other")
@@ -104,6 +113,42 @@ class Chunks(DocumentCase):
 
         self.assertEqual((len(self.provider.requests), self.answers()[0]), (2, (10, ["1", "2", "3", "4"])))
         self.assertEqual(result.json["usage"]["input_tokens"], 600)
+
+    def test_a_budget_buys_whole_rows_and_the_rest_is_paid_once(self):
+        self.put(**{f"more{at}_txt": chapters(*range(10 * at, 10 * at + 4)) for at in (1, 2, 3)})
+
+        stopped = self.chunked("--budget-tokens=1300", "--parallel=1", "--max-output-tokens=20", "--batch=b")
+        paid = len(self.provider.requests)
+        self.chunked("--budget-tokens=9000", "--batch=b")
+
+        self.assertIn(stopped.json["counts"]["completed"], (2, 3))
+        self.assertEqual(paid + len(self.provider.requests), 4 * 5 + 1)
+        self.assertEqual([total for total, _ in self.answers()], [10, 46, 86, 126, 9])
+
+    def test_under_fail_fast_the_row_still_has_its_pieces_error(self):
+        self.provider.default = http_error(400, "Too rude.")
+
+        self.chunked("--fail-fast", "--parallel=1", pattern="long.txt")
+
+        self.assertRegex(self.json_lines("o.jsonl")[0]["error"], "Piece 1 of 4.*Too rude")
+        self.assertEqual(len(self.provider.requests), 1)
+
+    def test_rows_share_a_piece_and_fresh_asks_each_again(self):
+        self.put(other_txt=chapters(1, 2), rows_csv="file,n\nother.txt,1\nother.txt,2\n")
+        for flags in ((), ("--fresh",)):
+            self.provider.requests.clear()
+            table = self.ok(
+                "map", "rows.csv", "Read", "--attach={file}", FIELDS, "--chunk=100", *flags
+            ).stdout
+            self.assertEqual((table.count("completed,,3,"), len(self.provider.requests)), (2, 3))
+
+    def test_a_list_that_may_be_null_or_is_referred_to_is_joined_too(self):
+        fields = {"total": {"type": "number"}, "items": {"anyOf": [{"$ref": "#/$defs/a"}, {"type": "null"}]}}
+        schema = json.dumps({"type": "object", "properties": fields, "$defs": {"a": {"type": "array"}}})
+
+        _, rows = self.map_files("long.txt", f"--answer-schema={schema}", "--chunk=100")
+
+        self.assertEqual(rows["long.txt"]["items"], '["1","2","3","4"]')
 
     def test_a_kill_loses_only_the_piece_in_flight_and_what_was_spent_still_counts(self):
         gate = self.provider.gate()
@@ -156,6 +201,17 @@ class Chunks(DocumentCase):
         self.assertEqual(
             [it.conversation.prompt.count("Be exact") for it in self.provider.requests], [200] * 4
         )
+
+        self.assertIn('"Item 3","Item 4"]', self.ok("session", "show", "last/0").stdout)
+
+    @needs_poppler
+    def test_a_pdf_that_fits_once_it_is_text_takes_one_request(self):
+        self.put(a_pdf=pdf("Item 1", "Item 2"))
+
+        self.chunked("--modelconf=anthropic", pattern="a.pdf")
+
+        self.assertEqual((len(self.provider.requests), self.answers()), (1, [(3, ["1", "2"])]))
+        self.assertNotIn("one part", self.last.prompt)
 
     @needs_poppler
     def test_a_pdf_is_split_at_its_pages(self):
@@ -214,6 +270,9 @@ class Explode(DocumentCase):
         self.assertIn(
             "rows=4,", self.ok("batch", "merge", "part.jsonl", "--explode=lines", "--out=all.xlsx").stdout
         )
+        self.assert_refused(
+            "INVALID_ARGUMENT", "batch", "merge", "part.jsonl", "--explode=total", "--out=a.csv"
+        )
         self.provider.default = say('{"tags":["x","y"]}')
         code = (
             "import batchcode; print(batchcode.map([{'n': 1}], '{n}', extract='tags:list', explode='tags'))"
@@ -238,6 +297,7 @@ class BadFiles(DocumentCase):
         super().setUp()
         self.put(a_txt="Item 1 " * 200, b_docx=docx(paragraph("Item 2")), c_png=png(), junk_bin=bytes(9))
         (self.cwd / "folder.d").mkdir()
+        self.write("cwd/~$b.docx", bytes(9))
 
     def test_in_a_map_each_fails_its_own_row_and_a_repeat_asks_only_what_was_mended(self):
         def packed(request):
@@ -259,6 +319,25 @@ class BadFiles(DocumentCase):
         self.map_files("*.*")
         self.assertEqual(len(self.provider.requests), 3)
         self.assert_refused("LOCAL_OPERATION_FAILED", "map", "--each=*.*", "--attach=absent", "Read {name}")
+
+    def test_a_text_over_the_limit_or_a_path_that_cannot_be_fails_its_row_too(self):
+        self.put(
+            big_txt="x" * (2**24 - 9),
+            rows_jsonl="".join(json.dumps({"f": it}) + "\n" for it in ("big.txt", "a\0", "a.txt")),
+        )
+        self.provider.default = say("Read")
+
+        self.batchcode("map", "rows.jsonl", "Read", "--attach={f}", "--out=o.jsonl")
+
+        errors = [row["error"] and row["error"].partition(":")[0] for row in self.json_lines("o.jsonl")]
+        self.assertEqual(errors, ["INPUT_TOO_LARGE", "INVALID_ARGUMENT", None])
+
+    def test_a_task_that_needs_a_skipped_one_runs_once_the_file_is_mended(self):
+        tasks = [{"name": "a", "content": "Read", "attach": ["junk.bin"]}, {"content": "Sum", "needs": ["a"]}]
+        self.assertEqual(self.batch(tasks, "--batch=b", "--skip-unreadable").json["counts"], {"skipped": 2})
+        self.put(junk_bin="Mended")
+
+        self.assertEqual(self.batch(tasks, "--batch=b").json["counts"], {"completed": 2})
 
     def test_task_refuses_the_call_unless_told_to_skip(self):
         words = "task", "--each=*.[tb]*", "--attach={path}", "--content=Read", "--name={stem}", "--batch=b"

@@ -59,11 +59,11 @@ class Headers(unittest.TestCase):
                 refused += 1
         self.assertGreater(refused, 50)
 
-    def test_a_pdf_is_known_after_a_few_stray_bytes_but_not_by_being_mentioned(self):
-        self.assertEqual(
-            {kind_of(start + pdf("a")) for start in (b"", b"\xef\xbb\xbf\n", b"HTTP/1.1 200\r\n")}, {PDF}
-        )
-        self.assertEqual(kind_of(b"if data.startswith(b'%PDF-1.4'): pass"), PLAIN_TEXT)
+    def test_a_pdf_is_known_after_a_few_stray_bytes_but_not_by_being_quoted(self):
+        self.assertEqual(kind_of(b"\xef\xbb\xbf\n" + pdf("a")), PDF)
+        self.assertEqual(kind_of(b"HTTP/1.1 200\r\n" + pdf("a"), "a.PDF"), PDF)
+        for text in (b"Why is this broken?\n" + pdf("a"), b"%PDF-1.4 is how one starts"):
+            self.assertEqual(kind_of(text, "a.md"), PLAIN_TEXT)
 
     def test_an_mcp_servers_picture_is_taken_out_of_its_text(self):
         result = {"content": [{"type": "image", "data": base64.b64encode(png()).decode()}]}
@@ -128,6 +128,17 @@ class Pictures(DocumentCase):
         self.ok("task", "t1", "--content=Look", "--attach=a.png", "--vision=true")
         self.assertEqual((len(self.last.prompts), len(self.last.media)), (1, 1))
 
+    def test_one_picture_too_many_leaves_the_session_usable(self):
+        self.put(a_png=png())
+        self.add_profile("mock", provider="mistral", model="mistral-large")
+        self.ok("task", "--name=s", "--content=Look", *["--attach=a.png"] * 8)
+
+        self.assert_failed(
+            self.batchcode("task", "s", "--content=More", "--attach=a.png"), "INPUT_TOO_LARGE", 2
+        )
+
+        self.ok("task", "s", "--content=Sum up")
+
     def test_a_tool_tells_a_model_that_cannot_see_and_the_user_too(self):
         self.put(a_png=png(), b_docx=docx(paragraph("Dear Sir")), c_xls=b"\xd0\xcf\x11\xe0\0")
         self.provider.script(calls(*(call("read_file", path=name) for name in ("a.png", "b.docx", "c.xls"))))
@@ -143,11 +154,13 @@ class Pictures(DocumentCase):
     def test_a_server_that_says_it_cannot_see_is_not_asked_again(self):
         self.put(a_png=png())
         self.provider.script(http_error(500, "image input is not supported - hint: provide the mmproj"))
+        self.provider.script(http_error(400, "Unsupported content type: file"))
 
         result = self.batchcode("task", "--content=Look", "--attach=a.png")
 
         self.assertIn("--vision=false", result.diagnostic("API_HTTP_ERROR"))
         self.assertEqual(len(self.provider.requests), 1)
+        self.assertIn("--pdf=text", self.batchcode("task", "--content=Look", "--attach=a.png").stderr)
 
     def test_estimates_budgets_and_pacing_go_by_pixels(self):
         for at in range(3):
@@ -212,6 +225,7 @@ class Pdfs(DocumentCase):
     @needs_poppler
     def test_elsewhere_it_is_text_with_a_picture_of_each_page_that_has_none(self):
         self.put(a_pdf=pdf("Total 12", SCAN, SCAN + "Scanned with Zap", "The end", BLANK))
+        self.put(b_pdf=pdf(SCAN + "A chart and many words.\n" * 40))
         self.provider.default = say("Read")
 
         self.map_files("a.pdf")
@@ -221,6 +235,10 @@ class Pdfs(DocumentCase):
         )
         self.assertIn(text, " ".join(self.last.prompt.split()))
         self.assertEqual([size_of(data) for _, data in self.last.media], [(1176, 1568)] * 3)
+        self.map_files("a.pdf", "--pdf=text")
+        self.assertEqual(len(self.provider.requests), 1)
+        for flags in ((), (), ("--batch=other",)):  # the warning stays with the answer
+            self.assertIn("b.pdf, page 1", self.map_files("b.pdf", *flags)[0].diagnostic("PICTURES_NOT_SENT"))
         self.assertIn("installed", self.ok("doctor", "--samples=1").stdout)
 
     @needs_poppler

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 
 from support import call, calls, http_error, say, submit
@@ -26,7 +27,8 @@ class StoredOnce(DocumentCase):
 
     def test_a_rubric_is_on_disk_once_for_all_rows_and_batches_and_a_dry_run_keeps_nothing(self):
         task = "task", "--rows=rows.csv", "--content=Judge {text}", *self.attach
-        self.assertIn("Judge fairly.", self.ok(*task, "--dry-run").stdout)
+        for words in (task, ("map", "rows.csv", "Judge {text}", *self.attach)):
+            self.assertRegex(self.ok(*words, "--dry-run").stdout, r"Judge fairly[\s\S]*\[image/png, 64x32")
         self.assert_refused("UNSUPPORTED_FILE", *task, f"--attach={self.write('junk', bytes(9))}")
         self.assertEqual(self.blobs(), [])
 
@@ -97,6 +99,20 @@ class StoredOnce(DocumentCase):
         self.assertEqual(set(self.blobs()), {png(), RUBRIC.encode()})
         gate.open()
         self.assertEqual(running.finish().returncode, 0)
+
+    def test_a_deletion_while_a_call_is_still_reading_its_files_costs_it_nothing(self):
+        self.provider.default = say("Fine")
+        self.ok("map", "rows.csv", "Judge {text}", "--batch=old", *self.attach)
+        os.mkfifo(pipe := self.cwd / "pipe")
+        running = self.start("map", "rows.csv", "Rate {text}", *self.attach, "--attach=pipe")
+
+        with pipe.open("w") as file:  # which returns once the call has read the others
+            self.ok("batch", "del", "old")
+            self.assertEqual(self.blobs(), [])
+            file.write("Hello")
+
+        self.assertEqual(running.finish().returncode, 0)
+        self.assert_sent()
 
     def test_an_edit_replaces_the_text_and_keeps_the_picture(self):
         self.ok("task", "--name=s", "--content=Judge", *self.attach)

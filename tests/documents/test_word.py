@@ -114,11 +114,38 @@ class Word(unittest.TestCase):
 
         self.assertEqual(read(docx(f"<w:p>{''.join(parts)}</w:p>")).text, "new\tlink☒\nBox")
 
+    def test_formatting_that_changes_the_meaning_is_marked(self):
+        def styled(text, setting):
+            return run(f"<w:rPr>{setting}</w:rPr><w:t>{text}</w:t>")
+
+        struck, raised = "<w:strike/>", '<w:vertAlign w:val="superscript"/>'
+        parts = [
+            run("10"),
+            styled("6", raised),
+            run(" "),
+            styled("9", struck),
+            styled("00", struck),
+            run(" 5 "),
+        ]
+        parts += (
+            styled("\uf06d", '<w:rFonts w:ascii="Symbol"/>'),
+            run('<w:sym w:font="Wingdings" w:char="F0FC"/>'),
+        )
+        parts += [f"<w:sSup><w:e><w:d><w:e>{run('a+b')}</w:e></w:d></w:e><w:sup>{run('2')}</w:sup></w:sSup>"]
+        styles = '<w:style w:styleId="H"><w:rPr><w:vanish/></w:rPr></w:style>'
+        body = f"<w:p>{''.join(parts)}</w:p>" + paragraph("Hidden", '<w:pStyle w:val="H"/>')
+
+        self.assertEqual(read(docx(body, styles=styles)).text, "10^(6) ~~900~~ 5 μ✓(a+b)^(2)")
+
     def test_a_picture_is_marked_and_reported_and_cannot_be_all_there_is(self):
         content = read(docx(paragraph("Hi") + PICTURE))
 
         self.assertEqual(content.text, "Hi\n\n[picture, not shown: A logo]")
         self.assertEqual([each.code for each in content.warnings], ["PICTURES_NOT_SENT"])
+        captioned = PICTURE.replace(
+            "<w:blip/>", f"<w:blip/><w:txbxContent>{paragraph('Figure')}</w:txbxContent>"
+        )
+        self.assertEqual(read(docx(captioned)).text, "[picture, not shown: A logo]\nFigure")
         self.assertRaisesRegex(Failure, "only pictures.*PDF", read, docx(PICTURE))
 
 
@@ -132,10 +159,15 @@ class Refusals(unittest.TestCase):
             ("a.ods", zipped({"mimetype": open_document + "spreadsheet"}), "Save it as .xlsx"),
             ("a", zipped({"mimetype": open_document + "text"}), "Save it as .docx"),
             ("a", zipped({"ppt/presentation.xml": ""}), "Save it as a PDF"),
+            ("a.docx", b"", "has no bytes"),
+            ("a.xlsx", xlsx({"S": [[f'<c t="s"><v>{10**20}</v></c>']]}), "damaged"),
             ("a.zip", zipped({"a.txt": "Hi"}), "Unpack it"),
             ("a.docx", docx(paragraph("Hi"))[:-40], "damaged"),
         ):
             self.assertRaisesRegex(Failure, hint, read, data, name)
+
+    def test_a_web_page_under_a_documents_name_is_reported(self):
+        self.assertEqual([each.code for each in read(b"<html>Sign in", "a.pdf").warnings], ["MISNAMED_FILE"])
 
     def test_a_file_past_a_limit_is_refused(self):
         with mock.patch.object(office, "MAX_UNPACKED_TEXT", 1 << 20):
@@ -149,8 +181,9 @@ class Refusals(unittest.TestCase):
         echoes = xlsx({"S": [['<c t="s"><v>0</v></c>'] * 20]}, strings=[f"<t>{'x' * 2**20}</t>"])
         self.assertRaisesRegex(Failure, "row 1, is over the limit", read, echoes)
         self.assertRaisesRegex(Failure, "nested deeper", read, docx("<w:p>" * 999 + "</w:p>" * 999))
-        entities = zipped({"_rels/.rels": '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'})
-        self.assertRaisesRegex(Failure, "not the plain XML", read, entities)
+        for comments in (30, 10_000):
+            entities = "<!--a-->" * comments + '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'
+            self.assertRaisesRegex(Failure, "not the plain XML", read, zipped({"_rels/.rels": entities}))
 
     def test_damage_anywhere_gives_a_text_or_a_failure(self):
         samples = [

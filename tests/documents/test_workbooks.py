@@ -5,10 +5,12 @@ import json
 import tempfile
 import tracemalloc
 import unittest
+import zipfile
 from unittest import mock
 
 from support import say
-from support.documents import DocumentCase, docx, paragraph, written_sheet, xlsx
+from support.documents import DocumentCase, docx, paragraph, png, written_sheet, xlsx
+from support.mcp_host import Host
 
 from batchcode.bulk import xlsx as writer
 from batchcode.bulk.reading import InputFile
@@ -48,6 +50,7 @@ class Cells(unittest.TestCase):
             ((46082.5, "mmm-yy"), "2026-03-01T12:00:00"),
             ((0.39583333333333331, 20), "09:30:00"),
             ((1.5625, "[h]:mm"), "37:30:00"),
+            ((1, "h:mm"), "24:00:00"),
             ((59, 14), "1900-02-28"),
             ((2958465, 14), "9999-12-31"),
             ((2958466, 14), 2958466),
@@ -97,6 +100,20 @@ class Cells(unittest.TestCase):
 
         self.assertEqual(text, '# Sheet "A"\n\n"a,b",,07\n\n1\n\n# Sheet "C"\n\n2026-03-01')
 
+    def test_placeholders_for_results_and_drawings_are_reported(self):
+        sheets = {name: [["<c><f>A2</f><v>0</v></c>"]] for name in "AB"}
+        with zipfile.ZipFile(
+            data := io.BytesIO(xlsx(sheets, '<calcPr fullCalcOnLoad="1"/>')), "a"
+        ) as archive:
+            archive.writestr("xl/_rels/sheet0.xml.rels", '<a><b Type="x/drawing" Target="styles.xml"/></a>')
+
+        warnings = read_content(io.BytesIO(data.getvalue()), "f").warnings
+
+        self.assertEqual(
+            [each.code for each in warnings], [*["FORMULAS_NOT_CALCULATED"] * 2, "PICTURES_NOT_SENT"]
+        )
+        self.assertEqual(read_content(io.BytesIO(xlsx(sheets)), "f").warnings, [])
+
     def test_memory_does_not_grow_with_the_rows(self):
         def peak(count):
             data = xlsx({"S": [["text"], *([f"{at:01000}"] for at in range(count))]})
@@ -134,6 +151,17 @@ class Rows(DocumentCase):
             ("INPUT_CONFLICT", "one of the inputs", "book.xlsx", "--out=book.xlsx"),
         ):
             self.assertIn(hint, self.assert_refused(code, "map", words[0], "Say {text}", *words[1:]).stderr)
+        typo = self.assert_refused("INVALID_TEMPLATE", "map", "book.xlsx", "Say {txet}")
+        self.assertIn('The columns of book.xlsx, sheet "May"', typo.stderr)
+
+    def test_an_mcp_client_can_name_a_sheet_and_attach_a_picture(self):
+        self.put(a_png=png())
+        host = Host(self, "--workdir=.")
+
+        rows = host.call("map_rows", path="book.xlsx", sheet="June", prompt="Say {text}")["rows"]
+        host.run({"content": "Look", "attach": ["a.png"]})
+
+        self.assertEqual(([row["answer"] for row in rows], len(self.last.media)), (["Say Late"], 1))
 
 
 class Writing(DocumentCase):

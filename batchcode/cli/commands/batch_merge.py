@@ -19,7 +19,7 @@ def _declare(parser: Parser) -> None:
 
 
 def _merge(arguments: Namespace) -> None:
-    from batchcode.bulk.explode import exploded
+    from batchcode.bulk.explode import exploded_by_name
     from batchcode.bulk.merge import merge
     from batchcode.bulk.table_file import write
     from batchcode.bulk.target import checked_target, could_be_replaced
@@ -27,7 +27,7 @@ def _merge(arguments: Namespace) -> None:
     target = checked_target(arguments.out, could_be_replaced(arguments.parts))
     merged = merge(locate(), arguments.parts)
     count, warnings = write(
-        exploded(merged.table, arguments.explode) if arguments.explode else merged.table, target
+        exploded_by_name(merged.table, arguments.explode) if arguments.explode else merged.table, target
     )
     missing = merged.missing
     counts = f"rows={count}, missing={missing}, unfinished={merged.unfinished}"

@@ -71,6 +71,7 @@ def _declare(parser: Parser) -> None:
     add_bulk_flags(parser, "row")
     parser.flag("--batch", "Name the batch; otherwise a name is derived.", metavar="NAME")
     parser.switch("--json", "With --out: print the summary as one JSON document.")
+    parser.flag("--skip-unreadable", SUPPRESS, action="store_true")  # a map always does
     parser.flag("--jsonl", SUPPRESS, action="store_true")
     parser.flag("--usage", SUPPRESS, action="store_true")  # the summary always has it
     add_batch_flags(parser)
@@ -81,6 +82,9 @@ def _sort_words(arguments: Namespace) -> None:
     """Tells the file from the prompt, and refuses flags that cannot go together."""
     words = [word for word in (arguments.file, arguments.prompt) if word is not None]
     is_prompt_alone = len(words) == 1 and "{" in words[0] and not os.path.exists(words[0])
+    is_prompt_alone |= (
+        len(words) == 1 and bool(arguments.attach) and not os.path.exists(words[0]) and words != [STDIN]
+    )
     if not arguments.each and (is_prompt_alone or not words):
         raise Failure("INVALID_ARGUMENT", "`batchcode map` needs rows.", _USAGE)
     arguments.file, prompts = (None, words) if arguments.each else (words[0], words[1:])

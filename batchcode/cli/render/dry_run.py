@@ -9,10 +9,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.render.results import cost_text
 from batchcode.cli.run_flags import OutputFormat
-from batchcode.documents.blobs import Blobs
 from batchcode.failure import Diagnostic
-from batchcode.home import locate
-from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.preview import Forecast
 from batchcode.tasks.task import Action, Prompt
 
@@ -28,25 +25,10 @@ def _prompt(action: Action) -> str:
     if not isinstance(action, Prompt):
         return f"({type(action).__name__.lower()})"
     ahead = len(action.attachments) if action.ahead is None else action.ahead
-    before, after = (
-        list(map(_markup, each[:_PROMPTS]))
-        for each in (action.attachments[:ahead], action.attachments[ahead:])
-    )
+    markups = [each.markup for each in action.attachments]
+    before, after = markups[:ahead][:_PROMPTS], markups[ahead:][:_PROMPTS]
     texts = (*before, action.content, *["\n\n"] * bool(after), *after)
     return "".join(codec.shorten(text, _PROMPT_CHARS) for text in texts)
-
-
-def _markup(attachment: Attachment) -> str:
-    if not (blob := attachment.blob):
-        return attachment.markup
-    shown = f"[{blob.type}, {f'{blob.width}x{blob.height}, ' * bool(blob.width)}{blob.size} bytes]"
-    if blob.is_text:
-        shown = (
-            attachment.load() if attachment.load else Blobs(locate()).read(blob, attachment.path)
-        ).decode()
-    return Attachment.of(
-        attachment.path, attachment.own_text + ("[its picture]" if blob.page else shown)
-    ).markup
 
 
 def print_forecast(forecast: Forecast, has_reduce: bool, output: OutputFormat) -> int:

@@ -70,14 +70,17 @@ def how_to_go_on(outcome: Outcome) -> list[Diagnostic]:
         return [warning("BATCH_RUNNING", f"{counts}. `batchcode batch wait {label}` waits for them.")]
     next_step = f"`batchcode batch resume {label}` goes on from here."
     if _needs_its_files_again(outcome):
-        next_step = "Mend the causes and repeat the command, which asks only for those."
+        next_step = "Mend the causes and repeat the first command, which asks only for those."
     return [warning("BATCH_INCOMPLETE", f"{counts}. {next_step}")]
 
 
 def _needs_its_files_again(outcome: Outcome) -> bool:
-    """A resume reads no file, so it cannot help where one could not be read."""
+    """A resume reads no file, so it cannot help where one could not be read or has to be split."""
     if rows := outcome.rows:
-        return rows.tally.exit_statuses - {0} == {REFUSED} and outcome.state == "incomplete"
+        return (
+            REFUSED in rows.tally.exit_statuses
+            or ("critical", "CONTEXT_OVERFLOW") in rows.tally.problems.counts
+        )
     return bool(outcome.batch_name) and any(task.unreadable for task in outcome.tasks)
 
 

@@ -70,7 +70,14 @@ class Planner(NamedTuple):
         replaced = {*matcher.redone, *matcher.given_up}
         of_stage = {each.key for each in unmatched if each.stage == self.number and not each.task.role}
         gone = [each for each in unmatched if each.key in replaced or each.key in of_stage]
-        lost = [each for each in gone if each.key not in replaced and not each.task.unreadable]
+        lost = [each for each in gone if each.key not in replaced]
+        if any(
+            each.task.unreadable for each in lost
+        ):  # it has been mended, which changes those that need it too
+            ran = {key for key, result in known.results.items() if result.status != "skipped"}
+            lost = [
+                each for each in lost if not each.task.unreadable and (each.key in ran or not each.task.needs)
+            ]
         if lost and not (self.options.redo_changed or stage.redo_changed):
             recorded = [entry for entry in known.entries if entry.stage == self.number]
             raise mismatch(self.options.name or self.folder.id, lost, matches, recorded, cost_of_a_redo())

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
 from batchcode.context.exchange import SHARED_CHARS
-from batchcode.tasks.attachment import Attachment
+from batchcode.tasks.attachment import shared_length
 from batchcode.tasks.task import Prompt, Task
 
 
@@ -25,12 +25,6 @@ def shared_chars(tasks: Sequence[Task]) -> dict[int, int]:
         shared = [each for each, start in pairs if users[start] > 1]
         lengths[position] = shared_length(shared, common[_group(prompt)])
     return {position: length for position, length in lengths.items() if length}
-
-
-def shared_length(attachments: Sequence[Attachment], chars: int) -> int:
-    """Returns where these and so much text end in a stored input, or 0 if they are too short to be cached."""
-    is_long = chars + sum(each.weight for each in attachments) >= SHARED_CHARS
-    return chars + sum(len(each.markup) for each in attachments) if is_long else 0
 
 
 def _may_be_long(prompt: Prompt) -> bool:

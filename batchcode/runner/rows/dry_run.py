@@ -48,7 +48,7 @@ def forecast(stage: RowStage, runtime: Runtime, packer: Packer | None, merger: M
     read = runtime.attachment_reader(
         effective, Deadline(float("inf"), runtime.cancellation), notes.setdefault
     )
-    pieces = merger and stage.rehearse_pieces(index, merger)
+    pieces = merger and stage.pieces(index, merger)[0]
     usage, shown = Usage(), list[TaskPreview]()
     counts = Counter(done=index.tally.counts.total(), held=index.rows_that_are(HELD))
     counts["identical"] = index.rows_that_are(WAITING) - index.keys_that_are(WAITING)
@@ -56,7 +56,7 @@ def forecast(stage: RowStage, runtime: Runtime, packer: Packer | None, merger: M
         row, failure = group[0], stage.refusal
         prompts = [packer.pack(group).prompt if packer and group[1:] else call.prompt(row)]
         if len(notes) < _SHOWN:
-            notes.update((note, None) for note in prompts[0].warnings() if note.code != "EMPTY_ATTACHMENT")
+            notes.update((note, None) for note in prompts[0].warnings())
         if pieces and row.pieces:
             progress = pieces.progress(row)
             prompts = [piece.prompt for piece in progress.due] or [
@@ -71,7 +71,9 @@ def forecast(stage: RowStage, runtime: Runtime, packer: Packer | None, merger: M
             failure = failure or refusal
         counts[state := "refused" if failure else "runnable"] += len(group)
         if sum(each.state == state for each in shown) < _SHOWN:
-            task = call.task(row)._replace(action=prompts[0], name=index.name_of(row.position))
+            task = call.task(row)._replace(
+                action=preview.readable(prompts[0], runtime.blobs), name=index.name_of(row.position)
+            )
             shown.append(TaskPreview(row.position, task.name or "", task, state, failure))
     warnings, due = [*stage.warnings, *index.warnings(), *islice(notes, _SHOWN)], counts.pop("pieces", 0)
     return Forecast(shown, usage, warnings, counts, form[1], due)

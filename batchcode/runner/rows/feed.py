@@ -1,13 +1,14 @@
 """Feeds the pool with a map's rows, reading only a little ahead of the workers."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Protocol
 
 from batchcode import files
 from batchcode.agent.run import Agent
 from batchcode.failure import Failure
-from batchcode.runner.pool.feed import Finished
+from batchcode.runner.pool.feed import Finished, Job
 from batchcode.runner.pool.monitor import Monitor
 from batchcode.runner.pool.workers import BACKLOG
 from batchcode.runner.rows.index import WAITING
@@ -16,20 +17,22 @@ from batchcode.runner.rows.row_file import can_be_packed, has_pieces
 from batchcode.tasks.rows import Packer
 
 _LINES_AT_ONCE = 200_000  # passed over, before a cancel is heeded
-MakeJob = Callable[[RowRuns, int, bytes], RowJob]
+
+
+class WritingJob(Job, Protocol):
+    """Stands for a job that writes its rows' lines itself."""
+
+    keys: Sequence[int]
+    written: Sequence[Written] | None
 
 
 class RowFeed:
-    """Gives out each waiting row once: alone, or with a packer only as part of a pack."""
+    """Gives out each waiting row once: alone, or with a packer only as part of a pack. It leaves those with pieces."""
 
-    def __init__(
-        self, runs: RowRuns, monitor: Monitor, packer: Packer | None, merge: MakeJob = RowJob
-    ) -> None:
-        """`merge` makes the job of a row that has pieces."""
-        self._merge = merge
+    def __init__(self, runs: RowRuns, monitor: Monitor, packer: Packer | None) -> None:
         self._runs, self._index, self._monitor, self._packer = runs, runs.index, monitor, packer
         self._lines, self._is_exhausted = runs.index.due_lines(), False
-        self._jobs: dict[int, RowJob | PackJob] = {}  # given out, and not yet saved
+        self._jobs: dict[int, WritingJob] = {}  # given out, and not yet saved
         self._taken: set[int] = set()  # the keys of those jobs, and of the pack that is being filled
         self._pack: list[tuple[int, bytes]] = []
 
@@ -37,7 +40,7 @@ class RowFeed:
     def is_done(self) -> bool:
         return not self._jobs and (self._is_exhausted or self._runs.has_stopped)
 
-    def due(self, width: int) -> Iterator[RowJob | PackJob]:
+    def due(self, width: int) -> Iterator[WritingJob]:
         room = 2 * (width + BACKLOG // (self._packer.size if self._packer else 1))
         locations, passed = self._index.locations, 0
         if self._is_exhausted or self._runs.has_stopped or len(self._jobs) >= room:
@@ -53,11 +56,11 @@ class RowFeed:
             yield self._jobs.setdefault(self._pack[0][0], PackJob(self._runs, self._packer, self._pack))
 
     def _job(self, key: int, line: bytes) -> RowJob | PackJob | None:
-        if self._packer and (key in self._index.alone or not can_be_packed(line)):
+        if has_pieces(line) or (self._packer and (key in self._index.alone or not can_be_packed(line))):
             return None
         self._taken.add(key)
         if not self._packer:
-            return (self._merge if has_pieces(line) else RowJob)(self._runs, key, line)
+            return RowJob(self._runs, key, line)
         self._pack.append((key, line))
         if len(self._pack) < self._packer.size:
             return None

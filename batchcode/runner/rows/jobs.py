@@ -8,7 +8,7 @@ from batchcode.agent.runtime import Runtime
 from batchcode.agent.spec import Checkpoint, RunSpec
 from batchcode.context.exchange import Usage
 from batchcode.runner.plan.resume import must_restart
-from batchcode.runner.plan.shared_start import common_start, shared_length
+from batchcode.runner.plan.shared_start import common_start
 from batchcode.runner.pool.feed import Finished
 from batchcode.runner.record import Header
 from batchcode.runner.rows.answer_lines import encoded, reply_turns
@@ -17,6 +17,7 @@ from batchcode.runner.rows.line_recorder import LineRecorder
 from batchcode.settings.merge import Effective
 from batchcode.store.journal import save_failed
 from batchcode.store.line_file import LineLog
+from batchcode.tasks.attachment import shared_length
 from batchcode.tasks.result import Result
 from batchcode.tasks.rows import MapRow, Packer
 

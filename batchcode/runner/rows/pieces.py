@@ -25,7 +25,7 @@ class Piece(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """Says where a row stands: it has pieces that are due, one that has failed, or else all that its merge needs."""
+    """Says where a row stands: which pieces are due and if one has failed, or else all that its merge needs."""
 
     due: Sequence[Piece] = ()
     failure: Failure | None = None
@@ -61,11 +61,12 @@ class Pieces:
                 for at, prompt in enumerate(prompts, 1)
             ]
             found = [(piece, self._result(piece.key)) for piece in pieces]
-            if due := [piece for piece, result in found if not result]:
-                return Progress(due)
+            due = [piece for piece, result in found if not result]
             for piece, result in found:
-                if result and result.error:
-                    return Progress(failure=Failure(result.error.code, result.error.text).within(piece.label))
+                if result and (error := result.error):
+                    return Progress(due, Failure(error.code, error.text).within(piece.label))
+            if due:
+                return Progress(due)
             results = [result for _, result in found if result]
             first, noun = first or results, "Partial merge"
             prompts = self.merger.prompts(row, [result.answer for result in results])
@@ -74,15 +75,20 @@ class Pieces:
         answers = [result.answer for result in first]
         return Progress((), None, answers, list(dict.fromkeys(warnings)), prompts[0] if prompts else None)
 
-    def due(self) -> Iterator[tuple[int, MapRow, Piece]]:
-        """Yields each piece that is to be asked now, once, after the key and the values of a row that needs it."""
-        seen = set[int]()
-        for key, line in self._index.due_lines():
-            if has_pieces(line) and self._index.locations[key] == WAITING:
-                for piece in self.progress(row := self._index.rows.row(line)).due:
-                    if piece.key not in seen:
-                        seen.add(piece.key)
-                        yield key, row, piece
+    def waiting_rows(self) -> Iterator[tuple[int, bytes]]:
+        index = self._index
+        return (
+            (key, line)
+            for key, line in index.due_lines()
+            if has_pieces(line) and index.locations[key] == WAITING
+        )
+
+    def due_keys(self) -> Iterator[int]:
+        return (
+            piece.key
+            for _, line in self.waiting_rows()
+            for piece in self.progress(self._index.rows.row(line)).due
+        )
 
 
 def _key(prompt: Prompt, row: MapRow) -> int:

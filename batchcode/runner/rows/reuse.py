@@ -48,7 +48,9 @@ def answers_elsewhere(
     for path in ordered if newest else ordered[:1]:
         for key, result, exchange in _answers_in(path, locations):
             if exchange.time >= newest.get(key, ""):
-                free = result._replace(usage=Usage(), started=0, elapsed=0, warnings=(), spans=())
+                free = result._replace(
+                    usage=Usage(), started=0, elapsed=0, warnings=result.omissions, spans=()
+                )
                 yield key, free, exchange
 
 

@@ -62,7 +62,8 @@ class _Encoder:
         if pieces:
             return fields | {"pieces": pieces, "alone": "pieces"}
         is_plain = not any(
-            each.problem or (each.blob and not each.blob.is_text) for each in row.attachments[self._shared :]
+            each.problems or each.is_blank or (each.blob and not each.blob.is_text)
+            for each in row.attachments[self._shared :]
         )
         return fields if is_plain else fields | {"alone": True}
 
@@ -74,7 +75,7 @@ class _Encoder:
 
 def store_rows(home: Home, rows: Iterable[MapRow], call: MapCall, effective: Effective) -> StoredRows:
     """Reads all rows into a nameless file, so that a bad one is refused before anything is kept."""
-    encoder = _Encoder(call.shared_attachments, (effective.settings.pdf, effective.sees))
+    encoder = _Encoder(call.shared_attachments, (effective.pdf_form, effective.sees))
     file = spooled_lines(home, encoder.lines(rows))
     return StoredRows(file, encoder.digest.hexdigest()[:16], encoder.count, encoder.blobs)
 

@@ -1,7 +1,6 @@
 """Admits and runs the rows of a map, as the first stage of its batch."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 from batchcode import files
 from batchcode.agent.tool_setup import pre_check
@@ -13,10 +12,10 @@ from batchcode.runner.plan.planner import next_header
 from batchcode.runner.pool.feed import not_started
 from batchcode.runner.record import Header, Record, RowState
 from batchcode.runner.rows.answer_lines import BORROWED, encoded
-from batchcode.runner.rows.feed import MakeJob, RowFeed
+from batchcode.runner.rows.feed import RowFeed
 from batchcode.runner.rows.index import HELD, PENDING, WAITING, RowIndex
-from batchcode.runner.rows.jobs import RowJob, RowRuns
-from batchcode.runner.rows.piece_jobs import MergeJob, PieceFeed
+from batchcode.runner.rows.jobs import RowRuns
+from batchcode.runner.rows.piece_feed import PieceFeed
 from batchcode.runner.rows.pieces import Pieces
 from batchcode.runner.rows.reuse import answers_elsewhere, question_of
 from batchcode.runner.rows.row_file import RowFile
@@ -54,7 +53,6 @@ class RowStage:
         except Failure as failure:
             self.effective, self.refusal = resolver.describe(resolver.merge(conf)), failure
         self.warnings: list[Diagnostic] = [*stage.warnings, *self.effective.warnings]
-        self._merge: MakeJob = RowJob  # for a row that has pieces
         self._question, self._earlier = question_of(self.call, self.effective), total_of(())
 
     def _header(self, known: Record) -> Header:
@@ -123,19 +121,17 @@ class RowStage:
         for key, offset, result in self._borrowed(index, index.locations, log):
             index.add(key, offset or 0, result, is_reused=True)
 
-    def _due_pieces(self, index: RowIndex, pieces: Pieces, log: LineLog | None) -> int:
-        """Returns how many pieces are to be asked now, after taking those that other batches have."""
-        while due := dict.fromkeys((piece.key for _, _, piece in pieces.due()), WAITING):
+    def pieces(self, index: RowIndex, merger: Merger, log: LineLog | None = None) -> tuple[Pieces, int]:
+        """Takes the pieces' answers that other batches have, and also returns how many pieces are due then."""
+        pieces = Pieces(index, merger)
+        while True:  # with those, a row may have got to merges that other batches have too
+            due, borrowed = dict.fromkeys(pieces.due_keys(), WAITING), False
             for key, offset, result in self._borrowed(index, due, log):
                 pieces.add(key, offset, result)
-                due[key] = 0
-            if 0 not in due.values():
-                break
-        return len(due)
-
-    def rehearse_pieces(self, index: RowIndex, merger: Merger) -> Pieces:
-        self._due_pieces(index, pieces := Pieces(index, merger), None)
-        return pieces
+                del due[key]
+                borrowed = True
+            if not borrowed:
+                return pieces, len(due)
 
     def rehearse(self) -> RowIndex:
         """Finds what is left to ask, as `admit` would, with nothing written."""
@@ -183,19 +179,20 @@ class RowStage:
         folder.remove_rows(but=name)
 
     def run_pieces(self, merger: Merger) -> None:
-        """Asks for the pieces of the waiting rows, round after round, until only each row's last merge is left."""
+        """Asks for the waiting rows that have pieces."""
         runs = self._runs
-        pieces = Pieces(runs.index, merger)
-        self._merge = partial(MergeJob, pieces)
-        while not runs.has_stopped and (due := self._due_pieces(runs.index, pieces, runs.log)):
-            self._batch.execute(PieceFeed(runs, pieces), due, runs.index.usages(), self.call.change)
+        if (waiting := runs.index.keys_that_are(WAITING)) and not runs.has_stopped:
+            pieces, due = self.pieces(runs.index, merger, runs.log)
+            feed = PieceFeed(runs, self._batch.monitor, pieces)
+            self._batch.execute(feed, max(waiting, due), runs.index.usages(), self.call.change)
+            feed.end()
 
     def run(self, packer: Packer | None = None) -> None:
         """Asks the rows that are waiting. With a packer, it leaves those that have to be asked alone."""
         runs = self._runs
         if (waiting := runs.index.keys_that_are(WAITING)) and not runs.has_stopped:
             jobs = -(-waiting // packer.size) if packer else waiting
-            feed = RowFeed(runs, self._batch.monitor, packer, self._merge)
+            feed = RowFeed(runs, self._batch.monitor, packer)
             self._batch.execute(feed, jobs, runs.index.usages(), self.call.change)
 
     def end(self) -> None:

@@ -1,12 +1,11 @@
 """Splits the attachments of a map's row into pieces that each fit one request."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from batchcode.api.attachments import AttachmentReader
-from batchcode.bulk.chunks import grouped, split_text
+from batchcode.bulk.splitting import grouped, split_text
 from batchcode.context.tokens import estimate
 from batchcode.deadline import Deadline
 from batchcode.documents.kinds import PDF
@@ -32,13 +31,12 @@ class _Unit(NamedTuple):
 class Chunker:
     """Gives a row its pieces if its own attachments are over the size."""
 
-    def __init__(self, call: MapCall, effective: Effective, reader: AttachmentReader) -> None:
-        self._call, self._effective, self._reader, self._limits = (
-            call,
-            effective,
-            reader,
-            effective.preset.media,
-        )
+    def __init__(
+        self, call: MapCall, effective: Effective, of_text: Callable[[str, str], Attachment]
+    ) -> None:
+        """`of_text` makes an attachment of a path and a text."""
+        self._call, self._effective, self._of_text = call, effective, of_text
+        self._limits = effective.preset.media
         self._split = functools.lru_cache(maxsize=4)(self._pieces_of)  # all rows may have the same file
 
     def with_pieces(self, row: MapRow) -> MapRow:
@@ -56,14 +54,14 @@ class Chunker:
             try:
                 own, tokens = self._units(attachment, notes)
             except Failure as failure:
-                checked[at] = Attachment.unreadable(attachment.path, failure)
+                checked[at] = attachment._replace(
+                    problems=(failure.diagnostic(),)
+                )  # an answer that it has stands
                 return tuple(checked), ()
-            checked[at] = attachment._replace(problem=notes[0]) if notes else attachment
+            checked[at] = attachment._replace(problems=(*attachment.problems, *notes))
             units, whole = units + own, whole + tokens
-        if (
-            whole <= self._call.chunk
-            and sum(not isinstance(each.content, str) for each in units) <= self._limits.pictures
-        ):
+        pictures = sum(not isinstance(each.content, str) for each in units)
+        if whole <= self._call.chunk and pictures <= self._limits.pictures:
             return attachments, ()
         # A picture counts for no less than its share of a request that is full of them.
         least = -(-self._call.chunk // self._limits.pictures)
@@ -108,6 +106,6 @@ class Chunker:
         for (path, is_text), run in groupby(units, lambda unit: (unit.path, isinstance(unit.content, str))):
             contents = [unit.content for unit in run]
             if is_text:
-                yield self._reader.of_text(path, "".join(map(str, contents)).strip("\n"))
+                yield self._of_text(path, "".join(map(str, contents)).strip("\n"))
             else:
                 yield from (each for each in contents if isinstance(each, Attachment))
