@@ -53,7 +53,7 @@ class Pdf:
         self._file: IO[bytes] | None = None
 
     def _copy(self) -> IO[bytes]:
-        """Returns it as a file, in which poppler can seek a page without reading all the others."""
+        """Returns it as a file, so that it is loaded and checked once however many pages are drawn."""
         if self._file is None:
             file = files.nameless(locate().root)
             weakref.finalize(self, file.close)

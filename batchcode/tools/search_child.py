@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
+from batchcode.documents.kinds import PDF, kind_of
 from batchcode.documents.text import exact_encoding
 from batchcode.tools.path_policy import PathPolicy, open_listing, open_regular, within
 from batchcode.tools.refusal import Refusal
@@ -73,6 +74,8 @@ def _lines(path: str) -> list[str]:
     try:
         with open(open_regular(path), "rb") as file:
             encoding = exact_encoding(start := file.peek())
+            if kind_of(start, path) == PDF:  # its source may be all ASCII
+                return []
             if "\0" in start.decode(encoding, "replace"):
                 return []
             if os.fstat(file.fileno()).st_size <= _LARGEST_FILE:

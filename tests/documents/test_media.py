@@ -221,6 +221,10 @@ class Pdfs(DocumentCase):
         self.assert_refused("UNSUPPORTED_FILE", "task", "--content-file=a.pdf")
         self.assert_refused("UNSUPPORTED_FILE", "map", "a.pdf", "Read {index}")
         self.assertEqual(self.provider.requests, [])
+        (found,) = self.feedback(
+            [call("search_files", pattern="Total")], "--workdir=.", "--tools=+search_files"
+        )
+        self.assertEqual(found["matches"], [])
 
     @needs_poppler
     def test_elsewhere_it_is_text_with_a_picture_of_each_page_that_has_none(self):

@@ -1,6 +1,7 @@
 """Admits and runs the rows of a map, as the first stage of its batch."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from batchcode import files
 from batchcode.agent.tool_setup import pre_check
@@ -15,8 +16,6 @@ from batchcode.runner.rows.answer_lines import BORROWED, encoded
 from batchcode.runner.rows.feed import RowFeed
 from batchcode.runner.rows.index import HELD, PENDING, WAITING, RowIndex
 from batchcode.runner.rows.jobs import RowRuns
-from batchcode.runner.rows.piece_feed import PieceFeed
-from batchcode.runner.rows.pieces import Pieces
 from batchcode.runner.rows.reuse import answers_elsewhere, question_of
 from batchcode.runner.rows.row_file import RowFile
 from batchcode.runner.rows.stored import index_of
@@ -26,6 +25,9 @@ from batchcode.store.sessions import Store
 from batchcode.tasks.result import Result
 from batchcode.tasks.rows import Merger, Packer
 from batchcode.tasks.stage import Stage
+
+if TYPE_CHECKING:
+    from batchcode.runner.rows.pieces import Pieces
 
 _FRESH_RESUMED = (
     "The last --fresh run left rows without an answer, so this one goes on with those alone. "
@@ -121,8 +123,10 @@ class RowStage:
         for key, offset, result in self._borrowed(index, index.locations, log):
             index.add(key, offset or 0, result, is_reused=True)
 
-    def pieces(self, index: RowIndex, merger: Merger, log: LineLog | None = None) -> tuple[Pieces, int]:
+    def pieces(self, index: RowIndex, merger: Merger, log: LineLog | None = None) -> tuple["Pieces", int]:
         """Takes the pieces' answers that other batches have, and also returns how many pieces are due then."""
+        from batchcode.runner.rows.pieces import Pieces
+
         pieces = Pieces(index, merger)
         while True:  # with those, a row may have got to merges that other batches have too
             due, borrowed = dict.fromkeys(pieces.due_keys(), WAITING), False
@@ -180,6 +184,8 @@ class RowStage:
 
     def run_pieces(self, merger: Merger) -> None:
         """Asks for the waiting rows that have pieces."""
+        from batchcode.runner.rows.piece_feed import PieceFeed
+
         runs = self._runs
         if (waiting := runs.index.keys_that_are(WAITING)) and not runs.has_stopped:
             pieces, due = self.pieces(runs.index, merger, runs.log)
