@@ -82,16 +82,10 @@ class StoredBatch(NamedTuple):
     def with_own_table(self, outcome: Outcome) -> Outcome:
         """Writes the table that an ended batch was started with, unless its runner has done so."""
         known = record.load(self.folder)
-        is_plain = not (
-            outcome.explode or known.header.explode or (known.header.out or "").lower().endswith(".xlsx")
-        )
-        # Otherwise only writing it tells how many rows it has, and what it could not hold.
-        if (
-            (out := known.header.out)
-            and known.state
-            and is_plain
-            and files.modified(out) >= self.folder.last_start()
-        ):
+        out = known.header.out or ""
+        # Only writing such a table tells how many rows it has, and what it could not hold.
+        must_write = outcome.explode or known.header.explode or out.lower().endswith(".xlsx")
+        if out and known.state and not must_write and files.modified(out) >= self.folder.last_start():
             return outcome._replace(table=out)
         return with_table(outcome, out)
 

@@ -72,10 +72,8 @@ def _call_of(given: MapInput, request: MapRequest) -> MapCall:
     shared = sum(not each.names for each in given.form.attach)
     if request.chunk is not None:
         _check_chunk(request.chunk, given)
-        if shared == len(
-            given.form.attach
-        ):  # the rows have no file of their own, so those they share are split
-            shared = 0
+        if shared == len(given.form.attach):
+            shared = 0  # the rows have no file of their own, so those that they share are split
     remote = request.path if request.is_remote else None
     literals = list(map(codec.well_formed, template.literals))
     call = MapCall(

@@ -54,9 +54,8 @@ class Chunker:
             try:
                 own, tokens = self._units(attachment, notes)
             except Failure as failure:
-                checked[at] = attachment._replace(
-                    problems=(failure.diagnostic(),)
-                )  # an answer that it has stands
+                # Its key stays, so that an answer which the row has still stands.
+                checked[at] = attachment._replace(problems=(failure.diagnostic(),))
                 return tuple(checked), ()
             checked[at] = attachment._replace(problems=(*attachment.problems, *notes))
             units, whole = units + own, whole + tokens

@@ -60,7 +60,10 @@ def _output(command: Sequence[str], pdf: IO[bytes], origin: str, deadline: Deadl
             ) as child,
             Wait(deadline, seconds, child.kill) as wait,
         ):
-            child.wait()
+            try:
+                child.wait()
+            finally:
+                child.kill()  # after Ctrl-C, which does not reach its session
         deadline.check()
         output.seek(0)
         if not child.returncode:

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import shutil
 import unittest
 
 from support import Usage, call, calls, http_error, say, submit
@@ -274,6 +275,20 @@ class Pdfs(DocumentCase):
             ("cut", "broken PDF"),
         ):
             self.assertIn(cause, rows[f"{name}.pdf"]["error"])
+
+    @needs_poppler
+    def test_poppler_gets_no_key_and_ends_with_the_task(self):
+        self.put(a_pdf=pdf("Total 12"))
+        script = f"#!/bin/sh\nexport -p > {self.root}/seen\nexec {shutil.which('sleep')} 600\n"
+        self.write("bin/pdftotext", script).chmod(0o755)
+        env = {"PATH": f"{self.root}/bin:{self.env['PATH']}", "SOME_KEY": "secret"}
+
+        result = self.batchcode(
+            "task", "--content=Read", "--attach=a.pdf", "--task-timeout-seconds=1", env=env
+        )
+
+        self.assert_failed(result, "TASK_TIMEOUT", 4)
+        self.assertNotIn("SOME_KEY", (self.root / "seen").read_text())
 
     @needs_poppler
     def test_a_session_that_changes_provider_has_its_pdf_converted(self):
