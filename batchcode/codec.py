@@ -20,6 +20,11 @@ def indented(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2)
 
 
+def cell_text(value: object) -> str:
+    """Returns a table cell as text: a string as it is, nothing for null, and any other value as JSON."""
+    return value if isinstance(value, str) else "" if value is None else compact(value)
+
+
 def well_formed(text: str) -> str:
     """Joins surrogate pairs and replaces lone ones, which UTF-8 cannot hold and providers refuse."""
     if text.isascii():
@@ -32,6 +37,10 @@ def utf8(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError:
         return well_formed(text).encode()
+
+
+def utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(utf8(text))
 
 
 def encode(value: object) -> bytes:

@@ -66,6 +66,16 @@ class Deadline:
             self.wait(threading.Event(), seconds)
 
     @contextmanager
+    def holding(self, lock: threading.Lock | threading.Semaphore) -> Iterator[None]:
+        """Holds the lock, and raises if the work is cancelled or out of time while it waits for it."""
+        while not lock.acquire(timeout=0.1):
+            self.check()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
     def paused(self) -> Iterator[Deadline]:
         """Stops the clock, and gives a deadline that only the cancellation ends."""
         start = time.monotonic()

@@ -57,6 +57,5 @@ def _meaning(call: Call) -> Hashable:
 
 
 def _told(result: Message) -> object:
-    return result.text, *(
-        (each.name, each.size) for _, each in result.media
-    )  # two screenshots may differ in no word
+    """Includes the media, as two screenshots may differ in no word."""
+    return result.text, *((each.name, each.size) for _, each in result.media)

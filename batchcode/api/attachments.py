@@ -12,7 +12,7 @@ from batchcode.documents.reading import MAX_FILE_BYTES, Content, read_content
 from batchcode.documents.text import UNICODE, Encoding, read_bytes, unreadable
 from batchcode.failure import Failure
 from batchcode.home import Home, locate
-from batchcode.tasks.attachment import Attachment
+from batchcode.tasks.attachment import Attachment, read_or_report
 
 _STORED_FROM = 1024  # characters; a shorter text takes less room in place than as a file of its own
 
@@ -41,11 +41,7 @@ class AttachmentReader:
         return self._of_content(path, content, origin, again if os.path.isfile(located) else None)
 
     def read_or_report(self, path: str) -> Attachment:
-        """If the file cannot be read, returns an attachment that says why, which fails its own task alone."""
-        try:
-            return self.read(path)
-        except Failure as failure:
-            return Attachment.unreadable(path, failure)
+        return read_or_report(self.read, path)
 
     def read_open(self, path: str, file: BinaryIO) -> Attachment:
         origin = f"The attachment {codec.shorten(path, 500)}"

@@ -1,8 +1,9 @@
 """Runs a last task over all of a batch's answers, in several rounds if they do not fit one request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from batchcode import codec
+from batchcode.bulk.splitting import grouped
 from batchcode.context.tokens import estimate, fitting_start
 from batchcode.failure import Failure
 from batchcode.runner.batch import Batch
@@ -34,18 +35,15 @@ def _piece(ended: Ended) -> str:
     return ended.result.quoted("" if ended.task.name else codec.one_line(about, 200))
 
 
-def _groups(pieces: Sequence[str], room: int) -> list[str]:
-    groups: list[list[str]] = [[]]
-    used = 0
+def _fitting_parts(pieces: Sequence[str], room: int) -> Iterator[str]:
     for piece in pieces:
         while piece:
-            part = fitting_start(piece, room)
-            if groups[-1] and used + estimate(part) > room:
-                groups.append([])
-                used = 0
-            groups[-1].append(part)
-            used, piece = used + estimate(part), piece[len(part) :]
-    return ["".join(group) for group in groups]
+            yield (part := fitting_start(piece, room))
+            piece = piece[len(part) :]
+
+
+def _groups(pieces: Sequence[str], room: int) -> list[str]:
+    return ["".join(group) for group in grouped(_fitting_parts(pieces, room), estimate, room)]
 
 
 def _overflowed(stage: Sequence[Ended]) -> bool:

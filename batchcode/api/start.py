@@ -30,9 +30,8 @@ def admit(
     home: Home, stages: Sequence[Stage], options: Options, process: ProcessRuntime | None = None
 ) -> Handle[Outcome]:
     """Does what `start` does short of starting a thread, so that the caller may still fork."""
-    check_explode(
-        options.explode, options.out, stages[0].source, [task for each in stages for task in each.tasks]
-    )
+    tasks = (task for each in stages for task in each.tasks)
+    check_explode(options.explode, options.out, stages[0].source, tasks)
     with ExitStack() as on_refusal:
         batch = on_refusal.enter_context(StagedBatch(home, options, stages[0].source.layout.inputs, process))
         if _names_rows(stages[0]):

@@ -1,6 +1,6 @@
 """Checks and writes a batch's table of results. The table code is loaded only if there is one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from batchcode.failure import Failure, as_failure, warning
 from batchcode.tasks.result import Outcome
@@ -17,7 +17,7 @@ def checked_out(path: str | None, inputs: Sequence[str]) -> str | None:
     return checked_target(path, inputs)
 
 
-def check_explode(field: str | None, out: str | None, source: Source, tasks: Sequence[Task]) -> None:
+def check_explode(field: str | None, out: str | None, source: Source, tasks: Iterable[Task]) -> None:
     """Raises Failure unless there is a table, and the answers can have a list under that name."""
     if not field:
         return

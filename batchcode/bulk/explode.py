@@ -40,7 +40,7 @@ def _items(row: Mapping[str, Any], column: str) -> list[Any]:
 
 
 def exploded_by_name(table: ResultTable, field: str) -> ResultTable:
-    """Does the same for a table whose schema is not known. The answer's column may have given way to the input's."""
+    """Explodes a table whose schema is not known. The answer's column may have given way to the input's."""
     names = [name for name in (f"answer_{field}", f"task_{field}") if name in table.columns]
     return exploded(table, next(iter(names), field), must_have_lists=True)
 

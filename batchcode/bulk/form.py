@@ -80,4 +80,4 @@ def _text(row: Row, column: str) -> str:
     value = row.values[column]
     if isinstance(value, float) and row.spelled:
         value = row.spelled[column]
-    return value if isinstance(value, str) else "" if value is None else codec.compact(value)
+    return codec.cell_text(value)

@@ -12,7 +12,7 @@ from batchcode.bulk.target import could_be_replaced
 from batchcode.bulk.templates import Template
 from batchcode.documents.text import MAX_TASK_BYTES, too_large
 from batchcode.failure import Diagnostic, Failure, warning
-from batchcode.tasks.attachment import Attachment
+from batchcode.tasks.attachment import Attachment, read_or_report
 from batchcode.tasks.rows import MAX_ROWS, MapRow
 from batchcode.tasks.stage import Layout
 
@@ -66,7 +66,7 @@ class MapInput:
             self._inputs |= dict.fromkeys(could_be_replaced(paths))
         if self.shard and not self.shard.holds(self.form.portable_record(row, position)):
             return None
-        attachments = tuple(map(self._attachment, record["attach"]))
+        attachments = tuple(read_or_report(self._read, path) for path in record["attach"])
         if len(record["content"]) + sum(each.text_size for each in attachments) > MAX_TASK_BYTES:
             failure = too_large("The row's prompt", MAX_TASK_BYTES)
             if not any(template.names for template in self.form.attach):
@@ -74,13 +74,6 @@ class MapInput:
             attachments = (*attachments[:-1], Attachment.unreadable(attachments[-1].path, failure))
         fill = [texts[name] for name in self.form.content.names]
         return MapRow(position, row.values, fill, attachments, row.readable)
-
-    def _attachment(self, path: str) -> Attachment:
-        """A file that cannot be read fails its own row."""
-        try:
-            return self._read(path)
-        except Failure as failure:
-            return Attachment.unreadable(path, failure)
 
     def layout(self, inputs: Sequence[str]) -> Layout:
         """`inputs` are the other files that the call has read."""

@@ -10,7 +10,7 @@ from batchcode.bulk.reading import InputFile
 from batchcode.bulk.rows import InputTable
 from batchcode.bulk.templates import listing
 from batchcode.documents.office import MAX_UNPACKED_ROWS, WORKBOOK, Package
-from batchcode.documents.workbook import Sheet, SheetRow, Workbook, spelled
+from batchcode.documents.workbook import Sheet, SheetRow, Workbook
 from batchcode.failure import Failure, did_you_mean, warning
 from batchcode.home import locate
 from batchcode.store.line_file import spooled_lines
@@ -21,7 +21,7 @@ _MOST_CELLS = 200_000_000  # rows times columns, empty cells included
 def _records(rows: Iterable[SheetRow], columns: Sequence[int]) -> Iterator[Record]:
     for number, cells in rows:
         values = [cells.get(at, "") for at in columns]
-        yield Record(list(map(spelled, values)), number, number, values)
+        yield Record(list(map(codec.cell_text, values)), number, number, values)
 
 
 def _sample(book: Workbook, sheet: Sheet) -> list[Record]:
@@ -53,7 +53,8 @@ def _likeliest(book: Workbook, wanted: Set[str]) -> tuple[Sheet, list[str]]:
         hidden = [sheet.name for sheet in book.sheets if sheet.is_hidden]
         hint = f"--sheet=NAME reads a hidden one: {listing(hidden)}." if hidden else "Add a header and rows."
         raise Failure("INVALID_ROWS", f"{book.origin} has no rows on any sheet.", hint)
-    first, *others = [sheet for sheet in fits if fits[sheet] == max(fits.values())]
+    best = max(fits.values())
+    first, *others = [sheet for sheet in fits if fits[sheet] == best]
     return first, [sheet.name for sheet in others]
 
 

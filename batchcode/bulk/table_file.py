@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"\s*[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?\s*
 
 def _cell(value: object) -> str:
     if not isinstance(value, str):
-        return "" if value is None else codec.compact(value)
+        return codec.cell_text(value)
     text = value.replace("\0", "\ufffd")
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 

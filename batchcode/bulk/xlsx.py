@@ -63,12 +63,8 @@ def _letters(column: int) -> str:
     return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
 
 
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else "" if value is None else codec.compact(value)
-
-
 def _width(value: object) -> int:
-    lines = _as_text(value)[: 10 * _WIDEST].split("\n")
+    lines = codec.cell_text(value)[: 10 * _WIDEST].split("\n")
     return max(
         len(line) if line.isascii() else sum(1 + (east_asian_width(it) in "WF") for it in line)
         for line in lines
@@ -129,7 +125,7 @@ class _Writer:
             return f'<c r="{place}" s="{_INTEGER}"><v>{value}</v></c>'
         if isinstance(value, float) and math.isfinite(value):
             return f'<c r="{place}"><v>{value!r}</v></c>'
-        if len(text := _as_text(value)) < 20 and (serial := _serial(text)):
+        if len(text := codec.cell_text(value)) < 20 and (serial := _serial(text)):
             return f'<c r="{place}" s="{_MOMENT if "T" in text else _DATE}"><v>{serial:.15g}</v></c>'
         return self._text(place, text, _WRAPPED if len(text) > _WIDEST or "\n" in text else _QUOTED)
 

@@ -69,7 +69,7 @@ class Blobs:
 
     def __init__(self, home: Home) -> None:
         self.home, self.folder = home, home.path("state", "blobs")
-        self.unsaved: dict[str, Load] = {}
+        self._unsaved: dict[str, Load] = {}
         self._spool: IO[bytes] | None = None
 
     def path(self, sha256: str) -> str:
@@ -83,11 +83,10 @@ class Blobs:
 
     def read(self, blob: Blob, name: str) -> bytes:
         """`name` is what the user knows it by."""
-        if load := self.unsaved.get(blob.sha256):
+        if load := self._unsaved.get(blob.sha256):
             return load()
-        if (data := files.read(path := self.path(blob.sha256))) is not None and codec.digest(
-            data
-        ) == blob.sha256:
+        data = files.read(path := self.path(blob.sha256))
+        if data is not None and codec.digest(data) == blob.sha256:
             return data
         cause = f"The stored copy of {codec.shorten(name, 200)} is damaged or missing: {path}."
         raise Failure(
@@ -96,18 +95,18 @@ class Blobs:
 
     def lend(self, loads: Mapping[Blob, Load]) -> None:
         """Makes these readable without saving them, as for a dry run."""
-        self.unsaved.update((blob.sha256, load) for blob, load in loads.items())
+        self._unsaved.update((blob.sha256, load) for blob, load in loads.items())
 
     def spool(self, blob: Blob, data: bytes) -> Load:
         """Sets the bytes aside in a nameless file, as a call may yet be refused. Returns what reads them back."""
-        if blob.sha256 not in self.unsaved:
+        if blob.sha256 not in self._unsaved:
             if self._spool is None:
                 self._spool = files.nameless(self.home.root)
                 weakref.finalize(self, self._spool.close)
-            self.unsaved[blob.sha256] = functools.partial(self._spooled, self._spool.tell(), len(data))
+            self._unsaved[blob.sha256] = functools.partial(self._spooled, self._spool.tell(), len(data))
             self._spool.write(data)
             self._spool.flush()
-        return self.unsaved[blob.sha256]
+        return self._unsaved[blob.sha256]
 
     def _spooled(self, offset: int, size: int) -> bytes:
         assert self._spool

@@ -48,12 +48,9 @@ class Relation(NamedTuple):
 
 def attribute(element: Element | None, name: str = "val") -> str | None:
     """Returns an attribute in any namespace, as the strict and the usual form of Office XML differ in those."""
-    found = (
-        (value for key, value in element.items() if key.rpartition("}")[2] == name)
-        if element is not None
-        else ()
-    )
-    return next(iter(found), None)
+    if element is None:
+        return None
+    return next((value for key, value in element.items() if _local(key) == name), None)
 
 
 class Package:

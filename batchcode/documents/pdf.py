@@ -64,16 +64,12 @@ class Pdf:
         return self._file
 
     def _run(self, command: tuple[str, ...], deadline: Deadline, pages: int = 0) -> bytes:
-        while not self._lock.acquire(timeout=0.1):
-            deadline.check()
-        try:
+        with deadline.holding(self._lock):
             if command not in self._outputs:
                 if pages:  # only the last pictures are kept, as a long scan is asked for piece by piece
                     self._outputs = {key: kept for key, kept in self._outputs.items() if key[0] != command[0]}
                 self._outputs[command] = poppler.run(command, self._copy(), self.origin, deadline, pages)
             return self._outputs[command]
-        finally:
-            self._lock.release()
 
     def facts(self, deadline: Deadline) -> Facts:
         """Raises Failure if the file is broken, needs a password or has too many pages."""

@@ -17,9 +17,8 @@ INSTALL = "Install the package poppler-utils, which Homebrew and conda call popp
 # 2 GiB of memory, and at least 256 MiB of output, as shells count files in blocks of 512 or 1,024 bytes.
 _LIMITED = 'ulimit -v 2097152 2>/dev/null; ulimit -f 524288 2>/dev/null; exec "$@"'
 _SECONDS, _SECONDS_A_PAGE = 60, 5
-_slots = threading.Semaphore(
-    os.cpu_count() or 1
-)  # a wide batch must not start a program for each row at once
+# A wide batch must not start a program for each row at once.
+_slots = threading.Semaphore(os.cpu_count() or 1)
 
 
 def missing_programs() -> list[str]:
@@ -42,12 +41,8 @@ def run(command: Sequence[str], pdf: IO[bytes], origin: str, deadline: Deadline,
         raise Failure(
             "MISSING_PROGRAM", cause, f"{INSTALL} If the model takes PDFs, --pdf=document sends it whole."
         )
-    while not _slots.acquire(timeout=0.1):
-        deadline.check()
-    try:
+    with deadline.holding(_slots):
         return _output([program, *command[1:]], pdf, origin, deadline, _SECONDS + pages * _SECONDS_A_PAGE)
-    finally:
-        _slots.release()
 
 
 def _output(command: Sequence[str], pdf: IO[bytes], origin: str, deadline: Deadline, seconds: int) -> bytes:

@@ -91,12 +91,10 @@ def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: Encoding = UNI
             text = decoder.decode(block, final=not block)
         except UnicodeDecodeError as error:
             # The file is refused below, where the bad byte stands or at a NUL that shows it to be binary.
-            if "\0" not in (text := _with_plain_line_ends(error.object.decode(exact, "replace"))):
+            if "\0" not in (text := with_plain_line_ends(error.object.decode(exact, "replace"))):
                 if hint := binary_hint(start, origin):
                     raise Failure("UNSUPPORTED_FILE", f"{origin} is not text.", hint) from None
-                line += _with_plain_line_ends(error.object[: error.start].decode(exact, "replace")).count(
-                    "\n"
-                )
+                line += with_plain_line_ends(error.object[: error.start].decode(exact, "replace")).count("\n")
                 raise _misencoded(error, name, f"{origin}, line {line}", encoding) from None
         if "\0" in text:
             line += text.count("\n", 0, text.index("\0"))
@@ -108,7 +106,7 @@ def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: Encoding = UNI
         yield text.lstrip("\ufeff") if block is start else text
 
 
-def _with_plain_line_ends(text: str) -> str:
+def with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

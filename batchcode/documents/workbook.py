@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 from batchcode import codec, files
 from batchcode.documents.number_formats import BUILT_IN, Converter, converter_for, number_in
 from batchcode.documents.office import Package, attribute
-from batchcode.documents.text import too_large
+from batchcode.documents.text import too_large, with_plain_line_ends
 from batchcode.failure import Diagnostic, warning
 from batchcode.home import locate
 
@@ -40,16 +40,12 @@ class SheetRow(NamedTuple):
     cells: dict[int, Value]  # by column, from 0
 
 
-def spelled(value: Value) -> str:
-    return value if isinstance(value, str) else codec.compact(value)
-
-
 def _unescaped(text: str) -> str:
     if "_x" in text:
         text = codec.well_formed(_ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)).replace(
             "\0", "\ufffd"
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return with_plain_line_ends(text) if "\r" in text else text
 
 
 def _string_in(item: Element) -> str:
@@ -186,12 +182,11 @@ class Workbook:
 
     def lines(self) -> Iterator[str]:
         """Yields each visible sheet as CSV under a heading, with a blank line for blank rows."""
-        line_of = csv.writer(
-            SimpleNamespace(write=str), lineterminator="\n"
-        ).writerow  # returns what it writes
+        # With `str` as the file's write, writerow returns the line.
+        line_of = csv.writer(SimpleNamespace(write=str), lineterminator="\n").writerow
         for sheet in self.sheets:
             last = 0
             for number, cells in () if sheet.is_hidden else self.rows(sheet):
                 gap = "\n" * (number > last + 1) if last else f"\n# Sheet {codec.compact(sheet.name)}\n\n"
-                yield gap + line_of(spelled(cells.get(at, "")) for at in range(max(cells) + 1))
+                yield gap + line_of(codec.cell_text(cells.get(at, "")) for at in range(max(cells) + 1))
                 last = number

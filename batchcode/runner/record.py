@@ -223,8 +223,8 @@ def _plan_of(folder: BatchFolder, plan: list[Line]) -> Record:
     shared = {line["shared"]: line for line in plan if "shared" in line}
     notes, reduce = first.pop("notes", {}), first["reduce"] and Task.from_json(first["reduce"], shared)
     header = Header(**first, source=_source_in(notes), out=notes.get("out"), models=notes.get("models", ()))
-    header = header._replace(rows=RowState(**notes["rows"]) if header.source.map else None)
-    header = header._replace(explode=notes.get("explode"))
+    rows = RowState(**notes["rows"]) if header.source.map else None
+    header = header._replace(rows=rows, explode=notes.get("explode"))
 
     def entry_in(line: Line) -> Entry:
         return Entry(**line)._replace(task=Task.from_json(line["task"], shared))

@@ -18,9 +18,8 @@ def with_attachments(home: Home, history: History, with_media: bool = False) -> 
     def read(reference: Reference) -> Sequence[str | Reference]:
         try:
             blob = Blob.from_json(reference)
-            if (
-                not (blob.is_text or with_media) or blob.sha256 in carried
-            ):  # as each page of a scan refers to it
+            # A blob is carried once, though each page of a scan refers to it.
+            if not (blob.is_text or with_media) or blob.sha256 in carried:
                 return [reference]
             carried.update([blob.sha256] * (not blob.is_text))
             if bytes_in(reference):

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec
@@ -61,8 +61,7 @@ class Attachment(NamedTuple):
     @property
     def text_size(self) -> int:
         """Returns how many bytes of text it has. A picture or a PDF has limits of its own."""
-        own = len(self.markup) if self.markup.isascii() else len(codec.utf8(self.markup))
-        return own + (self.blob.size if self.blob and self.blob.is_text else 0)
+        return codec.utf8_size(self.markup) + (self.blob.size if self.blob and self.blob.is_text else 0)
 
     def with_text(self, text: str) -> "Attachment":
         """Returns one that has this text in the place of its blob."""
@@ -106,6 +105,18 @@ def shared_length(attachments: Sequence[Attachment], chars: int) -> int:
     """Returns where these and so much text end in a stored input, or 0 if they are too short to be cached."""
     end = chars + sum(len(each.markup) for each in attachments)
     return end if end + sum(each.blob.size for each in attachments if each.blob) >= SHARED_CHARS else 0
+
+
+def read_or_report(read: Callable[[str], Attachment], path: str) -> Attachment:
+    """If the file cannot be read, returns an attachment that says why, which fails its own task alone."""
+    try:
+        return read(path)
+    except Failure as failure:
+        return Attachment.unreadable(path, failure)
+
+
+def first_failure(attachments: Iterable[Attachment]) -> Failure | None:
+    return next(filter(None, (each.failure for each in attachments)), None)
 
 
 def unsaved_blobs(attachments: Iterable[Attachment]) -> dict[Blob, Load]:

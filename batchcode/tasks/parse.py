@@ -25,10 +25,6 @@ def check_count(count: int) -> None:
         raise Failure("INPUT_TOO_LARGE", cause, "Split it up with --shard=K/N.")
 
 
-def _size(text: str) -> int:
-    return len(text) if text.isascii() else len(codec.utf8(text))
-
-
 def _texts(record: Mapping[str, Any], key: str) -> list[str]:
     texts = [] if record.get(key) is None else record[key]
     if not isinstance(texts, list) or not all(map(is_text, texts)):
@@ -115,7 +111,7 @@ class TaskParser:
         if not isinstance(content, str) or not content.strip():
             raise Failure("MISSING_CONTENT", "There is no content.", "Give the task's text: --content='…'.")
         prompt = Prompt(codec.well_formed(content), tuple(map(self._attachment, paths)))
-        size = _size(prompt.content) + sum(each.text_size for each in prompt.attachments)
+        size = codec.utf8_size(prompt.content) + sum(each.text_size for each in prompt.attachments)
         self._bytes += size
         if size > MAX_TASK_BYTES:
             raise too_large("The task's text", MAX_TASK_BYTES)

@@ -33,9 +33,8 @@ class MapRow(NamedTuple):
     fill: Sequence[str] = ()  # the text for each placeholder
     attachments: tuple[Attachment, ...] = ()
     readable: str | None = None
-    pieces: tuple[
-        tuple[Attachment, ...], ...
-    ] = ()  # what is asked for in turn, if its own attachments are too long
+    # What is asked for in turn, if its own attachments are too long.
+    pieces: tuple[tuple[Attachment, ...], ...] = ()
 
 
 class MapCall(NamedTuple):

@@ -10,7 +10,7 @@ from batchcode.context.history import EMPTY, USER, Block
 from batchcode.failure import Diagnostic, Failure
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
-from batchcode.tasks.attachment import Attachment, fingerprint
+from batchcode.tasks.attachment import Attachment, fingerprint, first_failure
 
 
 class Prompt(NamedTuple):
@@ -39,7 +39,7 @@ class Prompt(NamedTuple):
     @property
     def failure(self) -> Failure | None:
         """Returns why one of its files could not be read, if one could not."""
-        return next(filter(None, (each.failure for each in self.attachments)), None)
+        return first_failure(self.attachments)
 
     def warnings(self) -> list[Diagnostic]:
         return [note for each in self.attachments for note in each.warnings()]

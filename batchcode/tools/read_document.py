@@ -18,9 +18,8 @@ from batchcode.tools.tool import Shown, ToolContext, WithMedia
 _WHOLE_PAGES = 20  # a longer PDF is read page by page, as all of it at once may not fit
 _PICTURES_A_CALL = 4
 _TEXTS_KEPT = 8
-_texts: dict[
-    tuple[str, str], Content
-] = {}  # of Office files by hash and name, as a model reads them page by page
+# The texts of Office files by hash and name, as a model reads them page by page.
+_texts: dict[tuple[str, str], Content] = {}
 _FOLLOWS = "[Its picture follows this result.]"
 Pager = Callable[[bytes], dict[str, Any]]  # gives the result for the wanted stretch of a UTF-8 text
 

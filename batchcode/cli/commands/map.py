@@ -81,10 +81,8 @@ def _declare(parser: Parser) -> None:
 def _sort_words(arguments: Namespace) -> None:
     """Tells the file from the prompt, and refuses flags that cannot go together."""
     words = [word for word in (arguments.file, arguments.prompt) if word is not None]
-    is_prompt_alone = len(words) == 1 and "{" in words[0] and not os.path.exists(words[0])
-    is_prompt_alone |= (
-        len(words) == 1 and bool(arguments.attach) and not os.path.exists(words[0]) and words != [STDIN]
-    )
+    may_be_prompt = len(words) == 1 and ("{" in words[0] or (bool(arguments.attach) and words != [STDIN]))
+    is_prompt_alone = may_be_prompt and not os.path.exists(words[0])
     if not arguments.each and (is_prompt_alone or not words):
         raise Failure("INVALID_ARGUMENT", "`batchcode map` needs rows.", _USAGE)
     arguments.file, prompts = (None, words) if arguments.each else (words[0], words[1:])

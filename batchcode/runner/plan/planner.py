@@ -71,9 +71,8 @@ class Planner(NamedTuple):
         of_stage = {each.key for each in unmatched if each.stage == self.number and not each.task.role}
         gone = [each for each in unmatched if each.key in replaced or each.key in of_stage]
         lost = [each for each in gone if each.key not in replaced]
-        if any(
-            each.task.unreadable for each in lost
-        ):  # it has been mended, which changes those that need it too
+        # A file that was unreadable has been mended, which also changes the tasks that need its task.
+        if any(each.task.unreadable for each in lost):
             ran = {key for key, result in known.results.items() if result.status != "skipped"}
             lost = [
                 each for each in lost if not each.task.unreadable and (each.key in ran or not each.task.needs)

@@ -49,7 +49,7 @@ def forecast(stage: RowStage, runtime: Runtime, packer: Packer | None, merger: M
         effective, Deadline(float("inf"), runtime.cancellation), notes.setdefault
     )
     pieces = merger and stage.pieces(index, merger)[0]
-    usage, shown = Usage(), list[TaskPreview]()
+    usage, shown, due_pieces = Usage(), list[TaskPreview](), 0
     counts = Counter(done=index.tally.counts.total(), held=index.rows_that_are(HELD))
     counts["identical"] = index.rows_that_are(WAITING) - index.keys_that_are(WAITING)
     for group in _groups(index, packer.size if packer else 1):
@@ -62,7 +62,7 @@ def forecast(stage: RowStage, runtime: Runtime, packer: Packer | None, merger: M
             prompts = [piece.prompt for piece in progress.due] or [
                 progress.merge or Prompt(call.content(row.fill))
             ]
-            counts["pieces"] += len(progress.due)
+            due_pieces += len(progress.due)
         try:
             for prompt in prompts:
                 tokens = preview.checked_tokens(effective, prompt, fixed[len(group) > 1], read)
@@ -75,5 +75,5 @@ def forecast(stage: RowStage, runtime: Runtime, packer: Packer | None, merger: M
                 action=preview.readable(prompts[0], runtime.blobs), name=index.name_of(row.position)
             )
             shown.append(TaskPreview(row.position, task.name or "", task, state, failure))
-    warnings, due = [*stage.warnings, *index.warnings(), *islice(notes, _SHOWN)], counts.pop("pieces", 0)
-    return Forecast(shown, usage, warnings, counts, form[1], due)
+    warnings = [*stage.warnings, *index.warnings(), *islice(notes, _SHOWN)]
+    return Forecast(shown, usage, warnings, counts, form[1], due_pieces)

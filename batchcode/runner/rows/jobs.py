@@ -17,7 +17,7 @@ from batchcode.runner.rows.line_recorder import LineRecorder
 from batchcode.settings.merge import Effective
 from batchcode.store.journal import save_failed
 from batchcode.store.line_file import LineLog
-from batchcode.tasks.attachment import shared_length
+from batchcode.tasks.attachment import first_failure, shared_length
 from batchcode.tasks.result import Result
 from batchcode.tasks.rows import MapRow, Packer
 
@@ -105,7 +105,7 @@ class RowJob:
 
     def _asked(self, spec: RunSpec, row: MapRow) -> RunSpec | Result:
         """Returns what to run for a row that has attachments, or its result if there is nothing to run."""
-        failure = next(filter(None, (each.failure for each in row.attachments)), None)
+        failure = first_failure(row.attachments)
         return spec.blank.failed(failure) if failure else spec
 
     def recorder(self, spec: RunSpec) -> LineRecorder:
