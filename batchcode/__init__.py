@@ -9,8 +9,14 @@ rows = batchcode.map("tickets.csv", "Classify this ticket: {text}", labels=["bug
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from batchcode.api.map import map as map  # not in __all__, or `import *` would hide the built-in
+    # Those for tables are not in __all__, or `import *` would hide the built-in `map` and a caller's own names.
+    from batchcode.api.map import map as map
+    from batchcode.api.review import compare as compare
+    from batchcode.api.review import redo as redo
+    from batchcode.api.review import report as report
+    from batchcode.api.review import show as show
     from batchcode.api.run import Failure, Problem, Result, Usage, run
+    from batchcode.evals.evolution import public as evolve  # noqa: F401
     from batchcode.scripting.script_api import ScriptApi
 
 __version__ = "0.5.0"
@@ -23,12 +29,20 @@ def __getattr__(name: str) -> object:
         from batchcode.api.map import map
 
         return map
-    if name not in __all__:
-        raise AttributeError(f"module 'batchcode' has no attribute {name!r}")
     if name == "ScriptApi":
         from batchcode.scripting.script_api import ScriptApi
 
         return ScriptApi
+    if name == "evolve":
+        from batchcode.evals.evolution import public as evolve
+
+        return evolve
+    if name in ("compare", "redo", "report", "show"):
+        from batchcode.api import review
+
+        return getattr(review, name)
+    if name not in __all__:
+        raise AttributeError(f"module 'batchcode' has no attribute {name!r}")
     from batchcode.api import run as public
 
     return getattr(public, name)

@@ -14,7 +14,7 @@ from batchcode.context.exchange import Reply, Request
 from batchcode.context.history import CALL, USER, Event
 from batchcode.deadline import Deadline, Latch
 from batchcode.failure import Failure, warning
-from batchcode.net.fault import Fault, Remedy
+from batchcode.net.fault import Extra, Fault, Remedy
 from batchcode.net.outage import Caller
 from batchcode.net.retry import RetryPolicy, with_retries
 from batchcode.providers.model import Attempt, adapter_for
@@ -26,7 +26,10 @@ from batchcode.tasks.events import PAUSED, RATE_LIMITED, Emit
 _WARMING_SECONDS = 30
 _CUT = "A reply was paid for, but cut to keep within the budget. A larger budget avoids that."
 _KEY_HIDDEN = "A reply held a key of this profile, which is replaced by [key]."
-_UNMARKED = "The server refuses cache marks, so none is sent. --cache-marks=none spares it the question."
+_DROPPED = {
+    Extra.CACHE_MARKS: "The server refuses cache marks, so none is sent. --cache-marks=none spares it the question.",
+    Extra.LOGPROBS: "The server refuses to give log-probabilities. --logprobs=false spares it the question.",
+}
 
 
 def remedy_of(failure: Failure) -> Remedy:
@@ -68,8 +71,8 @@ class ModelClient:
         self._endpoint = runtime.network.endpoint(effective.settings.url, effective.key)
         self._meter = Meter(effective, runtime.budget, self._endpoint.limiter, log.audit)
         self._calls = 0
-        if effective.settings.model in self._endpoint.unmarked_models:
-            self._adapter.drop_cache_marks()
+        for extra in self._endpoint.refused_extras.get(effective.settings.model, ()):
+            self._adapter.drop(extra)
 
     def encode(self, request: Request) -> bytes:
         """Returns the request's body, and counts it as a call. Raises Failure if a quota forbids it."""
@@ -144,15 +147,15 @@ class ModelClient:
         return True
 
     def _within_budget(self, call: _Call) -> Reply:
-        """Makes one attempt; and another if our cache mark or the budget's cap was refused, or the cap cut the reply."""
+        """Makes one attempt; and another if an extra or the budget's cap was refused, or the cap cut the reply."""
         while True:
             self._log.doing = "waiting for budget"
             with self._runtime.budget.reserved(call.demand, self._deadline) as cap:
                 try:
                     reply = self._attempt(call, call.adapter.capped(cap) if cap else call.body)
                 except Fault as fault:
-                    if fault.may_be_cache_mark and call.adapter.cache_mark:
-                        self._unmark(call)
+                    if fault.refused_extra and call.adapter.sends(fault.refused_extra):
+                        self._drop(call, fault.refused_extra)
                     elif cap and fault.may_be_cap:
                         call.demand, call.refused_cap = call.demand._replace(longest=cap, may_cap=False), cap
                     else:
@@ -163,11 +166,12 @@ class ModelClient:
             call.demand, call.last_cut = call.demand._replace(cut_at=cap), reply._replace(cut="length")
             self._log.audit.note(warning("REPLY_CUT", _CUT))
 
-    def _unmark(self, call: _Call) -> None:
-        self._endpoint.unmarked_models.add(self._effective.settings.model)
-        call.adapter.drop_cache_marks()
+    def _drop(self, call: _Call, extra: Extra) -> None:
+        refused, model = self._endpoint.refused_extras, self._effective.settings.model
+        refused[model] = (*{extra, *refused.get(model, ())},)
+        call.adapter.drop(extra)
         call.body = call.adapter.body(call.adapter.last_request)
-        self._log.audit.note(warning("PROVIDER_FIELD_OMITTED", _UNMARKED))
+        self._log.audit.note(warning("PROVIDER_FIELD_OMITTED", _DROPPED[extra]))
 
     def _attempt(self, call: _Call, body: bytes) -> Reply:
         log, attempt, start = self._log, Attempt(call.adapter, body), self._log.elapsed

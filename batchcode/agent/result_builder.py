@@ -32,6 +32,7 @@ def build_result(blank: Result, audit: Audit, history: History) -> Result:
         input_evt_ids=tuple(audit.input_evt_ids),
         remarks=remarks,
         traces=traces,
+        confidence=audit.confidence,
     )
 
 

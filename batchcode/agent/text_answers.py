@@ -50,6 +50,8 @@ class TextAnswers(Corrections):
 
     def record(self, reply: Reply) -> None:
         self._unusable = 0
+        if reply.confidence != self.log.audit.confidence:
+            self.log.audit.confidence = reply.confidence
         self.log.add_reply(reply)
 
     def _record_unusable(self, fault: Fault) -> None:

@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from batchcode import files
-from batchcode.api.tables import check_explode, checked_out, with_table, write_table
+from batchcode.api.tables import check_view, checked_out, scored, selected, with_table, write_table
 from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
 from batchcode.runner import record
@@ -20,6 +20,7 @@ from batchcode.tasks.events import Progress
 from batchcode.tasks.options import Options
 from batchcode.tasks.result import Outcome
 from batchcode.tasks.stage import ScriptCall, Source, Stage
+from batchcode.tasks.view import AS_RECORDED, View
 
 _POLL_SECONDS = 0.05
 _CANCEL_SECONDS = 30
@@ -43,17 +44,22 @@ class StoredBatch(NamedTuple):
         """Finds it by its name, its ID or `last`."""
         return cls(find_batch(home, ref))
 
-    def outcome(self, out: str | None = None, explode: str | None = None) -> Outcome:
-        """Returns the results so far, and writes them to the table `out`. `explode` replaces the batch's own."""
-        outcome = self.exploded(outcome_of(self.folder), explode, out)
-        return write_table(outcome, checked_out(out, outcome.layout.inputs))
+    def outcome(self, out: str | None = None, view: View = AS_RECORDED, where: Sequence[str] = ()) -> Outcome:
+        """Returns the results so far, and writes them to the table `out`. `view` goes over the batch's own."""
+        outcome = self.unscored(view, bool(out))
+        target = checked_out(out, outcome.layout.inputs)
+        return write_table(scored(selected(outcome, where)), target)
 
-    def exploded(self, outcome: Outcome, field: str | None, out: str | None) -> Outcome:
-        """Puts a field, if one is given, in place of the one that the batch's own table is exploded by."""
-        if field is None:
+    def unscored(self, view: View = AS_RECORDED, has_table: bool = True) -> Outcome:
+        """Returns the results so far, with what is given of a view in place of the batch's own."""
+        outcome = outcome_of(self.folder)
+        if view == AS_RECORDED:
             return outcome
-        check_explode(field, out, self.source(), outcome.tasks)
-        return outcome._replace(explode=field)
+        whole = view.over(outcome.view)
+        check_view(
+            whole if has_table else view._replace(gold=whole.gold), has_table, self.source(), outcome.tasks
+        )
+        return outcome._replace(view=whole)
 
     def recorded(self) -> Outcome:
         """Returns the results that the record has, without looking into sessions."""
@@ -84,16 +90,15 @@ class StoredBatch(NamedTuple):
         known = record.load(self.folder)
         out = known.header.out or ""
         # Only writing such a table tells how many rows it has, and what it could not hold.
-        must_write = outcome.explode or known.header.explode or out.lower().endswith(".xlsx")
+        must_write = (
+            outcome.view.explode or outcome.view != known.header.view or out.lower().endswith(".xlsx")
+        )
         if out and known.state and not must_write and files.modified(out) >= self.folder.last_start():
             return outcome._replace(table=out)
         return with_table(outcome, out)
 
-    def resumption(self, given: Options, change: Change) -> Resumption:
-        """Returns the recorded call, with these options and settings on top."""
-        known = record.load(self.folder)
-        header, script = known.header, known.header.source.script
-        options = given.replace(
+    def _options(self, header: record.Header, given: Options, change: Change) -> Options:
+        return given.replace(
             name=header.name,
             batch_id=self.folder.id,
             is_resume=True,
@@ -101,23 +106,53 @@ class StoredBatch(NamedTuple):
             fail_fast=given.fail_fast or header.fail_fast,
             reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),
             out=given.out or header.out,
-            explode=header.explode if given.explode is None else given.explode,
+            view=given.view.over(header.view),
         )
-        if header.rows and (call := header.source.map):
-            from batchcode.api.mapping import change_for_rows
-            from batchcode.runner.rows.row_file import recorded_rows
 
-            source = header.source._replace(
-                map=call._replace(change=change_for_rows(call.change.then(change)))
+    def _stage_of_map(self, header: record.Header, change: Change) -> Stage:
+        from batchcode.api.mapping import change_for_rows
+        from batchcode.runner.rows.row_file import recorded_rows
+
+        call = header.source.map
+        assert header.rows and call
+        source = header.source._replace(map=call._replace(change=change_for_rows(call.change.then(change))))
+        return Stage((), source, rows=recorded_rows(self.folder, header.rows))
+
+    def resumption(self, given: Options, change: Change) -> Resumption:
+        """Returns the recorded call, with these options and settings on top."""
+        known = record.load(self.folder)
+        header, script = known.header, known.header.source.script
+        if header.rows and known.has_unfinished_redo:
+            last = header.rows.redos[-1]
+            stage, options = self.redoing(
+                last.where, given.replace(fresh=last.is_fresh), last.change.switched(change)
             )
-            return Resumption(
-                [Stage((), source, rows=recorded_rows(self.folder, header.rows))], options, None
-            )
+            return Resumption([stage], options, None)
+        options = self._options(header, given, change)
+        if header.rows:
+            return Resumption([self._stage_of_map(header, change)], options, None)
         asked = groupby((entry for entry in known.entries if not entry.task.role), lambda entry: entry.stage)
         groups = [[entry.task for entry in own] for _, own in asked]
         groups = [[task._replace(change=task.change.then(change)) for task in own] for own in groups]
         stages = [Stage(tasks, header.source) for tasks in groups or [[]]]
         return Resumption(stages, options, script and script._replace(change=script.change.then(change)))
+
+    def redoing(self, where: Sequence[str], given: Options, change: Change) -> tuple[Stage, Options]:
+        """Returns the call that asks again for the ended rows which meet the conditions, with these settings."""
+        from batchcode.api.mapping import change_for_rows
+        from batchcode.tasks.method import Redo
+
+        header = record.load(self.folder).header
+        if not header.rows:
+            hint = "`batchcode task rerun SESSION` runs a task again, and `batch resume` the failed ones."
+            raise Failure("INVALID_ARGUMENT", "Only the rows of a `map` can be redone.", hint)
+        if not where:
+            hint = "Choose them, as in --where='label=other'. `batchcode map … --fresh` asks every row again."
+            raise Failure("INVALID_ARGUMENT", "A redo needs to know which rows.", hint)
+        options = self._options(header, given, Change())
+        positions = selected(self.unscored(given.view), where).matched or set()
+        stage, redo = self._stage_of_map(header, Change()), Redo(where, change_for_rows(change), positions)
+        return stage._replace(redo=redo), options
 
     def cancel(self) -> bool:
         """Stops the batch and waits for its end. Returns whether it was running."""
@@ -137,17 +172,18 @@ class StoredBatch(NamedTuple):
         with Store.open(self.folder.home, lenient=True) as store:
             return delete_batch(store, self.folder, with_sessions)
 
-    def report(self) -> bytes:
-        """Returns the batch as one HTML page."""
-        from batchcode.bulk import report
+    def write_report(self, path: str, view: View) -> Sequence[Diagnostic]:
+        """Writes the batch as one HTML page, and returns warnings about it."""
+        from batchcode.bulk.report.batch import batch_page, runs_of
+        from batchcode.bulk.target import require_page
+        from batchcode.tasks.rows import check_fits_in_memory
 
+        require_page(path, "For a table, use `batchcode batch show BATCH --out=FILE`.")
         if rows := record.load(self.folder).header.rows:
-            from batchcode.tasks.rows import check_fits_in_memory
-
             check_fits_in_memory(rows.size, "A report")
-            outcome = self.outcome().with_rows_as_tasks("A report")
-            return report.page(outcome, report.runs_in(outcome))
-        return report.page(self.outcome(), report.runs_of(self.folder))
+        outcome = self.outcome(view=view)
+        files.publish(path, batch_page(outcome, runs_of(self.folder)))
+        return outcome.warnings
 
 
 def list_batches(home: Home) -> list[StoredBatch]:

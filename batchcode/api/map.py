@@ -3,27 +3,65 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
 from typing import Any
 
 from batchcode.api.attachments import AttachmentReader
 from batchcode.api.mapping import MapRequest, stage_of_map
 from batchcode.api.run import as_json, outcome_of
-from batchcode.bulk.answer_form import form_of
+from batchcode.bulk.answer_form import AnswerForm, form_of
+from batchcode.bulk.form import Form
 from batchcode.bulk.frames import records_of, table_of_records
 from batchcode.bulk.map_input import MapInput, map_form
 from batchcode.bulk.reading import opened
+from batchcode.bulk.rows import InputTable
 from batchcode.bulk.sources import table_of
 from batchcode.bulk.table import table_of as result_table
 from batchcode.documents.text import Encoding
-from batchcode.failure import Diagnostic
+from batchcode.failure import Diagnostic, Failure
 from batchcode.home import locate
 from batchcode.settings.profiles import checked_change
 from batchcode.settings.table import Settings
+from batchcode.tasks.method import Method
 from batchcode.tasks.options import Options
+from batchcode.tasks.result import Outcome
 from batchcode.tasks.tally import Tally
+from batchcode.tasks.view import View
 
 Names = str | Iterable[str] | Mapping[str, str | type | None]
+Texts = str | Sequence[str] | None
+Gold = Texts | Mapping[str, str]
+
+
+class Rows(list[dict[str, Any]]):
+    """A list of a table's rows. Its `summary` is what `--json` prints, with the batch, the cost and any score."""
+
+    summary: Mapping[str, Any] = {}
+
+
+def texts_of(given: object, name: str) -> list[str]:
+    texts = [] if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
+        raise Failure("INVALID_ARGUMENT", f"{name} is not a text or a list of texts.", "Correct it.")
+    return list(texts)
+
+
+def view_of(explode: str | None, fields: Texts, gold: Gold) -> View:
+    pairs = [f"{field}={column}" for field, column in gold.items()] if isinstance(gold, Mapping) else gold
+    return View(explode, texts_of(fields, "fields") or (), texts_of(pairs, "gold") or ())
+
+
+def warn(problems: Iterable[Diagnostic], depth: int = 3) -> None:
+    for problem in problems:
+        warnings.warn(f"{problem.code}: {problem.text}", stacklevel=depth)
+
+
+def rows_of(outcome: Outcome, inputs: Sequence[Mapping[str, Any]] = ()) -> Rows:
+    """Returns the outcome's table, and warns the caller of its caller of any problems."""
+    warn((*outcome.warnings, *(_of_rows(outcome.rows.tally) if outcome.rows else ())), depth=4)
+    rows = Rows(dict(row) for row in result_table(outcome, inputs=inputs).read())
+    rows.summary = {key: value for key, value in outcome.public(with_tasks=False).items() if key != "tasks"}
+    return rows
 
 
 def _listed(names: Names | None) -> Any:
@@ -33,6 +71,25 @@ def _listed(names: Names | None) -> Any:
     if isinstance(names, Mapping):  # such as {"total": float}, or a label with None for its meaning
         names = {name: getattr(it, "__name__", it or "") for name, it in names.items()}
     return as_json(names)
+
+
+def answer_form_of(
+    labels: Names | None, extract: Names | None, schema: Mapping[str, Any] | None
+) -> AnswerForm:
+    return form_of(_listed(labels), _listed(extract), as_json(schema))
+
+
+@contextmanager
+def input_table(
+    rows: Any, form: Form, encoding: str | None, sheet: str | None
+) -> Iterator[tuple[InputTable, Sequence[Any]]]:
+    """Opens a path, dicts or a frame. It also gives the caller's own records, if there are such."""
+    named = Encoding(encoding, 'encoding="cp1252"').checked()
+    if isinstance(rows, (str, os.PathLike)):
+        with opened(locate(), os.path.expanduser(rows)) as file:
+            yield table_of(file._replace(encoding=named, sheet=sheet), form), ()
+    else:
+        yield table_of_records(records := records_of(rows)), records
 
 
 def _of_rows(tally: Tally) -> Iterator[Diagnostic]:
@@ -62,8 +119,15 @@ def map(
     sheet: str | None = None,
     chunk: int | None = None,
     explode: str | None = None,
+    fields: Texts = None,
+    gold: Gold = None,
+    sample: int | None = None,
+    seed: int = 0,
+    votes: int = 1,
+    cheap: str | None = None,
+    agree: float | None = None,
     **settings: Any,
-) -> list[dict[str, Any]]:
+) -> Rows:
     """Puts the prompt to each row as `batchcode map` does, and returns each row with its new columns.
 
     `rows` is a path, dicts, or a data frame of pandas or polars. `labels` may map each label to its meaning, and
@@ -74,25 +138,19 @@ def map(
     values, home = as_json(settings), locate()
     options = Options(name=batch, parallel=values.pop("parallel", None), fresh=bool(fresh), limit=limit)
     options = options.replace(budget_tokens=budget_tokens, budget_cost=budget_cost, fail_fast=bool(fail_fast))
-    options = options.replace(explode=explode)
-    answer = form_of(_listed(labels), _listed(extract), as_json(answer_schema))
+    options = options.replace(view=view_of(explode, fields, gold))
+    answer = answer_form_of(labels, extract, answer_schema)
     request = MapRequest(answer, checked_change(Settings, values, []), pack, chunk=chunk, sheet=sheet)
+    request = request._replace(method=Method(sample, seed, votes, cheap, agree))
     paths = [attach] if isinstance(attach, (str, os.PathLike)) else attach or ()
     form = map_form(prompt, "The prompt", [os.fspath(path) for path in paths])
     read = AttachmentReader(Encoding(attach_encoding, 'attach_encoding="cp1252"')).read
-    named, records = Encoding(encoding, 'encoding="cp1252"').checked(), None
-    with ExitStack() as held:
-        if isinstance(rows, (str, os.PathLike)):
-            request = request._replace(path=os.path.expanduser(rows))
-            file = held.enter_context(opened(home, request.path))
-            table = table_of(file._replace(encoding=named, sheet=sheet), form)
-        elif records := records_of(rows):
-            table = table_of_records(records)
-        else:
-            return []
+    if isinstance(rows, (str, os.PathLike)):
+        request = request._replace(path=os.path.expanduser(rows))
+    with input_table(rows, form, encoding, sheet) as (table, records):
+        if not (records or request.path):
+            return Rows()
         stage, options = stage_of_map(home, MapInput(table, form, read), request, options)
     outcome = outcome_of(stage, options)
-    assert outcome.rows
-    for problem in (*form.doubled_braces(table), *outcome.warnings, *_of_rows(outcome.rows.tally)):
-        warnings.warn(f"{problem.code}: {problem.text}", stacklevel=2)
-    return [dict(row) for row in result_table(outcome, inputs=records or ()).read()]
+    warn(form.doubled_braces(table))
+    return rows_of(outcome, records)

@@ -1,26 +1,25 @@
-"""Turns a table and a prompt into a batch of rows, and drives its stages: packs, single rows, then pieces."""
+"""Turns a table and a prompt into a batch of rows."""
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.api.attachments import AttachmentReader
+from batchcode.api.stages import may_pack
 from batchcode.bulk.answer_form import AnswerForm
 from batchcode.bulk.map_input import MapInput
 from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.runner.batch import Batch
 from batchcode.runner.rows.reuse import question_of
 from batchcode.runner.rows.row_file import store_rows
-from batchcode.runner.rows.stage import RowStage
 from batchcode.settings.merge import Effective, Resolver
 from batchcode.settings.profiles import Change
 from batchcode.settings.tools import entries_of
+from batchcode.tasks.method import Method
 from batchcode.tasks.options import Options
-from batchcode.tasks.preview import Forecast
-from batchcode.tasks.rows import MapCall, MapRow, Merger, Packer, check_fits_in_memory
+from batchcode.tasks.rows import MapCall, MapRow, check_fits_in_memory
 from batchcode.tasks.stage import Source, Stage
 
 DEFAULTS = Change({"answer_via": "text", "tools": "none"})
@@ -40,6 +39,7 @@ class MapRequest(NamedTuple):
     is_remote: bool = False
     chunk: int | None = None
     sheet: str | None = None
+    method: Method = Method()
 
 
 def with_defaults(change: Change) -> Change:
@@ -60,10 +60,6 @@ def change_for_rows(change: Change) -> Change:
     return change.then(WITHOUT_A_SESSION)
 
 
-def _may_pack(effective: Effective) -> bool:
-    return effective.settings.answer_via == "text" and not effective.tools.offers_any
-
-
 def _call_of(given: MapInput, request: MapRequest) -> MapCall:
     if not (codec.is_integer(request.pack) and 1 <= request.pack <= _LARGEST_PACK):
         cause = f"pack is not a whole number from 1 to {_LARGEST_PACK}."
@@ -79,7 +75,7 @@ def _call_of(given: MapInput, request: MapRequest) -> MapCall:
     call = MapCall(
         literals, template.names, change, *request.answer, shared, request.pack, given.table.ending
     )
-    return call._replace(remote=remote, chunk=request.chunk or 0)
+    return call._replace(remote=remote, chunk=request.chunk or 0, method=request.method.checked())
 
 
 def _check_chunk(tokens: object, given: MapInput) -> None:
@@ -94,12 +90,24 @@ def _check_chunk(tokens: object, given: MapInput) -> None:
         )
 
 
-def _rows_of(given: MapInput, call: MapCall, effective: Effective, home: Home) -> Iterator[MapRow]:
+def _sampled(given: MapInput, call: MapCall, options: Options) -> tuple[Iterable[MapRow], MapCall]:
+    if not call.method.sample:
+        return given.rows(), call
+    if options.limit or given.shard:
+        cause = f"--sample cannot go with --{'limit' if options.limit else 'shard'}."
+        raise Failure("INPUT_CONFLICT", cause, "Choose one.")
+    from batchcode.bulk.sampling import sample_of
+
+    rows, population = sample_of(given.rows(), call.method.sample, call.method.seed)
+    return rows, call._replace(population=population)
+
+
+def _chunked(rows: Iterable[MapRow], call: MapCall, effective: Effective, home: Home) -> Iterable[MapRow]:
     if not call.chunk:
-        return given.rows()
+        return rows
     from batchcode.bulk.chunker import Chunker
 
-    return map(Chunker(call, effective, AttachmentReader(home=home).of_text).with_pieces, given.rows())
+    return map(Chunker(call, effective, AttachmentReader(home=home).of_text).with_pieces, rows)
 
 
 def _derived_name(request: MapRequest, identity: Sequence[object]) -> str:
@@ -112,14 +120,15 @@ def stage_of_map(home: Home, given: MapInput, request: MapRequest, options: Opti
     """Reads and checks all rows, and names the batch if its caller has not. It writes nothing that has a name."""
     call, resolver = _call_of(given, request), Resolver(home)
     effective = resolver.describe(resolver.merge(call.change.apply({})))
-    if call.pack > 1 and not _may_pack(effective):
+    if call.pack > 1 and not may_pack(effective):
         raise Failure("INPUT_CONFLICT", "Rows that use tools cannot share a request.", "Leave out --pack.")
     if call.chunk >= effective.settings.context_budget > 0:
         cause = (
             f"--chunk={call.chunk} leaves no room in a context of {effective.settings.context_budget} tokens."
         )
         raise Failure("INPUT_CONFLICT", cause, f"Try --chunk={effective.settings.context_budget // 2}.")
-    rows = store_rows(home, _rows_of(given, call, effective, home), call, effective)
+    chosen, call = _sampled(given, call, options)
+    rows = store_rows(home, _chunked(chosen, call, effective, home), call, effective)
     if options.reduce:
         check_fits_in_memory(rows.size, "--reduce", "Leave it out, or reduce each --shard.")
     if options.name is None:
@@ -129,49 +138,8 @@ def stage_of_map(home: Home, given: MapInput, request: MapRequest, options: Opti
             [os.path.realpath(request.path)] if is_file else [os.getcwd(), request.patterns or rows.digest]
         )
         columns = [call.names, *([each.literals, each.names] for each in given.form.attach)]
-        name = _derived_name(
-            request,
-            (*place, *filter(None, [request.sheet]), question_of(call, effective), columns, given.shard),
-        )
+        asked = (question_of(call, effective), columns, given.shard, *[call.method] * call.has_method)
+        name = _derived_name(request, (*place, *filter(None, [request.sheet]), *asked))
         options = options.replace(name=name, has_derived_name=True)
     source = Source(given.layout([*filter(None, [request.path]), *request.inputs]), map=call)
     return Stage((), source, given.warnings(effective.tools.offers_any), rows=rows), options
-
-
-def _packer(batch: Batch, stage: RowStage) -> Packer | None:
-    if stage.call.pack == 1 or not _may_pack(stage.effective):
-        return None
-    from batchcode.bulk.packs import RowPacker
-
-    return RowPacker(stage.call, batch.runtime.blobs)
-
-
-def _merger(stage: RowStage) -> Merger | None:
-    if not stage.call.chunk:
-        return None
-    from batchcode.bulk.merging import PieceMerger
-
-    return PieceMerger(stage.call)
-
-
-def admit_rows(batch: Batch, stage: Stage) -> Callable[[], None]:
-    """Admits a map's rows, and returns what runs them."""
-    rows = RowStage(batch, stage)
-    rows.admit()
-
-    def run() -> None:
-        if packer := _packer(batch, rows):
-            rows.run(packer)
-        rows.run()
-        if merger := _merger(rows):
-            rows.run_pieces(merger)
-        rows.end()
-
-    return run
-
-
-def forecast_rows(batch: Batch, stage: Stage) -> Forecast:
-    from batchcode.runner.rows.dry_run import forecast
-
-    rows = RowStage(batch, stage)
-    return forecast(rows, batch.runtime, _packer(batch, rows), _merger(rows))

@@ -6,8 +6,8 @@ from batchcode.failure import Failure, warning
 from batchcode.home import Home
 from batchcode.runner import record
 from batchcode.runner.record import Record
-from batchcode.runner.rows.index import RowIndex
-from batchcode.runner.rows.stored import StoredRow, index_of, stored_row
+from batchcode.runner.rows.answers import Answers
+from batchcode.runner.rows.stored import StoredRow, answers_of, stored_row
 from batchcode.settings.merge import Resolver
 from batchcode.store.batches import BatchFolder, find_batch
 from batchcode.store.index import SessionRef
@@ -22,7 +22,7 @@ class RowFinder:
     """Finds rows, and reads the record of each batch once."""
 
     def __init__(self, home: Home) -> None:
-        self._home, self._read = home, dict[str, tuple[BatchFolder, Record, RowIndex]]()
+        self._home, self._read = home, dict[str, tuple[BatchFolder, Record, Answers]]()
 
     def find(self, ref: str) -> StoredRow:
         name, _, number = ref.rpartition("/")
@@ -33,7 +33,7 @@ class RowFinder:
             if not (known := record.load(folder := find_batch(self._home, name))).header.rows:
                 hint = f"Each of its tasks has a session, which `batchcode batch show {name}` names."
                 raise Failure("NOT_FOUND", f"The batch {name} was not made by `map`.", hint)
-            self._read[name] = folder, known, index_of(folder, known)
+            self._read[name] = folder, known, answers_of(folder, known)
         return stored_row(*self._read[name], int(number))
 
 

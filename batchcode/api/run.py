@@ -9,6 +9,7 @@ from typing import Any
 
 from batchcode import codec
 from batchcode.api.attachments import AttachmentReader
+from batchcode.api.handle import Handle
 from batchcode.api.start import admit
 from batchcode.context.exchange import Usage
 from batchcode.documents.text import Encoding
@@ -49,6 +50,7 @@ class Result:
     warnings: tuple[Problem, ...]
     error: Problem | None
     model: str | None = None
+    confidence: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -146,10 +148,13 @@ def run(
     return [public(result) for result in outcome_of(Stage(asked), options).results] if asked else []
 
 
-def outcome_of(stage: Stage, options: Options) -> inner.Outcome:
-    with opened_home() as home:
-        handle = admit(home, [stage], options)
-        outcome = handle.follow()
+def followed(handle: Handle[inner.Outcome]) -> inner.Outcome:
+    outcome = handle.follow()
     if handle.cancel_reason and handle.cancel_reason.cause == interrupted().cause:
         raise KeyboardInterrupt  # after all is saved; the same `batch` goes on from here
     return outcome
+
+
+def outcome_of(stage: Stage, options: Options) -> inner.Outcome:
+    with opened_home() as home:
+        return followed(admit(home, [stage], options))

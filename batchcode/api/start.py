@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from batchcode.agent.runtime import ProcessRuntime, Runtime
 from batchcode.api.handle import EventQueue, Handle
-from batchcode.api.tables import check_explode, checked_out, with_table
+from batchcode.api.tables import check_view, checked_out, scored, with_table
 from batchcode.failure import Failure, as_failure
 from batchcode.home import Home
 from batchcode.runner.batch import Batch
@@ -31,7 +31,7 @@ def admit(
 ) -> Handle[Outcome]:
     """Does what `start` does short of starting a thread, so that the caller may still fork."""
     tasks = (task for each in stages for task in each.tasks)
-    check_explode(options.explode, options.out, stages[0].source, tasks)
+    check_view(options.view, bool(options.out), stages[0].source, tasks)
     with ExitStack() as on_refusal:
         batch = on_refusal.enter_context(StagedBatch(home, options, stages[0].source.layout.inputs, process))
         if _names_rows(stages[0]):
@@ -43,7 +43,8 @@ def admit(
 
 def dry_run(home: Home, stage: Stage, options: Options) -> Forecast:
     """Checks a batch as `start` does, and writes nothing."""
-    check_explode(options.explode, options.out, stage.source, stage.tasks)
+    warnings = check_view(options.view, bool(options.out), stage.source, stage.tasks)
+    stage = stage._replace(warnings=[*stage.warnings, *warnings])
     with StagedBatch(home, options, stage.source.layout.inputs) as batch:
         return batch.forecast(_with_rows_resolved(home, stage, True))
 
@@ -96,7 +97,7 @@ class StagedBatch:
 
     def forecast(self, stage: Stage) -> Forecast:
         if stage.rows:
-            from batchcode.api.mapping import forecast_rows
+            from batchcode.api.stages import forecast_rows
 
             return forecast_rows(self._batch, stage)
         from batchcode.runner.dry_run import forecast
@@ -112,7 +113,7 @@ class StagedBatch:
     def admit_last(self, stages: Sequence[Stage]) -> Handle[Outcome]:
         """Admits all that remains. The handle runs it and the reduce, then concludes and closes the batch."""
         if stages[0].rows:
-            from batchcode.api.mapping import admit_rows
+            from batchcode.api.stages import admit_rows
 
             return Handle(
                 self._batch,
@@ -144,4 +145,4 @@ class StagedBatch:
 
     def conclude(self) -> Outcome:
         """Records the end and writes the table, still under the batch's lock so that `batch wait` finds it."""
-        return self._batch.conclude(partial(with_table, path=self.options.out))
+        return self._batch.conclude(lambda outcome: with_table(scored(outcome), self.options.out))

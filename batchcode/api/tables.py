@@ -1,11 +1,16 @@
-"""Checks and writes a batch's table of results. The table code is loaded only if there is one."""
+"""Checks, scores and writes a batch's table of results. The table code is loaded only if it is needed."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from batchcode.failure import Failure, as_failure, warning
-from batchcode.tasks.result import Outcome
+from batchcode.failure import Diagnostic, Failure, as_failure, warning
+from batchcode.tasks.result import Outcome, Result
 from batchcode.tasks.stage import Source
 from batchcode.tasks.task import Task
+from batchcode.tasks.view import View
+
+if TYPE_CHECKING:
+    from batchcode.bulk.table import ResultRows
 
 
 def checked_out(path: str | None, inputs: Sequence[str]) -> str | None:
@@ -17,18 +22,66 @@ def checked_out(path: str | None, inputs: Sequence[str]) -> str | None:
     return checked_target(path, inputs)
 
 
-def check_explode(field: str | None, out: str | None, source: Source, tasks: Iterable[Task]) -> None:
-    """Raises Failure unless there is a table, and the answers can have a list under that name."""
-    if not field:
-        return
-    from batchcode.bulk.explode import check_field
+def _without_results(view: View, source: Source, tasks: Sequence[Task]) -> "ResultRows":
+    """Returns the table as it is known before any request."""
+    from batchcode.bulk.table import ResultRows
+    from batchcode.tasks.tally import RowResults, Tally
 
-    if not (out or source.map):
-        raise Failure("INVALID_ARGUMENT", "--explode shapes a table, and there is none.", "Add --out=FILE.")
-    if source.layout.total is not None:
+    blanks, rows = (
+        [Result(0, "", None)] * len(tasks),
+        source.map and RowResults(source.map, Tally(), lambda: iter(())),
+    )
+    return ResultRows(Outcome("", None, "", blanks, tasks, layout=source.layout, rows=rows, view=view))
+
+
+def check_view(view: View, has_out: bool, source: Source, tasks: Iterable[Task]) -> list[Diagnostic]:
+    """Raises Failure unless the table can have this view, and returns warnings about it."""
+    if not any(view):
+        return []
+    from batchcode.bulk.explode import check_field
+    from batchcode.bulk.scoring import leak_warnings
+    from batchcode.bulk.table import chosen_columns
+
+    if (view.explode or view.fields) and not (has_out or source.map):
+        cause = f"--{'explode' if view.explode else 'fields'} shapes a table, and there is none."
+        raise Failure("INVALID_ARGUMENT", cause, "Add --out=FILE.")
+    if view.explode and source.layout.total is not None:
         cause = "A shard's table keeps one row for each input, by which the shards are merged."
         raise Failure("INPUT_CONFLICT", cause, "Give --explode to `batchcode batch merge` instead.")
-    check_field(field, [source.map.schema] if source.map else (task.answer_schema for task in tasks))
+    rows = _without_results(view, source, tasks := list(tasks))
+    if view.explode:  # whose items bring columns that are not known yet
+        check_field(
+            view.explode, [source.map.schema] if source.map else (task.answer_schema for task in tasks)
+        )
+    elif view.fields:
+        chosen_columns(view.fields, (), rows.all_columns)
+    return leak_warnings(rows.gold, source.map.names if source.map else ()) if rows.gold else []
+
+
+def selected(outcome: Outcome, where: Sequence[str]) -> Outcome:
+    """Returns the outcome with only the rows to show that meet all the conditions."""
+    if not where:
+        return outcome
+    from batchcode.bulk.table import ResultRows
+    from batchcode.bulk.where import matcher
+
+    matches = matcher(where, (rows := ResultRows(outcome)).all_columns)
+    positions = {entry.result.position for entry in rows.entries() if matches(rows.whole_row(entry))}
+    return outcome._replace(matched=positions)
+
+
+def scored(outcome: Outcome) -> Outcome:
+    """Returns the outcome with the score of the rows that it shows, if they have gold."""
+    if not outcome.view.gold or outcome.is_too_long_to_wait_for:
+        return outcome
+    from batchcode.bulk.scoring import leak_warnings, score_of
+    from batchcode.bulk.table import ResultRows
+
+    gold = (rows := ResultRows(outcome)).gold
+    assert gold
+    score, warnings = score_of(gold, (entry[:2] for entry in rows.entries()))
+    leaks = leak_warnings(gold, outcome.rows.call.names if outcome.rows else ())
+    return outcome._replace(score=score, warnings=(*outcome.warnings, *leaks, *warnings))
 
 
 def write_table(outcome: Outcome, path: str | None) -> Outcome:

@@ -17,6 +17,17 @@ def could_be_replaced(paths: Iterable[str]) -> list[str]:
     return [path for path in dict.fromkeys(real) if path.lower().endswith(ENDINGS)]
 
 
+def is_page(path: str) -> bool:
+    return path.lower().endswith((".html", ".htm"))
+
+
+def require_page(path: str, instead: str = "Correct it.") -> None:
+    if not is_page(path):
+        raise Failure(
+            "INVALID_ARGUMENT", "A report is a web page, so --out must end in .html or .htm.", instead
+        )
+
+
 def checked_target(path: str, inputs: Iterable[str]) -> str:
     """Returns the absolute path."""
     target = os.path.realpath(os.path.expanduser(path))

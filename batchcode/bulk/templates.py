@@ -36,6 +36,15 @@ def column_for(name: str, columns: Iterable[str]) -> str | None:
     return alike[0] if alike else None
 
 
+def known_column(name: str, columns: Sequence[str], flag: str) -> str:
+    """Returns the column that a flag names, or raises Failure."""
+    if not (column := column_for(name, columns)):
+        cause = f"{flag} names the unknown column {codec.compact(codec.one_line(name, 60))}."
+        hint = f"{did_you_mean(name[:200], columns[:2000])}The columns are {listing(columns)}."
+        raise Failure("INVALID_ARGUMENT", cause, hint)
+    return column
+
+
 class Template:
     """Holds a text split at its placeholders."""
 
@@ -74,6 +83,18 @@ class Template:
         for name, literal in zip(self.names, self.literals[1:], strict=True):
             parts += values[name], literal
         return "".join(parts)
+
+
+def with_stray_braces_doubled(text: str, names: Iterable[str]) -> str:
+    """Returns a template in which only these placeholders are filled in."""
+    known = set(map(folded, names))
+
+    def kept(token: re.Match[str]) -> str:
+        if token[0] in ("{{", "}}") or folded(token[0][1:-1]) in known:
+            return token[0]
+        return token[0].replace("{", "{{").replace("}", "}}")
+
+    return _TOKEN.sub(kept, text)
 
 
 def doubled_braces(templates: Iterable[Template], names: Iterable[str], **where: object) -> list[Diagnostic]:

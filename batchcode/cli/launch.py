@@ -66,9 +66,17 @@ class Console:
             self._panel.draw(lines_of(event, self._panel.columns()))
 
 
+def _redo_line(done: int, chosen: int) -> str:
+    had = f"; {done} more have an answer from these settings already, and --fresh would ask those too"
+    return f"[redo: asking {chosen - done} rows again{had * bool(done)}]"
+
+
 def launch(stages: Sequence[Stage], options: Options, arguments: Namespace) -> int:
     """Runs a batch as the run flags say, prints its outcome and returns the exit status."""
     output = format_of(arguments)
     with Console(output, arguments.detach) as console, opened_home() as home:
-        outcome = console.follow(admit(home, stages, options))
+        handle = admit(home, stages, options)
+        if stages[0].redo:
+            terminal.err(_redo_line(*handle.counts))
+        outcome = console.follow(handle)
     return print_outcome(outcome, output, streamed=True)

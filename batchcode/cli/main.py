@@ -21,7 +21,8 @@ COMMANDS = {
     "session": ("session", "List, read, fork, edit and delete sessions."),
     "script": ("script", "Run a batch script in Python, Lua or TypeScript."),
     "eval": ("eval", "Score profiles on a suite of cases, and catch regressions."),
-    "batch": ("batch", "Follow, resume and clean up batches."),
+    "evolve": ("evolve", "Improve a prompt against known answers, and test the gain on sealed rows."),
+    "batch": ("batch", "Follow, resume, compare, mend and clean up batches."),
     "memory": ("memory", "List, search and delete the notes that runs have left."),
     "mcp": ("mcp", "Serve tasks to an MCP host on stdin and stdout."),
     "gconf": ("gconf", "Manage model and search profiles."),
@@ -77,7 +78,7 @@ def main(words: Sequence[str]) -> int:
         if os.environ.get("BATCHCODE_DEBUG"):
             raise
         failure = as_failure(error)
-    runs_tasks = words[0] in ("task", "map", "batch", "script", "eval") or "--rerun" in words
+    runs_tasks = words[0] in ("task", "map", "batch", "script", "eval", "evolve") or "--rerun" in words
     return terminal.report_failure(failure, runs_tasks and "--json" in words)
 
 

@@ -11,8 +11,9 @@ from batchcode.settings.profiles import Change
 
 if TYPE_CHECKING:
     from batchcode.tasks.options import Options
+    from batchcode.tasks.view import View
 
-_OPTIONS = ("budget_tokens", "budget_cost", "fail_fast", "redo_changed", "fresh", "limit", "out", "explode")
+_OPTIONS = ("budget_tokens", "budget_cost", "fail_fast", "redo_changed", "fresh", "limit", "out")
 
 
 class OutputFormat(NamedTuple):
@@ -54,10 +55,34 @@ def add_output_flags(parser: Parser) -> None:
     parser.switch("--usage", "Add tokens and cost to the plain output.")
     table = "Write a table (.csv, .tsv, .xlsx, .jsonl, .json) and print only a summary."
     parser.flag("--out", table, metavar="FILE")
-    add_explode(parser)
+    add_table_flags(parser)
 
 
-def add_explode(parser: Parser) -> None:
+def add_fields(parser: Parser) -> None:
+    about = "The table's columns, which may include model, tokens and cost. +A,B adds to the usual ones."
+    parser.flag("--fields", about, action="append", metavar="A,B")
+
+
+def add_gold(parser: Parser) -> None:
+    about = "Score against the known answers in this column; repeatable as FIELD=COLUMN."
+    parser.flag("--gold", about, action="append", metavar="COLUMN")
+
+
+def add_where(parser: Parser) -> None:
+    about = "Only the rows where this holds, such as 'label=other'; also != < > <= >= ~ !~. Repeatable."
+    parser.flag("--where", about, action="append", default=[], metavar="CONDITION")
+
+
+def view_of(arguments: Namespace) -> "View":
+    from batchcode.tasks.view import View
+
+    return View(
+        **{key: value for key in View._fields if (value := getattr(arguments, key, None)) is not None}
+    )
+
+
+def add_table_flags(parser: Parser) -> None:
+    add_fields(parser)
     parser.flag(
         "--explode", "Give the table a row for each item of this list in the answer.", metavar="FIELD"
     )
@@ -95,4 +120,6 @@ def options_of(arguments: Namespace) -> "Options":
 
     given = {key: getattr(arguments, key) for key in _OPTIONS if key in arguments}
     parallel = change_of(arguments).values.get("parallel")
-    return Options(**given).replace(name=getattr(arguments, "batch", None), parallel=parallel)
+    return Options(**given, view=view_of(arguments)).replace(
+        name=getattr(arguments, "batch", None), parallel=parallel
+    )

@@ -106,6 +106,7 @@ class Reply(NamedTuple):
     cut: str = ""  # why the reply is incomplete, in which case `blocks` holds only the finished ones
     native: Mapping[str, Any] = EMPTY
     cache_writes: tuple[int, int] = (0, 0)  # the input tokens cached for the usual time, and for longer
+    confidence: float | None = None  # the probability that the model gave its text, if it was asked
 
     @property
     def text(self) -> str:

@@ -23,13 +23,20 @@ class Remedy(Enum):
     STOP_ENDPOINT = auto()  # every request with this URL, key and model would fail too
 
 
+class Extra(Enum):
+    """An Extra is a part of a request that it can do without, if a server refuses it."""
+
+    CACHE_MARKS = auto()
+    LOGPROBS = auto()
+
+
 class Fault(Failure):
     """A Fault is a failed request, with the remedy for it and any wait that the server asked for."""
 
     generation = ""  # what the model wrote, if the provider quotes it
     may_be_cap = False  # the request's cap on output may be what was refused
-    may_be_cache_mark = False  # likewise
     may_be_format = False  # likewise its structured output
+    refused_extra: Extra | None = None  # that the error names
     may_be_outage = False  # the reply is none of the protocol's: a wrong URL, unless it has worked before
 
     def __init__(

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
-from batchcode.net.fault import LONGEST_PAUSE, Fault, Remedy, backoff
+from batchcode.net.fault import LONGEST_PAUSE, Extra, Fault, Remedy, backoff
 from batchcode.net.outage import Caller
 from batchcode.net.rate_limiter import RateLimiter, Ticket
 
@@ -22,7 +22,7 @@ class Endpoint:
     def __init__(self, limiter: RateLimiter) -> None:
         self.limiter, self.has_answered = limiter, False
         self.stops: list[Fault] = []
-        self.unmarked_models: set[str] = set()  # for which it has refused a cache mark
+        self.refused_extras: dict[str, tuple[Extra, ...]] = {}  # by model
 
     def stop(self, fault: Fault) -> None:
         """Makes the group's waiting and later requests raise the fault."""

@@ -34,7 +34,10 @@ class Chat(Adapter):
             self.add({"role": "system", "content": request.system})
         if request.tools:
             return self.opening(self._fields_for(request))
-        key, last = (self.settings, self.preset.cache_marks, request.output), Chat._last_opening
+        key, last = (
+            (self.settings, self.preset.cache_marks, self.asks_logprobs, request.output),
+            Chat._last_opening,
+        )
         if not (last and last[0] == key):
             last = Chat._last_opening = key, self.opening(self._fields_for(request))
         return last[1]
@@ -62,6 +65,8 @@ class Chat(Adapter):
             options["reasoning_effort"] = settings.reasoning_effort
         if settings.max_output_tokens:
             options[preset.output_cap] = settings.max_output_tokens
+        if self.asks_logprobs:
+            options["logprobs"] = True
         if preset.cache_marks == "cache_control":  # the server moves this one to the last part
             return options | self.extra_body("cache_control") | self.cache_mark
         return options | self.extra_body()

@@ -122,6 +122,9 @@ class ChatAssembler(Assembler):
 
     def take(self, event: dict[str, Any]) -> bool:
         usage, choices = event.get("usage"), event.get("choices")
+        if self.logprobs is not None:
+            for choice in as_list(choices)[:1]:
+                self.logprobs += as_list(as_object(as_object(choice).get("logprobs")).get("content"))
         if self._parts and not usage and self._extends_last_part(event):
             return True
         groq = as_object(event["x_groq"]) if "x_groq" in event else EMPTY

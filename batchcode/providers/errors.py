@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchcode import codec
-from batchcode.net.fault import Fault, Remedy, retry_after
+from batchcode.net.fault import Extra, Fault, Remedy, retry_after
 from batchcode.providers.error_body import ErrorBody, read_error
 from batchcode.providers.error_rules import Sent, rule_for
 from batchcode.providers.lenient import as_arguments, as_count
@@ -68,7 +68,10 @@ def _fault(code: str, status: int, error: ErrorBody, sent: Sent, headers: Mappin
     fault.may_be_cap = remedy is Remedy.SHORTEN or bool(re.search(_CAP, refused))
     fault.may_be_format = not next_step and bool(re.search(_FORMAT, refused))
     if re.search("prompt_cache_breakpoint|cache_control", refused) and not next_step:
-        fault.may_be_cache_mark, fault.next_step = True, "If it refuses cache marks, pass --cache-marks=none."
+        fault.refused_extra = Extra.CACHE_MARKS
+        fault.next_step = "If it refuses cache marks, pass --cache-marks=none."
+    elif status in (200, 400, 403, 422) and re.search("log.?prob", str(error.messages[:3]).lower()):
+        fault.refused_extra = Extra.LOGPROBS
     elif re.search(_MEDIA, refused) and not next_step and b"base64" in sent.body:
         fault.next_step = "If it takes no PDF, resume with --pdf=text; if it cannot see, with --vision=false."
     fault.where.update(_sizes(error) if remedy is Remedy.SHORTEN else {})

@@ -24,6 +24,7 @@ class ReplyReader:
 
     def __init__(self, adapter: Adapter, request_body: bytes = b"") -> None:
         self._adapter, self._request_body, self.assembler = adapter, request_body, adapter.assembler()
+        self.assembler.logprobs = [] if adapter.asks_logprobs else None
         self._stream: EventStream | None = None
         self._document = bytearray()
         self.has_hidden_key = False
@@ -82,6 +83,10 @@ class ReplyReader:
 
             if fault := stop_fault(reply.cut):
                 raise fault
+        if self.assembler.logprobs:
+            from batchcode.providers.logprobs import confidence_in
+
+            return reply._replace(confidence=confidence_in(self.assembler.logprobs, reply.text))
         return reply
 
     def _take_rest(self) -> None:
@@ -114,7 +119,7 @@ class ReplyReader:
 
     def so_far(self) -> Reply:
         """Returns what has come, with its reasoning apart from its text and with no key in it."""
-        (raw, usage, cut, own, cache_writes), hidden = self.assembler.reply(), self._hidden
+        (raw, usage, cut, own, cache_writes, _), hidden = self.assembler.reply(), self._hidden
         blocks = [Block(kind, hidden(value), extra and hidden(extra)) for kind, value, extra in raw]
         cut = "length" if cut in _AT_THE_CAP else cut and hidden(cut)
         return Reply(

@@ -33,6 +33,8 @@ class Responses(Adapter):
             fields["reasoning"] = {"effort": settings.reasoning_effort}
             # Only with an effort: OpenAI sends it anyway, and refuses `include` if the model does not reason.
             fields["include"] = ["reasoning.encrypted_content"]
+        elif self.asks_logprobs:  # a model that reasons has none
+            fields["include"] = ["message.output_text.logprobs"]
         if settings.max_output_tokens:
             fields["max_output_tokens"] = settings.max_output_tokens
         if self.preset.cache_marks == "cache_control":

@@ -129,6 +129,9 @@ class ResponsesAssembler(Assembler):
         elif len(output) > len(self._items) or not all(item.done for item in self._items):
             for index, fields in enumerate(output):
                 self._take_item(as_object(fields), str(index), done=True)
+        if self.logprobs is not None:
+            parts = (part for item in self._items for part in as_list(item.fields.get("content")))
+            self.logprobs += (entry for part in parts for entry in as_list(as_object(part).get("logprobs")))
         self.ended, self._cut = True, ""
         if status not in ("completed", "done", ""):
             reason = as_text(as_object(response.get("incomplete_details")).get("reason")) or status

@@ -12,6 +12,7 @@ from batchcode.context.compile import Call, Message
 from batchcode.context.exchange import CACHEABLE_CHARS, Request, ToolSpec
 from batchcode.context.history import REASONING, TEXT, Event
 from batchcode.failure import Diagnostic, warning
+from batchcode.net.fault import Extra
 from batchcode.providers.assembler import Assembler
 from batchcode.providers.lenient import as_list, as_object, as_text
 from batchcode.providers.tool_schema import adapted
@@ -48,6 +49,7 @@ class Adapter(ABC):
         self.origin = f"{self.name} {urlsplit(self.settings.url).netloc}"
         self.signed_origin = f"{self.origin} {self.settings.model}"  # a signature holds for one model only
         self.omitted: Diagnostic | None = None
+        self.asks_logprobs = bool(self.settings.logprobs)
         self._encoded: list[Message] = []
         self._wire_ids: dict[str, str] = {}
         self._used_ids: set[str] = set()
@@ -171,8 +173,16 @@ class Adapter(ABC):
     def part_mark(self) -> dict[str, Any]:
         return self.cache_mark
 
-    def drop_cache_marks(self) -> None:
-        self.preset, self._encoded = self.preset._replace(cache_marks="none"), []
+    def sends(self, extra: Extra) -> bool:
+        return self.asks_logprobs if extra is Extra.LOGPROBS else bool(self.cache_mark)
+
+    def drop(self, extra: Extra) -> None:
+        """Leaves it out of all further bodies."""
+        self._encoded = []
+        if extra is Extra.LOGPROBS:
+            self.asks_logprobs = False
+        else:
+            self.preset = self.preset._replace(cache_marks="none")
 
     def _with_tags_restored(self, message: Message) -> Message:
         """Puts reasoning that came between tags back into the text, for the model that wrote it."""

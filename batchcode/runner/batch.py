@@ -82,6 +82,10 @@ class Batch:
     def is_cancelled(self) -> bool:
         return self.runtime.cancellation.reason is not None
 
+    @property
+    def has_budget(self) -> bool:
+        return (self._header.budget_tokens, self._header.budget_cost) != (None, None)
+
     def rehearse(self, stage: Stage) -> Plan:
         """Plans a stage as `admit` would, with nothing written."""
         plan = self._plan(Rehearsal(self.runtime.home), stage)[0]
@@ -210,7 +214,7 @@ class Batch:
         overhead, warnings = total_of((header.retired, *self._others, *hidden)), (*self._warnings, *causes)
         name, layout = header.name, header.source.layout
         outcome = Outcome(self.folder.id, name, state, results, tasks, overhead, warnings, layout, rows=rows)
-        outcome = outcome._replace(explode=header.explode)
+        outcome = outcome._replace(view=header.view)
         # A kill during the table must not end a --fresh run, whose repeat would then ask every row again.
         delivered = deliver(outcome) if is_whole and rows else None
         with suppress(OSError):  # without this line a reader goes by the results

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from batchcode import codec, files
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.runner.row_state import RowState
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
 from batchcode.store.batches import PLAN, RESULTS, STATUS, BatchFolder, Line
@@ -15,25 +16,11 @@ from batchcode.tasks.events import Activity, Progress
 from batchcode.tasks.result import Result
 from batchcode.tasks.stage import Layout, ScriptCall, Source
 from batchcode.tasks.task import Task
+from batchcode.tasks.view import View
 
-_FORMATS = _OF_TASKS, _OF_A_MAP, _WITH_BLOBS = 1, 2, 3
-_NOTED = ("source", "out", "models", "rows", "explode")
+_FORMATS = _OF_TASKS, _OF_A_MAP, _WITH_BLOBS, _WITH_A_METHOD = 1, 2, 3, 4
+_NOTED = ("source", "out", "models", "rows", "view")
 MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
-
-
-class RowState(NamedTuple):
-    """Says which files hold a map's rows and answers, and which of them count."""
-
-    digest: str  # of the file of rows
-    size: int  # in rows
-    questions: Sequence[tuple[str, str]]  # with their models: the one at hand, then those that a resume kept
-    fresh: int = 0  # the attempt before which no answer counts
-    limit: int | None = None
-    has_derived_name: bool = False
-
-    def counts_the_same_as(self, other: "RowState") -> bool:
-        is_alike = self.digest == other.digest and self.fresh == other.fresh
-        return is_alike and dict(self.questions) == dict(other.questions)
 
 
 class Header(NamedTuple):
@@ -52,7 +39,7 @@ class Header(NamedTuple):
     retired: Usage = Usage()  # spent on replaced tasks that the record has no line for
     models: Sequence[str] = ()  # that the tasks' keys are made with
     rows: RowState | None = None
-    explode: str | None = None  # the column of lists that its table has a row for each item of
+    view: View = View()
 
 
 class Entry(NamedTuple):
@@ -85,6 +72,11 @@ class Record(NamedTuple):
     @property
     def all_entries(self) -> list[Entry]:
         return [*self.entries, *self.retired]
+
+    @property
+    def has_unfinished_redo(self) -> bool:
+        is_redo = self.header.rows and self.header.rows.since
+        return bool(is_redo and (self.causes or self.state in (None, "interrupted")))
 
     def warnings(self) -> list[Diagnostic]:
         """Reports damage for as long as it may have cost a result."""
@@ -125,7 +117,7 @@ def plan_lines(header: Header, entries: Sequence[Entry], retired: Sequence[Entry
     is_plain = all(len(fields) == 1 for fields in shared.values())
     first = {key: value for key, value in header._asdict().items() if key not in _NOTED}
     yield {
-        "format": _OF_A_MAP if header.rows else _OF_TASKS if is_plain else _WITH_BLOBS,
+        "format": _format_of_a_map(header) or (_OF_TASKS if is_plain else _WITH_BLOBS),
         **first,
         "reduce": header.reduce and header.reduce.to_json(),
         "notes": _notes_of(header),
@@ -135,15 +127,18 @@ def plan_lines(header: Header, entries: Sequence[Entry], retired: Sequence[Entry
     yield from ({"shared": key, **fields} for key, fields in shared.items())
 
 
+def _format_of_a_map(header: Header) -> int | None:
+    if not (header.rows and header.source.map):
+        return None
+    return _WITH_A_METHOD if header.rows.redos or header.source.map.has_method else _OF_A_MAP
+
+
 def _notes_of(header: Header) -> dict[str, Any]:
     layout, script, replaced, asked = header.source
     call = script and (*script[:3], Settings.without_secrets(script.change.values), script.change.unset)
     notes: dict[str, Any] = {"layout": layout != Layout() and layout, "out": header.out, "script": call}
-    notes |= {"replaced": replaced, "models": header.models, "rows": header.rows and header.rows._asdict()}
-    notes["explode"] = header.explode
-    if asked:
-        change = Settings.without_secrets(asked.change.values), asked.change.unset
-        notes["map"] = asked._asdict() | {"change": change}
+    notes |= {"replaced": replaced, "models": header.models, "rows": header.rows and header.rows.to_json()}
+    notes |= {**header.view._asdict(), "map": asked and asked.to_json()}
     return {key: value for key, value in notes.items() if value}
 
 
@@ -155,8 +150,7 @@ def _source_in(notes: Mapping[str, Any]) -> Source:
         return source
     from batchcode.tasks.rows import MapCall
 
-    values, unset = asked["change"]
-    return source._replace(map=MapCall(**asked)._replace(change=Change(values, tuple(unset))))
+    return source._replace(map=MapCall.from_json(asked))
 
 
 def result_line(key: str, attempt: int, result: Result) -> Line:
@@ -223,8 +217,10 @@ def _plan_of(folder: BatchFolder, plan: list[Line]) -> Record:
     shared = {line["shared"]: line for line in plan if "shared" in line}
     notes, reduce = first.pop("notes", {}), first["reduce"] and Task.from_json(first["reduce"], shared)
     header = Header(**first, source=_source_in(notes), out=notes.get("out"), models=notes.get("models", ()))
-    rows = RowState(**notes["rows"]) if header.source.map else None
-    header = header._replace(rows=rows, explode=notes.get("explode"))
+    rows = RowState.from_json(notes["rows"]) if header.source.map else None
+    header = header._replace(
+        rows=rows, view=View(**{key: notes[key] for key in View._fields if key in notes})
+    )
 
     def entry_in(line: Line) -> Entry:
         return Entry(**line)._replace(task=Task.from_json(line["task"], shared))

@@ -23,10 +23,10 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     overhead += (spent_on_retired(entry, known, store) for entry in known.retired)
     rows, notes = None, known.warnings()
     if header.rows:
-        from batchcode.runner.rows.stored import index_of
+        from batchcode.runner.rows.stored import answers_of
 
-        rows = (row_index := index_of(folder, known)).results(known.unfinished(live))
-        notes += row_index.warnings()
+        rows = (answers := answers_of(folder, known)).results(known.unfinished(live))
+        notes += answers.warnings()
     reduces = [each for each in known.entries if each.task.role == REDUCE and each.attempt == header.attempt]
     for entry in known.entries:
         if entry.task.role and entry not in reduces[-1:]:
@@ -42,8 +42,10 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     state = "running" if live else known.state or "interrupted"
     name, layout, warnings = header.name, header.source.layout, (*known.causes, *notes)
     outcome = Outcome(folder.id, name, state, results, tasks, total_of(overhead), warnings, layout, rows=rows)
-    outcome = outcome._replace(explode=header.explode)
-    has_no_end = not (live or known.state or header.reduce or header.source.script)
+    outcome = outcome._replace(view=header.view)
+    has_no_end = not (
+        live or known.state or header.reduce or header.source.script or known.has_unfinished_redo
+    )
     return (
         outcome._replace(state="completed") if has_no_end and {*outcome.counts} <= {"completed"} else outcome
     )

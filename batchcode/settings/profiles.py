@@ -24,6 +24,23 @@ class Kind(NamedTuple):
 
 MODEL = Kind("model", Settings, "modelconf", ("url", "model", "api_key"))
 SEARCH = Kind("websearch", SearchSettings, "websearch", ("url", "extract_url", "api_key"))
+# How the names begin of the settings that say where a model is, what it costs and what it can do.
+_OF_ONE_MODEL = (
+    *(
+        "url",
+        "model",
+        "api_key",
+        "auth",
+        "headers",
+        "protocol",
+        "provider",
+        "allow_http",
+        "extra_body",
+        "price_",
+    ),
+    *("thinking", "reasoning_effort", "context_window", "vision", "structured_output", "cache_marks"),
+    *("requests_per_minute", "tokens_per_minute"),
+)
 
 
 class Change(NamedTuple):
@@ -38,6 +55,13 @@ class Change(NamedTuple):
     def then(self, later: "Change") -> "Change":
         kept = tuple(name for name in self.unset if name not in later.values and name not in later.unset)
         return Change(later.apply(self.values), kept + later.unset)
+
+    def switched(self, later: "Change") -> "Change":
+        """Like `then`, but if `later` names a profile, it drops what was meant for the earlier one's model."""
+        if "modelconf" not in later.values:
+            return self.then(later)
+        values = {name: value for name, value in self.values.items() if not name.startswith(_OF_ONE_MODEL)}
+        return Change(values, tuple(name for name in self.unset if name != "modelconf")).then(later)
 
 
 def checked_change(table: type[SettingsTable], values: Mapping[str, object], unset: list[str]) -> Change:

@@ -81,6 +81,12 @@ class Settings(SettingsTable):
         "How a typed answer is asked for under answer_via=text; auto takes the best that the server does.",
         sparse=True,
     )
+    logprobs: Field[bool | None] = Field(
+        None,
+        BOOLEAN.or_null(),
+        "Ask how likely the model found its reply, for the column `confidence`. Unset: only of a --cheap model.",
+        sparse=True,
+    )
     vision: Field[bool | None] = Field(
         None,
         BOOLEAN.or_null(),

@@ -39,6 +39,7 @@ class Audit:
     answer_schema: str | None = None  # as JSON text
     reminders = 0
     shape: Mapping[str, str] = {}  # the settings that shaped its answer
+    confidence: float | None = None  # the probability that the model gave its last reply
     report: str | None = None  # printed in place of an answer by a run that has none
 
     @classmethod

@@ -29,6 +29,11 @@ def answers_name(question: str) -> str:
     return f"{_ANSWERS}{question}.jsonl"
 
 
+def question_in(name: str) -> str:
+    """Returns the question of a file of answers. A redo's has more after it."""
+    return name.removeprefix(_ANSWERS).partition(".")[0]
+
+
 def check_batch_name(name: str) -> str:
     try:
         if isinstance(name, str) and name != "last" and len(name) <= 100 and not re.fullmatch(_ID, name):
@@ -64,6 +69,10 @@ class BatchFolder(NamedTuple):
 
     def _answer_files(self) -> list[str]:
         return [RESULTS, *(name for name in files.list_folder(self.path()) if name.startswith(_ANSWERS))]
+
+    def answers_to(self, question: str) -> list[str]:
+        names = (name for name in self._answer_files()[1:] if name.endswith(".jsonl"))
+        return [self.path(name) for name in names if question_in(name) == question]
 
     def remove_rows(self, but: str) -> None:
         for name in files.list_folder(self.path()):

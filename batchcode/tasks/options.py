@@ -6,6 +6,7 @@ from batchcode.failure import Failure
 from batchcode.settings.table import Settings
 from batchcode.store.batches import check_batch_name
 from batchcode.tasks.task import Task
+from batchcode.tasks.view import View
 
 
 class _Fields(NamedTuple):
@@ -22,7 +23,7 @@ class _Fields(NamedTuple):
     limit: int | None = None
     reduce: Task | None = None  # a last task, over all the answers
     out: str | None = None  # the path of a table to write
-    explode: str | None = None  # the answer's list, for each item of which the table has a row
+    view: View = View()
     stream_text: bool = False  # whether the events include the models' text as it arrives
 
 

@@ -1,7 +1,7 @@
 """Defines the result of a task and the outcome of a batch. Every way in reads these."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchcode import codec
@@ -12,8 +12,10 @@ from batchcode.settings.shape import Shape
 from batchcode.store.audit import status_of
 from batchcode.tasks.stage import Layout
 from batchcode.tasks.task import Task
+from batchcode.tasks.view import View
 
 if TYPE_CHECKING:
+    from batchcode.tasks.score import Score
     from batchcode.tasks.tally import RowResults
 
 _OMISSIONS = ("PAGES_NOT_SENT", "PICTURES_NOT_SENT", "FORMULAS_NOT_CALCULATED", "MISNAMED_FILE")
@@ -61,6 +63,14 @@ class Result(NamedTuple):
     spans: tuple[Span, ...] = ()
     shape: Shape = EMPTY  # of the settings that made its answer
     staleness: Diagnostic | None = None  # if the call at hand has other ones; never stored
+    confidence: float | None = None  # the probability that the model gave its answer, if it was asked
+    agreement: float | None = None  # the share of a row's votes that its answer has
+    borrowed: Usage | None = None  # what another batch paid for a row's answer
+
+    @property
+    def price(self) -> Usage:
+        """Returns what the answer has cost, whichever batch paid for it."""
+        return self.usage.plus(self.borrowed) if self.borrowed else self.usage
 
     @property
     def model(self) -> str | None:
@@ -122,6 +132,8 @@ class Result(NamedTuple):
             "warnings": [public_problem(warning) for warning in (*self.warnings, self.staleness) if warning],
             "error": self.error and public_problem(self.error),
             **({"events": remarks} if remarks else {}),
+            **({} if self.confidence is None else {"confidence": self.confidence}),
+            **({} if self.agreement is None else {"agreement": self.agreement}),
         }
 
     def to_json(self) -> dict[str, Any]:
@@ -175,8 +187,10 @@ class Outcome(NamedTuple):
     layout: Layout = Layout()
     table: str | None = None  # the path of the table of results, if that is written
     rows: "RowResults | None" = None  # of a map, which come before the results
-    explode: str | None = None  # the answer's list, for each item of which its table has a row
+    view: View = View()
     table_rows: int | None = None  # if this call has written the table
+    score: "Score | None" = None
+    matched: Collection[int] | None = None  # the positions of the only rows to show
 
     @property
     def label(self) -> str:
@@ -205,24 +219,27 @@ class Outcome(NamedTuple):
         own = {result.exit_status for result in self.results if result.status != "pending"}
         return own | self.rows.tally.exit_statuses if self.rows else own
 
+    def shows(self, result: Result) -> bool:
+        return self.matched is None or result.position in self.matched
+
     def with_rows_as_tasks(self, purpose: str) -> "Outcome":
         """Returns a copy that holds every row in memory. Raises Failure if there are too many."""
         if not self.rows:
             return self
         from batchcode.tasks.rows import check_fits_in_memory
 
-        check_fits_in_memory(self.rows.size, purpose)
-        ended = list(self.rows.ended())
+        check_fits_in_memory(self.rows.size if self.matched is None else len(self.matched), purpose)
+        ended = [each for each in self.rows.ended() if self.shows(each.result)]
         results = [*(each.result for each in ended), *self.results]
         return self._replace(results=results, tasks=[*(each.task for each in ended), *self.tasks], rows=None)
 
     @property
     def projected(self) -> Usage | None:
-        """Estimates what the whole batch would use from its completed tasks, if --limit left some pending."""
-        if self.state == "running" or "pending" not in self.counts:
+        """Estimates what the whole batch would use from its completed tasks, after --limit or --sample."""
+        if self.state == "running":
             return None
-        if self.rows:
-            return self.rows.projected
+        if self.rows or "pending" not in self.counts:
+            return self.rows.projected if self.rows else None
         asked = [result for task, result in zip(self.tasks, self.results, strict=True) if not task.role]
         done = [result.usage for result in asked if result.status == "completed"]
         return total_of(done).times(len(asked) / len(done)) if done else None
@@ -243,7 +260,7 @@ class Outcome(NamedTuple):
         """Returns the document of `--json`."""
         results = self.with_rows_as_tasks("--json").results if with_tasks else ()
         return {
-            "tasks": [result.public() for result in results],
+            "tasks": [result.public() for result in results if self.shows(result)],
             "usage": self.usage._asdict(),
             "exit": self.exit_status,
             "batch": self.batch_id,
@@ -252,4 +269,8 @@ class Outcome(NamedTuple):
             "counts": self.counts,
             **({"reused": self.rows.tally.reused} if self.rows else {}),
             **({"projected": projected._asdict()} if (projected := self.projected) else {}),
+            **({"matched": len(self.matched)} if self.matched is not None else {}),
+            **({"redo": self.rows.redone._asdict()} if self.rows and self.rows.redone else {}),
+            **({"score": self.score.public()} if self.score else {}),
+            **({"cascade": self.rows.savings.public()} if self.rows and self.rows.savings else {}),
         }

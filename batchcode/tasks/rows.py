@@ -8,7 +8,9 @@ from batchcode.context.exchange import SHARED_CHARS
 from batchcode.documents.blobs import Blob, Load
 from batchcode.failure import Failure
 from batchcode.settings.profiles import Change
+from batchcode.settings.table import Settings
 from batchcode.tasks.attachment import Attachment
+from batchcode.tasks.method import Method
 from batchcode.tasks.task import Origin, Prompt, Task
 
 if TYPE_CHECKING:
@@ -50,6 +52,37 @@ class MapCall(NamedTuple):
     ending: str = "csv"  # of a table in the input's format
     remote: str | None = None  # if a remote client asked: the path of its rows, or "" if it sent them
     chunk: int = 0  # the most tokens of a row's own attachments in one request
+    method: Method = Method()
+    population: int = 0  # if the rows are a sample: the distinct requests of the whole input
+
+    @property
+    def has_method(self) -> bool:
+        return self.method != Method()
+
+    @property
+    def voting_change(self) -> Change:
+        """Returns the settings of the model that votes, which is the cheap one if there is one."""
+        return (
+            self.change.switched(Change({"modelconf": self.method.cheap}))
+            if self.method.cheap
+            else self.change
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        fields = self._asdict() | {
+            "change": (Settings.without_secrets(self.change.values), self.change.unset)
+        }
+        del fields["method"], fields["population"]
+        return (
+            fields | {"method": self.method._asdict(), "population": self.population}
+            if self.has_method
+            else fields
+        )
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "MapCall":
+        (values, unset), method = fields["change"], Method(**fields.get("method", {}))
+        return cls(**fields)._replace(change=Change(values, tuple(unset)), method=method)
 
     @property
     def instructions(self) -> str:

@@ -11,6 +11,7 @@ from batchcode.store.sessions import Store
 from batchcode.tasks.task import Task
 
 if TYPE_CHECKING:
+    from batchcode.tasks.method import Redo
     from batchcode.tasks.rows import MapCall, StoredRows
 
 
@@ -62,3 +63,4 @@ class Stage(NamedTuple):
     redo_changed: bool = False  # as the option does, for this stage alone
     keeps_overflows: bool = False  # a task on record as too long is not sent again, as smaller ones follow
     rows: "StoredRows | None" = None  # in place of tasks, if the source is a map
+    redo: "Redo | None" = None  # of some of those rows

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic
+from batchcode.tasks.cascade import Savings
 from batchcode.tasks.result import Ended, Result
 from batchcode.tasks.rows import MAX_ROWS_IN_MEMORY, MapCall, MapRow
 
@@ -47,6 +48,10 @@ class Tally:
         self.answer_keys: dict[str, object] = {}  # of the answers that are objects, in order
         self.has_other_answers = False
         self.spent = [Usage(), Usage()]  # with and without a price, as a budget counts money in any case
+        self.borrowed, self.priced = (
+            Usage(),
+            0,
+        )  # what other batches paid; the ended results that have a price
 
     def add(self, result: Result, rows: int = 1, is_reused: bool = False) -> None:
         """Counts a result that so many identical rows share."""
@@ -57,6 +62,9 @@ class Tally:
         self.asked += bool(result.started) and not (is_reused or is_over_budget)
         if result.has_ended:
             self.exit_statuses.add(result.exit_status)
+            self.priced += bool(result.usage.total or result.borrowed)
+        if result.borrowed:
+            self.borrowed = self.borrowed.plus(result.borrowed)
         self.longest = max(self.longest, result.elapsed)
         self.spend(result.usage)
         if isinstance(result.answer, dict):
@@ -64,9 +72,7 @@ class Tally:
         elif result.answer is not None:
             self.has_other_answers = True
         if result.error or result.warnings:
-            self.problems.add(
-                result._replace(error=None, warnings=result.omissions) if is_reused else result, rows
-            )
+            self.problems.add(result._replace(warnings=result.omissions) if is_reused else result, rows)
 
     def spend(self, usage: Usage) -> None:
         self.spent[usage.cost is None] = self.spent[usage.cost is None].plus(usage)
@@ -75,6 +81,21 @@ class Tally:
     def usage(self) -> Usage:
         return Usage.plus(*self.spent)
 
+    @property
+    def price(self) -> Usage:
+        return self.usage.plus(self.borrowed)
+
+    def projected(self, requests: int) -> Usage | None:
+        """Estimates what so many distinct rows would use, from those that have a price."""
+        return self.price.times(requests / self.priced) if self.priced else None
+
+
+class Redone(NamedTuple):
+    """Counts the rows that a redo has given a new answer, and those of them whose answer is now another."""
+
+    rows: int
+    changed: int
+
 
 class RowResults(NamedTuple):
     """Holds the sums of a map's rows, and reads the rows themselves from its record on demand."""
@@ -82,8 +103,10 @@ class RowResults(NamedTuple):
     call: MapCall
     tally: Tally
     read: Callable[[], Iterator[tuple[MapRow, Result]]]  # without their attachments
-    projected: Usage | None = None  # for all rows, if --limit has held some back
+    projected: Usage | None = None  # for all rows, if these are a sample or --limit has held some back
     earlier: Usage | None = None  # spent before this call, if it is the one that ran them
+    savings: Savings | None = None  # of a cascade
+    redone: Redone | None = None  # if this call is a redo
 
     @property
     def size(self) -> int:

@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 
 from support import CliTestCase, call, calls, http_error, stall, submit
 
-from batchcode.bulk import report
+from batchcode.bulk.report import batch as report
 from batchcode.tasks.result import Outcome, Result
 from batchcode.tasks.task import Origin, Prompt, Task
 
@@ -37,7 +37,7 @@ class Page(HTMLParser):
 
 def page_of(*results, runs=(), prompt="ask", row=None, label="b"):
     tasks = [Task(Prompt(prompt), origin=Origin(result.position, row)) for result in results]
-    return Page(report.page(Outcome("b_1", label, "completed", results, tasks), runs))
+    return Page(report.batch_page(Outcome("b_1", label, "completed", results, tasks), runs))
 
 
 class Command(CliTestCase):

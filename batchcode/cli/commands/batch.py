@@ -4,19 +4,24 @@ from argparse import Namespace
 
 from batchcode import codec
 from batchcode.api.batches import StoredBatch, list_batches
-from batchcode.api.tables import checked_out, write_table
+from batchcode.api.tables import checked_out, scored, write_table
 from batchcode.cli import terminal
+from batchcode.cli.commands.batch_compare import COMPARE
 from batchcode.cli.commands.batch_merge import MERGE
+from batchcode.cli.commands.batch_redo import REDO
 from batchcode.cli.commands.batch_report import REPORT
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.render.results import cost_text, counts_line, print_counts, print_outcome
 from batchcode.cli.run_flags import (
     OutputFormat,
+    add_gold,
     add_output_flags,
     add_run_flags,
+    add_where,
     format_of,
     options_of,
     session_change,
+    view_of,
 )
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure, warning
@@ -49,20 +54,28 @@ def _list(arguments: Namespace) -> None:
     terminal.report(problems)
 
 
-def _declare_show(parser: Parser) -> None:
+def _declare_results(parser: Parser) -> None:
     parser.batch()
     add_output_flags(parser)
+    add_gold(parser)
+
+
+def _declare_show(parser: Parser) -> None:
+    _declare_results(parser)
+    add_where(parser)
 
 
 def _show(arguments: Namespace) -> int:
     output = format_of(arguments)
     with opened_home() as home:
-        outcome = StoredBatch.find(home, arguments.ref).outcome(arguments.out, arguments.explode)
+        outcome = StoredBatch.find(home, arguments.ref).outcome(
+            arguments.out, view_of(arguments), arguments.where
+        )
     return print_outcome(outcome, output)
 
 
 def _declare_wait(parser: Parser) -> None:
-    _declare_show(parser)
+    _declare_results(parser)
     parser.flag("--timeout", "Give up after this many seconds, with exit status 3.", type=float, metavar="S")
     parser.switch("--partial", "On a timeout, also print the tasks that have finished.")
 
@@ -75,7 +88,7 @@ def _wait(arguments: Namespace) -> int:
         batch = StoredBatch.find(home, arguments.ref)
         out = checked_out(arguments.out, batch.source().layout.inputs)
         _follow(batch, arguments.timeout, log=False)
-        outcome = batch.exploded(batch.outcome(), arguments.explode, out)
+        outcome = scored(batch.unscored(view_of(arguments), bool(out)))
     if outcome.state == "running" and not arguments.partial:
         return print_counts(outcome, output._replace(usage=output.usage or bool(out)))
     if out or outcome.state == "running":  # its own table is left to its runner, which may be writing it now
@@ -172,10 +185,12 @@ _MEMBERS: dict[str, Command | Group] = {
     "cancel": Command(
         "Stop a running batch; it can be resumed.", "batchcode batch cancel last", Parser.batch, _cancel
     ),
+    "redo": REDO,
+    "compare": COMPARE,
     "report": REPORT,
     "merge": MERGE,
     "del": Command(
         "Delete a batch's record.", "batchcode batch del last --sessions", _declare_delete, _delete
     ),
 }
-COMMANDS = {"batch": Group("Follow, resume and clean up batches.", _WAIT, _MEMBERS)}
+COMMANDS = {"batch": Group("Follow, resume, compare, mend and clean up batches.", _WAIT, _MEMBERS)}

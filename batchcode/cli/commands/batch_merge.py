@@ -5,7 +5,7 @@ from itertools import islice
 
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
-from batchcode.cli.run_flags import add_explode
+from batchcode.cli.run_flags import add_table_flags
 from batchcode.failure import Failure, warning
 from batchcode.home import locate
 
@@ -15,19 +15,21 @@ def _declare(parser: Parser) -> None:
     parser.flag(
         "--out", "The whole table: .csv, .tsv, .xlsx, .jsonl or .json.", required=True, metavar="FILE"
     )
-    add_explode(parser)
+    add_table_flags(parser)
 
 
 def _merge(arguments: Namespace) -> None:
     from batchcode.bulk.explode import exploded_by_name
     from batchcode.bulk.merge import merge
+    from batchcode.bulk.table import with_columns
     from batchcode.bulk.table_file import write
     from batchcode.bulk.target import checked_target, could_be_replaced
 
     target = checked_target(arguments.out, could_be_replaced(arguments.parts))
     merged = merge(locate(), arguments.parts)
+    table = exploded_by_name(merged.table, arguments.explode) if arguments.explode else merged.table
     count, warnings = write(
-        exploded_by_name(merged.table, arguments.explode) if arguments.explode else merged.table, target
+        with_columns(table, arguments.fields, table.columns) if arguments.fields else table, target
     )
     missing = merged.missing
     counts = f"rows={count}, missing={missing}, unfinished={merged.unfinished}"

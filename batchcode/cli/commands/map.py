@@ -2,18 +2,14 @@
 
 import os
 from argparse import SUPPRESS, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
-from batchcode import codec
 from batchcode.api.attachments import AttachmentReader
 from batchcode.api.mapping import MapRequest, stage_of_map, with_defaults
-from batchcode.bulk.answer_form import AnswerForm, form_of, labels_form
 from batchcode.bulk.form import Form
 from batchcode.bulk.map_input import MapInput, map_form
-from batchcode.bulk.reading import copied, opened
 from batchcode.bulk.rows import InputTable
-from batchcode.bulk.sources import matches_of, table_of
+from batchcode.bulk.sources import matches_of
 from batchcode.cli import terminal
 from batchcode.cli.commands.bulk_flags import (
     STDIN,
@@ -22,20 +18,21 @@ from batchcode.cli.commands.bulk_flags import (
     options_with_reduce,
     refuse_idle_sheet,
     run_or_rehearse,
-    schema_in,
     shard_of,
 )
+from batchcode.cli.commands.method_flags import add_method_flags, method_of
+from batchcode.cli.commands.row_input import add_answer_flags, answer_form, file_table
 from batchcode.cli.commands.task_input import content_of
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.run_flags import (
     add_batch_flags,
-    add_explode,
+    add_gold,
+    add_table_flags,
     attach_encoding_of,
     format_of,
     session_change,
 )
 from batchcode.cli.setting_flags import add_settings
-from batchcode.documents.text import MAX_TASK_BYTES, read_text
 from batchcode.failure import Failure
 from batchcode.home import Home, locate
 from batchcode.tasks.options import Options
@@ -56,14 +53,13 @@ def _declare(parser: Parser) -> None:
     parser.flag("--content", SUPPRESS)
     parser.flag("--content-file", "Read the prompt from a file.", metavar="FILE")
     parser.flag("--content-stdin", SUPPRESS, action="store_true")
-    labels = "Answer with one of these, in the column `label`. A file has `name` or `name: meaning` a line."
-    parser.flag("--labels", labels, metavar="A,B|FILE")
-    extract = "Fill a column for each: NAME, or NAME:number, :integer, :boolean, :date or :list."
-    parser.flag("--extract", extract, metavar="FIELDS")
+    add_answer_flags(parser)
     parser.flag(
         "--out", "Write the table here (.csv, .tsv, .xlsx, .jsonl, .json), not to stdout.", metavar="FILE"
     )
-    add_explode(parser)
+    add_table_flags(parser)
+    add_gold(parser)
+    add_method_flags(parser)
     chunk = "Ask for a longer attachment in pieces of this size, and merge their answers."
     parser.flag("--chunk", chunk, type=int, metavar="TOKENS")
     parser.flag("--pack", "Ask for N rows in each request.", type=int, default=1, metavar="N")
@@ -101,39 +97,16 @@ def _sort_words(arguments: Namespace) -> None:
         )
 
 
-def _is_file(labels: str | None) -> bool:
-    return bool(labels and os.path.exists(os.path.expanduser(labels)))
-
-
-def _answer_form(arguments: Namespace) -> AnswerForm:
-    labels, schema = arguments.labels, arguments.answer_schema
-    is_file = _is_file(labels)
-    if is_file and arguments.extract is None and schema is None:
-        from batchcode.bulk.label_file import labels_in_file
-
-        text = read_text(labels, MAX_TASK_BYTES, noun="The labels file")
-        return labels_form(labels_in_file(text, is_csv=labels.lower().endswith((".csv", ".tsv"))))
-    if labels and "," not in labels and not is_file:
-        cause = f"There is no file {codec.shorten(labels, 200)}, and one label is too few."
-        raise Failure("INVALID_ARGUMENT", cause, "Correct the path, or give labels as in bug,request,other.")
-    return form_of(labels, arguments.extract, None if schema is None else schema_in(schema))
-
-
-@contextmanager
-def _table(home: Home, arguments: Namespace, form: Form, options: Options) -> Iterator[InputTable]:
-    encoding = encoding_of(arguments)
+def _table(
+    home: Home, arguments: Namespace, form: Form, options: Options
+) -> AbstractContextManager[InputTable]:
+    encoding_of(arguments)
     refuse_idle_sheet(arguments, arguments.file)
-    if arguments.each:
-        from batchcode.api.batches import own_table
+    if not arguments.each:
+        return file_table(home, arguments, form)
+    from batchcode.api.batches import own_table
 
-        yield matches_of(arguments.each, own_table(home, options, of_any_batch=True))
-    elif arguments.file == STDIN:
-        stdin = terminal.piped_stdin("`map -`", "cat FILE | batchcode map - 'Classify: {text}'")
-        with copied(home, stdin, "Standard input") as file:
-            yield table_of(file._replace(encoding=encoding, sheet=arguments.sheet), form)
-    else:
-        with opened(home, arguments.file) as file:
-            yield table_of(file._replace(encoding=encoding, sheet=arguments.sheet), form)
+    return nullcontext(matches_of(arguments.each, own_table(home, options, of_any_batch=True)))
 
 
 def _map(arguments: Namespace) -> int:
@@ -144,8 +117,8 @@ def _map(arguments: Namespace) -> int:
     form = map_form(content_of(arguments), arguments.content_file or "The prompt", arguments.attach)
     path = "" if arguments.file in (None, STDIN) else os.path.expanduser(arguments.file)
     inputs = list(filter(None, (arguments.content_file, arguments.answer_schema, arguments.labels)))
-    request = MapRequest(_answer_form(arguments), change, arguments.pack, path, arguments.each or (), inputs)
-    request = request._replace(chunk=arguments.chunk, sheet=arguments.sheet)
+    request = MapRequest(answer_form(arguments), change, arguments.pack, path, arguments.each or (), inputs)
+    request = request._replace(chunk=arguments.chunk, sheet=arguments.sheet, method=method_of(arguments))
     with _table(home, arguments, form, options) as table:
         terminal.hold(form.doubled_braces(table))  # held, so that it also explains a refusal
         stage, options = stage_of_map(

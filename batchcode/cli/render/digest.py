@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from batchcode import codec
 from batchcode.cli import terminal
-from batchcode.cli.render.results import block, how_to_go_on, summary
+from batchcode.cli.render.results import block, findings, how_to_go_on, summary
 from batchcode.cli.run_flags import OutputFormat
 from batchcode.failure import Diagnostic
 from batchcode.tasks.result import Outcome, Result
@@ -48,7 +48,8 @@ def _print_text(outcome: Outcome, output: OutputFormat, reduced: list[Result]) -
     assert outcome.rows
     if not outcome.is_too_long_to_wait_for:
         terminal.stream(lines_of(table_of(outcome, ending := outcome.rows.call.ending), ending))
-    terminal.err(*(lines if os.isatty(2) else ()), *blocks)
+    is_asked_for = outcome.score or outcome.rows.call.has_method
+    terminal.err(*(lines if os.isatty(2) else findings(outcome) if is_asked_for else ()), *blocks)
 
 
 def print_digest(outcome: Outcome, output: OutputFormat) -> int:

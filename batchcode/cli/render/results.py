@@ -110,15 +110,31 @@ def summary(outcome: Outcome, output: OutputFormat, counted: bool) -> Iterator[s
     yield headline(outcome)
     if counted:
         yield counts_line(outcome)
-    projected = outcome.projected
-    if output.usage or outcome.table or outcome.rows or projected:
+    if output.usage or outcome.table or outcome.rows or outcome.projected:
         yield f"[usage {usage_text(outcome.usage)}]"
     if rows := outcome.rows:
         yield f"[rows reused={rows.tally.reused}, asked={rows.tally.asked}]"
         if rows.earlier and rows.earlier.total:
             yield f"[usage of this call's rows: {usage_text(rows.tally.usage.minus(rows.earlier))}]"
-    if projected:
+        if rows.redone:
+            yield f"[redo rows={rows.redone.rows}, changed={rows.redone.changed}]"
+    yield from findings(outcome)
+
+
+def findings(outcome: Outcome) -> Iterator[str]:
+    """Yields the lines that a flag has asked for."""
+    if outcome.matched is not None:
+        yield f"[where matched={len(outcome.matched)}]"
+    if projected := outcome.projected:
         yield f"[projected for all tasks: {usage_text(projected)}]"
+    if outcome.rows and outcome.rows.savings:
+        from batchcode.cli.render.quality import cascade_lines
+
+        yield from cascade_lines(outcome.rows.savings)
+    if outcome.score:
+        from batchcode.cli.render.quality import score_lines
+
+        yield from score_lines(outcome.score)
 
 
 def print_counts(outcome: Outcome, output: OutputFormat) -> int:
@@ -135,7 +151,7 @@ def print_outcome(outcome: Outcome, output: OutputFormat, streamed: bool = False
     if output.jsonl:
         of_rows = (result for _, result in outcome.rows.read()) if outcome.rows else ()
         results = chain(of_rows, () if streamed else outcome.results)
-        terminal.stream(codec.compact(result.public()) + "\n" for result in results)
+        terminal.stream(codec.compact(result.public()) + "\n" for result in results if outcome.shows(result))
     if outcome.table or outcome.rows:
         from batchcode.cli.render.digest import print_digest
 
@@ -144,7 +160,7 @@ def print_outcome(outcome: Outcome, output: OutputFormat, streamed: bool = False
         terminal.out(codec.compact(outcome.public()))
     elif not output.jsonl:
         ended = [result for result in outcome.results if result.has_ended]
-        blocks = (line for result in ended for line in block(result, output))
+        blocks = (line for result in ended if outcome.shows(result) for line in block(result, output))
         terminal.out(*summary(outcome, output, counted=len(ended) < len(outcome.results)), *blocks)
     terminal.err(*stderr_lines(outcome))
     return outcome.exit_status

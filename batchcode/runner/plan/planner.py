@@ -157,5 +157,5 @@ def next_header(old: Header, options: Options, source: Source, is_first: bool) -
         options.out,
         old.retired,
         rows=old.rows,
-        explode=options.explode,
+        view=options.view,
     )

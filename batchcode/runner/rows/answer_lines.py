@@ -54,6 +54,10 @@ def encoded(key: int, attempt: int, result: Result, exchange: Line) -> bytes:
         line["artifacts"] = result.artifacts
     if len(result.spans) > 1:
         line["spans"] = result.spans
+    if result.confidence is not None:
+        line["confidence"] = result.confidence
+    if result.borrowed:
+        line["borrowed"] = result.borrowed
     return codec.encode_line(line | exchange)
 
 
@@ -73,6 +77,8 @@ def result_in(line: Line, name: str, shape: Mapping[str, str] = EMPTY) -> Result
         line["elapsed"],
         spans=tuple(map(Span._make, line.get("spans", ()))),
         shape=shape,
+        confidence=line.get("confidence"),
+        borrowed=Usage(*line["borrowed"]) if "borrowed" in line else None,
     )
 
 

@@ -8,8 +8,8 @@ from batchcode.agent import preview
 from batchcode.agent.runtime import Runtime
 from batchcode.context.exchange import Usage
 from batchcode.deadline import Deadline
-from batchcode.failure import Diagnostic, Failure
-from batchcode.runner.rows.index import HELD, WAITING, RowIndex
+from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.runner.rows.index import HELD
 from batchcode.runner.rows.row_file import can_be_packed
 from batchcode.runner.rows.stage import RowStage
 from batchcode.tasks.preview import Forecast, TaskPreview
@@ -19,18 +19,19 @@ from batchcode.tasks.task import Prompt
 _SHOWN = 3  # of the requests, and as many of the refusals
 
 
-def _waiting_rows(index: RowIndex) -> Iterator[tuple[MapRow, bool]]:
-    """Yields each with whether it can be packed."""
-    repeated = set[int]()
+def _waiting_rows(stage: RowStage) -> Iterator[tuple[MapRow, bool, int]]:
+    """Yields each with whether it can be packed, and how many rows are identical to it."""
+    index, repeated = stage.askers[0].index, set[int]()
     for key, line in index.due_lines():
-        if index.locations[key] == WAITING and key not in repeated:
+        if key not in repeated and stage.is_open(key):
             repeated.update([key] * (index.count_of(key) > 1))
-            yield index.rows.row(line), can_be_packed(line)
+            yield index.rows.row(line), can_be_packed(line), index.count_of(key) - 1
 
 
-def _groups(index: RowIndex, size: int) -> Iterator[list[MapRow]]:
+def _groups(stage: RowStage, size: int, counts: Counter[str]) -> Iterator[list[MapRow]]:
     pack: list[MapRow] = []
-    for row, can_pack in _waiting_rows(index):
+    for row, can_pack, copies in _waiting_rows(stage):
+        counts["identical"] += copies
         pack += [row] * can_pack
         if not can_pack:
             yield [row]
@@ -40,19 +41,30 @@ def _groups(index: RowIndex, size: int) -> Iterator[list[MapRow]]:
     yield from filter(None, [pack])
 
 
+def _what_is_left_out(stage: RowStage) -> list[Diagnostic]:
+    votes, cheap = stage.call.method.votes, stage.call.method.cheap
+    more = f"--votes asks {votes // 2 + 1} to {votes} times that"
+    if cheap:
+        more = (
+            "--cheap adds the cheap model's answers, and spares a share that is known only after its sample"
+        )
+    text = f"The estimate is for one answer a row from the main model; {more}."
+    return [warning("ESTIMATE_PARTIAL", text)] if len(stage.askers) > 1 else []
+
+
 def forecast(stage: RowStage, runtime: Runtime, packer: Packer | None, merger: Merger | None) -> Forecast:
-    index, call, effective = stage.rehearse(), stage.call, stage.effective
+    """Call it after `stage.rehearse`."""
+    call, asker, main = stage.call, stage.askers[0], stage.answers.main
+    effective, held = asker.respondent.effective, main.rows_that_are(HELD)
     alone, notes = (call.schema, call.instructions), dict[Diagnostic, None]()
     form = (packer.asked_schema, packer.instructions) if packer else alone
     fixed = [preview.fixed_tokens(effective, *each) for each in (alone, form)]
     read = runtime.attachment_reader(
         effective, Deadline(float("inf"), runtime.cancellation), notes.setdefault
     )
-    pieces = merger and stage.pieces(index, merger)[0]
-    usage, shown, due_pieces = Usage(), list[TaskPreview](), 0
-    counts = Counter(done=index.tally.counts.total(), held=index.rows_that_are(HELD))
-    counts["identical"] = index.rows_that_are(WAITING) - index.keys_that_are(WAITING)
-    for group in _groups(index, packer.size if packer else 1):
+    pieces = merger and asker.pieces(merger)[0]
+    usage, shown, due_pieces, counts = Usage(), list[TaskPreview](), 0, Counter(held=held)
+    for group in _groups(stage, packer.size if packer else 1, counts):
         row, failure = group[0], stage.refusal
         prompts = [packer.pack(group).prompt if packer and group[1:] else call.prompt(row)]
         if len(notes) < _SHOWN:
@@ -72,8 +84,9 @@ def forecast(stage: RowStage, runtime: Runtime, packer: Packer | None, merger: M
         counts[state := "refused" if failure else "runnable"] += len(group)
         if sum(each.state == state for each in shown) < _SHOWN:
             task = call.task(row)._replace(
-                action=preview.readable(prompts[0], runtime.blobs), name=index.name_of(row.position)
+                action=preview.readable(prompts[0], runtime.blobs), name=main.name_of(row.position)
             )
             shown.append(TaskPreview(row.position, task.name or "", task, state, failure))
-    warnings = [*stage.warnings, *index.warnings(), *islice(notes, _SHOWN)]
+    counts["done"] = main.state.size - counts.total()
+    warnings = [*stage.warnings, *stage.answers.warnings(), *_what_is_left_out(stage), *islice(notes, _SHOWN)]
     return Forecast(shown, usage, warnings, counts, form[1], due_pieces)

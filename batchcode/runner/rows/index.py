@@ -1,7 +1,8 @@
 """Knows which of a map's rows have a result and where it is, with about 100 bytes of memory for each."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 
 from batchcode import codec
@@ -14,7 +15,7 @@ from batchcode.store.batches import BatchFolder, Line, answers_name
 from batchcode.store.line_file import LineFile, LineLog
 from batchcode.tasks.result import Result
 from batchcode.tasks.rows import MapRow
-from batchcode.tasks.tally import RowResults, Tally
+from batchcode.tasks.tally import Tally
 
 WAITING, HELD, UNSAVED = -1, -2, -3  # in place of a location
 PENDING = Result(0, "", None, "pending")
@@ -28,8 +29,8 @@ class RowIndex:
     """
 
     def __init__(self, folder: BatchFolder, header: Header, rows: RowFile) -> None:
-        assert header.rows and header.source.map
-        self.rows, self.state, self._call = rows, header.rows, header.source.map
+        assert header.rows
+        self.rows, self.state = rows, header.rows
         self.attempt, self._label = header.attempt, header.name or folder.id
         self._shapes = [{"model": model} for _, model in self.state.questions]
         self._paths = [folder.path(answers_name(question)) for question, _ in self.state.questions]
@@ -40,13 +41,17 @@ class RowIndex:
         self.spent: dict[int, Usage] = {}  # by those rows
         self.alone: set[int] = set()  # those that a pack has just failed, or that have steps of their own
         self._repeats, self._unsaved = Counter[int](), dict[int, Result]()
-        self._damaged, self._paid, self.tally = Counter[str](), 0, Tally()
-        due = self._read_keys()
+        self._damaged, self.tally = Counter[str](), Tally()
+        self.path, self.due = self._paths[0], self._read_keys()
         for number in reversed(range(len(self._files))):
             self._read_heads(number)
         self._read_results()
-        for key in islice(self.locations, due, None):
+        for key in islice(self.locations, self.due, None):
             self.locations[key] = HELD if self.locations[key] == WAITING else self.locations[key]
+
+    @cached_property
+    def beyond_limit(self) -> frozenset[int]:
+        return frozenset(islice(self.locations, self.due, None))
 
     def _read_keys(self) -> int:
         """Returns how many of the keys are within --limit."""
@@ -79,7 +84,7 @@ class RowIndex:
                 self._damaged[self._paths[location % len(self._paths)]] += 1
                 self.unfinished.pop(key, None)
                 continue
-            if is_answered or (result.has_ended and line["attempt"] == self.attempt):
+            if is_answered or (result.has_ended and line["attempt"] >= (self.state.since or self.attempt)):
                 self._settle(key, location, result, line["attempt"] != self.attempt)
             else:
                 self._keep_waiting(key, location, result, is_alone="audit" in line)
@@ -96,7 +101,6 @@ class RowIndex:
     def _settle(self, key: int, location: int, result: Result, is_reused: bool) -> None:
         self.locations[key] = location
         self.tally.add(result, self.count_of(key), is_reused)
-        self._paid += bool(result.usage.total)
         if self.unfinished.pop(key, None) is not None:
             self.spent.pop(key, None)
 
@@ -121,6 +125,29 @@ class RowIndex:
             self._settle(key, location, result, is_reused)
         else:
             self._keep_waiting(key, location, result, is_alone=True)
+
+    def make_due(self, keys: Iterable[int]) -> None:
+        """Holds back every row that has no result, apart from these."""
+        locations, due = self.locations, set(keys)
+        for key, location in locations.items():
+            if location in (WAITING, HELD):
+                locations[key] = WAITING if key in due else HELD
+
+    def ended(self, key: int) -> Result | None:
+        """Returns a row's result, unless it is still to be asked."""
+        location = self.locations[key]
+        if location >= 0:
+            return self._result(self._line(location), location)
+        return self._unsaved[key] if location == UNSAVED else None
+
+    def was_asked_now(self, key: int) -> bool:
+        location = self.locations[key]
+        return location == UNSAVED or (location >= 0 and self._line(location)["attempt"] == self.attempt)
+
+    def question_at(self, key: int) -> str:
+        """Returns the question that a row's result is for, whichever vote or redo it is of."""
+        file = self.state.questions[max(0, self.locations[key]) % len(self._paths)][0]
+        return file.partition(".")[0].partition("-")[0]
 
     def other_answers(self) -> dict[int, int]:
         """Returns the locations of the answers that are of no row, such as those of pieces."""
@@ -182,34 +209,12 @@ class RowIndex:
         usage = self.spent.get(key, result.usage)
         return result._replace(position=row.position, name=self.name_of(row.position), usage=usage)
 
-    def warnings(self) -> list[Diagnostic]:
-        """Reports damage for as long as it may have cost an answer."""
+    def damage(self) -> list[Diagnostic]:
         fate = "A row whose answer was there is asked again."
-        found = self._damaged.items() if self._damaged and self.keys_that_are(WAITING) else ()
+        found = self._damaged.items()
         return [
             warning("RECORD_DAMAGED", f"{path} has {count} damaged line(s). {fate}") for path, count in found
         ]
 
     def usages(self) -> list[Usage]:
         return [*self.tally.spent, *self.spent.values()]
-
-    def results(self, unstarted: Result) -> RowResults:
-        """Counts the rows that have no result too, so call it once, at the end."""
-        tally, held = self.tally, self.keys_that_are(HELD)
-        scale = held and self._paid and 1 + (held + self.keys_that_are(WAITING)) / self._paid
-        projected = tally.usage.times(scale) if scale else None
-        for state, result in ((WAITING, unstarted), (HELD, PENDING)):
-            if count := self.rows_that_are(state):
-                tally.add(result, count)
-        for usage in self.spent.values():
-            tally.spend(usage)
-
-        def read() -> Iterator[tuple[MapRow, Result]]:
-            seen = set[int]()
-            for key, line in self.rows.lines():
-                result = self.result_of(key, row := self.rows.row(line, with_attachments=False), unstarted)
-                yield row, result._replace(usage=Usage()) if key in seen else result
-                if key in self._repeats:
-                    seen.add(key)
-
-        return RowResults(self._call, tally, read, projected)

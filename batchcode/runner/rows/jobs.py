@@ -174,6 +174,7 @@ class PackJob:
 
     def _shares(self, result: Result) -> list[Result]:
         """Returns each row's result, with an equal share of the usage."""
+        result = result._replace(confidence=None)  # that of all the answers together says little of one
         answers, count = {} if result.error else self._packer.unpack(result.answer), len(self._members)
         lacking = result._replace(answer=None, submitted=False, spans=())
         if not self._fails_its_rows(result):

@@ -8,15 +8,18 @@ from urllib.parse import urlsplit
 from batchcode import codec, files
 from batchcode.context.exchange import Usage
 from batchcode.failure import Failure
+from batchcode.home import Home
 from batchcode.runner.record import MISSHAPEN
 from batchcode.runner.rows.answer_lines import Exchange, heads, line_at, result_in
+from batchcode.runner.rows.index import HELD, WAITING
 from batchcode.settings.merge import Effective
 from batchcode.settings.secrets import non_secret_parameters
-from batchcode.store.batches import BatchFolder, all_batches, answers_name
+from batchcode.store.batches import all_batches, question_in
 from batchcode.store.line_file import LineFile
 from batchcode.tasks.result import Result
 from batchcode.tasks.rows import MapCall
 
+_LACKING = (WAITING, HELD)
 _OF_PATHS = ("workdir", "read_roots", "deny_read_paths", "write_roots")
 _OF_TOOLS = ("tools", "websearch", "mcp_servers", "sandbox_network", *_OF_PATHS)  # which only a tool heeds
 
@@ -34,13 +37,17 @@ def question_of(call: MapCall, effective: Effective) -> str:
 
 
 def answers_elsewhere(
-    folder: BatchFolder, question: str, locations: Mapping[int, int]
+    home: Home, own: str, locations: Mapping[int, int]
 ) -> Iterator[tuple[int, Result, Exchange]]:
-    """Yields the newest answer, with no usage, for each key that has no location. The caller gives it one at once."""
-    if all(location >= 0 for location in locations.values()):
+    """Yields the newest answer to the question of the file `own`, for each key that lacks one, with no usage.
+
+    The caller gives that key a location at once.
+    """
+    if not any(location in _LACKING for location in locations.values()):
         return
-    paths = (each.path(answers_name(question)) for each in all_batches(folder.home) if each != folder)
-    ordered = sorted(filter(os.path.exists, paths), key=files.modified, reverse=True)
+    question = question_in(os.path.basename(own))
+    paths = (path for each in all_batches(home) for path in each.answers_to(question) if path != own)
+    ordered = sorted(paths, key=files.modified, reverse=True)
     newest: dict[int, str] = {}
     for path in ordered[1:]:  # the first is only compared with these, so a single file is read once
         for key, _, exchange in _answers_in(path, locations):
@@ -51,7 +58,7 @@ def answers_elsewhere(
                 free = result._replace(
                     usage=Usage(), started=0, elapsed=0, warnings=result.omissions, spans=()
                 )
-                yield key, free, exchange
+                yield key, free._replace(borrowed=result.price if result.price.total else None), exchange
 
 
 def _answers_in(path: str, locations: Mapping[int, int]) -> Iterator[tuple[int, Result, Exchange]]:
@@ -59,7 +66,7 @@ def _answers_in(path: str, locations: Mapping[int, int]) -> Iterator[tuple[int, 
         if not (file := LineFile.open(path)):
             return
         completed = ((head.key, offset) for offset, head in heads(file) if head and head.is_completed)
-        offsets = {key: offset for key, offset in completed if locations.get(key, 0) < 0}
+        offsets = {key: offset for key, offset in completed if locations.get(key) in _LACKING}
     except (OSError, Failure):
         return  # that batch's own commands report it
     for key, offset in offsets.items():

@@ -2,7 +2,8 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
 from batchcode import codec
@@ -10,7 +11,8 @@ from batchcode.documents.blobs import Blob, Load
 from batchcode.documents.kinds import PDF
 from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.runner.record import MISSHAPEN, RowState
+from batchcode.runner.record import MISSHAPEN
+from batchcode.runner.row_state import RowState
 from batchcode.settings.merge import Effective
 from batchcode.store.batches import BatchFolder, rows_name
 from batchcode.store.line_file import LineFile, spooled_lines
@@ -18,6 +20,7 @@ from batchcode.tasks.attachment import Attachment, unsaved_blobs
 from batchcode.tasks.rows import MapCall, MapRow, StoredRows
 
 _KEY, _ATTACHMENT = slice(len('{"key":"'), len('{"key":"') + 24), b'{"text":'
+_INDEX = _KEY.stop + len('","index":')
 _ALONE, _IN_PIECES = b',"alone":true}', b',"alone":"pieces"}'  # how a row's line may end
 
 
@@ -117,6 +120,12 @@ class RowFile:
         mark = f'","index":{position},'.encode()
         return next(
             ((key, self.row(line)) for key, line in self.lines() if line.startswith(mark, _KEY.stop)), None
+        )
+
+    def keys_at(self, positions: Collection[int]) -> Counter[int]:
+        """Counts the rows at these positions by their keys."""
+        return Counter(
+            key for key, line in self.lines() if int(line[_INDEX : line.index(b",", _INDEX)]) in positions
         )
 
     def row(self, line: bytes, with_attachments: bool = True) -> MapRow:

@@ -1,33 +1,26 @@
-"""Admits and runs the rows of a map, as the first stage of its batch."""
+"""Admits the rows of a map as the first stage of its batch, and hands in their results."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from batchcode import files
-from batchcode.agent.tool_setup import pre_check
 from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner import record
 from batchcode.runner.batch import Batch
 from batchcode.runner.plan.planner import next_header
 from batchcode.runner.pool.feed import not_started
-from batchcode.runner.record import Header, Record, RowState
-from batchcode.runner.rows.answer_lines import BORROWED, encoded
-from batchcode.runner.rows.feed import RowFeed
-from batchcode.runner.rows.index import HELD, PENDING, WAITING, RowIndex
-from batchcode.runner.rows.jobs import RowRuns
-from batchcode.runner.rows.reuse import answers_elsewhere, question_of
+from batchcode.runner.record import Header, Record
+from batchcode.runner.row_state import RowState
+from batchcode.runner.rows.answers import Answers
+from batchcode.runner.rows.asker import Asker, Respondent
+from batchcode.runner.rows.index import HELD, PENDING
 from batchcode.runner.rows.row_file import RowFile
-from batchcode.runner.rows.stored import index_of
+from batchcode.runner.rows.stored import answers_of
 from batchcode.store.batches import PLAN, rows_name
-from batchcode.store.line_file import LineLog
 from batchcode.store.sessions import Store
+from batchcode.tasks.cascade import Trust
 from batchcode.tasks.result import Result
-from batchcode.tasks.rows import Merger, Packer
 from batchcode.tasks.stage import Stage
-
-if TYPE_CHECKING:
-    from batchcode.runner.rows.pieces import Pieces
 
 _FRESH_RESUMED = (
     "The last --fresh run left rows without an answer, so this one goes on with those alone. "
@@ -42,171 +35,172 @@ _FRESH_GIVEN_UP = (
 class RowStage:
     """Takes a map from its stored rows to their results. Making it writes nothing."""
 
-    _runs: RowRuns  # from `admit` on
+    answers: Answers  # from `rehearse` or `admit` on, like the next two
+    askers: list[Asker]  # one for each index that may get answers, in the order of `answers.indexes`
+    _known: Record
 
-    def __init__(self, batch: Batch, stage: Stage) -> None:
+    def __init__(self, batch: Batch, stage: Stage, respondents: Sequence[Respondent]) -> None:
+        """`respondents` are the main model, and then a cascade's cheap one."""
         assert stage.source.map and stage.rows
         self._batch, self._stage, self.call, self._stored = batch, stage, stage.source.map, stage.rows
-        resolver, conf = batch.runtime.resolver, self.call.change.apply({})
-        self.refusal: Failure | None = None  # which matters only if a row has to be asked
-        try:
-            self.effective = resolver.check(conf)
-            pre_check(batch.runtime.home, self.effective)
-        except Failure as failure:
-            self.effective, self.refusal = resolver.describe(resolver.merge(conf)), failure
-        self.warnings: list[Diagnostic] = [*stage.warnings, *self.effective.warnings]
-        self._question, self._earlier = question_of(self.call, self.effective), total_of(())
+        self._respondents, self._earlier = respondents, total_of(())
+        self.refusal = next((each.refusal for each in respondents if each.refusal), None)
+        self.warnings: list[Diagnostic] = [*stage.warnings]
+        self.warnings += (note for each in respondents for note in each.effective.warnings)
 
-    def _header(self, known: Record) -> Header:
-        options, stored, old = self._batch.options, self._stored, known.header.rows
-        header = next_header(known.header, options, self._stage.source, is_first=True)
-        questions = {self._question: self.effective.settings.model}
-        if old and options.is_resume:
-            questions |= dict(old.questions)
-        if header.budget_cost is not None:
-            self.effective.require_prices()
-        fresh = self._fresh_since(known) or (header.attempt if options.fresh else 0)
-        is_derived = old.has_derived_name if old and options.is_resume else options.has_derived_name
-        return header._replace(
-            rows=RowState(
-                stored.digest,
-                stored.size,
-                [*questions.items()],
-                fresh,
-                options.limit,
-                is_derived,
-            )
+    def _header(self) -> Header:
+        header = next_header(self._known.header, self._batch.options, self._stage.source, is_first=True)
+        for each in self._respondents if header.budget_cost is not None else ():
+            each.effective.require_prices()
+        return header._replace(rows=self._state(header.attempt))
+
+    def _state(self, attempt: int) -> RowState:
+        options, old, (main, *cheap) = self._batch.options, self._known.header.rows, self._respondents
+        questions = {main.question: main.model} | dict(old.questions if old and options.is_resume else ())
+        fresh = self._fresh_since() or (attempt if options.fresh else 0)
+        state = RowState(
+            self._stored.digest,
+            self._stored.size,
+            [*questions.items()],
+            fresh,
+            options.limit,
+            old.has_derived_name if old and options.is_resume else options.has_derived_name,
+            self.call.method.votes,
+            next(((each.question, each.model) for each in cheap), None),
+            redos=[each for each in old.redos if each.attempt > fresh] if old else (),
         )
+        return state._replace(trust=old.trust) if old and self._keeps_trust(old, state, attempt) else state
 
-    def _fresh_since(self, known: Record) -> int:
+    def _keeps_trust(self, old: RowState, new: RowState, attempt: int) -> bool:
+        """Says whether a cascade's calibration still holds, as it was for the same rows, models and target."""
+        before = self._known.header.source.map
+        is_same_method = before and before.method == self.call.method and new.fresh != attempt
+        old_facts, new_facts = ((it.digest, it.questions[0][0], it.cheap, it.limit) for it in (old, new))
+        return bool(is_same_method) and old_facts == new_facts
+
+    def _fresh_since(self) -> int:
         """Returns the attempt that began the --fresh run which this call goes on with, or else 0."""
-        options, old = self._batch.options, known.header.rows
+        options, known, old = self._batch.options, self._known, self._known.header.rows
         if old and options.is_resume:
             return old.fresh
-        if not (old and old.fresh and old.questions[0][0] == self._question and known.state != "completed"):
+        is_same = old and old.questions[0][0] == self._respondents[0].question
+        if not (old and old.fresh and is_same and known.state != "completed"):
             return 0
         if not options.fresh:
             self.warnings.append(warning("FRESH_GIVEN_UP", _FRESH_GIVEN_UP))
         elif known.state == "incomplete":
-            if options.limit and self._answers_in(known) >= options.limit:
+            if options.limit and self._answers_so_far() >= options.limit:
                 return 0  # that run has all that this one wants, so this is a new sample
             self.warnings.append(warning("FRESH_RESUMED", _FRESH_RESUMED))
         return old.fresh if options.fresh else 0
 
-    def _answers_in(self, known: Record) -> int:
+    def _answers_so_far(self) -> int:
         try:
-            return index_of(self._batch.folder, known).tally.counts["completed"]
+            return answers_of(self._batch.folder, self._known).results(PENDING).tally.counts["completed"]
         except Failure:  # its rows are damaged, and this call replaces them
             return 0
 
-    def _retired(self, known: Record, index: RowIndex) -> Usage:
+    def _retired(self) -> Usage:
         """Returns what a named batch has spent on rows and questions that this call does not have."""
-        old, new = known.header.rows, index.state
+        header, old, new = self._known.header, self._known.header.rows, self.answers.state
         if not old or new.has_derived_name or old.counts_the_same_as(new):
-            return known.header.retired
+            return header.retired
         try:
-            spent = index_of(self._batch.folder, known).usages()
+            spent = answers_of(self._batch.folder, self._known).usages()
         except Failure:  # its rows are damaged, and this call replaces them
-            return known.header.retired
-        left = total_of((known.header.retired, *spent)).minus(total_of(index.usages()))
+            return header.retired
+        left = total_of((header.retired, *spent)).minus(total_of(self.answers.usages()))
         return left if left.total > 0 else Usage()
 
-    def _borrowed(
-        self, index: RowIndex, locations: Mapping[int, int], log: LineLog | None
-    ) -> Iterator[tuple[int, int | None, Result]]:
-        """Yields the answers that other batches have, and copies them so that they outlast those batches."""
-        found = () if index.state.fresh else answers_elsewhere(self._batch.folder, self._question, locations)
-        for key, result, exchange in found:
-            yield key, log.append(encoded(key, BORROWED, result, exchange.to_json())) if log else None, result
-
-    def _borrow(self, index: RowIndex, log: LineLog | None) -> None:
-        for key, offset, result in self._borrowed(index, index.locations, log):
-            index.add(key, offset or 0, result, is_reused=True)
-
-    def pieces(self, index: RowIndex, merger: Merger, log: LineLog | None = None) -> tuple["Pieces", int]:
-        """Takes the pieces' answers that other batches have, and also returns how many pieces are due then."""
-        from batchcode.runner.rows.pieces import Pieces
-
-        pieces = Pieces(index, merger)
-        while True:  # with those, a row may have got to merges that other batches have too
-            due, borrowed = dict.fromkeys(pieces.due_keys(), WAITING), False
-            for key, offset, result in self._borrowed(index, due, log):
-                pieces.add(key, offset, result)
-                del due[key]
-                borrowed = True
-            if not borrowed:
-                return pieces, len(due)
-
-    def rehearse(self) -> RowIndex:
-        """Finds what is left to ask, as `admit` would, with nothing written."""
+    def _read_answers(self, header: Header) -> None:
         folder = self._batch.folder
+        self.answers = Answers(folder, header, RowFile(folder, self._stored))
+        self.askers = self._askers()
+
+    def _askers(self) -> list[Asker]:
+        answers, main, voter = self.answers, self._respondents[0], self._respondents[-1]
+        asked = {answers.main: main} | dict.fromkeys(answers.voters, voter)
+        return [Asker(self._batch, index, each, answers.usages) for index, each in asked.items()]
+
+    def _borrow(self) -> None:
+        for asker in self.askers:
+            asker.borrow()
+
+    def is_open(self, key: int) -> bool:
+        """Says whether this call is to ask for a due row."""
+        return self.answers.is_open(key)
+
+    def open_keys(self) -> list[int]:
+        return list(self.answers.open_keys())
+
+    def rehearse(self) -> None:
+        """Finds what is left to ask, as `admit` would, with nothing written."""
         self._batch.require_idle()
-        header = self._header(record.load(folder))
-        self._borrow(index := RowIndex(folder, header, RowFile(folder, self._stored)), None)
+        self._known = record.load(self._batch.folder)
+        self._read_answers(self._header())
+        self._borrow()
         self._batch.runtime.blobs.lend(self._stored.blobs)
-        return index
 
     def admit(self) -> None:
         """Writes the rows and the plan. Raises Failure, with nothing written, if they are refused."""
         batch, folder = self._batch, self._batch.folder
-        if self.refusal and self.rehearse().keys_that_are(WAITING):
-            raise self.refusal
+        if self.refusal:
+            self.rehearse()
+            if self.open_keys():
+                raise self.refusal
         with Store.open(folder.home) as store:
             if self._stage.guard:
                 self._stage.guard.check_stored(store, folder, ())
             batch.require_idle()
-            header = self._header(known := record.load(folder))
+            self._known = known = record.load(folder)
+            header = self._header()
             batch.lock()
-        index = RowIndex(folder, header, RowFile(folder, self._stored))
-        self._write(header := header._replace(retired=self._retired(known, index)), known)
-        self._runs = RowRuns(header, self.effective._replace(warnings=()), index, batch.runtime)
-        self._borrow(index, self._runs.log)
-        files.sync([self._runs.log.path, folder.path()])
-        self._earlier = total_of(index.usages())
+        self._read_answers(header)
+        self._write(header := header._replace(retired=self._retired()))
+        paths = [asker.open(header) for asker in self.askers]
+        self._borrow()
+        files.sync([*paths, folder.path()])
+        self._earlier, self._written = total_of(self.answers.usages()), header
         others = [known.spent_on(entry) for entry in known.all_entries]
-        batch.enter(header, others, dict.fromkeys((*self.warnings, *index.warnings())))
-        batch.monitor.expect_rows(self._stored.size - index.rows_that_are(HELD), index.tally.counts.total())
+        batch.enter(header, others, dict.fromkeys((*self.warnings, *self.answers.warnings())))
+        self._expect()
 
-    def _write(self, header: Header, known: Record) -> None:
-        folder, name = self._batch.folder, rows_name(self._stored.digest)
-        plan = folder.content(PLAN, record.plan_lines(header, known.entries, known.retired))
-        is_kept = (
-            self._batch.options.is_resume
-            and known.header.rows
-            and known.header.rows.digest == self._stored.digest
-        )
+    def _expect(self) -> None:
+        """With several answers to a row, each pass adds its own rows instead."""
+        if self.answers.is_plain:
+            main = self.answers.main
+            self._batch.monitor.expect_rows(
+                self._stored.size - main.rows_that_are(HELD), main.tally.counts.total()
+            )
+
+    def _plan(self, header: Header) -> tuple[str, bytes]:
+        lines = record.plan_lines(header, self._known.entries, self._known.retired)
+        return self._batch.folder.content(PLAN, lines)
+
+    def _write(self, header: Header) -> None:
+        folder, name, old = self._batch.folder, rows_name(self._stored.digest), self._known.header.rows
+        is_kept = self._batch.options.is_resume and old and old.digest == self._stored.digest
         rows = [] if is_kept else [(folder.path(name), self._stored.file.blocks())]
         with self._batch.runtime.blobs.saving(self._stored.blobs):
             files.replace_all(
-                [*rows, plan], [folder.home.path("state"), folder.home.path("state", "batches")]
+                [*rows, self._plan(header)], [folder.home.path("state"), folder.home.path("state", "batches")]
             )
         folder.remove_rows(but=name)
 
-    def run_pieces(self, merger: Merger) -> None:
-        """Asks for the waiting rows that have pieces."""
-        from batchcode.runner.rows.piece_feed import PieceFeed
+    def keep_trust(self, trust: Trust) -> None:
+        """Records a cascade's calibration, from which on the answers that it trusts stand."""
+        files.replace_all([self._plan(self._written._replace(rows=self.answers.state._replace(trust=trust)))])
+        self.answers.trust = trust
 
-        runs = self._runs
-        if (waiting := runs.index.keys_that_are(WAITING)) and not runs.has_stopped:
-            pieces, due = self.pieces(runs.index, merger, runs.log)
-            feed = PieceFeed(runs, self._batch.monitor, pieces)
-            self._batch.execute(feed, max(waiting, due), runs.index.usages(), self.call.change)
-            feed.end()
-
-    def run(self, packer: Packer | None = None) -> None:
-        """Asks the rows that are waiting. With a packer, it leaves those that have to be asked alone."""
-        runs = self._runs
-        if (waiting := runs.index.keys_that_are(WAITING)) and not runs.has_stopped:
-            jobs = -(-waiting // packer.size) if packer else waiting
-            feed = RowFeed(runs, self._batch.monitor, packer)
-            self._batch.execute(feed, jobs, runs.index.usages(), self.call.change)
+    def _unstarted(self) -> Result | None:
+        """Returns the result of each row that this call has not got to."""
+        if reason := self._batch.runtime.cancellation.reason:
+            return PENDING.failed(reason)
+        return next((not_started(PENDING, asker.stop) for asker in self.askers if asker.stop), None)
 
     def end(self) -> None:
         """Gives the batch the rows' results."""
-        batch, runs = self._batch, self._runs
-        runs.log.close()
-        if reason := batch.runtime.cancellation.reason:
-            batch.unstarted = PENDING.failed(reason)
-        elif reason := batch.runtime.reason_not_to_start(self.effective):
-            batch.unstarted = not_started(PENDING, reason)
-        batch.rows = runs.index.results(batch.unstarted or PENDING)._replace(earlier=self._earlier)
+        for asker in self.askers:
+            asker.close()
+        self._batch.unstarted = unstarted = self._unstarted()
+        self._batch.rows = self.answers.results(unstarted or PENDING)._replace(earlier=self._earlier)

@@ -6,11 +6,12 @@ from batchcode import codec
 from batchcode.context.history import History
 from batchcode.failure import Failure
 from batchcode.runner.record import MISSHAPEN, Record
-from batchcode.runner.rows.index import RowIndex
+from batchcode.runner.rows.answers import Answers
 from batchcode.runner.rows.row_file import RowFile, recorded_rows
 from batchcode.settings.profiles import Change
 from batchcode.store.batches import BatchFolder
 from batchcode.tasks.result import Result
+from batchcode.tasks.rows import MapCall
 
 
 class StoredRow(NamedTuple):
@@ -23,20 +24,28 @@ class StoredRow(NamedTuple):
     session_id: str  # for a session that continues it; a new answer gets a new one
 
 
-def index_of(folder: BatchFolder, known: Record) -> RowIndex:
+def answers_of(folder: BatchFolder, known: Record) -> Answers:
     assert known.header.rows
-    return RowIndex(folder, known.header, RowFile(folder, recorded_rows(folder, known.header.rows)))
+    return Answers(folder, known.header, RowFile(folder, recorded_rows(folder, known.header.rows)))
 
 
-def stored_row(folder: BatchFolder, known: Record, index: RowIndex, position: int) -> StoredRow:
+def _change_of(answers: Answers, key: int, call: MapCall) -> Change:
+    """Returns the settings of the model whose answer stands."""
+    source, redos = answers.standing(key).source, answers.state.standing_redos
+    if source in answers.redos:
+        return call.change.switched(redos[answers.redos.index(source)].change)
+    return call.change if source is answers.main else call.voting_change
+
+
+def stored_row(folder: BatchFolder, known: Record, answers: Answers, position: int) -> StoredRow:
     call, label = known.header.source.map, known.header.name or folder.id
     assert call
-    if not (found := index.rows.find(position)):
+    if not (found := answers.rows.find(position)):
         hint = f"Rows count from 0, and a shard has only its own. `batchcode batch show {label}` prints them."
         raise Failure("NOT_FOUND", f"The batch {label} has no row {position}.", hint)
     key, row = found
     try:
-        exchange = index.exchange(key)
+        exchange = answers.standing(key).source.exchange(key)
         history = exchange.history(call, row)
     except MISSHAPEN:
         hint = "`batchcode batch show` still has its answer."
@@ -48,9 +57,9 @@ def stored_row(folder: BatchFolder, known: Record, index: RowIndex, position: in
         codec.encode([folder.id, position, call.prompt(row).text, exchange.turns, *stored])
     )
     return StoredRow(
-        index.result_of(key, row, known.unfinished(folder.is_live())),
+        answers.result_of(key, row, known.unfinished(folder.is_live())),
         history,
-        call.change,
+        _change_of(answers, key, call),
         call.hint,
         f"s_{identity[:32]}",
     )

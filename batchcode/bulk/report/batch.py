@@ -1,22 +1,17 @@
-"""Shows a batch as one self-contained page: this module makes the data, and report.html draws it."""
+"""Shows a batch as a page: what was found, its totals, its table and its timeline."""
 
-import base64
-import hashlib
-import os
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from batchcode import codec
+from batchcode.bulk.report.answers import findings_of
+from batchcode.bulk.report.page import Line, cut, line_of, page
 from batchcode.store.batches import BatchFolder
 from batchcode.tasks.result import Outcome, Result
 from batchcode.tasks.task import Erased, Prompt, Task
 
-_TEMPLATE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "report.html")
 _IDLE_SECONDS = 2.0  # a longer gap is folded out of the time axis
-_INPUT_CHARS = 2000  # thousands of tasks may repeat one long prompt; answers are never cut
-_MOST_COLUMNS = 40  # of inputs, and of answers; a task's own view has the rest
 
 
 class Interval(NamedTuple):
@@ -63,7 +58,7 @@ def runs_of(folder: BatchFolder) -> list[Interval]:
     return [Interval(run["attempt"], run["started"], run["started"] + run.get("elapsed", 0)) for run in lines]
 
 
-def runs_in(outcome: Outcome) -> list[Interval]:
+def _runs_in(outcome: Outcome) -> list[Interval]:
     """Returns the runs of a map's rows as they stand. One that starts after a pause begins a new attempt."""
     runs, attempt, reached = [], 0, 0.0
     for start, elapsed in sorted((each.started, each.elapsed) for each in outcome.results if each.started):
@@ -72,21 +67,12 @@ def runs_in(outcome: Outcome) -> list[Interval]:
     return runs
 
 
-def page(outcome: Outcome, runs: Sequence[Interval]) -> bytes:
-    with open(_TEMPLATE, encoding="utf-8") as file:
-        template = file.read()
-    policy = (
-        f"default-src 'none'; script-src {_hash_of('script', template)}; "
-        f"style-src {_hash_of('style', template)}; base-uri 'none'; form-action 'none'"
-    )
-    # Without a `<`, no text can end its element or open a comment.
-    data = codec.compact(_document(outcome, runs)).replace("<", "\\u003c")
-    return codec.utf8(template.replace("@POLICY@", policy).replace("@DATA@", data))
-
-
-def _hash_of(tag: str, template: str) -> str:
-    source = template.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+def batch_page(outcome: Outcome, runs: Sequence[Interval]) -> bytes:
+    """`runs` are those of the record, which a map does not have."""
+    whole = outcome.with_rows_as_tasks("A report")
+    lines = [_task(result, task) for result, task in zip(whole.results, whole.tasks, strict=True)]
+    about = _about(whole, _runs_in(whole) if outcome.rows else runs, lines)
+    return page(about | {"isMap": bool(outcome.rows)}, findings_of(outcome), lines)
 
 
 def _attempts(runs: Iterable[Interval]) -> dict[int, Interval]:
@@ -98,13 +84,13 @@ def _attempts(runs: Iterable[Interval]) -> dict[int, Interval]:
     return whole
 
 
-def _document(outcome: Outcome, runs: Sequence[Interval]) -> dict[str, Any]:
+def _about(outcome: Outcome, runs: Sequence[Interval], tasks: Sequence[Line]) -> dict[str, Any]:
+    """Returns the batch's totals, and gives each line its place on the time axis."""
     attempts, timed = _attempts(runs), [result for result in outcome.results if result.started]
     queued_at = {result.started: result.started for result in timed}
     queued_at |= {run.start: attempts[run.attempt].start for run in runs if run.start in queued_at}
     busy = [(result.started, result.started + _duration(result)) for result in timed]
     axis = Axis([*busy, *((moment, moment) for moment in set(queued_at.values()))])
-    tasks = [_task(result, task) for result, task in zip(outcome.results, outcome.tasks, strict=True)]
     for shown, result in zip(tasks, outcome.results, strict=True):
         if result.started:
             since = queued_at[result.started]
@@ -115,7 +101,6 @@ def _document(outcome: Outcome, runs: Sequence[Interval]) -> dict[str, Any]:
         "label": outcome.label,
         "id": outcome.batch_id,
         "state": outcome.state,
-        "written": codec.timestamp(),
         "began": min((attempt.start for attempt in attempts.values()), default=None),
         "attempts": len(attempts),
         "seconds": round(sum(attempt.end - attempt.start for attempt in attempts.values()), 3),
@@ -124,9 +109,6 @@ def _document(outcome: Outcome, runs: Sequence[Interval]) -> dict[str, Any]:
         "problems": [(*code, count) for code, count in sorted(codes.items(), key=_errors_first)],
         "length": axis.length,
         "folds": axis.folds,
-        "inputColumns": _columns(task["row"] for task in tasks),
-        "answerColumns": _columns(task["properties"] for task in tasks),
-        "tasks": tasks,
     }
 
 
@@ -139,20 +121,17 @@ def _duration(result: Result) -> float:
     return max([result.elapsed, *(span.end for span in result.spans)])
 
 
-def _task(result: Result, task: Task) -> dict[str, Any]:
-    """Values become text here, as JavaScript would round large numbers and reorder numeric keys."""
+def _task(result: Result, task: Task) -> Line:
     row: Mapping[str, Any] = (task.origin and task.origin.row) or {}
     properties = result.answer if isinstance(result.answer, dict) else {}
     problems = filter(None, (result.error, *result.warnings))
     return {
-        "index": result.position,
+        **line_of(result.position, row, properties),
         "name": result.name,
         "session": result.sessionid,
         "status": result.status,
-        "prompt": _cut(_prompt_of(task)),
-        "row": [(key, _cut(_text(value))) for key, value in row.items()],
+        "prompt": cut(_prompt_of(task)),
         "answer": result.answer_text if result.has_answer and not properties else None,
-        "properties": [(key, _text(value)) for key, value in properties.items()],
         "problems": [(problem.level, problem.code, problem.text) for problem in problems],
         "artifacts": result.artifacts,
         "tokens": result.usage.total,
@@ -170,19 +149,3 @@ def _prompt_of(task: Task) -> str:
     if isinstance(task.action, Erased):
         return "(deleted with its session)"
     return getattr(task.action, "content", None) or f"({type(task.action).__name__.lower()})"
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else codec.compact(value)
-
-
-def _cut(text: str) -> str:
-    rest = len(text) - _INPUT_CHARS
-    return text if rest <= 0 else f"{text[:_INPUT_CHARS]}… [{rest:,} more characters]"
-
-
-def _columns(records: Iterable[Sequence[tuple[str, str]]]) -> list[str]:
-    """Returns the most used keys, in the order in which they first appear."""
-    uses = Counter(key for record in records for key, _ in record)
-    kept = dict(uses.most_common(_MOST_COLUMNS))
-    return [key for key in uses if key in kept]
