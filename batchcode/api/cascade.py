@@ -67,7 +67,13 @@ class Cascade:
         faults = [error for error in errors if error.code.startswith(("API_", "STREAM_"))]
         if 2 * len(faults) > max(len(asked), len(keys) / 2, 10):
             cause = f"The cheap model failed on {len(faults)} of {len(asked)} rows: {faults[0].text}"
-            self._halt(Failure(faults[0].code, cause, "Mend that and resume, or leave out --cheap."))
+            self._halt(
+                Failure(
+                    faults[0].code,
+                    cause,
+                    "Mend that and resume. If it cannot give log-probabilities, add --logprobs=false.",
+                )
+            )
 
     def _halt(self, reason: Failure) -> None:
         self._batch.runtime.halt(reason)

@@ -32,6 +32,7 @@ _FORMAT = (
     r"response.?format|text\.format|output_(config|format)|json.?(mode|object)|schema|structured.output|grammar"
     r"|requested parameters"
 )
+_LOGPROBS = r"log.?prob|^include |['`]include['`]"
 _MEDIA = r"image|vision|multimodal|pdf|document|\bfile|content.type"
 _WAIT = (
     r"(?:try again in|retry (?:after|in)) (?:([0-9]{1,4})h)?(?:([0-9]{1,4})m)?([0-9]{1,9}(?:\.[0-9]+)?) ?s"
@@ -64,13 +65,14 @@ def _fault(code: str, status: int, error: ErrorBody, sent: Sent, headers: Mappin
     wait = _stated_wait(error, sent) if wait is None else wait
     fault = Fault(code, " ".join(error.messages[:3]), next_step or _NEXT_STEPS[remedy], remedy, wait)
     fault.generation = as_arguments(error.first("failed_generation"))
-    refused = f"{error.first('param', 'loc')} {error.messages[:3]}".lower() * (remedy is Remedy.FAIL_TASK)
+    named = f"{error.first('param', 'loc')} {error.messages[:3]}".lower()
+    refused = named * (remedy is Remedy.FAIL_TASK)
     fault.may_be_cap = remedy is Remedy.SHORTEN or bool(re.search(_CAP, refused))
     fault.may_be_format = not next_step and bool(re.search(_FORMAT, refused))
     if re.search("prompt_cache_breakpoint|cache_control", refused) and not next_step:
         fault.refused_extra = Extra.CACHE_MARKS
         fault.next_step = "If it refuses cache marks, pass --cache-marks=none."
-    elif status in (200, 400, 403, 422) and re.search("log.?prob", str(error.messages[:3]).lower()):
+    elif status in (200, 400, 403, 422) and re.search(_LOGPROBS, named):
         fault.refused_extra = Extra.LOGPROBS
     elif re.search(_MEDIA, refused) and not next_step and b"base64" in sent.body:
         fault.next_step = "If it takes no PDF, resume with --pdf=text; if it cannot see, with --vision=false."

@@ -138,6 +138,8 @@ def shape_reply(reply, body):
     if reply.calls:
         message["tool_calls"] = [wire_call(call, call.arguments) for call in reply.calls]
     choice = {"index": 0, "message": message, "finish_reason": finish_reason(reply)}
+    if body.get("logprobs"):
+        choice["logprobs"] = {"content": reply.logprobs}
     return json_body(
         {**envelope(body["model"], "chat.completion"), "choices": [choice], **usage(reply, body)}
     )
@@ -146,7 +148,11 @@ def shape_reply(reply, body):
 def stream_chunks(reply, body):
     model = body["model"]
     yield chunk({"role": "assistant", "content": None}, model=model)
-    for field, text in (("reasoning_content", reply.reasoning), ("content", reply.text)):
+    for entry in (entries := reply.logprobs if body.get("logprobs") else ()):
+        yield (each := chunk({"content": entry["token"]}, model=model)) | {
+            "choices": [each["choices"][0] | {"logprobs": {"content": [entry]}}]
+        }
+    for field, text in (("reasoning_content", reply.reasoning), ("content", None if entries else reply.text)):
         for piece in halves(text):
             yield chunk({field: piece}, model=model)
     for index, call in enumerate(reply.calls):

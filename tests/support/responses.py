@@ -17,6 +17,7 @@ from .conversation import (
 from .steps import Call, json_body, typed_sse
 
 PATH = "/responses"
+LOGPROBS = "message.output_text.logprobs"
 FIELDS = {"model", "input", "instructions", "tools", "stream", "store", "include", "reasoning"}
 FIELDS |= {"max_output_tokens", "temperature", "top_p", "text", "metadata"}
 ITEM_FIELDS = {
@@ -39,6 +40,7 @@ def read(body):
     require(isinstance(body.get("input"), list) and body["input"], "input must not be empty.")
     require(body.get("store") is False, "This organisation stores nothing: send store: false.")
     refused = {"include", "reasoning"} if body["model"].startswith("gpt-4") else {"temperature", "top_p"}
+    refused -= {"include"} if body.get("include") == [LOGPROBS] else set()
     require(not body.keys() & refused, f"Not supported with this model: {body.keys() & refused}.")
     require(body.get("reasoning", {}).get("effort") != "auto", "The effort cannot be auto.")
     for item in body["input"]:
@@ -154,6 +156,8 @@ def output(reply, body):
         )
     if reply.text is not None:
         parts = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        if LOGPROBS in body.get("include", ()):
+            parts[0]["logprobs"] = reply.logprobs
         fields = {
             "role": "assistant",
             "content": parts,

@@ -27,6 +27,14 @@ class Reply(NamedTuple):
     reasoning: str | None = None
     finish: str = "complete"  # or "length", "filtered", or a protocol's own word
     usage: Usage | None = Usage()
+    tokens: tuple = ()  # of the text, each with its log-probability, for a request that asks for them
+
+    @property
+    def logprobs(self):
+        return [
+            {"token": token, "logprob": value, "bytes": None, "top_logprobs": []}
+            for token, value in self.tokens
+        ]
 
 
 class HttpError(NamedTuple):

@@ -121,8 +121,8 @@ def check(home: Home, request: Request) -> Checked:
     split, fingerprints = split_of(examples.ids, setup), _fingerprints(home, setup, prompt, examples)
     batch = f"evolve-{folder.name}-{os.urandom(3).hex()}"
     state = Evolution(folder.name, batch, setup, fingerprints, split, [Candidate(prompt)])
-    state, options = _continued(folder, state, request.options), request.options.replace(name=None)
-    options = options.replace(budget_cost=state.budget_cost)
+    state = _continued(folder, state, request.options)
+    options = Options(budget_cost=state.budget_cost)
     forecasts = [
         examples.forecast(prompt, each, options) for each in (split.validation, split.test, split.train)
     ]

@@ -62,7 +62,7 @@ class SuiteExamples:
 
     def forecast(self, prompt: str, examples: Sequence[str], options: Options) -> Forecast:
         tasks = [case.task for case in self._under(prompt, examples)]
-        return dry_run(self._home, Stage(tasks), options.replace(name=None))
+        return dry_run(self._home, Stage(tasks), options)
 
     def run(
         self, prompt: str, examples: Sequence[str], options: Options, follow: Follow
