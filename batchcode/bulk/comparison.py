@@ -49,16 +49,13 @@ class PairedTest(NamedTuple):
         return None if self.p_value >= _SIGNIFICANT else int(self.only_second > self.only_first)
 
     def in_words(self, first: str, second: str) -> str:
-        counts = f"only {first} is right on {self.only_first} rows, and only {second} on {self.only_second}"
-        test = f"exact McNemar test, p={self.p_value:.2g}"
+        counts = f"Of the rows that just one gets right, {first} has {self.only_first} and {second} {self.only_second}."
+        test = "exact McNemar test, " + ("p<0.0001" if self.p_value < 0.0001 else f"p={self.p_value:.2g}")
         if self.better is not None:
-            return (
-                f"{(first, second)[self.better]} is better: {counts}. Chance would seldom do that ({test})."
-            )
-        few = " So few differences can never show one." * (
-            0 < self.only_first + self.only_second < _FEWEST_TO_TELL
-        )
-        return f"Inconclusive: {counts}. That could be chance ({test}), so it is no evidence of a difference.{few}"
+            name = (first, second)[self.better]
+            return f"{name[0].upper()}{name[1:]} is better. {counts} Chance would seldom do that ({test})."
+        few = " So few rows can never show one." * (0 < self.only_first + self.only_second < _FEWEST_TO_TELL)
+        return f"Inconclusive. {counts} That could be chance ({test}), so it is no evidence of a difference.{few}"
 
     def public(self) -> dict[str, Any]:
         return {

@@ -9,6 +9,7 @@ import unittest
 from html.parser import HTMLParser
 
 from support import CliTestCase, call, calls, http_error, stall, submit
+from support.quality import QualityCase, wrong_where
 
 from batchcode.bulk.report import batch as report
 from batchcode.tasks.result import Outcome, Result
@@ -23,7 +24,7 @@ class Page(HTMLParser):
         self.source, self.tags, self.texts = source.decode(), [], {}
         self.feed(self.source)
         self.data = json.loads(self.texts["data"])
-        self.tasks = {task["name"]: task for task in self.data["tasks"]}
+        self.tasks = {task.get("name"): task for task in self.data["tasks"]}
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
@@ -38,6 +39,49 @@ class Page(HTMLParser):
 def page_of(*results, runs=(), prompt="ask", row=None, label="b"):
     tasks = [Task(Prompt(prompt), origin=Origin(result.position, row)) for result in results]
     return Page(report.batch_page(Outcome("b_1", label, "completed", results, tasks), runs))
+
+
+class Findings(QualityCase):
+    def page(self, *words):
+        self.ok("batch", *words, "--out=r.html")
+        page = Page((self.cwd / "r.html").read_bytes())
+        return page, {block.get("title", block["kind"]): block for block in page.data["findings"]}
+
+    def test_each_bar_and_cell_has_the_tag_of_exactly_the_rows_that_it_counts(self):
+        self.models["mock"] = wrong_where(lambda number: number in (0, 3))
+        self.provider.script_for("Ticket 4", http_error(400))
+        self.summary(range(9), "--batch=a", status=1)
+        self.summary(range(9), "--batch=b", "--modelconf=big")
+
+        page, blocks = self.page("report", "a", "--gold=gold")
+        other, compared = self.page("compare", "a", "b", "--gold=gold")
+
+        def cells(page, matrix):
+            tagged = [
+                (cell, [task["index"] for task in page.data["tasks"] if cell[3] in task["tags"]])
+                for cell in matrix["cells"]
+            ]
+            self.assertEqual([cell[2] for cell, _ in tagged], [len(rows) for _, rows in tagged])
+            return {
+                (matrix["values"][cell[0]], matrix["values"][cell[1]]): rows
+                for cell, rows in tagged
+                if cell[0] != cell[1]
+            }
+
+        self.assertEqual(blocks["Accuracy"]["value"], "66.7%")
+        self.assertEqual(
+            [bar[:2] for bar in blocks["Answers: label"]["bars"]], [["request", 4], ["other", 3], ["bug", 1]]
+        )
+        self.assertEqual(
+            cells(page, blocks["Confusion matrix: label"]),
+            {("bug", "request"): [0, 3], ("request", "(no answer)"): [4]},
+        )
+        self.assertEqual(
+            cells(other, compared["A against B: label"]),
+            {("request", "bug"): [0, 3], ("(no answer)", "request"): [4]},
+        )
+        self.assertIn("Inconclusive", compared["sentence"]["text"])
+        self.assertLess(page.source.index('id="findings"'), page.source.index('id="timeline"'))
 
 
 class Command(CliTestCase):

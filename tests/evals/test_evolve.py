@@ -84,7 +84,7 @@ class Evolve(QualityCase):
 
         final = self.ok("evolve", "finalize", "--out=e.html")
 
-        self.assertRegex(final.stdout, r"\[verdict inconclusive\]\nInconclusive: ")
+        self.assertRegex(final.stdout, r"\[verdict inconclusive\]\nInconclusive\. ")
         self.assertIn("is inconclusive", self.in_process("evolve", "activate").diagnostic("NO_EVIDENCE"))
         self.assertEqual(self.in_process("evolve", "activate", "--force").returncode, 0)
         self.assertEqual(self.prompt.read_text(), BETTER + "\n")

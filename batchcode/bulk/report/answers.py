@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from batchcode.bulk.gold import Gold
 from batchcode.bulk.report.findings import NO_ANSWER, Findings, is_categorical, money, shown
+from batchcode.bulk.report.page import cut
 from batchcode.bulk.table import Entry, ResultRows
 from batchcode.tasks.cascade import Savings
 from batchcode.tasks.result import Outcome
@@ -59,6 +60,8 @@ def _score(findings: Findings, score: Score, gold: Gold, entries: Sequence[Entry
                 for each in own
                 if each.field == name
             }
+            if mistakes := {at: [" → ".join(pair)] for at, pair in pairs.items() if pair[0] != pair[1]}:
+                findings.distribution("Mistakes: gold → answer", mistakes)
             _label_table(findings, name, field)
             findings.matrix(f"Confusion matrix: {name}", ("gold", "answer"), pairs)
 
@@ -88,6 +91,8 @@ def findings_of(outcome: Outcome) -> Findings:
     if projected := outcome.projected:
         findings.cost("Projected for all rows", projected)
     _distributions(findings, rows, entries)
+    if call := outcome.rows and outcome.rows.call:
+        findings.text("The prompt", cut(call.content([f"{{{name}}}" for name in call.names])))
     if score and rows.gold and score.accuracy.scored:
         _score(findings, score, rows.gold, entries)
     return findings

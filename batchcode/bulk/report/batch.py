@@ -134,6 +134,8 @@ def _task(result: Result, task: Task) -> Line:
         "answer": result.answer_text if result.has_answer and not properties else None,
         "problems": [(problem.level, problem.code, problem.text) for problem in problems],
         "artifacts": result.artifacts,
+        "model": result.model,
+        "agreement": result.agreement,
         "tokens": result.usage.total,
         "cost": result.usage.cost,
         "seconds": _duration(result),

@@ -34,6 +34,13 @@ def _is_the_prompts_fault(error: Diagnostic) -> bool:
     return error.code in _OF_THE_MODEL or dict(error.where).get("http_status") in (400, 413, 422)
 
 
+def _answer_in(result: Result) -> str:
+    if result.error:
+        return f"none, but {result.error.code}"
+    is_one_field = isinstance(result.answer, dict) and len(result.answer) == 1
+    return codec.cell_text(*result.answer.values()) if is_one_field else result.answer_text
+
+
 def reflection_stage(home: Home, profile: str, request: str, options: Options) -> tuple[Stage, Options]:
     """A rewrite is a map of one row, so that its answer is kept like any other."""
     table, form = table_of_records([{"request": request}]), map_form("{request}", "The request")
@@ -110,7 +117,7 @@ class Evaluator:
             outcome, judged = self.examples.run(prompt, due, self._options(state.batch + own), self._follow)
             self._settle(outcome, [each.result for each in judged])
             for example, (result, faults) in zip(due, judged, strict=True):
-                answer = f"none, but {result.error.code}" if result.error else result.answer_text
+                answer = _answer_in(result)
                 texts = (codec.shorten(text, _KEPT_CHARS) for text in (answer, " ".join(faults)))
                 known[example] = Trial(not (faults or result.error), next(texts), next(texts), result.price)
             self.save()

@@ -1,5 +1,6 @@
 """Says what an evolution has found, as data and as a page. Until `finalize`, nothing here knows a test score."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from batchcode import files
@@ -25,7 +26,7 @@ def conclusion(state: Evolution) -> str:
     if test and state.chosen:
         return test.in_words("the first prompt", f"candidate {state.chosen}")
     if test or (state.stop and not best):
-        return "Inconclusive: no rewrite has beaten the first prompt on the validation set."
+        return "Inconclusive. No rewrite has beaten the first prompt on the validation set."
     if state.chosen is not None:
         return f"The test has not come to its end. {finalize} goes on with it."
     if not best:
@@ -85,6 +86,12 @@ def _findings(state: Evolution) -> Findings:
     return findings
 
 
+def _candidates(state: Evolution) -> Iterator[tuple[object, ...]]:
+    for at, each in enumerate(state.candidates):
+        found = state.validation(at)
+        yield at, each.parent, each.round or None, found and f"{found.right} of {found.scored}"
+
+
 def write_page(folder: EvolutionFolder, state: Evolution, path: str) -> None:
     """Its table has the test examples once they are scored, and until then the validation examples."""
     require_page(path)
@@ -106,11 +113,7 @@ def write_page(folder: EvolutionFolder, state: Evolution, path: str) -> None:
         lines.append(line_of(place, {"input": "\n".join(examples.inputs(each))}, answers | notes))
         changes[place] = [change]
     findings.distribution(f"The {'test' if state.test else 'validation'} examples", changes)
-    scores = (
-        (at, each.parent, each.round or None, state.validation(at))
-        for at, each in enumerate(state.candidates)
-    )
-    findings.table("Candidates", ("Candidate", "Parent", "Round", "Validation"), scores)
+    findings.table("Candidates", ("Candidate", "Parent", "Round", "Validation"), _candidates(state))
     for at in dict.fromkeys((best, *range(len(state.candidates)))):
         findings.text(f"Candidate {at}" if at else "The first prompt", state.candidates[at].prompt)
     findings.table(
