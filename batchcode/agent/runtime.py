@@ -96,6 +96,10 @@ class Runtime:
     def stop_endpoint(self, effective: Effective, reason: Failure) -> None:
         self._stopped.setdefault(effective.endpoint, reason)
 
+    @property
+    def has_stopped_an_endpoint(self) -> bool:
+        return bool(self._stopped)
+
     def outage(self, effective: Effective) -> Outage:
         return self._outages.get(effective.endpoint) or self._outages.setdefault(effective.endpoint, Outage())
 

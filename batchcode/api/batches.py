@@ -1,6 +1,7 @@
 """Reads, waits for, resumes, cancels and deletes a batch by its record, whichever process runs it."""
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -118,12 +119,23 @@ class StoredBatch(NamedTuple):
         source = header.source._replace(map=call._replace(change=change_for_rows(call.change.then(change))))
         return Stage((), source, rows=recorded_rows(self.folder, header.rows))
 
+    def _goes_on_with_its_redo(self, known: record.Record) -> bool:
+        """A redo that keeps failing must not keep a resume from the rows that have no answer at all."""
+        if not known.has_unfinished_redo:
+            return False
+        has_failed = known.state == "incomplete" and known.causes[0].code != "BUDGET_EXCEEDED"
+        return not has_failed or {*self.recorded().counts} <= {"completed"}
+
     def resumption(self, given: Options, change: Change) -> Resumption:
         """Returns the recorded call, with these options and settings on top."""
         known = record.load(self.folder)
         header, script = known.header, known.header.source.script
-        if header.rows and known.has_unfinished_redo:
+        if header.rows and self._goes_on_with_its_redo(known):
             last = header.rows.redos[-1]
+            if "modelconf" in last.change.values.keys() - change.values.keys() and change.of_one_model:
+                profile = last.change.values["modelconf"]
+                cause = f"What is left is a redo on {profile}, and {change.of_one_model[0]} may be meant for another model."
+                raise Failure("INPUT_CONFLICT", cause, "Leave it out, or repeat the `batch redo` command.")
             stage, options = self.redoing(
                 last.where, given.replace(fresh=last.is_fresh), last.change.switched(change)
             )
@@ -150,7 +162,12 @@ class StoredBatch(NamedTuple):
             hint = "Choose them, as in --where='label=other'. `batchcode map … --fresh` asks every row again."
             raise Failure("INVALID_ARGUMENT", "A redo needs to know which rows.", hint)
         options = self._options(header, given, Change())
-        positions = selected(self.unscored(given.view), where).matched or set()
+        outcome = selected(self.unscored(given.view), where)
+        assert outcome.rows
+        # The empty answer of a row that was never asked meets conditions such as label!=other.
+        any_status = any(re.match(r"(?i)\s*(task_)?(status|error)\b", each) for each in where)
+        results = (result for _, result in outcome.rows.read() if outcome.shows(result))
+        positions = {it.position for it in results if it.has_had_its_turn or (any_status and it.has_ended)}
         stage, redo = self._stage_of_map(header, Change()), Redo(where, change_for_rows(change), positions)
         return stage._replace(redo=redo), options
 

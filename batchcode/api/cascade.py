@@ -21,15 +21,17 @@ class Cascade:
     """Runs a cascade. After a stop, a repeat draws the same samples, whose answers are on record."""
 
     def __init__(self, batch: Batch, rows: RowStage, ask: Ask) -> None:
-        self._batch, self._rows, self._answers, self._ask = batch, rows, rows.answers, ask
+        self._batch, self._rows, self._answers, self._ask = batch, rows, rows.choice, ask
         self._is_final = True
 
     def run(self) -> None:
         rows, answers = self._rows, self._answers
+        # A resume may have changed the cheap model since it was calibrated.
+        is_calibrated_model = rows.askers[1].respondent.question in (answers.state.cheap or ())
         try:
-            if rows.open_keys() and not (answers.trust and answers.trust.is_final):
+            if is_calibrated_model and rows.open_keys() and not (answers.trust and answers.trust.is_final):
                 self._calibrate()
-            if answers.trust and answers.trust.cut:
+            if is_calibrated_model and answers.trust and answers.trust.cut:
                 self._ask_cheap(rows.open_keys())
             self._ask(rows.askers[0], rows.open_keys())
         except _Stopped:

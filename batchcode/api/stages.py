@@ -88,7 +88,7 @@ def admit_rows(batch: Batch, stage: Stage) -> Callable[[], None]:
 
     def run() -> None:
         if stage.redo or not (method.cheap or method.votes > 1):
-            ask(rows.askers[0], None if stage.redo or rows.answers.is_plain else rows.open_keys())
+            ask(rows.askers[0], None if stage.redo or not rows.answers.state.redos else rows.open_keys())
         elif method.cheap:
             from batchcode.api.cascade import Cascade
 

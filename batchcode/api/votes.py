@@ -18,7 +18,7 @@ def _doubling_groups(keys: Sequence[int]) -> Iterator[Sequence[int]]:
 
 def hold_votes(batch: Batch, rows: RowStage, ask: Ask, keys: Sequence[int]) -> None:
     """Under a budget it takes the rows in groups, or first votes could use it up with no row decided."""
-    answers = rows.answers
+    answers = rows.choice
     for group in _doubling_groups(keys) if batch.has_budget else [keys]:
         for voter in (asker for asker in rows.askers if asker.index in answers.voters):
             if voter.stop:

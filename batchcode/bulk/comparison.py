@@ -115,7 +115,7 @@ class Comparison:
         for entry in self.sides[1 - held].entries():
             if alike := waiting.get(identity(entry)):
                 first, second = (entry, alike.popleft()) if held else (alike.popleft(), entry)
-                if first.result.has_ended and second.result.has_ended:
+                if first.result.has_had_its_turn and second.result.has_had_its_turn:
                     yield self._pair(first, second)
 
     def _pair(self, first: Entry, second: Entry) -> Pair:

@@ -140,8 +140,8 @@ class Gold:
         return any(field.gold_in(row) for field in self.fields.values())
 
     def verdicts(self, row: Mapping[str, Any], result: Result) -> list[Verdict]:
-        """Returns one for each field that has gold, and none for a row that has yet to end."""
-        known = ((field, field.gold_in(row)) for field in self.fields.values() if result.has_ended)
+        """Returns one for each field that has gold, and none for a row that has not had its turn."""
+        known = ((field, field.gold_in(row)) for field in self.fields.values() if result.has_had_its_turn)
         return [field.verdict(gold, result) for field, gold in known if gold]
 
     def is_right(self, row: Mapping[str, Any], result: Result) -> bool | None:

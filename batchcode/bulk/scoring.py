@@ -68,10 +68,11 @@ def leak_warnings(gold: Gold, placeholders: Iterable[str]) -> list[Diagnostic]:
 
 def score_of(gold: Gold, rows: Iterable[tuple[Mapping[str, Any], Result]]) -> tuple[Score, list[Diagnostic]]:
     counts = {name: _FieldCount(field) for name, field in gold.fields.items()}
-    right = scored = failed = without_gold = 0
+    right = scored = failed = without_gold = not_run = 0
     for row, result in rows:
         if not (verdicts := gold.verdicts(row, result)):
-            without_gold += result.has_ended
+            without_gold += result.has_had_its_turn
+            not_run += not result.has_had_its_turn
             continue
         for verdict in verdicts:
             counts[verdict.field].add(verdict)
@@ -83,4 +84,4 @@ def score_of(gold: Gold, rows: Iterable[tuple[Mapping[str, Any], Result]]) -> tu
             warning("NO_GOLD", f"No row has a value in {listing(gold.columns)}, so none is scored.")
         )
     fields = {name: count.score() for name, count in counts.items()}
-    return Score(accuracy_of(right, scored), failed, without_gold, fields), warnings
+    return Score(accuracy_of(right, scored), failed, without_gold, not_run, fields), warnings

@@ -165,13 +165,15 @@ class Batch:
         self.ended += ended
         return ended
 
-    def execute(self, feed: Feed, jobs: int, spent: Iterable[Usage], change: Change) -> None:
+    def execute(
+        self, feed: Feed, jobs: int, spent: Iterable[Usage], change: Change, may_fail: bool = False
+    ) -> None:
         """Runs a stage's jobs, which have `spent` so much before. `change` names the profile that sets the width."""
         runtime, header = self.runtime, self._header
         earlier = [header.retired, *self._others, *(each.result.usage for each in self.ended), *spent]
         width = min(self.options.parallel or self._parallel_of(change), jobs) if jobs else 0
         runtime.budget.start_from(Limits(header.budget_tokens, header.budget_cost), earlier, width)
-        workers = Workers(runtime, header.fail_fast, self._emit_text)
+        workers = Workers(runtime, header.fail_fast and not may_fail, self._emit_text)
         self.monitor.heed_cancel()  # one that came between two stages
         Scheduler(feed, workers, self.monitor).run(width, runtime.cancellation)
         if 0 < workers.count < width:
@@ -214,7 +216,7 @@ class Batch:
         overhead, warnings = total_of((header.retired, *self._others, *hidden)), (*self._warnings, *causes)
         name, layout = header.name, header.source.layout
         outcome = Outcome(self.folder.id, name, state, results, tasks, overhead, warnings, layout, rows=rows)
-        outcome = outcome._replace(view=header.view)
+        outcome = outcome._replace(view=header.view, is_shut_out=self.runtime.has_stopped_an_endpoint)
         # A kill during the table must not end a --fresh run, whose repeat would then ask every row again.
         delivered = deliver(outcome) if is_whole and rows else None
         with suppress(OSError):  # without this line a reader goes by the results

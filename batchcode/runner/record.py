@@ -10,7 +10,6 @@ from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner.row_state import RowState
 from batchcode.settings.profiles import Change
-from batchcode.settings.table import Settings
 from batchcode.store.batches import PLAN, RESULTS, STATUS, BatchFolder, Line
 from batchcode.tasks.events import Activity, Progress
 from batchcode.tasks.result import Result
@@ -135,7 +134,7 @@ def _format_of_a_map(header: Header) -> int | None:
 
 def _notes_of(header: Header) -> dict[str, Any]:
     layout, script, replaced, asked = header.source
-    call = script and (*script[:3], Settings.without_secrets(script.change.values), script.change.unset)
+    call = script and (*script[:3], *script.change.to_json())
     notes: dict[str, Any] = {"layout": layout != Layout() and layout, "out": header.out, "script": call}
     notes |= {"replaced": replaced, "models": header.models, "rows": header.rows and header.rows.to_json()}
     notes |= {**header.view._asdict(), "map": asked and asked.to_json()}
@@ -144,7 +143,7 @@ def _notes_of(header: Header) -> dict[str, Any]:
 
 def _source_in(notes: Mapping[str, Any]) -> Source:
     call = notes.get("script")
-    script = ScriptCall(call[0], call[1], call[2], Change(call[3], tuple(call[4]))) if call else None
+    script = ScriptCall(call[0], call[1], call[2], Change.from_json(call[3:])) if call else None
     source = Source(Layout(*notes.get("layout", ())), script, notes.get("replaced", ()))
     if not (asked := notes.get("map")):
         return source

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchcode.settings.profiles import Change
-from batchcode.settings.table import Settings
 
 if TYPE_CHECKING:
     from batchcode.tasks.cascade import Trust
+
+_OF_FORMAT_4 = ("votes", "cheap", "trust", "redos", "since")
 
 
 class RedoState(NamedTuple):
@@ -57,24 +58,20 @@ class RowState(NamedTuple):
         return counted(self) == counted(other)
 
     def to_json(self) -> dict[str, Any]:
-        redos = [
-            each._asdict() | {"change": (Settings.without_secrets(each.change.values), each.change.unset)}
-            for each in self.redos
-        ]
+        redos = [each._asdict() | {"change": each.change.to_json()} for each in self.redos]
         fields = self._asdict() | {"redos": redos}
-        return (
-            fields if self.has_several_answers else dict(list(fields.items())[: self._fields.index("votes")])
-        )
+        return {key: it for key, it in fields.items() if self.has_several_answers or key not in _OF_FORMAT_4}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "RowState":
-        from batchcode.tasks.cascade import Trust
-
-        state, cheap, trust = cls(**fields), fields.get("cheap"), fields.get("trust")
         redos = [
-            RedoState(**each)._replace(change=Change(each["change"][0], tuple(each["change"][1])))
+            RedoState(**each)._replace(change=Change.from_json(each["change"]))
             for each in fields.get("redos", ())
         ]
-        return state._replace(
-            cheap=cheap and (cheap[0], cheap[1]), trust=trust and Trust.from_json(trust), redos=redos
-        )
+        state = cls(**fields)._replace(redos=redos)
+        if not state.cheap:
+            return state
+        from batchcode.tasks.cascade import Trust
+
+        trust = Trust.from_json(fields["trust"]) if state.trust else None
+        return state._replace(cheap=(state.cheap[0], state.cheap[1]), trust=trust)

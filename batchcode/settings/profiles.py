@@ -1,7 +1,7 @@
 """Reads and writes profile files, and the startup selection that names the default profiles."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode import codec, files
@@ -25,22 +25,10 @@ class Kind(NamedTuple):
 MODEL = Kind("model", Settings, "modelconf", ("url", "model", "api_key"))
 SEARCH = Kind("websearch", SearchSettings, "websearch", ("url", "extract_url", "api_key"))
 # How the names begin of the settings that say where a model is, what it costs and what it can do.
-_OF_ONE_MODEL = (
-    *(
-        "url",
-        "model",
-        "api_key",
-        "auth",
-        "headers",
-        "protocol",
-        "provider",
-        "allow_http",
-        "extra_body",
-        "price_",
-    ),
-    *("thinking", "reasoning_effort", "context_window", "vision", "structured_output", "cache_marks"),
-    *("requests_per_minute", "tokens_per_minute"),
-)
+_OF_ONE_MODEL = """
+    url model api_key auth headers protocol provider allow_http extra_body price_ thinking reasoning_effort
+    context_window vision structured_output cache_marks requests_per_minute tokens_per_minute
+"""
 
 
 class Change(NamedTuple):
@@ -56,12 +44,26 @@ class Change(NamedTuple):
         kept = tuple(name for name in self.unset if name not in later.values and name not in later.unset)
         return Change(later.apply(self.values), kept + later.unset)
 
+    @property
+    def of_one_model(self) -> list[str]:
+        """Returns the names of those values that are not meant for any other model."""
+        return [name for name in self.values if name.startswith(tuple(_OF_ONE_MODEL.split()))]
+
     def switched(self, later: "Change") -> "Change":
         """Like `then`, but if `later` names a profile, it drops what was meant for the earlier one's model."""
-        if "modelconf" not in later.values:
-            return self.then(later)
-        values = {name: value for name, value in self.values.items() if not name.startswith(_OF_ONE_MODEL)}
-        return Change(values, tuple(name for name in self.unset if name != "modelconf")).then(later)
+        dropped = self.of_one_model if "modelconf" in later.values else ()
+        return self._replace(
+            values={name: it for name, it in self.values.items() if name not in dropped}
+        ).then(later)
+
+    def to_json(self) -> tuple[Mapping[str, object], tuple[str, ...]]:
+        """Returns the stored form, which holds no secret."""
+        return Settings.without_secrets(self.values), self.unset
+
+    @classmethod
+    def from_json(cls, stored: Sequence[Any]) -> "Change":
+        values, unset = stored
+        return cls(values, tuple(unset))
 
 
 def checked_change(table: type[SettingsTable], values: Mapping[str, object], unset: list[str]) -> Change:

@@ -74,7 +74,8 @@ class Savings(NamedTuple):
     @property
     def bound(self) -> float:
         """Returns the share of rows that agree with the main model, at least and with 95% confidence."""
-        return max(self.target, 1 - self.cheap_rows / self.size)
+        unsure = min(1 - self.target, self.cheap_rows / self.size)
+        return round(max(0, (self.cheap_rows + self.main_rows) / self.size - unsure), 9)
 
     @property
     def guarantee(self) -> str:
@@ -85,6 +86,8 @@ class Savings(NamedTuple):
             return f"on {trust.sampled} sampled rows the cheap model earned no trust, so every row goes to the main one"
         basis = f"{trust.sampled} were sampled, and {trust.agreed} of the best {trust.checked} by {trust.ranked_by} agreed"
         bound = math.floor(self.bound * 1000 + 1e-6) / 1000
+        if others := self.size - self.cheap_rows - self.main_rows:
+            basis += f"; {others} rows have no answer or a third model's"
         return f"at least {bound:.1%} of all rows have the main model's answer, with 95% confidence; {basis}"
 
     @property

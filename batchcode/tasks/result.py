@@ -85,6 +85,16 @@ class Result(NamedTuple):
         return self.status not in ("pending", "running")
 
     @property
+    def has_had_its_turn(self) -> bool:
+        """Says whether it has completed or failed by itself, rather than been stopped or never begun."""
+        is_stopped = self.error and self.error.code in (
+            "BUDGET_EXCEEDED",
+            "INTERRUPTED",
+            "WORKER_INTERRUPTED",
+        )
+        return self.has_ended and self.status != "skipped" and not is_stopped
+
+    @property
     def has_overflowed(self) -> bool:
         return self.error is not None and self.error.code in ("CONTEXT_OVERFLOW", "CONTEXT_LIMIT")
 
@@ -191,6 +201,7 @@ class Outcome(NamedTuple):
     table_rows: int | None = None  # if this call has written the table
     score: "Score | None" = None
     matched: Collection[int] | None = None  # the positions of the only rows to show
+    is_shut_out: bool = False  # in this call, an endpoint has given an error that every request would get
 
     @property
     def label(self) -> str:

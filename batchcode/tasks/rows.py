@@ -8,7 +8,6 @@ from batchcode.context.exchange import SHARED_CHARS
 from batchcode.documents.blobs import Blob, Load
 from batchcode.failure import Failure
 from batchcode.settings.profiles import Change
-from batchcode.settings.table import Settings
 from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.method import Method
 from batchcode.tasks.task import Origin, Prompt, Task
@@ -69,20 +68,15 @@ class MapCall(NamedTuple):
         )
 
     def to_json(self) -> dict[str, Any]:
-        fields = self._asdict() | {
-            "change": (Settings.without_secrets(self.change.values), self.change.unset)
+        fields = self._asdict() | {"change": self.change.to_json(), "method": self.method._asdict()}
+        return {
+            key: it for key, it in fields.items() if self.has_method or key not in ("method", "population")
         }
-        del fields["method"], fields["population"]
-        return (
-            fields | {"method": self.method._asdict(), "population": self.population}
-            if self.has_method
-            else fields
-        )
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "MapCall":
-        (values, unset), method = fields["change"], Method(**fields.get("method", {}))
-        return cls(**fields)._replace(change=Change(values, tuple(unset)), method=method)
+        change, method = Change.from_json(fields["change"]), Method(**fields.get("method", {}))
+        return cls(**fields)._replace(change=change, method=method)
 
     @property
     def instructions(self) -> str:

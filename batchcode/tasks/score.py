@@ -70,7 +70,8 @@ class Score(NamedTuple):
 
     accuracy: Accuracy
     failed: int  # of the scored rows, which count as wrong
-    without_gold: int  # rows that are left out
+    without_gold: int  # rows that are left out, like the next
+    not_run: int
     fields: Mapping[str, FieldScore]
 
     def public(self) -> dict[str, Any]:
@@ -78,5 +79,5 @@ class Score(NamedTuple):
         fields = {name: each.public() for name, each in self.fields.items()}
         only = next(iter(fields.values())) if len(fields) == 1 else {}
         details = {key: only[key] for key in ("labels", "confusions") if only}
-        counts = {"failed": self.failed, "without_gold": self.without_gold}
+        counts = {"failed": self.failed, "without_gold": self.without_gold, "not_run": self.not_run}
         return {**self.accuracy.public(), **counts, **details, "fields": fields}

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic
-from batchcode.tasks.cascade import Savings
 from batchcode.tasks.result import Ended, Result
 from batchcode.tasks.rows import MAX_ROWS_IN_MEMORY, MapCall, MapRow
+
+if TYPE_CHECKING:
+    from batchcode.tasks.cascade import Savings
 
 _EXAMPLES = 3
 
@@ -48,10 +50,8 @@ class Tally:
         self.answer_keys: dict[str, object] = {}  # of the answers that are objects, in order
         self.has_other_answers = False
         self.spent = [Usage(), Usage()]  # with and without a price, as a budget counts money in any case
-        self.borrowed, self.priced = (
-            Usage(),
-            0,
-        )  # what other batches paid; the ended results that have a price
+        self.borrowed = Usage()  # what other batches paid for these answers
+        self.priced = 0  # the ended results that have a price
 
     def add(self, result: Result, rows: int = 1, is_reused: bool = False) -> None:
         """Counts a result that so many identical rows share."""
@@ -105,7 +105,7 @@ class RowResults(NamedTuple):
     read: Callable[[], Iterator[tuple[MapRow, Result]]]  # without their attachments
     projected: Usage | None = None  # for all rows, if these are a sample or --limit has held some back
     earlier: Usage | None = None  # spent before this call, if it is the one that ran them
-    savings: Savings | None = None  # of a cascade
+    savings: "Savings | None" = None  # of a cascade
     redone: Redone | None = None  # if this call is a redo
 
     @property

@@ -9,7 +9,6 @@ from batchcode.context.edits import Target
 from batchcode.context.history import EMPTY, USER, Block
 from batchcode.failure import Diagnostic, Failure
 from batchcode.settings.profiles import Change
-from batchcode.settings.table import Settings
 from batchcode.tasks.attachment import Attachment, fingerprint, first_failure
 
 
@@ -153,20 +152,20 @@ class Task(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         """Returns the stored form, which holds no secret."""
-        change = (Settings.without_secrets(self.change.values), self.change.unset)
+        change = self.change.to_json()
         rest = {"change": change if any(change) else None}
         rest |= {key: getattr(self, key) for key in ("origin", "role", "alias", "replaces")}
         return self.asked() | {key: value for key, value in rest.items() if value}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any], shared: Mapping[str, Any]) -> "Task":
-        action, (values, unset) = dict(record["action"]), record.get("change", ({}, ()))
+        action = dict(record["action"])
         if "attachments" in action:
             stored = (shared[key] for key in action["attachments"])
             action["attachments"] = tuple(map(Attachment.from_json, stored))
         typed = {
             "action": _ACTIONS[action.pop("kind")](**action),
-            "change": Change(values, tuple(unset)),
+            "change": Change.from_json(record.get("change", ({}, ()))),
             "needs": tuple(record.get("needs", ())),
             "answer_schema": shared[record["answer_schema"]]["text"] if "answer_schema" in record else None,
             "origin": Origin(*record["origin"]) if "origin" in record else None,

@@ -3,7 +3,7 @@
 import signal
 import unittest
 
-from support import http_error
+from support import http_error, say
 from support.mapping import label_of, rows_in
 from support.quality import QualityCase, labelled
 
@@ -87,6 +87,74 @@ class Redos(QualityCase):
         self.ok("batch", "redo", "b", "--where=error~never", "--modelconf=big")
         self.summary(range(9), "--batch=b")
         self.assertEqual(self.asked(), [0, 8])
+
+    def test_two_redos_can_be_repeated_for_nothing_and_no_cost_is_counted_twice(self):
+        self.provider.script_for("Ticket 0", http_error(400))
+        self.summary(range(4), "--batch=b", status=1)
+        self.asked()
+
+        for _ in range(2):
+            self.in_process("batch", "redo", "b", "--where=id<2")
+            self.in_process("batch", "redo", "b", "--where=id>2", "--modelconf=cheap")
+        self.summary(range(4), "--batch=b", "--fields=tokens")
+
+        self.assertEqual((self.asked(), self.column("tokens")), ([0, 1, 3], [13, 26, 13, 26]))
+
+    def test_a_resume_after_a_failed_redo_gives_no_key_to_the_other_model_and_gets_to_the_maps_own_rows(self):
+        self.provider.script_for("Ticket 1", http_error(400))
+        self.summary(range(3), "--batch=b", status=1)
+        self.models["big"] = http_error(400)
+        redo = "batch", "redo", "b", OTHER, "--modelconf=big"
+        self.in_process(*redo)
+        self.asked()
+
+        resumed = self.ok("batch", "resume", "b")
+        self.assertEqual(
+            (resumed.codes("warning"), self.requests_by_model()), (["REDO_UNFINISHED"], {"mock": 1})
+        )
+        self.in_process(*redo)
+        self.asked()
+        self.assert_all_refused([(("batch", "resume", "b", "--api-key=sk-of-the-first"), "another model")])
+
+    def test_rows_that_never_ran_are_neither_redone_nor_scored(self):
+        self.stop_after(3, *self.words(range(9), "--batch=b", "--gold=gold"))
+        self.asked()
+
+        score = self.in_process("batch", "show", "b", "--json").json["score"]
+        self.in_process("batch", "redo", "b", "--where=label!=bug", "--modelconf=big")
+        first = self.asked()
+        self.in_process("batch", "redo", "b", "--where=status!=completed", "--where=id=8")
+
+        self.assertEqual((score["accuracy"], score["not_run"], first, self.asked()), (1, 6, [1, 2], [8]))
+
+    def test_fresh_asks_every_row_after_a_killed_redo(self):
+        self.summary(range(3), "--batch=b", "--fresh")
+        self.stop_after(0, "batch", "redo", "b", OTHER)
+        self.asked()
+
+        self.summary(range(3), "--batch=b", "--fresh")
+
+        self.assertEqual(self.asked(), [0, 1, 2])
+
+    def test_the_pieces_of_a_long_document_are_asked_again_too(self):
+        self.write(
+            "cwd/long.txt", "".join(f"Paragraph {number} has a few words.\n\n" for number in range(30))
+        )
+        self.provider.default = say('{"items":["old"]}')
+        self.ok(
+            "map",
+            "--each=long.txt",
+            "List",
+            "--attach={path}",
+            "--chunk=100",
+            "--extract=items:list",
+            "--batch=b",
+        )
+        self.provider.default = say('{"items":["new"]}')
+
+        redone = self.ok("batch", "redo", "b", "--where=items~old")
+
+        self.assertNotIn("old", rows_in(redone.stdout)[0]["items"])
 
     def test_a_redo_keeps_within_the_batchs_budget(self):
         self.summary(range(60), "--batch=b")

@@ -5,9 +5,9 @@ import json
 import unittest
 from collections import Counter
 
-from support import http_error, responses
+from support import http_error, responses, say
 from support.cascades import MODELS, good, simulate, useless
-from support.mapping import label_of, numbers_in
+from support.mapping import label_of, labeller, numbers_in
 from support.quality import QualityCase, labelled, wrong_where
 
 from batchcode.providers.logprobs import confidence_in
@@ -118,6 +118,23 @@ class Cascades(QualityCase):
         self.assert_failed(spent, "BUDGET_EXCEEDED", 1)
         self.assertLessEqual(spent.json["usage"]["cost"], 0.2)
         self.assertEqual(self.requests_by_model(), {"mock": document["cascade"]["sampled"], "cheap": 80})
+
+    def test_the_bound_covers_only_what_was_calibrated_and_a_resume_keeps_finished_rows(self):
+        self.models["cheap"] = lambda request: say("junk") if numbers_in(request) == [7] else labeller
+        self.summary(range(100), "--modelconf=cheap", status=1)
+        limited = self.summary(range(100), *CASCADE, "--limit=60", "--fail-fast")
+        self.summary(range(100), *CASCADE[:2], "--batch=c")
+        self.requests_by_model()
+
+        resumed = self.ok("batch", "resume", "c", "--temperature=0.2")
+        self.assertEqual((resumed.codes("warning"), self.requests_by_model()), (["SETTINGS_CHANGED"], {}))
+        redone = self.ok("batch", "redo", "c", "--where=id<50", "--modelconf=big", "--json").json
+
+        self.assertEqual(
+            (limited["counts"], limited["cascade"]["bound"]), ({"completed": 60, "pending": 40}, 0.8)
+        )
+        self.assertEqual(limited["cascade"]["cheap"]["rows"] + limited["cascade"]["main"]["rows"], 60)
+        self.assertEqual(redone["cascade"]["bound"], 0.3)
 
     def test_confidence_is_read_from_each_protocol_that_has_it(self):
         self.models["mock"] = labelled("bug", 0.25)

@@ -106,6 +106,20 @@ class Evolve(QualityCase):
         self.assertEqual((max(bodies.values()), document["usage"]["input_tokens"]), (1, 10 * len(bodies)))
         self.assertEqual(document["candidates"][-1]["validation"]["accuracy"], 1)
 
+    def test_an_account_that_runs_dry_during_the_test_gives_no_verdict(self):
+        self.ok(*RUN)
+        for count, message in ((14, "Your credit balance is too low to access the API."), (0, "Unheard of.")):
+            self.provider.script(*[student] * count)
+            self.models["mock"] = http_error(400, message)
+            self.assert_failed(self.batchcode("evolve", "finalize", "--parallel=1"), "API_HTTP_ERROR", 1)
+        self.models["mock"] = student
+
+        final = self.ok("evolve", "finalize", "--json").json
+
+        self.assertEqual(
+            (final["verdict"], final["test"]["only_a"], final["test"]["neither"]), ("accepted", 0, 0)
+        )
+
     def test_the_budget_leaves_room_for_the_test_and_a_larger_one_goes_on(self):
         self.models["big"] = lambda request: say(f"Try {len(self.provider.requests)}: {{text}}")
         too_small = self.batchcode(*RUN[:-1], "--budget-tokens=150")

@@ -32,7 +32,9 @@ def _field_lines(field: FieldScore) -> Iterator[str]:
 
 
 def score_lines(score: Score) -> Iterator[str]:
-    yield f"[score: accuracy {score.accuracy}, failed={score.failed}, without_gold={score.without_gold}]"
+    others = {"failed": score.failed, "without_gold": score.without_gold, "not_run": score.not_run}
+    counts = "".join(f", {name}={count}" for name, count in others.items() if count)
+    yield f"[score: accuracy {score.accuracy}{counts}]"
     for name, field in score.fields.items():
         if len(score.fields) > 1:
             yield terminal.flat(f"[field {name}: {field.accuracy}]")

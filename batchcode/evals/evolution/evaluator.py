@@ -23,15 +23,15 @@ from batchcode.tasks.stage import Stage
 
 OVER_BUDGET = "BUDGET_EXCEEDED"
 _KEPT_CHARS = 1000
-_OF_THE_MODEL = (
-    *("ANSWER_INVALID", "EMPTY_ANSWER", "MODEL_INCOMPLETE", "LOOP_DETECTED", "ROUND_LIMIT", "TOOL_LIMIT"),
-    *("CONTEXT_LIMIT", "CONTEXT_OVERFLOW", "TASK_TIMEOUT"),
-)
+_OF_THE_MODEL = """
+    ANSWER_INVALID EMPTY_ANSWER MODEL_INCOMPLETE LOOP_DETECTED ROUND_LIMIT TOOL_LIMIT CONTEXT_LIMIT CONTEXT_OVERFLOW
+"""
 
 
-def _is_the_prompts_fault(error: Diagnostic) -> bool:
+def _is_the_prompts_fault(error: Diagnostic, is_general: bool) -> bool:
     """An outage or a spent budget says nothing of a prompt, so it must not count as a wrong answer."""
-    return error.code in _OF_THE_MODEL or dict(error.where).get("http_status") in (400, 413, 422)
+    may_be = error.code == "TASK_TIMEOUT" or dict(error.where).get("http_status") in (400, 413, 422)
+    return error.code in _OF_THE_MODEL.split() or (may_be and not is_general)
 
 
 def _answer_in(result: Result) -> str:
@@ -97,10 +97,9 @@ class Evaluator:
     def _settle(self, outcome: Outcome, results: Sequence[Result]) -> None:
         self.state.spent_by_batch[outcome.label] = outcome.usage
         errors = [result.error for result in results if result.error]
-        stops = [error for error in errors if not _is_the_prompts_fault(error)]
-        # If a first request is refused whatever its example, the settings are wrong.
-        if not any(self.state.trials.values()) and len(errors) == len(results):
-            stops += (error for error in errors if error.code not in _OF_THE_MODEL)
+        # A refusal of every example is about the account or the settings, whatever its status.
+        is_general = outcome.is_shut_out or (len(errors) == len(results) > self.state.setup.minibatch)
+        stops = [error for error in errors if not _is_the_prompts_fault(error, is_general)]
         if not (stops or outcome.state == "interrupted"):
             return
         self.save()

@@ -9,7 +9,6 @@ from batchcode.bulk.comparison import PairedTest
 from batchcode.bulk.scoring import accuracy_of
 from batchcode.context.exchange import Usage, total_of
 from batchcode.settings.profiles import Change
-from batchcode.settings.table import Settings
 from batchcode.store.evolutions import STATE, EvolutionFolder
 from batchcode.tasks.score import Accuracy
 
@@ -124,8 +123,7 @@ class Evolution:
         return test and {None: "inconclusive", 0: "rejected", 1: "accepted"}[test.better]
 
     def save(self, folder: EvolutionFolder) -> None:
-        change = Settings.without_secrets(self.setup.change.values), self.setup.change.unset
-        setup = self.setup._asdict() | {"change": change}
+        setup = self.setup._asdict() | {"change": self.setup.change.to_json()}
         folder.write(STATE, codec.encode_line({"format": _FORMAT, **vars(self), "setup": setup}))
 
     @classmethod
@@ -140,9 +138,8 @@ class Evolution:
 
 
 def _typed(stored: Mapping[str, Any]) -> dict[str, Any]:
-    values, unset = stored["setup"]["change"]
     return {
-        "setup": Setup(**stored["setup"])._replace(change=Change(values, tuple(unset))),
+        "setup": Setup(**stored["setup"])._replace(change=Change.from_json(stored["setup"]["change"])),
         "split": Split(*stored["split"]),
         "candidates": [Candidate(*each) for each in stored["candidates"]],
         "spent_by_batch": {name: Usage(*usage) for name, usage in stored["spent_by_batch"].items()},

@@ -55,11 +55,17 @@ class Asker:
         self._batch, self.index, self.respondent, self._spent = batch, index, respondent, spent
         self._runs: RowRuns | None = None
         self.may_borrow = not index.state.fresh
+        self.may_fail = False  # without ending a --fail-fast batch, as another model then takes the row
 
     def open(self, header: Header) -> str:
         """Opens the file for new answers, and returns its path."""
         effective = self.respondent.effective._replace(warnings=())
-        self._runs = RowRuns(header, effective, self.index, self._batch.runtime)
+        self._runs = RowRuns(
+            header._replace(fail_fast=header.fail_fast and not self.may_fail),
+            effective,
+            self.index,
+            self._batch.runtime,
+        )
         return self._runs.log.path
 
     def close(self) -> None:
@@ -113,7 +119,7 @@ class Asker:
         if (waiting := self.index.keys_that_are(WAITING)) and not self.stop:
             jobs = -(-waiting // packer.size) if packer else waiting
             feed = RowFeed(self._runs, self._batch.monitor, packer)
-            self._batch.execute(feed, jobs, self._spent(), self.respondent.change)
+            self._batch.execute(feed, jobs, self._spent(), self.respondent.change, self.may_fail)
 
     def run_pieces(self, merger: Merger) -> None:
         """Asks for the waiting rows that have pieces."""
@@ -123,5 +129,5 @@ class Asker:
         if (waiting := self.index.keys_that_are(WAITING)) and not self.stop:
             pieces, due = self.pieces(merger)
             feed = PieceFeed(self._runs, self._batch.monitor, pieces)
-            self._batch.execute(feed, max(waiting, due), self._spent(), self.respondent.change)
+            self._batch.execute(feed, max(waiting, due), self._spent(), self.respondent.change, self.may_fail)
             feed.end()

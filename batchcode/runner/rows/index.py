@@ -41,6 +41,7 @@ class RowIndex:
         self.spent: dict[int, Usage] = {}  # by those rows
         self.alone: set[int] = set()  # those that a pack has just failed, or that have steps of their own
         self._repeats, self._unsaved = Counter[int](), dict[int, Result]()
+        self._last_read: tuple[int, Result, int] | None = None
         self._damaged, self.tally = Counter[str](), Tally()
         self.path, self.due = self._paths[0], self._read_keys()
         for number in reversed(range(len(self._files))):
@@ -135,14 +136,20 @@ class RowIndex:
 
     def ended(self, key: int) -> Result | None:
         """Returns a row's result, unless it is still to be asked."""
-        location = self.locations[key]
-        if location >= 0:
-            return self._result(self._line(location), location)
+        if (location := self.locations[key]) >= 0:
+            return self._read(location)[0]
         return self._unsaved[key] if location == UNSAVED else None
 
     def was_asked_now(self, key: int) -> bool:
         location = self.locations[key]
-        return location == UNSAVED or (location >= 0 and self._line(location)["attempt"] == self.attempt)
+        return location == UNSAVED or (location >= 0 and self._read(location)[1] == self.attempt)
+
+    def _read(self, location: int) -> tuple[Result, int]:
+        """Returns a line's result and attempt. It keeps the last, as choosing an answer asks for it several times."""
+        if not (last := self._last_read) or last[0] != location:
+            line = self._line(location)
+            last = self._last_read = location, self._result(line, location), line["attempt"]
+        return last[1:]
 
     def question_at(self, key: int) -> str:
         """Returns the question that a row's result is for, whichever vote or redo it is of."""

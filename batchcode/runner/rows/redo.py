@@ -1,10 +1,13 @@
 """Admits some rows of a map to be asked again. Their new answers go to a file of their own, and the old ones stay."""
 
+import os
+
 from batchcode.failure import Failure, warning
 from batchcode.runner.batch import Batch
 from batchcode.runner.row_state import RedoState, RowState
 from batchcode.runner.rows.asker import Asker, Respondent
 from batchcode.runner.rows.stage import RowStage
+from batchcode.store.batches import answers_name
 from batchcode.tasks.result import Result
 from batchcode.tasks.stage import Stage
 from batchcode.tasks.tally import Redone
@@ -15,6 +18,8 @@ class RedoStage(RowStage):
     """Goes on with the batch's last redo if that had the same settings, so that a repeat pays for nothing twice."""
 
     _keys: dict[int, int]  # of the chosen rows, with how many of them share each
+    _repeats: set[int]  # those of them that are asked with the settings that gave their answer
+    _done: int  # further chosen rows, which an earlier redo with these settings has answered
 
     def __init__(self, batch: Batch, stage: Stage, respondent: Respondent) -> None:
         assert stage.redo
@@ -27,33 +32,39 @@ class RedoStage(RowStage):
             raise Failure("BUSY", "Another call has just changed the batch's rows.", "Repeat the command.")
         where, change = list(self._redo.where), self._redo.change
         redo = RedoState(asked.question, asked.model, attempt, old.questions[0][0], where, change, is_fresh)
-        last, redos = next(reversed(old.standing_redos), None), list(old.redos)
+        last = next(reversed(old.standing_redos), None)
+        redos = [each for each in old.redos if each == last or self._has_lines(each)]
         if last and last.question == asked.question:
             was_cut_short = self._known.has_unfinished_redo and last.is_fresh and last.where == where
             if was_cut_short or not is_fresh:
                 redos.remove(last)
                 redo = redo._replace(attempt=last.attempt)
-        return old._replace(redos=[*redos, redo], since=old.since or self._known.header.attempt)
+        # From here on the batch's state is the redo's, and no longer tells whether a --fresh run has finished.
+        fresh = 0 if self._known.state == "completed" else old.fresh
+        return old._replace(redos=[*redos, redo], fresh=fresh, since=old.since or self._known.header.attempt)
+
+    def _has_lines(self, redo: RedoState) -> bool:
+        path = self._batch.folder.path(answers_name(redo.file))
+        return os.path.exists(path) and os.path.getsize(path) > 0
 
     def _askers(self) -> list[Asker]:
-        answers = self.answers
-        keys = answers.rows.keys_at(self._redo.positions).items()
-        # A row that --limit has held back was never asked, whatever conditions its empty answer meets.
-        self._keys = {
-            key: rows
-            for key, rows in keys
-            if key not in answers.main.beyond_limit or answers.standing(key).result
-        }
-        return [Asker(self._batch, self.answers.redos[-1], self._respondent, self.answers.usages)]
+        choice, self._keys, self._repeats, self._done = self.choice, {}, set(), 0
+        for key, rows in choice.rows.keys_at(self._redo.positions).items():
+            standing = choice.standing(key, before_last_redo=True)
+            if standing.answered and standing.source.question_at(key) == self._respondent.question:
+                if standing.source in choice.redos and not self._batch.options.fresh:
+                    self._done += rows
+                    continue
+                self._repeats.add(key)
+            self._keys[key] = rows
+        return [Asker(self._batch, choice.redos[-1], self._respondent, choice.usages)]
 
     def _borrow(self) -> None:
         """Takes an answer that these settings gave before, but never the one that is to be replaced."""
-        asker, question = self.askers[0], self._respondent.question
+        asker = self.askers[0]
         asker.may_borrow = not self._batch.options.fresh
-        standings = ((key, self.answers.standing(key)) for key in self._keys)
-        asker.borrow(
-            [key for key, it in standings if not (it.answered and it.source.question_at(key) == question)]
-        )
+        asker.borrow(self._keys.keys() - self._repeats)
+        asker.may_borrow &= not self._repeats  # which goes for the pieces of that answer too
 
     def is_open(self, key: int) -> bool:
         return key in self._keys and not self.askers[0].index.ended(key)
@@ -63,7 +74,7 @@ class RedoStage(RowStage):
 
     def _expect(self) -> None:
         """Counts as done the chosen rows that have their new answer. Choosing the others adds them."""
-        done = sum(rows for key, rows in self._keys.items() if not self.is_open(key))
+        done = self._done + sum(rows for key, rows in self._keys.items() if not self.is_open(key))
         self._batch.monitor.expect_rows(done, done)
 
     def _unstarted(self) -> Result:
@@ -90,7 +101,7 @@ class RedoStage(RowStage):
         redone = changed = 0
         for key, rows in self._keys.items():
             if (new := self.askers[0].index.ended(key)) and not new.error:
-                old = self.answers.standing(key, before_last_redo=True).answered
+                old = self.choice.standing(key, before_last_redo=True).answered
                 redone += rows
                 changed += rows * (not old or normal_form(old.answer) != normal_form(new.answer))
         return Redone(redone, changed)

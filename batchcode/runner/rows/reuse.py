@@ -58,7 +58,8 @@ def answers_elsewhere(
                 free = result._replace(
                     usage=Usage(), started=0, elapsed=0, warnings=result.omissions, spans=()
                 )
-                yield key, free._replace(borrowed=result.price if result.price.total else None), exchange
+                is_paid_elsewhere = result.price.total and os.path.dirname(path) != os.path.dirname(own)
+                yield key, free._replace(borrowed=result.price if is_paid_elsewhere else None), exchange
 
 
 def _answers_in(path: str, locations: Mapping[int, int]) -> Iterator[tuple[int, Result, Exchange]]:

@@ -1,6 +1,7 @@
 """Admits the rows of a map as the first stage of its batch, and hands in their results."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
 from batchcode import files
 from batchcode.context.exchange import Usage, total_of
@@ -18,10 +19,17 @@ from batchcode.runner.rows.row_file import RowFile
 from batchcode.runner.rows.stored import answers_of
 from batchcode.store.batches import PLAN, rows_name
 from batchcode.store.sessions import Store
-from batchcode.tasks.cascade import Trust
 from batchcode.tasks.result import Result
 from batchcode.tasks.stage import Stage
 
+if TYPE_CHECKING:
+    from batchcode.runner.rows.choice import Choice
+    from batchcode.tasks.cascade import Trust
+
+_REDO_LEFT = "The last redo did not finish, and its other rows keep their old answers. Repeating it goes on."
+_CASCADE_ENDED = (
+    "The cheap model's settings have changed, so its answers are kept and the other rows go to the main one."
+)
 _FRESH_RESUMED = (
     "The last --fresh run left rows without an answer, so this one goes on with those alone. "
     "To ask every row again, give another --batch."
@@ -48,6 +56,11 @@ class RowStage:
         self.warnings: list[Diagnostic] = [*stage.warnings]
         self.warnings += (note for each in respondents for note in each.effective.warnings)
 
+    @property
+    def choice(self) -> "Choice":
+        """Returns the answers of a map that has votes, a cascade or a redo."""
+        return cast("Choice", self.answers)
+
     def _header(self) -> Header:
         header = next_header(self._known.header, self._batch.options, self._stage.source, is_first=True)
         for each in self._respondents if header.budget_cost is not None else ():
@@ -69,14 +82,23 @@ class RowStage:
             next(((each.question, each.model) for each in cheap), None),
             redos=[each for each in old.redos if each.attempt > fresh] if old else (),
         )
-        return state._replace(trust=old.trust) if old and self._keeps_trust(old, state, attempt) else state
+        if self._known.has_unfinished_redo and not options.fresh:
+            self.warnings.append(warning("REDO_UNFINISHED", _REDO_LEFT))
+        if not (old and old.trust and self._keeps_trust(old, state, attempt)):
+            return state
+        if old.cheap != state.cheap:
+            self.warnings.append(warning("SETTINGS_CHANGED", _CASCADE_ENDED))
+        return state._replace(trust=old.trust, cheap=old.cheap)
 
     def _keeps_trust(self, old: RowState, new: RowState, attempt: int) -> bool:
-        """Says whether a cascade's calibration still holds, as it was for the same rows, models and target."""
+        """Says whether a cascade's calibration still stands. A resume keeps finished rows under any settings."""
         before = self._known.header.source.map
-        is_same_method = before and before.method == self.call.method and new.fresh != attempt
-        old_facts, new_facts = ((it.digest, it.questions[0][0], it.cheap, it.limit) for it in (old, new))
-        return bool(is_same_method) and old_facts == new_facts
+        if not before or before.method != self.call.method or new.fresh == attempt:
+            return False
+        has_same_models = (old.questions[0][0], old.cheap) == (new.questions[0][0], new.cheap)
+        return (old.digest, old.limit) == (new.digest, new.limit) and (
+            has_same_models or self._batch.options.is_resume
+        )
 
     def _fresh_since(self) -> int:
         """Returns the attempt that began the --fresh run which this call goes on with, or else 0."""
@@ -114,13 +136,16 @@ class RowStage:
 
     def _read_answers(self, header: Header) -> None:
         folder = self._batch.folder
-        self.answers = Answers(folder, header, RowFile(folder, self._stored))
+        self.answers = Answers.of(folder, header, RowFile(folder, self._stored))
         self.askers = self._askers()
 
     def _askers(self) -> list[Asker]:
         answers, main, voter = self.answers, self._respondents[0], self._respondents[-1]
         asked = {answers.main: main} | dict.fromkeys(answers.voters, voter)
-        return [Asker(self._batch, index, each, answers.usages) for index, each in asked.items()]
+        askers = [Asker(self._batch, index, each, answers.usages) for index, each in asked.items()]
+        for cheap in askers[1:] if answers.state.cheap else ():
+            cheap.may_fail = True
+        return askers
 
     def _borrow(self) -> None:
         for asker in self.askers:
@@ -167,7 +192,7 @@ class RowStage:
 
     def _expect(self) -> None:
         """With several answers to a row, each pass adds its own rows instead."""
-        if self.answers.is_plain:
+        if not self.answers.state.has_several_answers:
             main = self.answers.main
             self._batch.monitor.expect_rows(
                 self._stored.size - main.rows_that_are(HELD), main.tally.counts.total()
@@ -187,10 +212,10 @@ class RowStage:
             )
         folder.remove_rows(but=name)
 
-    def keep_trust(self, trust: Trust) -> None:
+    def keep_trust(self, trust: "Trust") -> None:
         """Records a cascade's calibration, from which on the answers that it trusts stand."""
         files.replace_all([self._plan(self._written._replace(rows=self.answers.state._replace(trust=trust)))])
-        self.answers.trust = trust
+        self.choice.trust = trust
 
     def _unstarted(self) -> Result | None:
         """Returns the result of each row that this call has not got to."""

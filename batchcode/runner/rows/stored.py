@@ -11,7 +11,6 @@ from batchcode.runner.rows.row_file import RowFile, recorded_rows
 from batchcode.settings.profiles import Change
 from batchcode.store.batches import BatchFolder
 from batchcode.tasks.result import Result
-from batchcode.tasks.rows import MapCall
 
 
 class StoredRow(NamedTuple):
@@ -26,15 +25,7 @@ class StoredRow(NamedTuple):
 
 def answers_of(folder: BatchFolder, known: Record) -> Answers:
     assert known.header.rows
-    return Answers(folder, known.header, RowFile(folder, recorded_rows(folder, known.header.rows)))
-
-
-def _change_of(answers: Answers, key: int, call: MapCall) -> Change:
-    """Returns the settings of the model whose answer stands."""
-    source, redos = answers.standing(key).source, answers.state.standing_redos
-    if source in answers.redos:
-        return call.change.switched(redos[answers.redos.index(source)].change)
-    return call.change if source is answers.main else call.voting_change
+    return Answers.of(folder, known.header, RowFile(folder, recorded_rows(folder, known.header.rows)))
 
 
 def stored_row(folder: BatchFolder, known: Record, answers: Answers, position: int) -> StoredRow:
@@ -45,7 +36,7 @@ def stored_row(folder: BatchFolder, known: Record, answers: Answers, position: i
         raise Failure("NOT_FOUND", f"The batch {label} has no row {position}.", hint)
     key, row = found
     try:
-        exchange = answers.standing(key).source.exchange(key)
+        exchange = (source := answers.standing(key).source).exchange(key)
         history = exchange.history(call, row)
     except MISSHAPEN:
         hint = "`batchcode batch show` still has its answer."
@@ -59,7 +50,7 @@ def stored_row(folder: BatchFolder, known: Record, answers: Answers, position: i
     return StoredRow(
         answers.result_of(key, row, known.unfinished(folder.is_live())),
         history,
-        _change_of(answers, key, call),
+        answers.change_of(source),
         call.hint,
         f"s_{identity[:32]}",
     )
