@@ -169,7 +169,7 @@ class StoredBatch(NamedTuple):
         results = (result for _, result in outcome.rows.read() if outcome.shows(result))
         positions = {it.position for it in results if it.has_had_its_turn or (any_status and it.has_ended)}
         stage, redo = self._stage_of_map(header, Change()), Redo(where, change_for_rows(change), positions)
-        return stage._replace(redo=redo), options
+        return stage._replace(redo=redo, warnings=[] if outcome.matched else outcome.warnings[-1:]), options
 
     def cancel(self) -> bool:
         """Stops the batch and waits for its end. Returns whether it was running."""
@@ -192,10 +192,10 @@ class StoredBatch(NamedTuple):
     def write_report(self, path: str, view: View) -> Sequence[Diagnostic]:
         """Writes the batch as one HTML page, and returns warnings about it."""
         from batchcode.bulk.report.batch import batch_page, runs_of
-        from batchcode.bulk.target import require_page
+        from batchcode.bulk.target import checked_page
         from batchcode.tasks.rows import check_fits_in_memory
 
-        require_page(path, "For a table, use `batchcode batch show BATCH --out=FILE`.")
+        path = checked_page(path, "For a table, use `batchcode batch show BATCH --out=FILE`.")
         if rows := record.load(self.folder).header.rows:
             check_fits_in_memory(rows.size, "A report")
         outcome = self.outcome(view=view)

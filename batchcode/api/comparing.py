@@ -8,7 +8,7 @@ from batchcode.api.batches import StoredBatch
 from batchcode.bulk.comparison import Comparison
 from batchcode.bulk.scoring import leak_warnings
 from batchcode.bulk.table_file import write
-from batchcode.bulk.target import checked_target, is_page
+from batchcode.bulk.target import checked_page, checked_target, is_page
 from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.home import Home
 from batchcode.tasks.view import View
@@ -51,7 +51,7 @@ def compare_batches(home: Home, refs: Sequence[str], view: View, out: str | None
     if out and is_page(out):
         from batchcode.bulk.report.comparison import comparison_page
 
-        files.publish(out, comparison_page(comparison))
+        files.publish(checked_page(out), comparison_page(comparison))
     elif out:
         out = checked_target(out, [*first.layout.inputs, *second.layout.inputs])
         warnings += write(comparison.differences(view.fields), out)[1]

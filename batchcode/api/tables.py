@@ -63,11 +63,12 @@ def selected(outcome: Outcome, where: Sequence[str]) -> Outcome:
     if not where:
         return outcome
     from batchcode.bulk.table import ResultRows
-    from batchcode.bulk.where import matcher
+    from batchcode.bulk.where import matcher, no_match
 
     matches = matcher(where, (rows := ResultRows(outcome)).all_columns)
     positions = {entry.result.position for entry in rows.entries() if matches(rows.whole_row(entry))}
-    return outcome._replace(matched=positions)
+    notes = [] if positions else [no_match(where, map(rows.whole_row, rows.entries()), rows.all_columns)]
+    return outcome._replace(matched=positions, warnings=(*outcome.warnings, *notes))
 
 
 def scored(outcome: Outcome) -> Outcome:

@@ -21,11 +21,14 @@ def is_page(path: str) -> bool:
     return path.lower().endswith((".html", ".htm"))
 
 
-def require_page(path: str, instead: str = "Correct it.") -> None:
+def checked_page(path: str, instead: str = "Correct it.") -> str:
+    """Returns the absolute path of a report."""
     if not is_page(path):
         raise Failure(
             "INVALID_ARGUMENT", "A report is a web page, so --out must end in .html or .htm.", instead
         )
+    _require_writable(target := os.path.realpath(os.path.expanduser(path)))
+    return target
 
 
 def checked_target(path: str, inputs: Iterable[str]) -> str:
@@ -39,6 +42,11 @@ def checked_target(path: str, inputs: Iterable[str]) -> str:
     if os.path.relpath(target, locate().root).partition("/")[0] in _HOME_DATA:
         cause = f"--out={path} is among batchcode's own data."
         raise Failure("INPUT_CONFLICT", cause, "Choose another file.")
+    _require_writable(target)
+    return target
+
+
+def _require_writable(target: str) -> None:
     folder = os.path.dirname(target)
     if not os.path.isdir(folder):
         raise Failure("LOCAL_OPERATION_FAILED", f"There is no folder {folder}.", "Make it, or correct --out.")
@@ -46,7 +54,6 @@ def checked_target(path: str, inputs: Iterable[str]) -> str:
         raise Failure("LOCAL_OPERATION_FAILED", f"{target} is not a regular file.", "Correct --out.")
     if not os.access(folder, os.W_OK):
         raise Failure("LOCAL_OPERATION_FAILED", f"The folder {folder} is not writable.", "Correct --out.")
-    return target
 
 
 def _is_same_file(path: str, other: str | int) -> bool:

@@ -2,19 +2,22 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from batchcode import codec
 from batchcode.bulk.cells import numbers_in, plain_text, truth_in
-from batchcode.bulk.templates import known_column
-from batchcode.failure import Failure
+from batchcode.bulk.templates import known_column, listing
+from batchcode.failure import Diagnostic, Failure, warning
 
 _CONDITION = re.compile(r"(.+?)(!=|!~|<=|>=|==|=~|=|<|>|~)(.*)", re.DOTALL)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _HINT = (
     "Write one in quotes, as in --where='label=other' or --where='total>100'. There are = != < <= > >= ~ !~."
 )
+_ROWS_FOR_EXAMPLES = 1000
 Test = Callable[[Any], bool]
 
 
@@ -53,6 +56,25 @@ def _test_of(sign: str, wanted: str) -> Test:
         return _ordered(sign, wanted)
     test = _matching(wanted) if "~" in sign else _equal_to(wanted)
     return (lambda cell: not test(cell)) if sign[0] == "!" else test
+
+
+def no_match(
+    conditions: Sequence[str], rows: Iterable[Mapping[str, Any]], columns: Sequence[str]
+) -> Diagnostic:
+    """Returns a warning that shows what the conditions' columns do hold."""
+    names = (found[1].strip() for found in map(_CONDITION.fullmatch, conditions) if found)
+    values = {known_column(name, columns, "--where"): Counter[str]() for name in names}
+    for row in islice(rows, _ROWS_FOR_EXAMPLES):
+        for column, seen in values.items():
+            seen[codec.cell_text(row.get(column))] += 1
+    parts = [
+        f"{column} has values such as {listing([it for it, _ in seen.most_common(4)])}."
+        for column, seen in values.items()
+    ]
+    ours = (f"{prefix}_{column}" for column in values for prefix in ("answer", "task"))
+    parts += (f"The result's own column is {name}." for name in ours if name in columns)
+    hint = "For `and`, repeat --where; for `or`, use a pattern such as 'label~^(bug|other)$'."
+    return warning("NO_ROW_MATCHES", " ".join(("No row meets the conditions.", *parts, hint)))
 
 
 def matcher(conditions: Sequence[str], columns: Sequence[str]) -> Callable[[Mapping[str, Any]], bool]:

@@ -67,8 +67,8 @@ class Console:
 
 
 def _redo_line(done: int, chosen: int) -> str:
-    had = f"; {done} more have an answer from these settings already, and --fresh would ask those too"
-    return f"[redo: asking {chosen - done} rows again{had * bool(done)}]"
+    had = f", and not {done} that these settings have answered already; --fresh would"
+    return f"[redo: asking {chosen - done} row{'s' * (chosen - done != 1)} again{had * bool(done)}]"
 
 
 def launch(stages: Sequence[Stage], options: Options, arguments: Namespace) -> int:

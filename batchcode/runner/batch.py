@@ -104,6 +104,9 @@ class Batch:
     def enter(self, header: Header, others: list[Usage], warnings: Iterable[Diagnostic]) -> None:
         """Counts a stage as admitted. `others` is what the recorded tasks outside this call have spent."""
         self._stages, self._header, self._others = self._stages + 1, header, others
+        self.warn(warnings)
+
+    def warn(self, warnings: Iterable[Diagnostic]) -> None:
         self._warnings += [each for each in warnings if each not in self._warnings]
 
     def _plan(self, store: Store, stage: Stage) -> tuple[Plan, Writes]:

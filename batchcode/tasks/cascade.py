@@ -81,7 +81,7 @@ class Savings(NamedTuple):
     def guarantee(self) -> str:
         trust = self.trust
         if not trust.sampled:
-            return "the table is too small for a sample to pay, so every row goes to the main model"
+            return "there are too few rows for a sample to pay, so every row goes to the main model"
         if not trust.cut:
             return f"on {trust.sampled} sampled rows the cheap model earned no trust, so every row goes to the main one"
         basis = f"{trust.sampled} were sampled, and {trust.agreed} of the best {trust.checked} by {trust.ranked_by} agreed"

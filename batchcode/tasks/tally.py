@@ -52,12 +52,14 @@ class Tally:
         self.spent = [Usage(), Usage()]  # with and without a price, as a budget counts money in any case
         self.borrowed = Usage()  # what other batches paid for these answers
         self.priced = 0  # the ended results that have a price
+        self.with_confidence = 0  # in rows
 
     def add(self, result: Result, rows: int = 1, is_reused: bool = False) -> None:
         """Counts a result that so many identical rows share."""
         self.counts[result.status] += rows
         if result.status == "completed":
             self.reused += rows - (not is_reused)
+            self.with_confidence += rows * (result.confidence is not None)
         is_over_budget = result.error and result.error.code == "BUDGET_EXCEEDED"
         self.asked += bool(result.started) and not (is_reused or is_over_budget)
         if result.has_ended:

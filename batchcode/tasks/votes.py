@@ -23,11 +23,10 @@ def normal_form(answer: Any) -> str:
 
 
 def winner(votes: Sequence[str], most: int) -> int | None:
-    """Returns the place of the first winning vote, or None while the rest of `most` votes could change that.
+    """Returns the place of the first winning vote, or None while the rest of `most` votes could draw level.
 
-    A tie goes to the answer that came first.
+    Once all are cast, a tie goes to the answer that came first.
     """
-    (leader, lead), *others = Counter(votes).most_common()
-    place, left = votes.index(leader), most - len(votes)
-    rivals = [(len(votes), 0), *((votes.index(vote), count) for vote, count in others)]  # and one yet to come
-    return None if any(count + left > lead - (first < place) for first, count in rivals) else place
+    (leader, lead), (_, second), *_ = *Counter(votes).most_common(2), ("", 0)
+    left = most - len(votes)
+    return None if left and second + left >= lead else votes.index(leader)

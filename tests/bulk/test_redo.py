@@ -26,7 +26,7 @@ class Redos(QualityCase):
         self.assertEqual((dry.json["to_run"], self.asked()), (2, [5]))
         repeated = self.summary(range(8), "--model=mock-small", "--fields=id,label,model,tokens,cost")
 
-        self.assertEqual(redone.stderr, "[redo: asking 1 rows again]\n")
+        self.assertEqual(redone.stderr, "[redo: asking 1 row again]\n")
         self.assertEqual(redone.json["redo"], {"rows": 1, "changed": 1})
         self.assertEqual((self.asked(), repeated["usage"]["cost"]), ([7], 0.1))
         self.assertEqual(
@@ -167,6 +167,7 @@ class Redos(QualityCase):
         self.ok("batch", "resume", "b", "--budget-tokens=9000")
 
         self.assert_failed(stopped, "BUDGET_EXCEEDED", 1)
+        self.assertEqual(stopped.json["reused"], 60 - len(first))
         self.assertEqual(stopped.json["counts"], {"completed": 60})
         self.assertTrue(0 < len(first) < 20, first)
         self.assertEqual(sorted(first + self.asked()), list(range(2, 60, 3)))
@@ -188,7 +189,12 @@ class Redos(QualityCase):
         self.assertEqual(
             (as_json["matched"], [task["index"] for task in as_json["tasks"]]), (4, [2, 5, 8, 11])
         )
+        self.assertIn(
+            'label has values such as "bug"',
+            self.in_process("batch", "show", "b", "--where=label=bgu").stderr,
+        )
         cases = {
+            "report b --out=absent/a.html": "no folder",
             "redo b": "which rows",
             "redo t --where=status=completed": "Only the rows of a `map`",
             "redo b --where=lable=x": "Did you mean label?",

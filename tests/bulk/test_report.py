@@ -137,7 +137,7 @@ class Command(CliTestCase):
         table = self.write("cwd/rows.csv", "mine")
         self.assert_refused("INVALID_ARGUMENT", "batch", "report", "b", "--out=rows.csv")
         result = self.assert_refused("LOCAL_OPERATION_FAILED", "batch", "report", "b", "--out=no/r.html")
-        self.assertIn("no/r.html", result.stderr)
+        self.assertIn("cwd/no.", result.stderr)
         self.assertEqual((table.read_text(), list(self.cwd.iterdir())), ("mine", [table]))
 
 

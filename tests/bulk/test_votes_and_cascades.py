@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import statistics
 import unittest
 from collections import Counter
 
@@ -127,7 +128,9 @@ class Cascades(QualityCase):
         self.requests_by_model()
 
         resumed = self.ok("batch", "resume", "c", "--temperature=0.2")
-        self.assertEqual((resumed.codes("warning"), self.requests_by_model()), (["SETTINGS_CHANGED"], {}))
+        self.assertEqual(
+            (resumed.codes("warning"), self.requests_by_model()), (["SETTINGS_CHANGED", "NO_CONFIDENCE"], {})
+        )
         redone = self.ok("batch", "redo", "c", "--where=id<50", "--modelconf=big", "--json").json
 
         self.assertEqual(
@@ -143,15 +146,21 @@ class Cascades(QualityCase):
         for number, flags in enumerate(ways):
             self.summary([number], "--logprobs", "--fields=confidence", *flags)
             self.assertAlmostEqual(self.column("confidence")[0], 0.25)
+        self.summary([5])
+        self.assertIn("1 answers", self.ok(*self.words([5, 6], "--logprobs")).diagnostic("NO_CONFIDENCE"))
 
 
 class PureParts(unittest.TestCase):
-    def test_a_winner_is_named_as_soon_as_no_further_votes_could_change_it(self):
+    def test_a_winner_is_named_as_soon_as_no_further_votes_could_draw_level(self):
         for most in range(1, 6):
             for count in range(1, most + 1):
                 for votes in itertools.product("abc", repeat=count):
                     ends = ((*votes, *rest) for rest in itertools.product("abcd", repeat=most - count))
-                    possible = {Counter(end).most_common(1)[0][0] for end in ends}
+                    possible = {
+                        each
+                        for end in ends
+                        for each in statistics.multimode(end)[: 1 if count == most else None]
+                    }
                     place = winner(votes, most)
                     self.assertEqual(
                         None if place is None else {votes[place]}, possible if len(possible) == 1 else None

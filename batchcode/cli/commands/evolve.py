@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from batchcode import codec
-from batchcode.bulk.target import require_page
+from batchcode.bulk.target import checked_page
 from batchcode.cli import terminal
 from batchcode.cli.commands.row_input import add_answer_flags, answer_form, file_table
 from batchcode.cli.launch import Console
@@ -80,7 +80,7 @@ def _check(arguments: Namespace) -> None:
 
 def _run(arguments: Namespace) -> None:
     def on_round(number: int, ended: Round) -> None:
-        if not arguments.json:
+        if not arguments.json and ended.verdict != "skipped":
             terminal.out(round_line(number, ended))
 
     with opened_home() as home:
@@ -128,7 +128,7 @@ def _declare_finalize(parser: Parser) -> None:
 
 def _finalize(arguments: Namespace) -> None:
     if arguments.page is not None:
-        require_page(arguments.page)
+        checked_page(arguments.page)
     options, change, follow = options_of(arguments), session_change(arguments), Console(OutputFormat()).follow
     with opened_home() as home:
         folder = EvolutionFolder.find(home, arguments.name)

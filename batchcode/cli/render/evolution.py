@@ -29,8 +29,9 @@ def round_line(number: int, ended: Round) -> str:
 
 def status_lines(state: Evolution, is_live: bool = False) -> Iterator[str]:
     phase = phase_of(state, is_live)
+    skipped = sum(each.verdict == "skipped" for each in state.rounds)
     why = f", as {state.stop}" * (phase == "stopped")
-    yield f"[evolve {state.name} {phase} after {len(state.rounds)} rounds{why}]"
+    yield f"[evolve {state.name} {phase}{why}; rounds={len(state.rounds)}, skipped={skipped}]"
     yield _sets(state)
     yield f"[usage {usage_text(state.spent)}]"
     rows = (

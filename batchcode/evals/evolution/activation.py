@@ -27,10 +27,10 @@ def _number_to_activate(state: Evolution, number: int | None, is_forced: bool) -
         hint = f"`batchcode evolve status {state.name}` lists them; 0 is the prompt that it began with."
         raise Failure("INVALID_ARGUMENT", f"There is no new candidate {number}.", hint)
     if not (number := number or state.best):
+        more = "with more --rounds" if state.chosen is None else "with another --name and --seed"
+        hint = f"Keep that, or try `batchcode evolve run` {more}."
         cause = "No candidate has scored better than the prompt that the evolution began with."
-        raise Failure(
-            "NO_EVIDENCE", cause, "Keep that, or go on with `batchcode evolve run` under another --name."
-        )
+        raise Failure("NO_EVIDENCE", cause, hint)
     if not is_forced and (state.verdict, state.chosen) != ("accepted", number):
         is_tested = state.verdict and state.chosen == number
         cause = (

@@ -1,7 +1,7 @@
 """Checks, runs and finalizes an evolution, for the command and for Python."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -129,10 +129,22 @@ def check(home: Home, request: Request) -> Checked:
     forecasts.append(dry_run(home, *reflection_stage(home, setup.reflect, batch, options)))
     if failure := next((task.failure for each in forecasts for task in each.tasks if task.failure), None):
         raise failure
-    if len(split.test) < _SMALL_TEST:
-        text = f"With {len(split.test)} test examples, only a very large gain can be told from chance."
-        warnings = [*warnings, warning("SMALL_TEST_SET", text)]
-    return Checked(folder, state, examples, forecasts[0].usage, warnings)
+    doubts = _doubts(state, forecasts[0].usage.plus(forecasts[1].usage))
+    return Checked(folder, state, examples, forecasts[0].usage, [*warnings, *doubts])
+
+
+def _doubts(state: Evolution, one_prompt: Usage) -> Iterator[Diagnostic]:
+    """`one_prompt` is the input for scoring a prompt on the validation and the test set."""
+    if len(state.split.test) < _SMALL_TEST:
+        text = f"With {len(state.split.test)} test examples, only a very large gain can be told from chance."
+        yield warning("SMALL_TEST_SET", text)
+    least, limits = one_prompt.times(2), (state.budget_tokens, state.budget_cost)
+    if any(
+        limit is not None and (due or 0) > limit
+        for due, limit in zip((least.total, least.cost), limits, strict=True)
+    ):
+        text = f"The budget may not cover scoring and testing even one rewrite, which takes about {least.total} tokens."
+        yield warning("SMALL_BUDGET", text)
 
 
 def _with_budget(state: Evolution, options: Options) -> Evolution:

@@ -38,6 +38,7 @@ def _round(evaluator: Evaluator) -> Round:
         return Round(parent, "rejected", objection)
     after = sum(trial.is_right for trial in evaluator.trials(child, batch))
     scores = f"{after} of {len(batch)} right, against its parent's {before}"
+    scores += " (the reply had no <prompt>, and was taken whole)" * ("<prompt>" not in reply.answer_text)
     if after <= before:
         return Round(parent, "rejected", scores)
     evaluator.trials(child, validation)
@@ -55,7 +56,7 @@ def _reason_to_stop(evaluator: Evaluator, most: int) -> str | None:
     if len(list(takewhile("skipped".__eq__, reversed(verdicts)))) * state.setup.minibatch >= 2 * len(train):
         return "no training example is answered wrongly"
     if len(verdicts) - verdicts.count("skipped") >= most:
-        return "it has made its --rounds"
+        return f"--rounds={most} allows no more rewrites"
     return (
         None if evaluator.can_afford(best) else "the budget has no room for another round and for `finalize`"
     )

@@ -66,7 +66,8 @@ class RowExamples:
         """Gold that no answer can equal would teach the prompt nonsense."""
         for at, field in enumerate(self._gold.fields.values()):
             if odd := [own[at] for _, own in golds if own[at] and not field.can_match(own[at])]:
-                cause = f"No valid answer can equal {field.column} in {len(odd)} rows, such as {listing(odd[:3])}."
+                examples = listing(sorted(set(odd))[:3])
+                cause = f"No valid answer can equal {field.column} in {len(odd)} rows, such as {examples}."
                 raise Failure("GOLD_UNMATCHABLE", cause, "Correct or empty those cells, or add the labels.")
 
     def _texts(self, row: Row) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from batchcode import files
 from batchcode.bulk.report.findings import Findings
 from batchcode.bulk.report.page import line_of, page
-from batchcode.bulk.target import require_page
+from batchcode.bulk.target import checked_page
 from batchcode.evals.evolution.commands import Checked, stored_examples
 from batchcode.evals.evolution.state import Evolution
 from batchcode.store.evolutions import EvolutionFolder
@@ -94,7 +94,7 @@ def _candidates(state: Evolution) -> Iterator[tuple[object, ...]]:
 
 def write_page(folder: EvolutionFolder, state: Evolution, path: str) -> None:
     """Its table has the test examples once they are scored, and until then the validation examples."""
-    require_page(path)
+    path = checked_page(path)
     findings, examples, best = _findings(state), stored_examples(folder, state), state.best
     first, chosen = (state.trials_of(state.candidates[at].prompt) for at in (0, best))
     ids = state.split.test if state.test else state.split.validation
@@ -121,6 +121,6 @@ def write_page(folder: EvolutionFolder, state: Evolution, path: str) -> None:
     )
     about = {
         "label": f"Evolution {state.name}",
-        "id": f"{phase_of(state, folder.is_live())}, after {len(state.rounds)} rounds",
+        "id": f"{phase_of(state, folder.is_live())}, rounds: {len(state.rounds)}",
     }
     files.publish(path, page(about, findings, lines))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.tool_setup import pre_check
 from batchcode.context.exchange import Usage
-from batchcode.failure import Failure
+from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner.batch import Batch
 from batchcode.runner.record import Header
 from batchcode.runner.rows.answer_lines import BORROWED, encoded
@@ -76,7 +76,26 @@ class Asker:
     def stop(self) -> Failure | None:
         """Returns why no further row would be asked."""
         runtime = self._batch.runtime
-        return runtime.cancellation.reason or runtime.reason_not_to_start(self.respondent.effective)
+        if general := runtime.cancellation.reason or runtime.reason_not_to_start():
+            return general
+        own = runtime.reason_not_to_start(self.respondent.effective)
+        return (
+            own.within(f"The profile {self.respondent.effective.settings.modelconf}")
+            if own and self.may_fail
+            else own
+        )
+
+    def warnings(self) -> list[Diagnostic]:
+        """Says if answers lack the confidence that was asked for. A cascade says so only of reused ones."""
+        tally, is_asked_for = self.index.tally, self.respondent.effective.settings.logprobs
+        lacking = tally.counts["completed"] - tally.with_confidence
+        if not (is_asked_for and lacking) or (self.may_fail and not tally.reused):
+            return []
+        cause = "they are from a run without --logprobs or from a pack, or the server gives none"
+        text = (
+            f"{lacking:,} answers of {self.respondent.model} have no confidence: {cause}. --fresh asks again."
+        )
+        return [warning("NO_CONFIDENCE", text)]
 
     def _borrowed(self, locations: Mapping[int, int]) -> Iterator[tuple[int, int | None, Result]]:
         """Yields the answers that other batches have, and copies them so that they outlast those batches."""

@@ -141,8 +141,10 @@ class RowIndex:
         return self._unsaved[key] if location == UNSAVED else None
 
     def was_asked_now(self, key: int) -> bool:
-        location = self.locations[key]
-        return location == UNSAVED or (location >= 0 and self._read(location)[1] == self.attempt)
+        if (location := self.locations[key]) < 0:
+            return location == UNSAVED
+        result, attempt = self._read(location)
+        return attempt == self.attempt and not (result.error and result.error.code == "BUDGET_EXCEEDED")
 
     def _read(self, location: int) -> tuple[Result, int]:
         """Returns a line's result and attempt. It keeps the last, as choosing an answer asks for it several times."""

@@ -19,6 +19,7 @@ class RedoStage(RowStage):
 
     _keys: dict[int, int]  # of the chosen rows, with how many of them share each
     _repeats: set[int]  # those of them that are asked with the settings that gave their answer
+    _has_same_conditions = False  # as an unfinished redo that this one goes on with
     _done: int  # further chosen rows, which an earlier redo with these settings has answered
 
     def __init__(self, batch: Batch, stage: Stage, respondent: Respondent) -> None:
@@ -37,6 +38,7 @@ class RedoStage(RowStage):
         if last and last.question == asked.question:
             was_cut_short = self._known.has_unfinished_redo and last.is_fresh and last.where == where
             if was_cut_short or not is_fresh:
+                self._has_same_conditions = last.where == where and self._known.has_unfinished_redo
                 redos.remove(last)
                 redo = redo._replace(attempt=last.attempt)
         # From here on the batch's state is the redo's, and no longer tells whether a --fresh run has finished.
@@ -49,7 +51,10 @@ class RedoStage(RowStage):
 
     def _askers(self) -> list[Asker]:
         choice, self._keys, self._repeats, self._done = self.choice, {}, set(), 0
-        for key, rows in choice.rows.keys_at(self._redo.positions).items():
+        chosen, own = dict(choice.rows.keys_at(self._redo.positions)), choice.redos[-1]
+        if self._has_same_conditions:  # which the rows that have their new answer may no longer meet
+            chosen |= {key: own.count_of(key) for key, location in own.locations.items() if location >= 0}
+        for key, rows in chosen.items():
             standing = choice.standing(key, before_last_redo=True)
             if standing.answered and standing.source.question_at(key) == self._respondent.question:
                 if standing.source in choice.redos and not self._batch.options.fresh:
@@ -57,7 +62,7 @@ class RedoStage(RowStage):
                     continue
                 self._repeats.add(key)
             self._keys[key] = rows
-        return [Asker(self._batch, choice.redos[-1], self._respondent, choice.usages)]
+        return [Asker(self._batch, own, self._respondent, choice.usages)]
 
     def _borrow(self) -> None:
         """Takes an answer that these settings gave before, but never the one that is to be replaced."""
