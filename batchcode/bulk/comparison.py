@@ -89,6 +89,8 @@ class Comparison:
         except Failure:
             self.gold, self._gold_side = self.sides[0].gold, 0
         left_out = self.gold.columns if self.gold else ()  # which may have been corrected in between
+        if not any(each.layout.columns for each in self.outcomes):  # tasks, whose sessions are named apart
+            left_out = [*left_out, "name"]
         columns, others = (side.columns.inputs for side in self.sides)
         self._shared = [name for name in columns if name in others and name not in left_out]
         self.pairs = (

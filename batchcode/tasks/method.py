@@ -41,7 +41,10 @@ class Method(NamedTuple):
         _require("agree", "a share from 0.5 to 1, such as 0.95", is_share)
         if agree is not None and cheap is None:
             raise Failure("INPUT_CONFLICT", "--agree is a cascade's target.", "Add --cheap=PROFILE.")
-        return self if cheap is None else self._replace(cheap=profile_name(cheap))
+        # A seed that is left in the command after its --sample is the same map as one without it.
+        return self._replace(
+            seed=seed if sample or cheap else 0, cheap=None if cheap is None else profile_name(cheap)
+        )
 
 
 def _require(name: str, rule: str, holds: bool) -> None:

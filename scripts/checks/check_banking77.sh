@@ -17,10 +17,12 @@ batchcode() {
     python3 -m batchcode "$@" 2>&1
 }
 
-# The prices are made up, in the ratio of the models' sizes.
+# The prices are made up, in the ratio of the models' sizes. llama.cpp hangs up after a stream, and a request that
+# meets that is counted as paid for, so there are no streams.
 profile() {
     [[ -e home/model/$1.txt ]] || batchcode gconf add "$1" --preset=llamacpp --url="http://127.0.0.1:$2/v1" \
-        --model="$1" --temperature=0 --max-output-tokens=400 --price-input="$3" --price-output="$4"
+        --model="$1" --temperature=0 --stream=false \
+        --max-output-tokens=400 --price-input="$3" --price-output="$4"
 }
 profile big "$big" 0.5 1.5
 profile small "$small" 0.1 0.3

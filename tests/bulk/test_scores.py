@@ -164,6 +164,12 @@ class Comparisons(QualityCase):
         self.assertNotIn("test", copy.json)
         self.assertEqual(self.table("d.jsonl")[0], {"id": "0", "a_cost": 0.01, "b_model": "cheap-model"})
 
+    def test_tasks_are_joined_by_their_content(self):
+        for name in "ab":
+            self.in_process("task", "--content=Ticket 1", "--answer-via=text", f"--batch={name}")
+
+        self.assertEqual(self.in_process("batch", "compare", "a", "b", "--json").json["same"], 1)
+
     def test_runs_with_no_row_in_common_are_refused_and_an_input_is_not_overwritten(self):
         self.summary([1], "--batch=a")
         self.write("cwd/other.csv", tickets([2]))

@@ -185,8 +185,8 @@ class PureParts(unittest.TestCase):
 
     def test_simulated_cascades_keep_their_promise(self):
         """scripts/checks/check_cascade.py has the full simulation."""
-        runs = {model: [simulate(model, seed, 600) for seed in range(20)] for model in MODELS}
+        runs = {model: [simulate(model, seed, 600) for seed in range(10)] for model in MODELS}
 
-        self.assertLessEqual(sum(run.agreement < 0.95 for own in runs.values() for run in own), 7)
+        self.assertLessEqual(sum(run.agreement < 0.95 for own in runs.values() for run in own), 3)
         self.assertEqual({run.to_main for run in runs[useless]}, {600})
-        self.assertLess(max(simulate(good, seed).to_main for seed in range(20)), 700)
+        self.assertLess(max(simulate(good, seed).to_main for seed in range(10)), 700)

@@ -1,12 +1,13 @@
-"""Stored maps of format 2 open whole, and none of their answers is paid for again.
+"""Stored maps of formats 2 and 4 open whole, and none of their answers is paid for again.
 
-The fixture's README has the commands that made it.
+Each fixture's README has the commands that made it.
 """
 
 from pathlib import Path
 
 from support import MODEL_KEY, say
 from support.mapping import WITH_LABELS, MapCase
+from support.quality import QualityCase
 
 FIXTURE = Path(__file__).parent / "fixtures" / "map-format-2"
 
@@ -55,3 +56,34 @@ class StoredMaps(MapCase):
         self.assertEqual([each["role"] for each in said], ["user", "assistant", "tool", "assistant", "user"])
         self.assertIn("High tide (满潮) is at noon.", said[0]["content"])
         self.assertEqual(said[3]["content"], "Noon.")
+
+
+class StoredMethods(QualityCase):
+    def setUp(self):
+        super().setUp()
+        self.copy_fixture(FIXTURE.with_name("map-format-4"))
+        self.env["MOCK_KEY"] = MODEL_KEY
+
+    def test_each_batch_gives_the_table_that_it_wrote_and_its_command_has_nothing_to_ask(self):
+        commands = {
+            "voted": "few.csv --votes=3",
+            "cascade": "many.csv --cheap=cheap --agree=0.8",
+            "sample": "many.csv --sample=3 --seed=5",
+        }
+        for name, words in commands.items():
+            with self.subTest(name):
+                self.assertEqual(self.in_process("batch", "show", name, "--out=again.csv").returncode, 0)
+                flags = "--content=Classify: {text}", WITH_LABELS, f"--batch={name}", "--dry-run", "--json"
+                dry = self.in_process("map", *words.split(), *flags).json
+
+                self.assertEqual(self.table("again.csv"), self.table(f"{name}.csv"))
+                self.assertEqual((dry["to_run"], dry["completed"]), (0, len(self.table("again.csv"))))
+
+    def test_an_evolution_goes_on_to_its_test_and_into_the_file(self):
+        self.add_profile("mock", price_input=1000, price_output=0)
+
+        final = self.ok("evolve", "finalize", "--json").json
+        self.in_process("evolve", "activate", "--force")
+
+        self.assertEqual((final["best"], final["usage"]["input_tokens"], len(self.asked())), (1, 130, 4))
+        self.assertEqual((self.cwd / "prompt.txt").read_text(), "Label: {text}\n")

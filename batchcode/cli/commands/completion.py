@@ -18,7 +18,7 @@ from batchcode.home import locate
 _BY_NAME = {
     "session": "@sessions",
     "profile": "@profiles",  # of the kind that --search chooses
-    "modelconf": "@models",
+    **dict.fromkeys(("modelconf", "cheap", "reflect"), "@models"),
     "websearch": "@searches",
     "batch": "@batchnames",
     "topic": "@topics",

@@ -60,7 +60,7 @@ def _fingerprints(home: Home, setup: Setup, prompt: str, examples: Examples) -> 
     confs = change.apply({}), {"modelconf": setup.reflect}
     answering, reflecting = (resolver.describe(resolver.merge(conf)).shape for conf in confs)
     parts = {
-        "the prompt": [setup.prompt_file, prompt],
+        "the prompt": prompt,
         "the examples": examples.fingerprint,
         "the model's settings": answering,
         "the reflecting model": reflecting["model"],
