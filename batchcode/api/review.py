@@ -7,6 +7,7 @@ from typing import Any
 from batchcode.api.batches import StoredBatch
 from batchcode.api.comparing import compare_batches
 from batchcode.api.map import Gold, Rows, Texts, rows_of, texts_of, view_of, warn
+from batchcode.api.resuming import redoing
 from batchcode.api.run import as_json, outcome_of
 from batchcode.api.tables import scored, selected
 from batchcode.settings.profiles import checked_change
@@ -41,7 +42,7 @@ def redo(
     options = options.replace(budget_tokens=budget_tokens, budget_cost=budget_cost)
     with opened_home() as home:
         change = checked_change(Settings, values, [])
-        stage, options = StoredBatch.find(home, batch).redoing(texts_of(where, "where"), options, change)
+        stage, options = redoing(StoredBatch.find(home, batch), texts_of(where, "where"), options, change)
     return rows_of(outcome_of(stage, options))
 
 

@@ -10,7 +10,7 @@ from batchcode.tasks.task import Task
 from batchcode.tasks.view import View
 
 if TYPE_CHECKING:
-    from batchcode.bulk.table import ResultRows
+    from batchcode.bulk.result_rows import ResultRows
 
 
 def checked_out(path: str | None, inputs: Sequence[str]) -> str | None:
@@ -24,7 +24,7 @@ def checked_out(path: str | None, inputs: Sequence[str]) -> str | None:
 
 def _without_results(view: View, source: Source, tasks: Sequence[Task]) -> "ResultRows":
     """Returns the table as it is known before any request."""
-    from batchcode.bulk.table import ResultRows
+    from batchcode.bulk.result_rows import ResultRows
     from batchcode.tasks.tally import RowResults, Tally
 
     blanks, rows = (
@@ -62,7 +62,7 @@ def selected(outcome: Outcome, where: Sequence[str]) -> Outcome:
     """Returns the outcome with only the rows to show that meet all the conditions."""
     if not where:
         return outcome
-    from batchcode.bulk.table import ResultRows
+    from batchcode.bulk.result_rows import ResultRows
     from batchcode.bulk.where import matcher, no_match
 
     matches = matcher(where, (rows := ResultRows(outcome)).all_columns)
@@ -75,8 +75,8 @@ def scored(outcome: Outcome) -> Outcome:
     """Returns the outcome with the score of the rows that it shows, if they have gold."""
     if not outcome.view.gold or outcome.is_too_long_to_wait_for:
         return outcome
+    from batchcode.bulk.result_rows import ResultRows
     from batchcode.bulk.scoring import leak_warnings, score_of
-    from batchcode.bulk.table import ResultRows
 
     gold = (rows := ResultRows(outcome)).gold
     assert gold

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.bulk.result_rows import Entry, ResultRows, free_names
 from batchcode.bulk.scoring import accuracy_of
 from batchcode.bulk.statistics import mcnemar_p
-from batchcode.bulk.table import Entry, ResultRows, ResultTable, free_names, with_columns
+from batchcode.bulk.table import ResultTable, with_columns
 from batchcode.bulk.templates import listing
 from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Failure

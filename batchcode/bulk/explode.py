@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from batchcode import codec
-from batchcode.bulk.table import ResultTable, free_names
+from batchcode.bulk.result_rows import free_names
+from batchcode.bulk.table import ResultTable
 from batchcode.failure import Failure, did_you_mean
 from batchcode.schema.schema import schema_of
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from batchcode import codec
 from batchcode.bulk.reading import InputFile, json_items, opened
-from batchcode.bulk.table import SHARD_KEY, ResultTable
+from batchcode.bulk.result_rows import SHARD_KEY
+from batchcode.bulk.table import ResultTable
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.store.line_file import spooled_lines

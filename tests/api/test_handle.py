@@ -8,6 +8,7 @@ from support.engine import EngineCase, stage_of
 
 from batchcode import files
 from batchcode.api.batches import StoredBatch
+from batchcode.api.resuming import resumption
 from batchcode.api.start import StagedBatch, admit, start
 from batchcode.failure import Failure
 from batchcode.runner.batch import Batch
@@ -52,7 +53,7 @@ class Handles(EngineCase):
         handle.cancel()
         self.assertEqual(self.fates(handle), {"a": "completed", "b": "INTERRUPTED"})
         stored = StoredBatch.find(self.data, handle.batch_id)
-        stages, options, _ = stored.resumption(Options(), Change())
+        stages, options, _ = resumption(stored, Options(), Change())
 
         self.assertEqual(self.fates(start(self.data, stages, options)), {"a": "completed", "b": "completed"})
         self.assertEqual((len(self.provider.requests_for("a")), stored.outcome().state), (1, "completed"))

@@ -80,7 +80,7 @@ class StoredMethods(QualityCase):
                 self.assertEqual((dry["to_run"], dry["completed"]), (0, len(self.table("again.csv"))))
 
     def test_an_evolution_goes_on_to_its_test_and_into_the_file(self):
-        self.add_profile("mock", price_input=1000, price_output=0)
+        self.add_profile("mock", websearch=None)
 
         final = self.ok("evolve", "finalize", "--json").json
         self.in_process("evolve", "activate", "--force")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from batchcode.bulk.gold import Gold
 from batchcode.bulk.report.findings import NO_ANSWER, Findings, is_categorical, money, shown
 from batchcode.bulk.report.page import cut
-from batchcode.bulk.table import Entry, ResultRows
+from batchcode.bulk.result_rows import Entry, ResultRows
 from batchcode.tasks.cascade import Savings
 from batchcode.tasks.result import Outcome
 from batchcode.tasks.score import FieldScore, Score

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from batchcode import codec
 from batchcode.api.batches import StoredBatch, list_batches
+from batchcode.api.resuming import resumption
 from batchcode.api.tables import checked_out, scored, write_table
 from batchcode.cli import terminal
 from batchcode.cli.commands.batch_compare import COMPARE
@@ -131,7 +132,7 @@ def _declare_resume(parser: Parser) -> None:
 def _resume(arguments: Namespace) -> int:
     with opened_home() as home:
         batch = StoredBatch.find(home, arguments.ref)
-        stages, options, script = batch.resumption(options_of(arguments), session_change(arguments))
+        stages, options, script = resumption(batch, options_of(arguments), session_change(arguments))
     if script:
         from batchcode.cli.commands.script import run_script
 

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from batchcode.api.batches import StoredBatch
+from batchcode.api.resuming import redoing
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.run_flags import (
     add_batch_flags,
@@ -32,7 +33,7 @@ def _redo(arguments: Namespace) -> int:
 
     with opened_home() as home:
         batch = StoredBatch.find(home, arguments.ref)
-        stage, options = batch.redoing(arguments.where, options_of(arguments), session_change(arguments))
+        stage, options = redoing(batch, arguments.where, options_of(arguments), session_change(arguments))
     return run_or_rehearse(stage, options, arguments)
 
 

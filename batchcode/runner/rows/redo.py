@@ -27,11 +27,12 @@ class RedoStage(RowStage):
         super().__init__(batch, stage, [respondent])
         self._redo, self._respondent = stage.redo, respondent
 
-    def _state(self, attempt: int) -> RowState:
+    def _state(self) -> RowState:
         old, asked, is_fresh = self._known.header.rows, self._respondent, self._batch.options.fresh
         if not old or old.digest != self._stored.digest:
             raise Failure("BUSY", "Another call has just changed the batch's rows.", "Repeat the command.")
         where, change = list(self._redo.where), self._redo.change
+        attempt = self._known.header.attempt + 1
         redo = RedoState(asked.question, asked.model, attempt, old.questions[0][0], where, change, is_fresh)
         last = next(reversed(old.standing_redos), None)
         redos = [each for each in old.redos if each == last or self._has_lines(each)]

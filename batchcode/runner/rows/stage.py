@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 
 from batchcode import files
 from batchcode.context.exchange import Usage, total_of
-from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.failure import Diagnostic, Failure
 from batchcode.runner import record
 from batchcode.runner.batch import Batch
 from batchcode.runner.plan.planner import next_header
@@ -15,6 +15,7 @@ from batchcode.runner.row_state import RowState
 from batchcode.runner.rows.answers import Answers
 from batchcode.runner.rows.asker import Asker, Respondent
 from batchcode.runner.rows.index import HELD, PENDING
+from batchcode.runner.rows.next_state import next_state
 from batchcode.runner.rows.row_file import RowFile
 from batchcode.runner.rows.stored import answers_of
 from batchcode.store.batches import PLAN, rows_name
@@ -25,19 +26,6 @@ from batchcode.tasks.stage import Stage
 if TYPE_CHECKING:
     from batchcode.runner.rows.choice import Choice
     from batchcode.tasks.cascade import Trust
-
-_REDO_LEFT = "The last redo did not finish, and its other rows keep their old answers. Repeating it goes on."
-_CASCADE_ENDED = (
-    "The cheap model's settings have changed, so its answers are kept and the other rows go to the main one."
-)
-_FRESH_RESUMED = (
-    "The last --fresh run left rows without an answer, so this one goes on with those alone. "
-    "To ask every row again, give another --batch."
-)
-_FRESH_GIVEN_UP = (
-    "The last --fresh run did not finish, so the rows that it did not reach have their older answers. "
-    "--fresh asks every row again."
-)
 
 
 class RowStage:
@@ -65,62 +53,12 @@ class RowStage:
         header = next_header(self._known.header, self._batch.options, self._stage.source, is_first=True)
         for each in self._respondents if header.budget_cost is not None else ():
             each.effective.require_prices()
-        return header._replace(rows=self._state(header.attempt))
+        return header._replace(rows=self._state())
 
-    def _state(self, attempt: int) -> RowState:
-        options, old, (main, *cheap) = self._batch.options, self._known.header.rows, self._respondents
-        questions = {main.question: main.model} | dict(old.questions if old and options.is_resume else ())
-        fresh = self._fresh_since() or (attempt if options.fresh else 0)
-        state = RowState(
-            self._stored.digest,
-            self._stored.size,
-            [*questions.items()],
-            fresh,
-            options.limit,
-            old.has_derived_name if old and options.is_resume else options.has_derived_name,
-            self.call.method.votes,
-            next(((each.question, each.model) for each in cheap), None),
-            redos=[each for each in old.redos if each.attempt > fresh] if old else (),
-        )
-        if self._known.has_unfinished_redo and not options.fresh:
-            self.warnings.append(warning("REDO_UNFINISHED", _REDO_LEFT))
-        if not (old and old.trust and self._keeps_trust(old, state, attempt)):
-            return state
-        if old.cheap != state.cheap:
-            self.warnings.append(warning("SETTINGS_CHANGED", _CASCADE_ENDED))
-        return state._replace(trust=old.trust, cheap=old.cheap)
-
-    def _keeps_trust(self, old: RowState, new: RowState, attempt: int) -> bool:
-        """Says whether a cascade's calibration still stands. A resume keeps finished rows under any settings."""
-        before = self._known.header.source.map
-        if not before or before.method != self.call.method or new.fresh == attempt:
-            return False
-        has_same_models = (old.questions[0][0], old.cheap) == (new.questions[0][0], new.cheap)
-        return (old.digest, old.limit) == (new.digest, new.limit) and (
-            has_same_models or self._batch.options.is_resume
-        )
-
-    def _fresh_since(self) -> int:
-        """Returns the attempt that began the --fresh run which this call goes on with, or else 0."""
-        options, known, old = self._batch.options, self._known, self._known.header.rows
-        if old and options.is_resume:
-            return old.fresh
-        is_same = old and old.questions[0][0] == self._respondents[0].question
-        if not (old and old.fresh and is_same and known.state != "completed"):
-            return 0
-        if not options.fresh:
-            self.warnings.append(warning("FRESH_GIVEN_UP", _FRESH_GIVEN_UP))
-        elif known.state == "incomplete":
-            if options.limit and self._answers_so_far() >= options.limit:
-                return 0  # that run has all that this one wants, so this is a new sample
-            self.warnings.append(warning("FRESH_RESUMED", _FRESH_RESUMED))
-        return old.fresh if options.fresh else 0
-
-    def _answers_so_far(self) -> int:
-        try:
-            return answers_of(self._batch.folder, self._known).results(PENDING).tally.counts["completed"]
-        except Failure:  # its rows are damaged, and this call replaces them
-            return 0
+    def _state(self) -> RowState:
+        state, warnings = next_state(self._batch, self._known, self._stage, self._respondents)
+        self.warnings += warnings
+        return state
 
     def _retired(self) -> Usage:
         """Returns what a named batch has spent on rows and questions that this call does not have."""

@@ -1,0 +1,102 @@
+"""Makes the call that goes on with a recorded batch: a resume, or a redo of some of a map's rows."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from batchcode.api.batches import StoredBatch
+from batchcode.api.tables import selected
+from batchcode.failure import Failure
+from batchcode.runner import record
+from batchcode.settings.profiles import Change
+from batchcode.tasks.options import Options
+from batchcode.tasks.stage import ScriptCall, Stage
+
+
+class Resumption(NamedTuple):
+    """Holds what goes on with a batch: stages to start with the options, or else a script to run again."""
+
+    stages: list[Stage]
+    options: Options
+    script: ScriptCall | None
+
+
+def _options(batch: StoredBatch, header: record.Header, given: Options, change: Change) -> Options:
+    return given.replace(
+        name=header.name,
+        batch_id=batch.folder.id,
+        is_resume=True,
+        parallel=given.parallel or header.parallel,
+        fail_fast=given.fail_fast or header.fail_fast,
+        reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),
+        out=given.out or header.out,
+        view=given.view.over(header.view),
+    )
+
+
+def _stage_of_map(batch: StoredBatch, header: record.Header, change: Change) -> Stage:
+    from batchcode.api.mapping import change_for_rows
+    from batchcode.runner.rows.row_file import recorded_rows
+
+    call = header.source.map
+    assert header.rows and call
+    source = header.source._replace(map=call._replace(change=change_for_rows(call.change.then(change))))
+    return Stage((), source, rows=recorded_rows(batch.folder, header.rows))
+
+
+def _goes_on_with_its_redo(batch: StoredBatch, known: record.Record) -> bool:
+    """A redo that keeps failing must not keep a resume from the rows that have no answer at all."""
+    if not known.has_unfinished_redo:
+        return False
+    has_failed = known.state == "incomplete" and known.causes[0].code != "BUDGET_EXCEEDED"
+    return not has_failed or {*batch.recorded().counts} <= {"completed"}
+
+
+def resumption(batch: StoredBatch, given: Options, change: Change) -> Resumption:
+    """Returns the recorded call, with these options and settings on top."""
+    known = record.load(batch.folder)
+    header, script = known.header, known.header.source.script
+    if header.rows and _goes_on_with_its_redo(batch, known):
+        last = header.rows.redos[-1]
+        if "modelconf" in last.change.values.keys() - change.values.keys() and change.of_one_model:
+            profile = last.change.values["modelconf"]
+            cause = f"What is left is a redo on {profile}, and {change.of_one_model[0]} may be meant for another model."
+            raise Failure("INPUT_CONFLICT", cause, "Leave it out, or repeat the `batch redo` command.")
+        stage, options = redoing(
+            batch, last.where, given.replace(fresh=last.is_fresh), last.change.switched(change)
+        )
+        return Resumption([stage], options, None)
+    options = _options(batch, header, given, change)
+    if header.rows:
+        return Resumption([_stage_of_map(batch, header, change)], options, None)
+    asked = groupby((entry for entry in known.entries if not entry.task.role), lambda entry: entry.stage)
+    groups = [[entry.task for entry in own] for _, own in asked]
+    groups = [[task._replace(change=task.change.then(change)) for task in own] for own in groups]
+    stages = [Stage(tasks, header.source) for tasks in groups or [[]]]
+    return Resumption(stages, options, script and script._replace(change=script.change.then(change)))
+
+
+def redoing(
+    batch: StoredBatch, where: Sequence[str], given: Options, change: Change
+) -> tuple[Stage, Options]:
+    """Returns the call that asks again for the ended rows which meet the conditions, with these settings."""
+    from batchcode.api.mapping import change_for_rows
+    from batchcode.tasks.method import Redo
+
+    header = record.load(batch.folder).header
+    if not header.rows:
+        hint = "`batchcode task rerun SESSION` runs a task again, and `batch resume` the failed ones."
+        raise Failure("INVALID_ARGUMENT", "Only the rows of a `map` can be redone.", hint)
+    if not where:
+        hint = "Choose them, as in --where='label=other'. `batchcode map … --fresh` asks every row again."
+        raise Failure("INVALID_ARGUMENT", "A redo needs to know which rows.", hint)
+    options = _options(batch, header, given, Change())
+    outcome = selected(batch.unscored(given.view), where)
+    assert outcome.rows
+    # The empty answer of a row that was never asked meets conditions such as label!=other.
+    any_status = any(re.match(r"(?i)\s*(task_)?(status|error)\b", each) for each in where)
+    results = (result for _, result in outcome.rows.read() if outcome.shows(result))
+    positions = {it.position for it in results if it.has_had_its_turn or (any_status and it.has_ended)}
+    stage, redo = _stage_of_map(batch, header, Change()), Redo(where, change_for_rows(change), positions)
+    return stage._replace(redo=redo, warnings=[] if outcome.matched else outcome.warnings[-1:]), options
