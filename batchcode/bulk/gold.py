@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from batchcode import codec
-from batchcode.bulk.cells import numbers_in, plain_text, truth_in
+from batchcode.bulk.cells import date_in, numbers_in, plain_text, truth_in
 from batchcode.bulk.templates import column_for, folded, known_column, listing
 from batchcode.failure import Failure
 from batchcode.schema.schema import schema_of
@@ -14,11 +14,12 @@ from batchcode.tasks.result import Result
 from batchcode.tasks.votes import normal_form
 
 WHOLE = "answer"
-_MIDNIGHT = re.compile(r"[ t]00:00(:00(\.0+)?)?z?$")  # which spreadsheets and pandas add to a date
 
 
 def _is_same_text(answer: object, gold: object) -> bool:
-    one, other = (_MIDNIGHT.sub("", plain_text(each)).removesuffix(".") for each in (answer, gold))
+    one, other = (plain_text(each).removesuffix(".") for each in (answer, gold))
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", one):
+        return one == date_in(other)
     if one == other or any(re.match("0[0-9]", each) for each in (one, other)):  # 007 is no 7
         return one == other
     return not set(numbers_in(one)).isdisjoint(numbers_in(other))
@@ -93,8 +94,19 @@ class GoldField:
         if self.labels:
             return gold in self.labels
         if self._node.get("format") == "date":
-            return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", _MIDNIGHT.sub("", plain_text(gold))))
+            return bool(date_in(gold))
         return not (self._kinds and self._kinds <= {"number", "integer"}) or bool(numbers_in(gold))
+
+    @property
+    def wanted(self) -> str:
+        """Says what its gold has to be."""
+        if self.labels:
+            return "one of the labels"
+        return (
+            "a date with one reading, such as 2026-05-03"
+            if self._node.get("format") == "date"
+            else "a number"
+        )
 
     def gold_in(self, row: Mapping[str, Any]) -> str:
         """Returns nothing if the row has none."""

@@ -54,8 +54,8 @@ class _FieldCount:
     def warnings(self) -> list[Diagnostic]:
         examples = listing([gold for gold, _ in self.odd.most_common(5)])
         text = (
-            f"{self.odd.total()} rows count as wrong because no valid answer can equal their {self.field.column}, "
-            f"such as {examples}. Correct or empty those cells and repeat the command, which asks nothing again."
+            f"{self.odd.total()} rows count as wrong because their {self.field.column} is not {self.field.wanted}: "
+            f"{examples}. Correct or empty those cells and repeat the command, which asks nothing again."
         )
         return [warning("GOLD_UNMATCHABLE", text)] if self.odd else []
 

@@ -223,7 +223,16 @@ class Statistics(unittest.TestCase):
             ("7", 7.0),
         ]
         same += [(["b", "A"], "a; b"), (["a"], '["a"]'), (["a", "b"], "['a', 'b']"), ({"a": 1}, '{"a": 1.0}')]
-        other = [("007", "7"), (12, "12 or 13"), (True, "maybe"), (None, "x"), (["a"], "a, b"), (0.1, "0.11")]
+        same += [("2026-05-03", "3 May 2026"), ("2026-05-03", "03.05.2026"), ("2026-01-25", "1/25/2026")]
+        other = [("2026-05-03", "03/05/2026"), ("2026-03-05", "03/05/2026")]
+        other += [
+            ("007", "7"),
+            (12, "12 or 13"),
+            (True, "maybe"),
+            (None, "x"),
+            (["a"], "a, b"),
+            (0.1, "0.11"),
+        ]
 
         self.assertEqual([pair for pair in same if not is_same(*pair)], [])
         self.assertEqual([pair for pair in other if is_same(*pair)], [])

@@ -67,7 +67,7 @@ class RowExamples:
         for at, field in enumerate(self._gold.fields.values()):
             if odd := [own[at] for _, own in golds if own[at] and not field.can_match(own[at])]:
                 examples = listing(sorted(set(odd))[:3])
-                cause = f"No valid answer can equal {field.column} in {len(odd)} rows, such as {examples}."
+                cause = f"In {len(odd)} rows, {field.column} is not {field.wanted}: {examples}."
                 raise Failure("GOLD_UNMATCHABLE", cause, "Correct or empty those cells, or add the labels.")
 
     def _texts(self, row: Row) -> list[str]:
