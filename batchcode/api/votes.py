@@ -21,6 +21,9 @@ def hold_votes(batch: Batch, rows: RowStage, ask: Ask, keys: Sequence[int]) -> N
     answers = rows.choice
     for group in _doubling_groups(keys) if batch.has_budget else [keys]:
         for voter in (asker for asker in rows.askers if asker.index in answers.voters):
+            due = [key for key in group if answers.voted(key) == (voter.index, None)]
+            if voter.index is not answers.main:
+                voter.borrow(due)
             if voter.stop:
                 return
-            ask(voter, [key for key in group if answers.voted(key) == (voter.index, None)])
+            ask(voter, due)

@@ -93,6 +93,10 @@ class Cascades(QualityCase):
         self.assertEqual((cascade["cheap"]["rows"], cascade["bound"]), (0, 1))
         self.assertLess(cascade["saved"], 0)
         self.assertEqual(self.column("label"), list(map(label_of, range(80))))
+        self.summary(range(80), "--modelconf=cheap")
+        again = self.summary(range(80), *CASCADE[:2], "--model=mock-other")["cascade"]
+        self.assertEqual(again["saved"], cascade["saved"])
+        self.requests_by_model()
         self.assertEqual(self.summary(range(90, 95), *CASCADE)["cascade"]["sampled"], 0)
         self.assertEqual(self.requests_by_model(), {"mock": 5})
 

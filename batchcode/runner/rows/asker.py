@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from batchcode import files
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.tool_setup import pre_check
 from batchcode.context.exchange import Usage
@@ -57,8 +58,8 @@ class Asker:
         self.may_borrow = not index.state.fresh
         self.may_fail = False  # without ending a --fail-fast batch, as another model then takes the row
 
-    def open(self, header: Header) -> str:
-        """Opens the file for new answers, and returns its path."""
+    def open(self, header: Header) -> None:
+        """Opens the file for new answers."""
         effective = self.respondent.effective._replace(warnings=())
         self._runs = RowRuns(
             header._replace(fail_fast=header.fail_fast and not self.may_fail),
@@ -66,7 +67,6 @@ class Asker:
             self.index,
             self._batch.runtime,
         )
-        return self._runs.log.path
 
     def close(self) -> None:
         assert self._runs
@@ -112,6 +112,8 @@ class Asker:
             # A dry run has no line. Only where there are several answers to a row does it read their results.
             index.add(key, offset if index.state.has_several_answers else offset or 0, result, is_reused=True)
             wanted[key] = index.locations[key]
+        if self._runs:
+            files.sync([self._runs.log.path])
 
     def pieces(self, merger: Merger) -> tuple["Pieces", int]:
         """Takes the pieces' answers that other batches have, and also returns how many pieces are due then."""

@@ -86,8 +86,8 @@ class RowStage:
         return askers
 
     def _borrow(self) -> None:
-        for asker in self.askers:
-            asker.borrow()
+        """Further votes and a cheap model's answers are taken only as they fall due, or they would count as used."""
+        self.askers[0].borrow()
 
     def is_open(self, key: int) -> bool:
         """Says whether this call is to ask for a due row."""
@@ -102,6 +102,8 @@ class RowStage:
         self._known = record.load(self._batch.folder)
         self._read_answers(self._header())
         self._borrow()
+        for asker in self.askers[1:]:
+            asker.borrow()
         self._batch.runtime.blobs.lend(self._stored.blobs)
 
     def admit(self) -> None:
@@ -120,9 +122,10 @@ class RowStage:
             batch.lock()
         self._read_answers(header)
         self._write(header := header._replace(retired=self._retired()))
-        paths = [asker.open(header) for asker in self.askers]
+        for asker in self.askers:
+            asker.open(header)
         self._borrow()
-        files.sync([*paths, folder.path()])
+        files.sync([folder.path()])
         self._earlier, self._written = total_of(self.answers.usages()), header
         others = [known.spent_on(entry) for entry in known.all_entries]
         batch.enter(header, others, dict.fromkeys((*self.warnings, *self.answers.warnings())))
