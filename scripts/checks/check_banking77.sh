@@ -52,7 +52,7 @@ batchcode batch compare all big --out=compare.html
 
 if [[ ! -e evolution.html ]]; then
     batchcode evolve run "${same[@]}" --content-file=prompt.txt --modelconf=small --reflect=big \
-        --budget-tokens=200000 --rounds=8 --minibatch=5 --validation=50
+        --budget-tokens=200000 --rounds=6 --minibatch=5 --validation=50
     batchcode evolve finalize prompt --out=evolution.html
 fi
 batchcode evolve status prompt

@@ -32,7 +32,7 @@ class Evolve(QualityCase):
         self.prompt = self.write("cwd/prompt.txt", FIRST)
         self.models |= {
             "mock": student,
-            "big": say('Here:\n<prompt>Mind the {"odd"} ones, not {gold}.</prompt>'),
+            "big": say('Here:\n```\nMind the {"odd"} ones, not {gold}.\n```'),
         }
 
     def seen(self):
@@ -153,7 +153,7 @@ class Evolve(QualityCase):
         )
         final = self.ok("evolve", "finalize", "--json").json
 
-        self.assertRegex(reflection, r'wrong. equals: wanted "#\d", got "\d"')
+        self.assertRegex(reflection, r'Wrong. equals: wanted "#\d", got "\d"')
         self.assertEqual((final["candidates"][1]["prompt"], final["test"]["only_b"]), ("Write # first.", 2))
         self.assertEqual(list(self.home.path.glob("session/s_*")), [])
 
@@ -198,15 +198,11 @@ class PureParts(unittest.TestCase):
             )
 
     def test_the_prompt_is_found_in_a_reply_and_may_not_quote_its_examples(self):
-        replies = (
-            "New",
-            "Between <prompt> and </prompt>: <prompt>\nNew\n</prompt> Done.",
-            "<prompt>New",
-            "```text\nNew\n```",
-        )
+        replies = ("New", "Here:\n```text\nNew\n```\nDone.", "````\r\nNew\r\n````")
         example = "I ordered my card three weeks ago and it has not come"
 
         self.assertEqual(set(map(prompt_in, replies)), {"New"})
+        self.assertEqual(prompt_in("```\nUse\n```json\n1\n```\nso.\n```"), "Use\n```json\n1\n```\nso.")
         self.assertIn("quotes", objection_to(f"If told {example.upper()}, say so.", "Old", [example]))
         self.assertIsNone(
             objection_to("Cards that have not come are card_arrival.", "Old", [example, "card"])

@@ -8,45 +8,35 @@ from batchcode.evals.evolution.state import Trial
 
 _INPUT_CHARS, _LONGEST_PROMPT = 3000, 20_000
 _QUOTED_FROM = 30  # characters; a shorter input may be in a prompt by chance
-_REQUEST = """A model works with the prompt below. Your job is to improve that prompt (attempt {number}).
+# Plain sentences, with the prompt last: a small model merely copies a request that is laid out as a document.
+_REQUEST = """I need a better prompt for a language model (attempt {number}). {about}
 
-<prompt>
-{prompt}
-</prompt>
-
-{about}
-
-This is how the model did on some examples:
+With my prompt, the model did this:
 
 {examples}
 
-Work out what the prompt fails to tell the model. Add the rules and distinctions that would have prevented these \
-mistakes and that also hold for other inputs. Keep what works, and do not quote the examples.
+My prompt is:
 
-Reply with the whole new prompt, between <prompt> and </prompt>."""
+{prompt}
+
+Write a better prompt. Keep what works, and add the rules and distinctions that would have prevented these mistakes \
+and that also hold for other inputs. Do not quote the examples. Reply with the new prompt alone, in a code block."""
 
 
 def request_for(prompt: str, about: str, evidence: Iterable[tuple[str, Trial]], number: int) -> str:
     """`about` says how the prompt is used. Each trial comes with its example's input."""
     examples = (
-        f"<example>\nInput: {codec.shorten(given, _INPUT_CHARS)}\nAnswer: {trial.answer}\n"
-        f"Verdict: {'right' if trial.is_right else f'wrong. {trial.feedback}'}\n</example>"
-        for given, trial in evidence
+        f"{at}. Input: {codec.shorten(given, _INPUT_CHARS)}\n"
+        f"   It answered {trial.answer}. {'Right.' if trial.is_right else f'Wrong. {trial.feedback}'}"
+        for at, (given, trial) in enumerate(evidence, 1)
     )
     return _REQUEST.format(number=number, prompt=prompt, about=about, examples="\n".join(examples))
 
 
 def prompt_in(reply: str) -> str:
-    """Returns the last text between the tags, or else the reply without any fence around it."""
-    tagged = [
-        text.strip()
-        for text in re.findall(r"<prompt>((?:(?!<prompt>).)*?)(?:</prompt>|\Z)", reply, re.DOTALL)
-    ]
-    text = next(
-        (each for each in reversed(tagged) if each not in ("", "and")), reply.replace("</prompt>", "")
-    )
-    fenced = re.fullmatch(r"\s*```[^\n]*\n(.*?)```\s*", text, re.DOTALL)
-    return "\n".join((fenced[1] if fenced else text).strip().splitlines()).replace("\0", "")
+    """Returns what is between the reply's first fence and its last, as a prompt may have its own; or else all."""
+    fenced = re.search(r"(?ms)^ *(`{3,})[^`\n]*\n(.*)^ *\1", reply)
+    return "\n".join((fenced[2] if fenced else reply).strip().splitlines()).replace("\0", "")
 
 
 def _words(text: str) -> str:

@@ -38,7 +38,7 @@ def _round(evaluator: Evaluator) -> Round:
         return Round(parent, "rejected", objection)
     after = sum(trial.is_right for trial in evaluator.trials(child, batch))
     scores = f"{after} of {len(batch)} right, against its parent's {before}"
-    scores += " (the reply had no <prompt>, and was taken whole)" * ("<prompt>" not in reply.answer_text)
+    scores += " (the reply had no code block, and was taken whole)" * ("```" not in reply.answer_text)
     if after <= before:
         return Round(parent, "rejected", scores)
     evaluator.trials(child, validation)
