@@ -27,7 +27,7 @@ class AnswerForm(NamedTuple):
     hint: str = ""
 
 
-def _object(properties: Mapping[str, object]) -> str:
+def object_schema(properties: Mapping[str, object]) -> str:
     closed = {"required": list(properties), "additionalProperties": False}
     return checked_schema({"type": "object", "properties": properties, **closed})
 
@@ -50,7 +50,7 @@ def labels_form(pairs: Pairs) -> AnswerForm:
         found = f"only {codec.compact(codec.shorten(next(iter(labels)), 200))}" if labels else "none"
         raise Failure("INVALID_ARGUMENT", f"It takes two labels or more, and there is {found}.", hint)
     meanings = "".join(f"\n{name}: {about}" for name, about in labels.items() if about)
-    schema = _object({"label": {"type": "string", "enum": list(labels)}})
+    schema = object_schema({"label": {"type": "string", "enum": list(labels)}})
     return AnswerForm(schema, f'{{"label":{"|".join(map(codec.compact, labels))}}}{meanings}')
 
 
@@ -72,7 +72,7 @@ def extract_form(pairs: Pairs) -> AnswerForm:
         word, schema = _TYPES[kind]
         words.append(f"{codec.compact(name)}:{word}")
         properties[name] = {**schema, "type": [schema["type"], "null"]}
-    return AnswerForm(_object(properties), f"{{{','.join(words)}}}, with null for what is not stated.")
+    return AnswerForm(object_schema(properties), f"{{{','.join(words)}}}, with null for what is not stated.")
 
 
 def form_of(labels: object, extract: object, schema: object) -> AnswerForm:

@@ -30,8 +30,8 @@ SCREENS = {"desktop": (1280, 900), "phone": (360, 740)}
 
 
 def model(request: Request) -> object:
-    if not request.conversation.output:
-        return say("Look closely at this one: {text}")
+    if "better prompt" in request.conversation.prompt:
+        return say(json.dumps({"prompt": "Look closely at this one: {text}"}))
     (number,) = numbers_in(request)
     is_wrong = number % (23 if "closely" in request.conversation.prompt else 3) == 0
     return say(json.dumps({"label": LABELS[(number + is_wrong * (1 + number % 2)) % len(LABELS)]}))

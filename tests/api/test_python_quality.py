@@ -3,8 +3,7 @@
 import json
 import sys
 
-from support import say
-from support.quality import QualityCase, with_gold, wrong_where
+from support.quality import QualityCase, rewritten, with_gold, wrong_where
 
 PROGRAM = """import batchcode, json
 same = {"labels": ["bug", "request", "other"], "gold": "gold"}
@@ -37,7 +36,7 @@ class Python(QualityCase):
         self.models["mock"] = lambda request: wrong_where(
             lambda n: n % 2 and request.conversation.prompt[0] == "A"
         )
-        self.models["big"] = say("B {text}")
+        self.models["big"] = rewritten("B {text}")
 
         result = self.ok(PROGRAM, command=(sys.executable, "-S", "-c"))
 

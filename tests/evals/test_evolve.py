@@ -8,10 +8,10 @@ from collections import Counter
 
 from support import http_error, say, submit
 from support.mapping import WITH_LABELS, numbers_in
-from support.quality import QualityCase, with_gold, wrong_where
+from support.quality import QualityCase, rewritten, with_gold, wrong_where
 
 from batchcode.bulk.templates import Template, with_stray_braces_doubled
-from batchcode.evals.evolution.reflection import objection_to, prompt_in
+from batchcode.evals.evolution.reflection import objection_to
 from batchcode.evals.evolution.search import parent_of
 
 FIRST = "\ufeffClassify: {text}\r\n"
@@ -32,7 +32,7 @@ class Evolve(QualityCase):
         self.prompt = self.write("cwd/prompt.txt", FIRST)
         self.models |= {
             "mock": student,
-            "big": say('Here:\n```\nMind the {"odd"} ones, not {gold}.\n```'),
+            "big": rewritten('Mind the {"odd"} ones, not {gold}.\r\n'),
         }
 
     def seen(self):
@@ -89,6 +89,18 @@ class Evolve(QualityCase):
         self.assertEqual(self.in_process("evolve", "activate", "--force").returncode, 0)
         self.assertEqual(self.prompt.read_text(), BETTER + "\n")
 
+    def test_a_reply_that_is_no_prompt_is_never_scored_and_a_repeat_goes_on(self):
+        self.models["big"] = say("Here is a better one: Mind the odd ones. {text} I hope it helps!")
+        failed = self.batchcode(*RUN)
+        scored = {each.conversation.prompt.partition(":")[0] for each in self.provider.requests}
+        self.models["big"] = rewritten(" Mind the\r\nodd\0 \ud800 {text}\n")
+
+        document = self.ok(*RUN, "--json").json
+
+        self.assert_failed(failed, "REFLECTION_FAILED", 1)
+        self.assertNotIn("Here is a better one", scored)
+        self.assertEqual(document["candidates"][1]["prompt"], "Mind the\nodd \ufffd {text}")
+
     def test_kills_and_an_outage_repeat_no_answer_and_count_as_no_mistake(self):
         self.stop_after(5, *RUN)
         self.assertEqual(self.in_process("evolve", "status", "--json").json["state"], "interrupted")
@@ -121,7 +133,7 @@ class Evolve(QualityCase):
         )
 
     def test_the_budget_leaves_room_for_the_test_and_a_larger_one_goes_on(self):
-        self.models["big"] = lambda request: say(f"Try {len(self.provider.requests)}: {{text}}")
+        self.models["big"] = lambda request: rewritten(f"Try {len(self.provider.requests)}: {{text}}")
         too_small = self.batchcode(*RUN[:-1], "--budget-tokens=150")
         first = self.ok(*RUN[:-1], "--budget-tokens=1200", "--json").json
         more = self.ok(*RUN[:-1], "--budget-tokens=1500", "--json").json
@@ -141,7 +153,7 @@ class Evolve(QualityCase):
         cases = ({"content": f"Ticket {number}", "expect": {"equals": f"#{number}"}} for number in range(6))
         self.write("cwd/suite.jsonl", "\n".join(map(json.dumps, cases)))
         self.prompt.write_text("Be brief.")
-        self.models["big"] = say("```\nWrite # first.\n```")
+        self.models["big"] = rewritten("Write # first.")
         self.models["mock"] = lambda request: submit(
             "#" * ("# first" in request.conversation.system) + str(*numbers_in(request))
         )
@@ -197,12 +209,9 @@ class PureParts(unittest.TestCase):
                 set(Template(with_stray_braces_doubled(text, ["text"]), "").names), {"text"}, text
             )
 
-    def test_the_prompt_is_found_in_a_reply_and_may_not_quote_its_examples(self):
-        replies = ("New", "Here:\n```text\nNew\n```\nDone.", "````\r\nNew\r\n````")
+    def test_a_rewrite_may_not_quote_its_examples(self):
         example = "I ordered my card three weeks ago and it has not come"
 
-        self.assertEqual(set(map(prompt_in, replies)), {"New"})
-        self.assertEqual(prompt_in("```\nUse\n```json\n1\n```\nso.\n```"), "Use\n```json\n1\n```\nso.")
         self.assertIn("quotes", objection_to(f"If told {example.upper()}, say so.", "Old", [example]))
         self.assertIsNone(
             objection_to("Cards that have not come are card_arrival.", "Old", [example, "card"])

@@ -17,6 +17,10 @@ def labelled(label, confidence=None):
     return say(json.dumps({"label": label}), tokens=tuple(zip(parts, odds, strict=False)))
 
 
+def rewritten(prompt):
+    return say(json.dumps({"prompt": prompt}))
+
+
 def wrong_where(is_wrong):
     """A model that gives the next label, and is unsure, on those tickets."""
 

@@ -7,11 +7,11 @@ from batchcode.api.attachments import AttachmentReader
 from batchcode.api.batches import StoredBatch
 from batchcode.api.mapping import MapRequest, stage_of_map
 from batchcode.api.start import admit
-from batchcode.bulk.answer_form import AnswerForm
 from batchcode.bulk.frames import table_of_records
 from batchcode.bulk.map_input import MapInput, map_form
 from batchcode.context.exchange import Usage, total_of
 from batchcode.evals.evolution.examples import Examples, Follow
+from batchcode.evals.evolution.reflection import REWRITE_FORM
 from batchcode.evals.evolution.state import Evolution, Trial
 from batchcode.failure import Diagnostic, Failure, interrupted
 from batchcode.home import Home
@@ -44,7 +44,7 @@ def _answer_in(result: Result) -> str:
 def reflection_stage(home: Home, profile: str, request: str, options: Options) -> tuple[Stage, Options]:
     """A rewrite is a map of one row, so that its answer is kept like any other."""
     table, form = table_of_records([{"request": request}]), map_form("{request}", "The request")
-    asked = MapRequest(AnswerForm(), Change({"modelconf": profile}))
+    asked = MapRequest(REWRITE_FORM, Change({"modelconf": profile}))
     return stage_of_map(home, MapInput(table, form, AttachmentReader(home=home).read), asked, options)
 
 

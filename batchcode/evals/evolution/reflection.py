@@ -1,11 +1,14 @@
 """Words the request for a better prompt, and reads the reply."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from batchcode import codec
+from batchcode.bulk.answer_form import AnswerForm, object_schema
 from batchcode.evals.evolution.state import Trial
+from batchcode.tasks.result import Result
 
+# Typed, because a model that is asked for the prompt alone still adds remarks, which would become part of it.
+REWRITE_FORM = AnswerForm(object_schema({"prompt": {"type": "string"}}), '{"prompt":the whole new prompt}')
 _INPUT_CHARS, _LONGEST_PROMPT = 3000, 20_000
 _QUOTED_FROM = 30  # characters; a shorter input may be in a prompt by chance
 # Plain sentences, with the prompt last: a small model merely copies a request that is laid out as a document.
@@ -20,7 +23,7 @@ My prompt is:
 {prompt}
 
 Write a better prompt. Keep what works, and add the rules and distinctions that would have prevented these mistakes \
-and that also hold for other inputs. Do not quote the examples. Reply with the new prompt alone, in a code block."""
+and that also hold for other inputs. Do not quote the examples."""
 
 
 def request_for(prompt: str, about: str, evidence: Iterable[tuple[str, Trial]], number: int) -> str:
@@ -33,10 +36,10 @@ def request_for(prompt: str, about: str, evidence: Iterable[tuple[str, Trial]], 
     return _REQUEST.format(number=number, prompt=prompt, about=about, examples="\n".join(examples))
 
 
-def prompt_in(reply: str) -> str:
-    """Returns what is between the reply's first fence and its last, as a prompt may have its own; or else all."""
-    fenced = re.search(r"(?ms)^ *(`{3,})[^`\n]*\n(.*)^ *\1", reply)
-    return "\n".join((fenced[2] if fenced else reply).strip().splitlines()).replace("\0", "")
+def prompt_in(reply: Result) -> str:
+    """Returns the rewrite as a file would hold it, which is empty if none came."""
+    text = "" if reply.error else codec.well_formed(reply.answer["prompt"])
+    return "\n".join(text.replace("\0", "").strip().splitlines())
 
 
 def _words(text: str) -> str:

@@ -27,7 +27,7 @@ def _round(evaluator: Evaluator) -> Round:
     inputs = [examples.inputs(each) for each in batch]
     evidence = zip(map("\n".join, inputs), trials, strict=True)
     reply = evaluator.rewrite(request_for(prompt, examples.about, evidence, number + 1))
-    if reply.error or not (text := prompt_in(reply.answer_text)):
+    if not (text := prompt_in(reply)):
         return Round(
             parent, "failed", f"{reply.error.code}: {reply.error.text}" if reply.error else "no prompt came"
         )
@@ -38,7 +38,6 @@ def _round(evaluator: Evaluator) -> Round:
         return Round(parent, "rejected", objection)
     after = sum(trial.is_right for trial in evaluator.trials(child, batch))
     scores = f"{after} of {len(batch)} right, against its parent's {before}"
-    scores += " (the reply had no code block, and was taken whole)" * ("```" not in reply.answer_text)
     if after <= before:
         return Round(parent, "rejected", scores)
     evaluator.trials(child, validation)
