@@ -50,7 +50,7 @@ class PairedTest(NamedTuple):
         return None if self.p_value >= _SIGNIFICANT else int(self.only_second > self.only_first)
 
     def in_words(self, first: str, second: str) -> str:
-        counts = f"Of the rows that just one gets right, {first} has {self.only_first} and {second} {self.only_second}."
+        counts = f"Of the rows that just one gets right, {first} has {self.only_first} and {second} has {self.only_second}."
         test = "exact McNemar test, " + ("p<0.0001" if self.p_value < 0.0001 else f"p={self.p_value:.2g}")
         if self.better is not None:
             name = (first, second)[self.better]

@@ -159,7 +159,9 @@ class Comparisons(QualityCase):
         self.assertEqual(
             [first[key] for key in ("id", "a_label", "b_label", "b_correct")], ["0", "request", "bug", "true"]
         )
-        self.assertIn("Inconclusive. Of the rows that just one gets right, A has 1 and B 2.", noise.stdout)
+        self.assertIn(
+            "Inconclusive. Of the rows that just one gets right, A has 1 and B has 2.", noise.stdout
+        )
         self.assertNotIn("better", noise.stdout)
         self.assertNotIn("test", copy.json)
         self.assertEqual(self.table("d.jsonl")[0], {"id": "0", "a_cost": 0.01, "b_model": "cheap-model"})
