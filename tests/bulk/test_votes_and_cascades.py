@@ -110,6 +110,14 @@ class Cascades(QualityCase):
         self.assertEqual((cascade["ranked_by"], cascade["main"]["rows"]), ("votes", cascade["sampled"]))
         self.assertEqual(self.requests_by_model(), {"mock": cascade["sampled"], "cheap": 121})
 
+    def test_only_a_calibration_on_reused_answers_warns_that_they_lack_a_confidence(self):
+        self.summary(range(60, 120), "--modelconf=cheap")
+        tables = range(60), range(60), range(60, 120), range(60, 120)
+
+        runs = [self.ok(*self.words(rows, *CASCADE[:2], f"--batch=b{rows[0]}")) for rows in tables]
+
+        self.assertEqual([run.codes("warning") for run in runs], [[], [], ["NO_CONFIDENCE"], []])
+
     def test_a_broken_cheap_model_or_a_spent_budget_stops_the_run_and_a_resume_goes_on(self):
         self.models["cheap"] = http_error(400, "No such model.")
         broken = self.batchcode(*self.words(range(80), *CASCADE, "--out=out.jsonl"))
@@ -132,9 +140,7 @@ class Cascades(QualityCase):
         self.requests_by_model()
 
         resumed = self.ok("batch", "resume", "c", "--temperature=0.2")
-        self.assertEqual(
-            (resumed.codes("warning"), self.requests_by_model()), (["SETTINGS_CHANGED", "NO_CONFIDENCE"], {})
-        )
+        self.assertEqual((resumed.codes("warning"), self.requests_by_model()), (["SETTINGS_CHANGED"], {}))
         redone = self.ok("batch", "redo", "c", "--where=id<50", "--modelconf=big", "--json").json
 
         self.assertEqual(
