@@ -86,10 +86,13 @@ class Asker:
         )
 
     def warnings(self) -> list[Diagnostic]:
-        """Says if answers lack the confidence that was asked for. A cascade says so only of reused ones."""
+        """Says if answers lack the confidence that was asked for.
+
+        A cascade says so only of reused ones, and not once an earlier call has calibrated it.
+        """
         tally, is_asked_for = self.index.tally, self.respondent.effective.settings.logprobs
         lacking = tally.counts["completed"] - tally.with_confidence
-        if not (is_asked_for and lacking) or (self.may_fail and not tally.reused):
+        if not (is_asked_for and lacking) or (self.may_fail and (self.index.state.trust or not tally.reused)):
             return []
         cause = "they are from a run without --logprobs or from a pack, or the server gives none"
         text = (

@@ -169,7 +169,6 @@ class RowStage:
         for asker in self.askers:
             asker.close()
         first_voter = (asker for asker in self.askers if asker.index is self.answers.voters[0])
-        if not self.answers.state.trust:  # a cascade that an earlier call has calibrated ranks as it did then
-            self._batch.warn(next(first_voter, self.askers[0]).warnings())
+        self._batch.warn(next(first_voter, self.askers[0]).warnings())
         self._batch.unstarted = unstarted = self._unstarted()
         self._batch.rows = self.answers.results(unstarted or PENDING)._replace(earlier=self._earlier)
