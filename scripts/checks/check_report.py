@@ -8,7 +8,6 @@ the pages and their screenshots. The exit status is 1 if a page has an error, is
 rows than a bar or a cell of its matrix has counted.
 """
 
-import json
 import os
 import shutil
 import subprocess
@@ -21,8 +20,9 @@ from playwright.sync_api import Page, sync_playwright
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
-from support import MODEL_KEY, REPO, Provider, Request, say
+from support import MODEL_KEY, REPO, Provider, Request
 from support.mapping import numbers_in
+from support.quality import labelled, rewritten
 
 ROWS = 10_000
 LABELS = [f"intent_about_topic_{number}" for number in range(39)] + ["<img src=x onerror=alert(1)>"]
@@ -31,10 +31,10 @@ SCREENS = {"desktop": (1280, 900), "phone": (360, 740)}
 
 def model(request: Request) -> object:
     if "better prompt" in request.conversation.prompt:
-        return say(json.dumps({"prompt": "Look closely at this one: {text}"}))
+        return rewritten("Look closely at this one: {text}")
     (number,) = numbers_in(request)
     is_wrong = number % (23 if "closely" in request.conversation.prompt else 3) == 0
-    return say(json.dumps({"label": LABELS[(number + is_wrong * (1 + number % 2)) % len(LABELS)]}))
+    return labelled(LABELS[(number + is_wrong * (1 + number % 2)) % len(LABELS)])
 
 
 def write_pages(folder: Path) -> None:
