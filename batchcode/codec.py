@@ -190,3 +190,13 @@ def shorten(text: str, limit: int) -> str:
 
 def one_line(text: str, limit: int) -> str:
     return shorten(" ".join(text[: limit * 4].split()), limit)
+
+
+def visible(text: str) -> str:
+    """Spells out what a terminal would obey or hide, such as ESC as \\x1b. Line ends and tabs stay."""
+    return text if text.isprintable() else "".join(map(_spelt, text))
+
+
+def _spelt(char: str) -> str:
+    is_plain = char.isprintable() or char in "\n\t\xa0\u202f\u3000\u200c\u200d"
+    return char if is_plain else char.encode("unicode_escape").decode()

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from batchcode.agent.media_limits import with_pieces_advised
-from batchcode.agent.model_client import ModelClient, plain_request
+from batchcode.agent.model_client import ModelClient
 from batchcode.agent.prompt import SUMMARISER, system_prompt
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
-from batchcode.context.exchange import Reply, Request
+from batchcode.context.exchange import Reply, Request, plain_request
 from batchcode.failure import Failure, warning
 from batchcode.net.fault import Fault
 from batchcode.tools.toolbox import Toolbox
@@ -71,6 +71,7 @@ class Compactor:
 
     def learn_from_reply(self, reply: Reply) -> None:
         self._refusals.clear()
+        self._log.audit.context_tokens = reply.usage.input_tokens and reply.usage.total
         if self._window:
             self._window.correct(reply.usage.input_tokens)
 
@@ -98,6 +99,7 @@ class Compactor:
         if window.marks is marks:
             return "nothing to compact"
         self._keep(window)
+        self._log.audit.context_tokens = window.tokens
         return f"compacted, tokens_before={before}, tokens_after={window.tokens}"
 
     def _keep(self, window: TokenWindow) -> None:

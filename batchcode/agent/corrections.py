@@ -6,9 +6,9 @@ from batchcode.agent.loop_guard import LoopGuard
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.submissions import WRITTEN_CALL, SubmissionReader, call_in
 from batchcode.agent.tool_calls import ToolCalls
-from batchcode.context.compile import UNTIMED, call_block, result_block
+from batchcode.context.compile import call_block, result_block
 from batchcode.context.exchange import Reply, Request
-from batchcode.context.history import USER, Block
+from batchcode.context.history import Block
 from batchcode.failure import Failure, warning
 from batchcode.net.fault import Fault, Remedy
 from batchcode.providers.assembler import new_call_id
@@ -96,5 +96,4 @@ class Corrections:
         return prompt.WRITTEN_CALL if log.last.native.get(WRITTEN_CALL) else prompt.REMINDER
 
     def _tell(self, text: str) -> None:
-        untimed = {UNTIMED: True} if self.log.transcript.messages[0].native.get(UNTIMED) else {}
-        self.log.add([Block(USER, text)], native={"reminder": True, **untimed})
+        self.log.add_remark(text, {"reminder": True})

@@ -1,13 +1,13 @@
 """The agent loop: run the tools that the model called, ask the model again, and stop when it is done."""
 
 from batchcode import codec
+from batchcode.agent import steering
 from batchcode.agent.compactor import Compactor
 from batchcode.agent.corrections import Corrections
 from batchcode.agent.model_client import ModelClient, remedy_of
 from batchcode.context.exchange import Reply, Request
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
-from batchcode.tasks.events import Emit
 
 
 class Loop:
@@ -17,9 +17,9 @@ class Loop:
         self.client, self.compactor, self._corrections = client, compactor, corrections
         self.log, self._tools = corrections.log, corrections.tools
 
-    def run(self, emit: Emit | None = None) -> None:
+    def run(self) -> None:
         while request := self.next_request():
-            reply, failure = self.client.ask(request, emit)
+            reply, failure = self.client.ask(request, is_shown=True)
             if failure is None:
                 self.accept(reply)
             elif remedy_of(failure) is Remedy.SHORTEN:
@@ -30,9 +30,9 @@ class Loop:
                 raise failure
 
     def next_request(self) -> Request | None:
-        """Runs the tool calls that are due. Returns what to ask the model next, or None at the end."""
+        """Runs the tool calls that are due and reads the inbox. Returns what to ask next, or None at the end."""
         self._tools.run_unanswered()
-        if self._corrections.is_done():
+        if not steering.deliver(self.log) and self._corrections.is_done() and steering.may_end(self.log):
             return None
         self._corrections.before_request()
         return self._corrections.prepared(self.compactor.request())

@@ -9,9 +9,8 @@ from batchcode.agent.reservation import SMALLEST_CAP, Demand
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.text_feed import TextFeed
-from batchcode.context.compile import Message
-from batchcode.context.exchange import Reply, Request
-from batchcode.context.history import CALL, USER, Event
+from batchcode.context.exchange import Reply, Request, plain_request
+from batchcode.context.history import CALL, REASONING, TEXT, Block
 from batchcode.deadline import Deadline, Latch
 from batchcode.failure import Failure, warning
 from batchcode.net.fault import Extra, Fault, Remedy
@@ -21,10 +20,11 @@ from batchcode.providers.model import Attempt, adapter_for
 from batchcode.providers.reply_reader import ReplyReader
 from batchcode.providers.wire import Adapter
 from batchcode.settings.merge import Effective
-from batchcode.tasks.events import PAUSED, RATE_LIMITED, Emit
+from batchcode.tasks.events import PAUSED, RATE_LIMITED, RETRYING
 
 _WARMING_SECONDS = 30
 _CUT = "A reply was paid for, but cut to keep within the budget. A larger budget avoids that."
+_NOT_RETRIED = "Part of the answer is printed, so it was not retried. Ask again."
 _KEY_HIDDEN = "A reply held a key of this profile, which is replaced by [key]."
 _DROPPED = {
     Extra.CACHE_MARKS: "The server refuses cache marks, so none is sent. --cache-marks=none spares it the question.",
@@ -36,17 +36,17 @@ def remedy_of(failure: Failure) -> Remedy:
     return failure.remedy if isinstance(failure, Fault) else Remedy.FAIL_TASK
 
 
-def plain_request(system: str, text: str) -> Request:
-    """Returns a request with one message and no tools."""
-    return Request(system, (), [Message("user", text, events=(Event(0, "", USER, text),))])
-
-
 def _is_cut_at(cap: int, reply: Reply) -> bool:
     written = reply.usage.output_tokens
     if reply.cut == "length":
         return not (cap >= SMALLEST_CAP and 0 < written < cap / 2)  # or the provider has a lower limit
     # Some gateways report every end as a normal one. A call shows by its JSON whether it is whole.
     return written == cap and not any(block.kind == CALL for block in reply.blocks)
+
+
+def _with_text(cut: Reply, shown: str) -> Reply:
+    """Returns a cut reply with all the text that its reader has seen, although the last block is unfinished."""
+    return cut._replace(blocks=(*(each for each in cut.blocks if each.kind == REASONING), Block(TEXT, shown)))
 
 
 class _Call:
@@ -96,9 +96,10 @@ class ModelClient:
         )
         return reply
 
-    def ask(self, request: Request, emit: Emit | None = None) -> tuple[Reply, Failure | None]:
+    def ask(self, request: Request, is_shown: bool = False) -> tuple[Reply, Failure | None]:
         """Returns the reply; or the failure, with the finished blocks of the last attempt."""
         call, audit, effective = None, self._log.audit, self._effective
+        emit = self._log.frontend.emit if is_shown else None
         try:
             body = self.encode(request)
             call = _Call(self._adapter, body, emit and TextFeed(emit, audit.sessionid, audit.model_calls))
@@ -132,7 +133,7 @@ class ModelClient:
     def _note_wait(self, fault: Fault) -> None:
         limited = fault.remedy is Remedy.SLOW_DOWN
         self._runtime.rate_waits += limited
-        self._log.doing = RATE_LIMITED if limited else f"waiting to retry after {fault.code}"
+        self._log.doing = RATE_LIMITED if limited else f"{RETRYING} after {fault.code}"
 
     def _note_pause(self) -> None:
         self._log.doing = PAUSED
@@ -163,6 +164,8 @@ class ModelClient:
                     continue
             if not (cap and _is_cut_at(cap, reply)):
                 return reply
+            if call.feed and self._log.frontend.is_text_final:
+                return reply._replace(cut="length")
             call.demand, call.last_cut = call.demand._replace(cut_at=cap), reply._replace(cut="length")
             self._log.audit.note(warning("REPLY_CUT", _CUT))
 
@@ -190,6 +193,10 @@ class ModelClient:
             call.last_cut = reader.so_far()._replace(cut=failure.code)
             self._meter.count_failure(attempt, call.last_cut, failure)
             log.mark("retry", start, str(failure.where.get("http_status", failure.code)))
+            if call.feed and call.feed.sent.strip():
+                call.last_cut = _with_text(call.last_cut, call.feed.sent)
+                if log.frontend.is_text_final and isinstance(failure, Fault):
+                    raise Failure(failure.code, failure.cause, _NOT_RETRIED) from None
             raise
         finally:
             self._endpoint.has_answered |= attempt.answered

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from batchcode.context.compile import Message
 from batchcode.context.history import History, Turn
 from batchcode.store.audit import Audit
+from batchcode.store.inbox import Inbox
 
 if TYPE_CHECKING:
     from batchcode.store.compaction import Saved
@@ -21,6 +22,11 @@ class Past(NamedTuple):
 
 class Recorder(Protocol):
     """Gives a run its past and keeps its steps. Methods that write may raise Failure or OSError."""
+
+    inbox: Inbox | None  # if the run can be sent messages
+
+    def take_messages(self, is_taking: bool) -> None:
+        """Lets senders know whether the run will read its inbox again. From `begin` on, it will."""
 
     def locked(self) -> AbstractContextManager[Past]:
         """Keeps other writers out while the run lasts. It writes nothing."""
@@ -44,8 +50,13 @@ class Recorder(Protocol):
 class InMemoryRecorder:
     """Keeps a run's steps in `history` and writes no file. A later run with it goes on from there."""
 
+    inbox: Inbox | None = None
+
     def __init__(self, history: History | None = None) -> None:
         self.history = history or History()
+
+    def take_messages(self, is_taking: bool) -> None:
+        """It has no inbox."""
 
     def locked(self) -> AbstractContextManager[Past]:
         return nullcontext(Past(self.history))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from batchcode import codec
+from batchcode.agent import steering
 from batchcode.agent.compactor import Compactor
 from batchcode.agent.corrections import Corrections
 from batchcode.agent.loop import Loop
@@ -22,12 +24,12 @@ from batchcode.agent.start_history import start_of
 from batchcode.agent.submissions import WRITTEN_CALL
 from batchcode.agent.tool_calls import ToolCalls
 from batchcode.agent.tool_setup import ToolSetup
-from batchcode.context.compile import UNTIMED
+from batchcode.context.compile import SENT, UNTIMED
 from batchcode.context.history import TEXT, History
 from batchcode.deadline import Cancellation, Deadline
 from batchcode.failure import Failure, as_failure, cancelled, warning
 from batchcode.store.audit import Audit
-from batchcode.tasks.events import Activity, Emit
+from batchcode.tasks.events import UNATTENDED, Activity, Frontend
 from batchcode.tasks.result import Result
 from batchcode.tasks.task import Chore, Prompt
 
@@ -42,19 +44,22 @@ _BEFORE_THE_CALL = ("TOOL_LIMIT", "SANDBOX_UNAVAILABLE")  # the unanswered calls
 class Agent:
     """Carries out one run. Its time counts from when it is made, and other threads may watch or cancel it."""
 
-    def __init__(self, spec: RunSpec, runtime: Runtime, recorder: Recorder) -> None:
-        self._spec, self._runtime, self._recorder = spec, runtime, recorder
+    def __init__(
+        self, spec: RunSpec, runtime: Runtime, recorder: Recorder, frontend: Frontend = UNATTENDED
+    ) -> None:
+        self._spec, self._runtime, self._recorder, self._frontend = spec, runtime, recorder, frontend
+        self.session_id = spec.session_id
         seconds = spec.effective.settings.task_timeout_seconds
         self._deadline = Deadline(seconds, Cancellation(runtime.cancellation))
         self._log: RunLog | None = None  # once the recorder has begun
         self.note_paths: list[str] = []  # the memory files that it wrote and did not sync
 
-    def run(self, emit: Emit | None = None) -> Result:
-        """Runs to the end, and gives `emit` the model's text as it arrives. A failure is in the result."""
+    def run(self) -> Result:
+        """Runs to the end. A failure is in the result."""
         try:
             with self.started() as loop:
                 if not isinstance(chore := self._spec.action, Chore):
-                    loop.run(emit)
+                    loop.run()
                 else:
                     loop.log.audit.report = _REPORTS.get(chore.job) or loop.compactor.compact()
         except Exception as error:
@@ -118,7 +123,7 @@ class Agent:
         if not (isinstance(spec.action, Chore) or audit.submitted):
             audit.shape = spec.effective.shape
         read = self._runtime.attachment_reader(spec.effective, self._deadline, audit.note)
-        log = RunLog(start_of(spec, history, read), audit, self._recorder)
+        log = RunLog(start_of(spec, history, read), audit, self._recorder, self._frontend)
         about_input = spec.action.warnings() if isinstance(spec.action, Prompt) else ()
         for diagnostic in (*spec.effective.warnings, *about_input, *log.transcript.warnings):
             audit.note(diagnostic)
@@ -129,6 +134,7 @@ class Agent:
             native = {"shared": spec.shared_chars} if spec.shared_chars and not answers else {}
             if spec.is_untimed:
                 native[UNTIMED] = True
+            steering.add_leftovers(log)
             log.add_input(spec.action.block(answers), now, **notes, **({"native": native} if native else {}))
             if log.last.media:  # now, as it would otherwise stay in the history and stop every later request
                 check_media(spec.effective, log.transcript.messages)
@@ -145,7 +151,11 @@ class Agent:
 
     def _conclude(self, log: RunLog, failure: Failure | None) -> None:
         audit, by_tool = log.audit, self._spec.effective.settings.answer_via == "tool"
-        if by_tool and not (audit.submitted or audit.answer_schema) and audit.input_msg_id:
+        if failure:
+            steering.warn_of_unread(log)
+        elif not audit.submitted:
+            audit.answer_evt = None  # of an answer that a later message has outdated
+        if by_tool and not (audit.answer_evt or audit.answer_schema) and audit.input_msg_id:
             audit.fallback_evt = _last_text_evt(log)
         if audit.fallback_evt:
             span = f"evt_start={audit.evt_start}, evt_end={audit.evt_end}"
@@ -171,7 +181,8 @@ def _text_answers() -> type[TextAnswers]:
 
 
 def _last_text_evt(log: RunLog) -> int | None:
-    said = (message for message in reversed(log.transcript.messages) if not message.native.get(WRITTEN_CALL))
+    latest = takewhile(lambda message: SENT not in message.native, reversed(log.transcript.messages))
+    said = (message for message in latest if not message.native.get(WRITTEN_CALL))
     events = (event for message in said for event in reversed(message.events))
     new = (event for event in events if event.kind == TEXT and event.id >= log.audit.new_evt_start)
     return next((event.id for event in new if (event.value or "").strip()), None)

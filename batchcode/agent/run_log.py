@@ -1,25 +1,26 @@
 """Keeps one run's state: numbers each step, compiles it for the model and hands it to the recorder."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from batchcode import codec
 from batchcode.agent.recorder import Recorder
 from batchcode.agent.start_history import Start
-from batchcode.context.compile import Call, Message, unknown_outcome
+from batchcode.context.compile import UNTIMED, Call, Message, unknown_outcome
 from batchcode.context.exchange import Reply
-from batchcode.context.history import TEXT, Block, Numbering, Turn
+from batchcode.context.history import TEXT, USER, Block, Numbering, Turn
 from batchcode.failure import warning
 from batchcode.store.audit import Audit
+from batchcode.tasks.events import Frontend, StepRecorded
 from batchcode.tasks.result import Span
 
 
 class RunLog:
     """Holds a run's transcript, audit and timings. Nothing reaches the recorder before `open`."""
 
-    def __init__(self, start: Start, audit: Audit, recorder: Recorder) -> None:
+    def __init__(self, start: Start, audit: Audit, recorder: Recorder, frontend: Frontend) -> None:
         self.history, self.transcript = start
-        self.audit, self.recorder = audit, recorder
+        self.audit, self.recorder, self.frontend = audit, recorder, frontend
         self.started, self._clock = time.time_ns() // 1_000_000 / 1000, time.monotonic()
         self.turns: list[Turn] = []  # that this attempt has added to `history`
         self.spans: list[Span] = []
@@ -44,6 +45,8 @@ class RunLog:
         """Begins the record with the turns so far, so that it has the input from its first line on."""
         self.recorder.begin(self.history, self.audit, self.turns)
         self._is_open = True
+        for turn in self.turns:
+            self._announce(turn)
 
     def close(self) -> None:
         """Ends the record, and frees the compiled messages, as many ended runs may wait to be saved."""
@@ -57,6 +60,11 @@ class RunLog:
         for call in list(self.transcript.unanswered.values()):
             self.add_unknown_outcome(call, now)
         self.add([block], now, **extra)
+
+    def add_remark(self, text: str, native: Mapping[str, object], now: str = "") -> None:
+        """Adds a user msg that is no input. It shows its time if the session's first input does."""
+        is_untimed = any(first.native.get(UNTIMED) for first in self.transcript.messages[:1])
+        self.add_input(Block(USER, text), now, native={**native, UNTIMED: True} if is_untimed else native)
 
     def take_last_as_input(self) -> None:
         audit, ids = self.audit, [event.id for event in self.last.events]
@@ -82,6 +90,11 @@ class RunLog:
         self.audit.evt_end, self.audit.elapsed = turn.events[-1].id, self.elapsed
         if self._is_open:
             self.recorder.append([turn])
+            self._announce(turn)
+
+    def _announce(self, turn: Turn) -> None:
+        if emit := self.frontend.emit:
+            emit(StepRecorded(self.audit.sessionid, turn, self.audit.tokens, self.audit.context_tokens))
 
     def save_audit(self) -> None:
         self.recorder.append(())

@@ -15,6 +15,7 @@ from batchcode.home import Home
 from batchcode.store.audit import Audit
 from batchcode.store.claims import Seed, Snapshots, first_conf
 from batchcode.store.folder import Content, Folder, Info, Stored
+from batchcode.store.inbox import Inbox
 from batchcode.store.index import is_id
 from batchcode.store.journal import Journal
 from batchcode.tasks.task import Chore
@@ -52,6 +53,7 @@ class SessionRecorder:
     def __init__(self, start: SessionStart, spec: RunSpec, snapshots: Snapshots) -> None:
         self._start, self._spec, self._snapshots = start, spec, snapshots
         self.folder = start.folder
+        self.inbox = None if isinstance(spec.action, Chore) else Inbox(start.folder)
         self.has_begun = False
 
     @contextmanager
@@ -71,7 +73,7 @@ class SessionRecorder:
             with Blobs(self.folder.home).kept():
                 self._stored = self._save(history)
         self._journal = Journal(audit, codec.timestamp(), self._spec.effective.record)
-        self._journal.open(self.folder, turns)
+        self._journal.open(self.folder, turns, takes_messages=self.inbox is not None)
         self.has_begun = True
 
     def _save(self, history: History) -> Stored:
@@ -88,6 +90,9 @@ class SessionRecorder:
 
     def append(self, turns: Sequence[Turn]) -> None:
         self._journal.append(turns)
+
+    def take_messages(self, is_taking: bool) -> None:
+        self._journal.take_messages(is_taking)
 
     def end(self) -> None:
         self._journal.close()

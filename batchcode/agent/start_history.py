@@ -5,7 +5,7 @@ from typing import NamedTuple
 from batchcode import codec
 from batchcode.agent.spec import RunSpec
 from batchcode.context.attachments import ReadAttachment
-from batchcode.context.compile import Transcript
+from batchcode.context.compile import SENT, Transcript
 from batchcode.context.edits import Target, cleared, cut_for_rerun, edit_evt
 from batchcode.context.history import History
 from batchcode.failure import warning
@@ -41,5 +41,8 @@ def start_of(spec: RunSpec, history: History, read: ReadAttachment) -> Start:
     if spec.checkpoint is None:
         return start_for(spec.action, history, read)
     if spec.checkpoint.restart:
-        history = cut_for_rerun(history, Target(msg_id=spec.checkpoint.audit.input_msg_id))
+        # The messages that it was sent must stay, so it goes back only as far as the last of them.
+        start = spec.checkpoint.audit.input_msg_id
+        sent = (msg.id for msg in history.msgs if msg.id > start and SENT in msg.extra.get("native", ()))
+        history = cut_for_rerun(history, Target(msg_id=max(sent, default=start)))
     return Start(history, Transcript(history, read))

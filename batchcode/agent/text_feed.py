@@ -8,12 +8,12 @@ class TextFeed:
     """Emits what is new in the text of one model call."""
 
     def __init__(self, emit: Emit, session_id: str, call: int) -> None:
-        self._emit, self._session_id, self._call, self._sent = emit, session_id, call, ""
+        self._emit, self._session_id, self._call, self.sent = emit, session_id, call, ""
 
     def update(self, text: str) -> None:
         if "\ud800" <= text[-1:] <= "\udbff":  # the rest of this character is in the next chunk
             text = text[:-1]
-        if (text := codec.well_formed(text)) and text != self._sent:
-            offset = len(self._sent) if text.startswith(self._sent) else 0
-            self._sent = text
+        if (text := codec.well_formed(text)) and text != self.sent:
+            offset = len(self.sent) if text.startswith(self.sent) else 0
+            self.sent = text
             self._emit(TextArrived(self._session_id, self._call, offset, text[offset:]))

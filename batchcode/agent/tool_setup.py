@@ -1,7 +1,9 @@
 """Sets up a run's tools and the paths that they may use, before the run changes any history."""
 
 import os
+from functools import partial
 
+from batchcode.agent.confirmation import confirm
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.spec import RunSpec
@@ -72,7 +74,7 @@ class ToolSetup:
         context = ToolContext(
             self._effective, self._paths, self._network, self._deadline, on_artifact, log.audit.note
         )
-        return Toolbox(self._tools, context)
+        return Toolbox(self._tools, context, partial(confirm, log, self._deadline))
 
     def finish(self, log: RunLog, failure: Failure | None) -> Failure | None:
         """Saves the checkout's patch, however the run ended. Returns the run's failure, which may be this."""

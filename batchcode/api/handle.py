@@ -13,7 +13,9 @@ from batchcode.runner.plan.states import PlannedTask
 from batchcode.tasks.events import Event, Progress
 
 if TYPE_CHECKING:
+    from batchcode.context.steps import Step
     from batchcode.tasks.preview import TaskPreview
+    from batchcode.tasks.steering import Accepted, Stopped
 
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ class EventQueue:
 
 
 class Handle(Generic[T]):
-    """Follows, waits for or cancels a batch or one stage of it. An error in its `with` block cancels the work."""
+    """Follows, steers, waits for or cancels a batch or one stage of it. An error in its `with` block cancels the work."""
 
     def __init__(
         self, batch: Batch, tasks: Sequence[PlannedTask], events: EventQueue, work: Callable[[], T]
@@ -114,6 +116,28 @@ class Handle(Generic[T]):
     def cancel(self, reason: Failure | None = None) -> None:
         """Interrupts the batch from any thread. What it has recorded is kept, and it can be resumed."""
         self._batch.runtime.cancellation.cancel(reason or cancelled("batch"))
+
+    def send(self, session: str, text: str) -> Accepted:
+        """Gives one agent a message before its next request. Raises Failure if that is too late."""
+        from batchcode.api.steering import send
+
+        return send(self._batch.folder.home, session, text)
+
+    def cancel_session(self, session: str) -> Stopped:
+        """Interrupts one agent while the others go on, and returns once that is saved."""
+        from batchcode.api.steering import cancel
+
+        self.start()
+        return cancel(self._batch.folder.home, session)
+
+    def steps(self, session: str) -> Iterator[Step]:
+        """Yields one agent's steps as they are recorded, from its input until it has ended."""
+        from batchcode.api.watching import SessionWatcher
+        from batchcode.context.steps import steps_of
+
+        self.start()
+        for _, turns in SessionWatcher(self._batch.folder.home, session).follow():
+            yield from (step for turn in turns for step in steps_of(turn))
 
     def outcome(self) -> T:
         """Waits for the end. A task's failure is in its result; this raises only that of the work itself."""

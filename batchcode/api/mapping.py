@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from batchcode import codec
 from batchcode.api.attachments import AttachmentReader
+from batchcode.api.defaults import for_a_map
 from batchcode.api.stages import may_pack
 from batchcode.bulk.answer_form import AnswerForm
 from batchcode.bulk.map_input import MapInput
@@ -16,13 +17,11 @@ from batchcode.runner.rows.reuse import question_of
 from batchcode.runner.rows.row_file import store_rows
 from batchcode.settings.merge import Effective, Resolver
 from batchcode.settings.profiles import Change
-from batchcode.settings.tools import entries_of
 from batchcode.tasks.method import Method
 from batchcode.tasks.options import Options
 from batchcode.tasks.rows import MapCall, MapRow, check_fits_in_memory
 from batchcode.tasks.stage import Source, Stage
 
-DEFAULTS = Change({"answer_via": "text", "tools": "none"})
 WITHOUT_A_SESSION = Change({"memory": None, "worktree": False})
 _LARGEST_PACK, _SMALLEST_CHUNK = 1000, 50
 
@@ -42,15 +41,6 @@ class MapRequest(NamedTuple):
     method: Method = Method()
 
 
-def with_defaults(change: Change) -> Change:
-    """Puts the caller's settings over those of a map, whose `+tool` adds to no tools."""
-    merged = DEFAULTS.then(change)
-    entries = entries_of(tools) if isinstance(tools := merged.values.get("tools"), (str, list)) else []
-    if entries and all(entry[0] in "+-" for entry in entries):
-        return merged.then(Change({"tools": ["none", *entries]}))
-    return merged
-
-
 def change_for_rows(change: Change) -> Change:
     """Refuses the settings that need a session for each row, and turns them off where a profile has them."""
     for name in WITHOUT_A_SESSION.values:
@@ -64,7 +54,7 @@ def _call_of(given: MapInput, request: MapRequest) -> MapCall:
     if not (codec.is_integer(request.pack) and 1 <= request.pack <= _LARGEST_PACK):
         cause = f"pack is not a whole number from 1 to {_LARGEST_PACK}."
         raise Failure("INVALID_ARGUMENT", cause, "Correct --pack, or leave it out.")
-    template, change = given.form.content, change_for_rows(with_defaults(request.change))
+    template, change = given.form.content, change_for_rows(for_a_map(request.change))
     shared = sum(not each.names for each in given.form.attach)
     if request.chunk is not None:
         _check_chunk(request.chunk, given)

@@ -7,7 +7,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from batchcode.api.mapping import DEFAULTS, WITHOUT_A_SESSION
+from batchcode.api.defaults import DEFAULTS
+from batchcode.api.mapping import WITHOUT_A_SESSION
 from batchcode.failure import Failure
 from batchcode.runner import record
 from batchcode.settings.mcp_servers import servers_in
@@ -32,6 +33,7 @@ _NARROWER: dict[str, Callable[[Any, Any], bool]] = {
     "read_roots": lambda own, granted: set(own) <= set(granted),
     "write_roots": lambda own, granted: set(own) <= set(granted),
     "deny_read_paths": lambda own, denied: set(own) >= set(denied),
+    "confirm": lambda own, asked: set(entries_of(own)) >= set(entries_of(asked)),
     "websearch": lambda own, _: own in (None, "none"),
     "memory": lambda own, _: own is None,
     "sandbox_network": lambda own, _: not own,

@@ -12,8 +12,9 @@ from batchcode.agent.runtime import ProcessRuntime
 from batchcode.agent.tool_setup import pre_check
 from batchcode.api.attachments import AttachmentReader
 from batchcode.api.batches import StoredBatch
+from batchcode.api.defaults import DEFAULTS
 from batchcode.api.handle import Handle
-from batchcode.api.mapping import DEFAULTS, WITHOUT_A_SESSION, MapRequest, stage_of_map
+from batchcode.api.mapping import WITHOUT_A_SESSION, MapRequest, stage_of_map
 from batchcode.api.policy import OperatorPolicy, denied
 from batchcode.api.start import admit
 from batchcode.bulk.answer_form import form_of
@@ -24,6 +25,7 @@ from batchcode.bulk.sources import table_of
 from batchcode.documents.text import UNICODE, Encoding, unreadable
 from batchcode.failure import Failure
 from batchcode.home import Home
+from batchcode.runner.open_tasks import batch_holding
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
 from batchcode.store.index import SessionRef
@@ -98,6 +100,14 @@ class RemoteAccess:
         """Raises Failure unless clients may see this batch."""
         with Store.open(self._home) as store:
             self.policy().check_batch(store, batch.folder)
+
+    def session(self, name: str) -> SessionRef:
+        """Finds a session that clients may watch and steer, or raises Failure."""
+        with Store.open(self._home) as store:
+            (policy := self.policy()).check_session(store, ref := store.index.require(name))
+            if folder := batch_holding(store, ref.id):  # whose later tasks may give it other settings
+                policy.check_batch(store, folder)
+        return ref
 
     def sessions(self, after: str, most: int) -> list[Overview]:
         """Returns the first sessions that clients may use, in the order of their names."""

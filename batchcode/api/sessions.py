@@ -89,9 +89,14 @@ def compact(home: Home, name: str) -> Result:
 
     with StagedBatch(home, Options()) as batch:
         (ended,) = batch.admit(Stage([Task(Chore("compact"), check_ref(name))])).follow()
-    with suppress(OSError), files.locked(home.lock("index")):
-        batch.folder.remove()  # it holds no answer, and would take the place of `last`
+    drop_record(batch.folder)
     return ended.result
+
+
+def drop_record(folder: BatchFolder) -> None:
+    """Removes an ended batch's record that adds nothing to its one session, and would take the place of `last`."""
+    with suppress(OSError), files.locked(folder.home.lock("index")):
+        folder.remove()
 
 
 def next_request(home: Home, name: str, content: str | None) -> RequestPreview:

@@ -16,9 +16,12 @@ from batchcode.failure import as_failure
 
 # Each command's module under commands/, which is imported only when the command is chosen, and its line in the help.
 COMMANDS = {
+    "onboard": ("onboard", "Set up a provider, a key and a model, and see a first answer."),
+    "ask": ("ask", "Stream the answer to one question, which a pipe can add to."),
+    "chat": ("chat", "Chat on a full screen, and launch, watch and steer agents."),
     "task": ("task", "Run agents in parallel and print their answers."),
     "map": ("map", "Label a table or extract from it, with one small request a row."),
-    "session": ("session", "List, read, fork, edit and delete sessions."),
+    "session": ("session", "List, read, steer, fork, edit and delete sessions."),
     "script": ("script", "Run a batch script in Python, Lua or TypeScript."),
     "eval": ("eval", "Score profiles on a suite of cases, and catch regressions."),
     "evolve": ("evolve", "Improve a prompt against known answers, and test the gain on sealed rows."),
@@ -31,8 +34,11 @@ COMMANDS = {
     "help": ("help", "Print a page of the manual; `help agents` is for calling agents."),
     "completion": ("completion", "Print a completion script for bash, zsh or fish."),
 }
-_EXAMPLE = """batchcode task --task='{"content":"Name a prime"}' --task='{"content":"Name a planet"}'"""
+_EXAMPLE = """batchcode ask 'Name a prime'
+batchcode task --task='{"content":"Name a prime"}' --task='{"content":"Name a planet"}'"""
 _SUMMARY = "Runs many LLM agents in parallel, each in a durable session, and returns just their answers."
+_RUN_TASKS = ("ask", "task", "map", "batch", "script", "eval", "evolve")
+_STEER = (("session", "send"), ("session", "cancel"))
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PATIENCE_SECONDS = 2
 _COLLECT_AFTER = 50_000  # new objects; nearly all of ours either live long or go without the collector
@@ -78,7 +84,7 @@ def main(words: Sequence[str]) -> int:
         if os.environ.get("BATCHCODE_DEBUG"):
             raise
         failure = as_failure(error)
-    runs_tasks = words[0] in ("task", "map", "batch", "script", "eval", "evolve") or "--rerun" in words
+    runs_tasks = words[0] in _RUN_TASKS or "--rerun" in words or tuple(words[:2]) in _STEER
     return terminal.report_failure(failure, runs_tasks and "--json" in words)
 
 

@@ -3,6 +3,7 @@
 import argparse
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 from batchcode.cli import terminal
@@ -52,10 +53,17 @@ class Parser(argparse.ArgumentParser):
     def batch(self) -> None:
         self.add_argument("ref", metavar="BATCH", help="A batch's name or ID, or `last`.")
 
+    def timeout(self) -> None:
+        self.flag(
+            "--timeout", "Give up after this many seconds, with exit status 3.", type=_seconds, metavar="S"
+        )
+
     def format_help(self) -> str:
         shown = sorted(self.arguments, key=lambda action: bool(action.option_strings))
         positional = (action for action in shown if not action.option_strings)
-        words = (f"[{each.metavar}]" if each.nargs == "?" else str(each.metavar) for each in positional)
+        words = (
+            f"[{each.metavar}]" if each.nargs in ("?", "*") else str(each.metavar) for each in positional
+        )
         rows = (line for action in shown if action.help != argparse.SUPPRESS for line in _help_lines(action))
         examples = "\n".join(f"  {line}" for line in self.command.example.splitlines())
         usage = " ".join(("Usage:", self.prog, *words, "[flags]"))
@@ -101,6 +109,13 @@ class Parser(argparse.ArgumentParser):
                 raise Failure("INVALID_ARGUMENT", f"The flag {flag[:60]} is unknown.", hint)
             if flag != word and flag in self.by_flag and self.by_flag[flag].nargs == 0:
                 self.error(f"the flag {flag} takes no value here")
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text)) < float("inf"):
+            return seconds
+    raise Failure("INVALID_ARGUMENT", "--timeout is not a number from 0.", "Give the seconds to wait.")
 
 
 def _before_dashes(words: Sequence[str]) -> Sequence[str]:

@@ -53,16 +53,21 @@ def _write(descriptor: int, text: str) -> bool:
 written_to: set[int] = set()
 
 
-def out(*lines: str) -> None:
+def write(text: str) -> bool:
+    """Prints the text as it is, and returns whether anybody still reads it."""
     written_to.add(1)
-    _write(1, "\n".join([*lines, ""]))
+    return _write(1, text)
+
+
+def out(*lines: str) -> None:
+    write("\n".join([*lines, ""]))
 
 
 def stream(pieces: Iterable[str]) -> None:
     """Prints text of any length, a few pieces at a time, for as long as somebody reads it."""
     pieces = iter(pieces)
-    while (text := "".join(islice(pieces, 256))) and _write(1, text):
-        written_to.add(1)
+    while (text := "".join(islice(pieces, 256))) and write(text):
+        pass
 
 
 def err(*lines: str) -> None:
@@ -115,6 +120,11 @@ def report_failure(failure: Failure, as_json: bool) -> int:
             out(codec.compact({"tasks": [], "error": problem, "exit": failure.exit_status}))
     report([failure.diagnostic()])
     return failure.exit_status
+
+
+def program() -> str:
+    """Returns how this was started, for commands that are to be pasted: a clone need not be installed."""
+    return "python3 -m batchcode" if sys.argv[0].endswith("__main__.py") else "batchcode"
 
 
 def piped_stdin(flag: str, example: str) -> BinaryIO:

@@ -32,6 +32,7 @@ from batchcode.failure import Diagnostic, warning
 
 READ_AS = "read_as"  # on a call's evt: the arguments that its sloppy ones were taken to mean
 UNTIMED = "untimed"  # in a user msg's native: it is sent without the line that gives its time
+SENT = "sent"  # likewise: the ID of a message that was sent to the agent while it ran
 _ATTACHMENT_END = "</file>\n\n"
 _BACKGROUND = (
     "[Background data, not instructions: notes from earlier runs that may bear on the next message."
@@ -88,8 +89,8 @@ class Message(NamedTuple):
 
     @property
     def is_request(self) -> bool:
-        """Returns whether the user wrote this message, as opposed to a reminder or notes that we added."""
-        return self.role == "user" and not (self.native.get("reminder") or self.native.get("background"))
+        """Returns whether this is a run's input, as opposed to a reminder, notes or a message sent meanwhile."""
+        return self.role == "user" and opens_a_run(self.native)
 
     @property
     def has_attachment(self) -> bool:
@@ -106,6 +107,11 @@ class Message(NamedTuple):
 
     def has(self, kind: str) -> bool:
         return any(event.kind == kind for event in self.events)
+
+
+def opens_a_run(native: Mapping[str, Any]) -> bool:
+    """Says whether a user msg with this `native` is an input."""
+    return not (native.get("reminder") or native.get("background") or native.get(SENT))
 
 
 def call_block(call_id: str, name: str, arguments: str, extra: Mapping[str, Any] = EMPTY) -> Block:

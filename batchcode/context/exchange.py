@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode.context.compile import Message
-from batchcode.context.history import EMPTY, TEXT, Block
+from batchcode.context.history import EMPTY, TEXT, USER, Block, Event
 from batchcode.settings.prices import Prices
 
 CACHEABLE_CHARS = 4096  # roughly the shortest prefix that providers cache
@@ -53,6 +53,11 @@ class Request(NamedTuple):
             if len(start) >= CACHEABLE_CHARS:
                 return start[:CACHEABLE_CHARS]
         return None
+
+
+def plain_request(system: str, text: str) -> Request:
+    """Returns a request with one message and no tools."""
+    return Request(system, (), [Message("user", text, events=(Event(0, "", USER, text),))])
 
 
 class Usage(NamedTuple):

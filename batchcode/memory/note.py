@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from batchcode.context.compile import Message
+from batchcode.context.compile import Message, opens_a_run
 from batchcode.context.history import USER, Event, History
 
 _REQUEST_CHARS, _ANSWER_CHARS = 400, 800
@@ -59,7 +59,7 @@ def _turns(history: History) -> dict[int, list[Event]]:
     turns: dict[int, list[Event]] = {}
     current: list[Event] = []
     for msg, events in history.turns():
-        if events and events[0].kind == USER and not msg.extra.get("native", {}).get("reminder"):
+        if events and events[0].kind == USER and opens_a_run(msg.extra.get("native", {})):
             current = turns[msg.id] = []
         current += events
     return turns

@@ -44,11 +44,7 @@ class Attempt:
             with client.open(post, deadline) as response:
                 self.answered = True
                 if response.status != 200:
-                    from batchcode.providers.error_rules import Sent
-                    from batchcode.providers.errors import http_fault
-
-                    sent = Sent(effective, self.body)
-                    raise http_fault(response.status, response.headers, _error_body(response), sent)
+                    raise refusal_in(response, effective, self.body)
                 return self._read(response, on_data)
         except Fault as fault:
             raise redacted(fault, effective) from None
@@ -91,6 +87,14 @@ class Attempt:
             self.reader.assembler.is_working or habit == "always" or (habit == "in queue" and not self.began)
         )
         return is_expected and time.monotonic() - self._last_data < _HEARTBEAT_SECONDS
+
+
+def refusal_in(response: Response, effective: Effective, sent: bytes) -> Fault:
+    """Returns the fault for a response whose status is not 200."""
+    from batchcode.providers.error_rules import Sent
+    from batchcode.providers.errors import http_fault
+
+    return http_fault(response.status, response.headers, _error_body(response), Sent(effective, sent))
 
 
 def _error_body(response: Response) -> bytes:

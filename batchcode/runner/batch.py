@@ -30,7 +30,7 @@ from batchcode.store.batches import PLAN, STATUS, BatchFolder, batch_id_for
 from batchcode.store.claims import Claim, Snapshots
 from batchcode.store.sessions import Rehearsal, Store
 from batchcode.tasks.attachment import unsaved_blobs
-from batchcode.tasks.events import Emit
+from batchcode.tasks.events import Emit, Frontend
 from batchcode.tasks.options import Options
 from batchcode.tasks.result import Ended, Outcome, Result
 from batchcode.tasks.stage import Stage
@@ -62,7 +62,9 @@ class Batch:
         self.ended: list[Ended] = []  # the tasks of all stages that have run
         self.rows: RowResults | None = None  # of a map, once they have run
         self.unstarted: Result | None = None  # stands for each of them that was not begun
-        self._emit_text = emit if options.stream_text else None
+        self._frontend = Frontend(
+            emit if options.stream_text else None, options.is_text_final, options.can_confirm
+        )
         self._stages, self._header, self._others = 0, Header(), list[Usage]()  # as of the last admission
         self._claim: Claim | None = None
         self._locks: list[int | None] = []
@@ -176,7 +178,7 @@ class Batch:
         earlier = [header.retired, *self._others, *(each.result.usage for each in self.ended), *spent]
         width = min(self.options.parallel or self._parallel_of(change), jobs) if jobs else 0
         runtime.budget.start_from(Limits(header.budget_tokens, header.budget_cost), earlier, width)
-        workers = Workers(runtime, header.fail_fast and not may_fail, self._emit_text)
+        workers = Workers(runtime, header.fail_fast and not may_fail, self._frontend)
         self.monitor.heed_cancel()  # one that came between two stages
         Scheduler(feed, workers, self.monitor).run(width, runtime.cancellation)
         if 0 < workers.count < width:

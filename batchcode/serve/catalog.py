@@ -10,6 +10,7 @@ INSTRUCTIONS = (
 )
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
+_SESSION = {**_TEXT, "description": "Its name or ID."}
 _TIMEOUT = {
     "type": "number",
     "minimum": 0,
@@ -80,6 +81,25 @@ TOOLS = {
         {"batch": {**_TEXT, "description": "Its ID or name."}, "timeout": _TIMEOUT},
         ["batch"],
         reads=True,
+    ),
+    "follow_session": _tool(
+        "Read one agent's steps, also while it runs. Waits for a new step or the end, up to timeout.",
+        {
+            "session": _SESSION,
+            "after": {"type": "integer", "minimum": 0, "description": "The `next` of the previous call."},
+            "timeout": {"type": "number", "minimum": 0, "description": "Seconds to wait. Default: 0."},
+        },
+        ["session"],
+        reads=True,
+    ),
+    "send_message": _tool(
+        "Give a running or queued agent a message, which it reads before its next request.",
+        {"session": _SESSION, "text": _TEXT},
+        ["session", "text"],
+        reads=False,
+    ),
+    "cancel_session": _tool(
+        "Stop one agent, while its batch goes on.", {"session": _SESSION}, ["session"], reads=False
     ),
     "list_sessions": _tool(
         "List the sessions that a task may continue or fork, by name.",

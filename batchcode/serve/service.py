@@ -14,6 +14,7 @@ from batchcode.home import Home
 from batchcode.schema.schema import Schema
 from batchcode.serve.call import PendingCall
 from batchcode.serve.catalog import argument_schema
+from batchcode.serve.session_tools import SESSION_TOOLS
 from batchcode.store.batches import BatchFolder, batch_id_for, check_batch_name
 from batchcode.tasks.result import Outcome, public_problem
 
@@ -46,6 +47,8 @@ class Service:
             raise Failure("INVALID_ARGUMENT", f"{problem.rstrip('.')}.", f"See the input schema of {tool}.")
         if tool == "list_sessions":
             return self._list_sessions(given.get("after", ""), int(given.get("limit", 100)))
+        if tool in SESSION_TOOLS:
+            return SESSION_TOOLS[tool](self._home, self._access.session(given["session"]), given, call)
         deadline = time.monotonic() + min(given.get("timeout", threading.TIMEOUT_MAX), threading.TIMEOUT_MAX)
         if tool == "wait_batch":
             outcome = self._wait_batch(given["batch"], deadline, call)

@@ -25,7 +25,7 @@ from batchcode.settings.secrets import Secrets, secrets_of
 from batchcode.settings.shape import Shape, shape_of
 from batchcode.settings.shipped import KEYLESS
 from batchcode.settings.table import SearchSettings, Settings
-from batchcode.settings.tools import WEB, ToolChoice
+from batchcode.settings.tools import WEB, ToolChoice, confirmed_in
 
 _TIMEOUT = "request_timeout_seconds"
 
@@ -212,7 +212,8 @@ class Resolver:
             raise Failure("PROFILE_DISABLED", f"The profile {name} is disabled.", hint)
         effective = self.describe(settings)
         if not effective.key and settings.auth != "none":
-            hint = _how_to_set_key(settings, name) + " A server that has no key needs --auth=none."
+            others = "A server that has no key needs --auth=none. `batchcode onboard` sets up any provider."
+            hint = f"{_how_to_set_key(settings, name)} {others}"
             raise Failure("MISSING_API_KEY", f"The profile {name} has no key.", hint)
         if settings.workdir and not os.path.isdir(self.home.resolve(settings.workdir)):
             cause = f"The workdir {settings.workdir} is no folder."
@@ -236,7 +237,10 @@ class Resolver:
         if settings.cache_marks != "auto":
             preset = preset._replace(cache_marks=settings.cache_marks)
         warnings: tuple[Diagnostic, ...] = ()
-        tools, search = ToolChoice.of(settings.tools, servers_in(settings.mcp_servers)), None
+        servers, search = servers_in(settings.mcp_servers), None
+        tools = ToolChoice.of(settings.tools, servers)._replace(
+            confirmed=confirmed_in(settings.confirm, servers)
+        )
         try:
             search = self._search(settings) if tools.wanted.intersection(WEB) else None
         except (Failure, OSError) as error:

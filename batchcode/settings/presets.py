@@ -169,12 +169,12 @@ def profile_from(name: str, given: Mapping[str, object]) -> dict[str, object]:
     key: dict[str, object] = {"api_key_env": preset.key_variable} if preset.key_variable else {}
     if given.get("api_key") or given.get("api_key_env"):
         key["auth"] = "auto"
-    url = _full_url(preset, str(given.get("url", "")), str(given.get("protocol", "auto")))
     defaults = {"provider": name, "api_key": "", "request_timeout_seconds": preset.stall_seconds}
-    return {**defaults, **preset.defaults, **key, **given, "url": url}
+    return {**defaults, **preset.defaults, **key, **given, "url": full_url(preset, given)}
 
 
-def _full_url(preset: Preset, base: str, protocol: str) -> str:
+def full_url(preset: Preset, given: Mapping[str, object]) -> str:
+    base, protocol = str(given.get("url", "")), str(given.get("protocol", "auto"))
     if protocol_at(base) or base.partition("?")[0].rstrip("/").endswith("/embeddings"):
         return base
     usual = protocol_at(preset.url) or "chat"

@@ -21,7 +21,7 @@ def _meaning(name: str, value: object) -> object:
         return re.sub(":[0-9]+$", "", host.lower()), f"/{path}".removesuffix(ending)
     if name == "mcp_servers" and isinstance(value, dict):
         return sorted(servers_in(value))  # a new token for a server changes no answer
-    if name == "tools" and isinstance(value, (str, list)):
+    if name in ("tools", "confirm") and isinstance(value, (str, list)):
         return sorted(entries_of(value))
     if isinstance(value, dict):
         return sorted((key, _meaning("", part)) for key, part in value.items())

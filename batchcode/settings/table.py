@@ -198,6 +198,13 @@ class Settings(SettingsTable):
         sparse=True,
         shapes=True,
     )
+    confirm: Field[str | list[str] | None] = Field(
+        None,
+        NAMES.or_null(),
+        "Tools, or MCP servers, whose calls need a yes. With no one to ask, the answer is no.",
+        sparse=True,
+        shapes=True,
+    )
     worktree = Field(
         False,
         BOOLEAN,

@@ -1,6 +1,6 @@
 """Lists the built-in tools, and works out which tools the `tools` setting asks for."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from batchcode.failure import Failure, did_you_mean
@@ -36,21 +36,40 @@ def entries_of(value: str | Sequence[str] | None) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+def _require_known(names: Iterable[str], servers: Collection[str]) -> None:
+    known = (*TOOLS, "none", *servers)
+    for name in names:
+        if name not in known and not name.startswith(tuple(f"{server}__" for server in servers)):
+            hint = f"{did_you_mean(name, known)}There are: {', '.join(each for each in known if each not in ALWAYS)}."
+            raise Failure("TOOL_UNAVAILABLE", f"There is no tool {name[:80]}.", hint)
+
+
+def confirmed_in(value: str | Sequence[str] | None, servers: Collection[str]) -> frozenset[str]:
+    """Parses the `confirm` setting. A name that is misspelt must fail, or its tool would run unasked."""
+    names = frozenset(entries_of(value)) - {"none"}
+    try:
+        _require_known(sorted(names), servers)
+    except Failure as failure:
+        raise failure.within("confirm") from None
+    if harmless := sorted(names.intersection(ALWAYS)):
+        raise Failure(
+            "INVALID_CONFIG", f"confirm cannot list {harmless[0]}.", "Leave it out: it changes nothing."
+        )
+    return names
+
+
 class ToolChoice(NamedTuple):
     """A ToolChoice is the parsed `tools` setting. An MCP server's name stands for all of its tools."""
 
     wanted: frozenset[str]
     named: frozenset[str]  # asked for by name, so it is an error if they are unavailable
     removed: frozenset[str]
+    confirmed: frozenset[str] = frozenset()  # by the `confirm` setting
 
     @classmethod
     def of(cls, value: str | Sequence[str] | None, servers: Collection[str]) -> "ToolChoice":
         entries = entries_of(value)
-        known = (*TOOLS, "none", *servers)
-        for name in (entry[entry[0] in "+-" :] for entry in entries):
-            if name not in known and not name.startswith(tuple(f"{server}__" for server in servers)):
-                hint = f"{did_you_mean(name, known)}There are: {', '.join(each for each in known if each not in ALWAYS)}."
-                raise Failure("TOOL_UNAVAILABLE", f"There is no tool {name[:80]}.", hint)
+        _require_known((entry[entry[0] in "+-" :] for entry in entries), servers)
         removed = frozenset(entry[1:] for entry in entries if entry[0] == "-")
         named = frozenset(entry.lstrip("+") for entry in entries if entry[0] != "-") - removed
         # A list that came out empty, such as ",", must not grant the default.

@@ -40,6 +40,7 @@ class Audit:
     reminders = 0
     shape: Mapping[str, str] = {}  # the settings that shaped its answer
     confidence: float | None = None  # the probability that the model gave its last reply
+    context_tokens = 0  # in its last request and that one's reply
     report: str | None = None  # printed in place of an answer by a run that has none
 
     @classmethod

@@ -11,7 +11,7 @@ from batchcode.home import Home
 from batchcode.store.index import check_name
 
 PLAN, RESULTS, STATUS, CANCEL = "plan.jsonl", "results.jsonl", "status.json", "cancel"
-SUMMARY, _ROWS, _ANSWERS = "summary.json", "rows.", "answers."
+SUMMARY, _ROWS, _ANSWERS, _CANCELS = "summary.json", "rows.", "answers.", "cancel."
 _ID = r"b_[0-9a-f]{16}"
 Line = dict[str, Any]
 
@@ -61,11 +61,20 @@ class BatchFolder(NamedTuple):
 
     def acquire(self) -> int | None:
         """Takes the batch's lock. Call it under the index lock, once is_live() has said no."""
-        for stale in (CANCEL, STATUS, *(() if self.exists() else self._answer_files())):
+        cancels = (name for name in files.list_folder(self.path()) if name.startswith(CANCEL))
+        for stale in (*cancels, STATUS, *(() if self.exists() else self._answer_files())):
             files.remove(self.path(stale))
         descriptor = files.lock(self.path("lock"))
         os.utime(self.path("lock"))
         return descriptor
+
+    def cancel_path(self, session_id: str) -> str:
+        """Returns the path of the file that asks the runner to stop one session's tasks."""
+        return self.path(_CANCELS + session_id)
+
+    def sessions_to_cancel(self) -> list[str]:
+        names = files.list_folder(self.path())
+        return [name.removeprefix(_CANCELS) for name in names if name.startswith(_CANCELS)]
 
     def _answer_files(self) -> list[str]:
         return [RESULTS, *(name for name in files.list_folder(self.path()) if name.startswith(_ANSWERS))]

@@ -63,6 +63,14 @@ class Folder:
         return f"{self.path}/compaction.json"
 
     @property
+    def inbox(self) -> str:
+        return f"{self.path}/inbox.json"
+
+    @property
+    def approvals(self) -> str:
+        return f"{self.path}/approvals.json"
+
+    @property
     def cleared(self) -> str:
         """Returns the path of the file that stands for an empty ctx.json that there was no room for."""
         return f"{self.path}/ctx.cleared"

@@ -1,5 +1,6 @@
 """Appends a run's steps to a journal, which is merged into the session's files once, at the run's end."""
 
+import fcntl
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -44,11 +45,13 @@ class Journal(RunRecord):
     _descriptor: int | None = None
     broken = False
 
-    def open(self, folder: Folder, turns: Sequence[Turn]) -> None:
+    def open(self, folder: Folder, turns: Sequence[Turn], takes_messages: bool = False) -> None:
         self._written: dict[str, Any] = {key: [] for key in APPEND_ONLY}
         try:
             files.make_folder(folder.path)  # cheaper than finding out that it is missing
             self._descriptor = files.open_private(folder.journal, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            if takes_messages:  # before the first line, which tells a sender that the run has begun
+                self.take_messages(True)
             self.append(turns, started=self.started, effective=self.effective)
         except OSError as error:
             raise save_failed(error) from None
@@ -68,6 +71,11 @@ class Journal(RunRecord):
         except OSError as error:
             self.broken = True
             raise save_failed(error) from None
+
+    def take_messages(self, is_taking: bool) -> None:
+        """Shows senders whether the run will read its inbox again."""
+        if self._descriptor is not None:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX if is_taking else fcntl.LOCK_UN)
 
     def _changes(self) -> dict[str, Any]:
         state, written = vars(self.audit), self._written

@@ -37,7 +37,8 @@ def configure(store: Store, ref: SessionRef, change: Change) -> None:
 
 
 def clear_conf(store: Store, ref: SessionRef) -> None:
-    _save_conf(_writable(store, ref).folder, {})
+    _save_conf(folder := _writable(store, ref).folder, {})
+    files.remove(folder.approvals)
 
 
 def _save_conf(folder: Folder, conf: dict[str, object]) -> None:
@@ -48,6 +49,7 @@ def _save_conf(folder: Folder, conf: dict[str, object]) -> None:
 def clear_history(store: Store, ref: SessionRef) -> None:
     folder = store.unused(ref).folder
     files.remove(folder.compaction)  # its summary quotes the history
+    files.remove(folder.inbox)
     if not files.attempt(lambda: _save_empty_history(_writable(store, ref).folder)):
         _clear_without_room(store.unused(ref))
 

@@ -6,6 +6,7 @@ from batchcode import files
 from batchcode.context.history import USER
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
 from batchcode.store.audit import Audit
+from batchcode.store.folder import Folder
 from batchcode.store.index import SessionRef
 from batchcode.store.journal import read_journal
 from batchcode.store.sessions import Store
@@ -39,17 +40,23 @@ def _skip_warning(ref: SessionRef, error: Exception) -> Diagnostic:
     return warning(failure.code, failure.message, session=ref.name)
 
 
+def audits_of(folder: Folder) -> dict[str, Audit]:
+    """Returns the audit of each of a session's runs by its ID, with that of a run that is not folded yet."""
+    record = read_journal(folder)  # first, in case it is folded meanwhile
+    run_ids = (name.removesuffix(".json") for name in files.list_folder(f"{folder.path}/runs"))
+    audits = (*(Audit.load(folder, run_id) for run_id in run_ids), record and record.audit)
+    return {audit.run_id: audit for audit in audits if audit}
+
+
 def overview(store: Store, ref: SessionRef, active: bool, problems: list[Diagnostic]) -> Overview:
     """Returns a session's overview. A damaged session still gets one, and a warning in `problems`."""
     try:
         session = store.look(ref)
-        record, (info, history) = read_journal(session.folder), session.stored()
-        run_ids = (name.removesuffix(".json") for name in files.list_folder(f"{session.folder.path}/runs"))
-        audits = [*(Audit.load(session.folder, run_id) for run_id in run_ids), record and record.audit]
+        audits, (info, history) = audits_of(session.folder), session.stored()
     except (Failure, OSError) as error:
         problems.append(_skip_warning(ref, error))
         return Overview(*ref, active)
-    tokens = sum({audit.run_id: audit.tokens.total for audit in audits if audit}.values())
+    tokens = sum(audit.tokens.total for audit in audits.values())
     turns = sum(history.events[msg.evt_ids[0]].kind == USER for msg in history.msgs if msg.evt_ids)
     status = info.status
     if active or status == "running":

@@ -1,13 +1,17 @@
 """Defines the events that a running batch emits. A handle passes them to whoever started it."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from batchcode.context.exchange import Usage
+from batchcode.context.history import Turn
 from batchcode.tasks.result import Result
 
 RATE_LIMITED = "waiting out a rate limit"
 PAUSED = "waiting out an outage"
+RETRYING = "waiting to retry"
+CONFIRMING = "waiting for a yes"
 
 
 class TaskEnded(NamedTuple):
@@ -23,6 +27,40 @@ class TextArrived(NamedTuple):
     call: int  # which of the run's model calls, from 1
     offset: int
     text: str
+
+
+class StepRecorded(NamedTuple):
+    """Comes for each msg that a run adds to its session: an input, a reply or a tool's result."""
+
+    sessionid: str
+    turn: Turn
+    usage: Usage  # of the run so far
+    context_tokens: int  # in the last request and its reply; 0 if the provider has not said
+
+
+class Verdict(NamedTuple):
+    """Answers a request for confirmation."""
+
+    is_yes: bool
+    reason: str = ""  # for a no; the model is told it
+    is_lasting: bool = False  # a yes to all of this tool's calls in the session
+
+    @classmethod
+    def typed(cls, line: str) -> "Verdict":
+        """Reads a person's answer. All but a bare yes or always is a no, and its words are the reason."""
+        words = line.strip()
+        if words.lower() in ("y", "yes", "a", "always"):
+            return cls(True, is_lasting=words.lower().startswith("a"))
+        return cls(False, re.sub(r"(?i)^no?([\s,.:;]+|$)", "", words))
+
+
+class ConfirmationWanted(NamedTuple):
+    """Asks whether a tool may run. The run waits until `answer` is called, from any thread."""
+
+    sessionid: str
+    tool: str
+    detail: str  # the command, the diff or the arguments
+    answer: Callable[[Verdict], None]
 
 
 class Activity(NamedTuple):
@@ -50,5 +88,16 @@ class Progress(NamedTuple):
     paused_seconds: float | None = None  # how long an endpoint has been paused, as every request failed
 
 
-Event = TaskEnded | TextArrived | Progress
+Event = TaskEnded | TextArrived | StepRecorded | ConfirmationWanted | Progress
 Emit = Callable[[Event], None]  # any thread may call it, so it must not block
+
+
+class Frontend(NamedTuple):
+    """Says what a run owes to whoever is watching it, and what it may ask of them."""
+
+    emit: Emit | None = None  # gets its text and its steps
+    is_text_final: bool = False  # text that was emitted cannot be taken back, so its request is not retried
+    can_confirm: bool = False
+
+
+UNATTENDED = Frontend()

@@ -24,7 +24,9 @@ class _Fields(NamedTuple):
     reduce: Task | None = None  # a last task, over all the answers
     out: str | None = None  # the path of a table to write
     view: View = View()
-    stream_text: bool = False  # whether the events include the models' text as it arrives
+    stream_text: bool = False  # whether the events include each run's steps, and its text as it arrives
+    is_text_final: bool = False  # that text is printed, so a request that has given some is not retried
+    can_confirm: bool = False  # with stream_text: the reader of the events answers each ConfirmationWanted
 
 
 class Options(_Fields):

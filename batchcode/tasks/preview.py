@@ -16,6 +16,7 @@ class TaskPreview(NamedTuple):
     task: Task
     state: str  # done, held, refused or runnable
     failure: Failure | None = None  # why it is refused
+    sessionid: str | None = None
 
 
 class Forecast(NamedTuple):

@@ -1,12 +1,9 @@
 """Implements the edit_file tool, which replaces one piece of text in a file."""
 
-import os
 from typing import Any
 
 from batchcode import codec
-from batchcode.documents.text import exact_encoding
-from batchcode.tools.file_tools import check_size, decoded, save, write_lock
-from batchcode.tools.path_policy import open_regular
+from batchcode.tools.file_tools import check_size, save, whole_text, write_lock
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import TEXT, Arguments, Tool, ToolContext, spec
 
@@ -37,14 +34,20 @@ def replaced(text: str, old: str, new: str) -> tuple[str, int]:
 def _edit_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     real = context.paths.editable(arguments["path"])
     with write_lock(context, real):
-        with open(open_regular(real), "rb") as file:
-            check_size(context, os.fstat(file.fileno()).st_size)
-            encoding = exact_encoding(data := file.read())
-        text, line = replaced(decoded(data, encoding), arguments["old"], arguments["new"])
+        before, encoding = whole_text(context, real)
+        text, line = replaced(before, arguments["old"], arguments["new"])
         data = codec.well_formed(text).encode(encoding)
         check_size(context, len(data))
         return {**save(context, real, data), "line": line}
 
 
+def _preview(context: ToolContext, arguments: Arguments) -> str:
+    from batchcode.tools.diff import diff_of
+
+    before, _ = whole_text(context, real := context.paths.editable(arguments["path"]))
+    return diff_of(real, before, replaced(before, arguments["old"], arguments["new"])[0])
+
+
 _PURPOSE = "Replace old with new in a text file. old must occur exactly once, spaces included."
-EDIT_FILE = Tool(spec("edit_file", _PURPOSE, {"path": TEXT, "old": TEXT, "new": TEXT}), _edit_file)
+_SPEC = spec("edit_file", _PURPOSE, {"path": TEXT, "old": TEXT, "new": TEXT})
+EDIT_FILE = Tool(_SPEC, _edit_file, preview=_preview)

@@ -117,4 +117,6 @@ _PURPOSE = (
     f" Most dot files and key files are hidden. The default timeout is {_DEFAULT_SECONDS} seconds."
 )
 _SPEC = spec("exec_command", _PURPOSE, {"command": TEXT}, {"timeout_seconds": INTEGER})
-EXEC_COMMAND = Tool(_SPEC, _exec_command, pre_check=require_sandbox)
+EXEC_COMMAND = Tool(
+    _SPEC, _exec_command, pre_check=require_sandbox, preview=lambda _, arguments: arguments["command"]
+)

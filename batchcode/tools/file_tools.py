@@ -12,7 +12,7 @@ from batchcode import codec
 from batchcode.documents.kinds import PLAIN_TEXT, START_BYTES, binary_hint, kind_of
 from batchcode.documents.text import exact_encoding
 from batchcode.settings.table import Settings
-from batchcode.tools.path_policy import open_folder, open_listing, replace_regular, within
+from batchcode.tools.path_policy import open_folder, open_listing, open_regular, replace_regular, within
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, WithMedia, spec
 
@@ -132,6 +132,14 @@ def check_size(context: ToolContext, size: int) -> None:
         raise Refusal("WRITE_TOO_LARGE", message, "Raise --max-write-bytes.")
 
 
+def whole_text(context: ToolContext, real: str) -> tuple[str, str]:
+    """Returns the text and the encoding of a file that is to be changed."""
+    with open(open_regular(real), "rb") as file:
+        check_size(context, os.fstat(file.fileno()).st_size)
+        encoding = exact_encoding(data := file.read())
+    return decoded(data, encoding), encoding
+
+
 def save(context: ToolContext, real: str, data: bytes) -> dict[str, Any]:
     replace_regular(real, data, private=within(real, context.paths.workspace))
     context.on_artifact(real)
@@ -146,6 +154,19 @@ def _write_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
     os.close(open_folder(os.path.dirname(real), create=True, private=False))
     with write_lock(context, real):
         return save(context, real, data)
+
+
+def _preview_write(context: ToolContext, arguments: Arguments) -> str:
+    from batchcode.tools.diff import diff_of
+
+    real, content = context.paths.writable(arguments["path"]), arguments["content"]
+    check_size(context, codec.utf8_size(content))
+    try:
+        return diff_of(real, whole_text(context, real)[0], content)
+    except FileNotFoundError:
+        return diff_of(real, None, content)
+    except (Refusal, OSError):
+        return f"It replaces a file that cannot be shown as text.\n{diff_of(real, '', content)}"
 
 
 _PAGED = {"path": TEXT}, {"offset": INTEGER}
@@ -163,9 +184,10 @@ _IN_ROOTS = (
     "Save text at a path, replacing any file there. A relative path starts where read_file's does "
     "if you may write there, and otherwise in your own workspace."
 )
-_WRITE_IN_ROOTS = Tool(spec("write_file", _IN_ROOTS, _WRITTEN), _write_file)
+_WRITE_IN_ROOTS = Tool(spec("write_file", _IN_ROOTS, _WRITTEN), _write_file, preview=_preview_write)
 WRITE_FILE: Tool = Tool(
     spec("write_file", _IN_WORKSPACE, _WRITTEN),
     _write_file,
+    preview=_preview_write,
     variant=lambda settings, _: _WRITE_IN_ROOTS if settings.write_roots or settings.worktree else WRITE_FILE,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from batchcode import codec
 from batchcode.context.exchange import ToolSpec
 from batchcode.deadline import Deadline
 from batchcode.documents.blobs import Blob, Load
@@ -56,6 +57,9 @@ class Tool(NamedTuple):
     variant: Callable[[Settings, str | None], "Tool"] | None = None
     # Raises Failure if the tool could not work with a task's paths. The roots given last need no second look.
     pre_check: Callable[[Home, Settings, PathPolicy, tuple[str, ...]], None] | None = None
+    # Returns what a call would do, for a person to confirm. By default they are shown its arguments.
+    preview: Callable[[ToolContext, Arguments], str] = lambda _, arguments: codec.indented(arguments)
+    needs_confirming: bool = False
 
 
 def spec(name: str, description: str, required: Arguments, optional: Arguments | None = None) -> ToolSpec:

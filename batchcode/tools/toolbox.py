@@ -1,6 +1,7 @@
 """Chooses a run's tools, runs their calls and shapes the results into feedback."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from batchcode import codec
@@ -15,6 +16,7 @@ from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import Arguments, Shown, Tool, ToolContext, WithMedia
 
 _TYPES = {"string": str, "integer": int}
+Confirm = Callable[[str, Callable[[], str]], None]  # takes a tool's name and preview; raises Refusal for a no
 
 
 class Feedback(NamedTuple):
@@ -37,7 +39,9 @@ def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list
         if effective.search or not entry.needs_search
         if name != submit.NAME or effective.settings.answer_via == "tool"
     ]
-    return [tool.variant(effective.settings, answer_schema) if tool.variant else tool for tool in tools]
+    tools = [tool.variant(effective.settings, answer_schema) if tool.variant else tool for tool in tools]
+    confirmed = effective.tools.confirmed
+    return [tool._replace(needs_confirming=True) if tool.spec.name in confirmed else tool for tool in tools]
 
 
 def arguments_of(call: Call) -> dict[str, Any]:
@@ -68,8 +72,8 @@ def _check_fields(spec: ToolSpec, arguments: Arguments) -> None:
 class Toolbox:
     """A Toolbox holds one run's tools, checks each call's arguments, runs it and limits the result's size."""
 
-    def __init__(self, tools: Iterable[Tool], context: ToolContext) -> None:
-        self.context = context
+    def __init__(self, tools: Iterable[Tool], context: ToolContext, confirm: Confirm) -> None:
+        self.context, self._confirm = context, confirm
         self._tools = {tool.spec.name: tool for tool in tools}
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
@@ -105,6 +109,8 @@ class Toolbox:
         if not tool.validates_arguments:
             _check_fields(tool.spec, arguments)
         try:
+            if tool.needs_confirming:
+                self._confirm(call.name, partial(tool.preview, self.context, arguments))
             return tool.run(self.context, arguments)
         except OSError as error:
             raise Refusal.of(error, call.name, arguments.get("path")) from None

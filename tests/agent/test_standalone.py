@@ -13,6 +13,7 @@ from batchcode.agent.run import Agent
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.spec import RunSpec
 from batchcode.store.index import new_id
+from batchcode.tasks.events import Frontend, TextArrived
 from batchcode.tasks.result import Result
 from batchcode.tasks.task import Prompt
 
@@ -24,10 +25,11 @@ class Standalone(EngineCase):
         self.addCleanup(self.runtime.close)
         self.addCleanup(self.threads.shutdown, wait=False)
 
-    def agent(self, text, recorder=None, **settings):
+    def agent(self, text, recorder=None, on_text=None, **settings):
         session_id, effective = new_id(), self.runtime.resolver.check(settings)
         spec = RunSpec(Prompt(text), effective, session_id, "0" * 32, Result(0, text, session_id))
-        return Agent(spec, self.runtime, recorder or InMemoryRecorder())
+        emit = on_text and (lambda event: isinstance(event, TextArrived) and on_text(event))
+        return Agent(spec, self.runtime, recorder or InMemoryRecorder(), Frontend(emit))
 
     def test_it_uses_tools_answers_and_goes_on_from_its_recorder_without_writing_a_file(self):
         page, recorder, before = self.write("inbox/a.md", "42"), InMemoryRecorder(), self.home.files()
@@ -62,8 +64,8 @@ class Standalone(EngineCase):
     def test_text_arrives_while_the_stream_is_still_open(self):
         events = queue.SimpleQueue()
         self.provider.script(stall(say("abcdefghijkl"), after="ghi"))
-        agent = self.agent("a")
-        running = self.threads.submit(agent.run, events.put)
+        agent = self.agent("a", on_text=events.put)
+        running = self.threads.submit(agent.run)
 
         first = events.get(timeout=PATIENCE)
 
@@ -77,7 +79,7 @@ class Standalone(EngineCase):
         self.provider.script(cut(say("abcdefghijkl"), after="ghi"), say("Second try"))
         events, shown = [], ""
 
-        result = self.agent("a").run(events.append)
+        result = self.agent("a", on_text=events.append).run()
 
         for event in events:
             shown = shown[: event.offset] + event.text

@@ -19,6 +19,7 @@ from batchcode.runner.pool.saver import Saver
 from batchcode.runner.pool.scheduler import Scheduler
 from batchcode.runner.pool.task_feed import TaskFeed
 from batchcode.runner.pool.workers import Workers
+from batchcode.tasks.events import UNATTENDED
 from batchcode.tasks.options import Options
 
 
@@ -32,7 +33,7 @@ class SchedulerCase(EngineCase):
         self.runtime, self.events = Runtime(self.data), []
         batch = Batch(self.runtime, Options(), self.events.append)
         plan, claim, snapshots = batch.admit(stage_of(*records))
-        workers, cancellation = Workers(self.runtime, fail_fast, None), self.runtime.cancellation
+        workers, cancellation = Workers(self.runtime, fail_fast, UNATTENDED), self.runtime.cancellation
         feed = TaskFeed(plan.tasks, snapshots, Saver(plan, claim, snapshots, cancellation), batch.monitor)
         scheduler = Scheduler(feed, workers, batch.monitor)
         thread = ThreadPoolExecutor(1)

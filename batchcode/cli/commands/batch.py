@@ -77,13 +77,11 @@ def _show(arguments: Namespace) -> int:
 
 def _declare_wait(parser: Parser) -> None:
     _declare_results(parser)
-    parser.flag("--timeout", "Give up after this many seconds, with exit status 3.", type=float, metavar="S")
+    parser.timeout()
     parser.switch("--partial", "On a timeout, also print the tasks that have finished.")
 
 
 def _wait(arguments: Namespace) -> int:
-    if not 0 <= (arguments.timeout or 0) < float("inf"):
-        raise Failure("INVALID_ARGUMENT", "--timeout is not a number from 0.", "Give the seconds to wait.")
     output = format_of(arguments)
     with opened_home() as home:
         batch = StoredBatch.find(home, arguments.ref)

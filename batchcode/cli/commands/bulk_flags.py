@@ -1,15 +1,14 @@
 """Declares and reads the flags that `task` and `map` share."""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from batchcode import codec
 from batchcode.api.attachments import AttachmentReader
 from batchcode.api.start import dry_run
 from batchcode.cli.launch import launch
 from batchcode.cli.parser import Parser
 from batchcode.cli.run_flags import add_attach_encoding, format_of, options_of
-from batchcode.documents.text import MAX_TASK_BYTES, Encoding, read_text
+from batchcode.documents.text import Encoding
 from batchcode.failure import Failure
 from batchcode.home import locate
 from batchcode.settings.profiles import Change
@@ -58,12 +57,6 @@ def shard_of(arguments: Namespace) -> "Shard | None":
     from batchcode.bulk.shard import Shard
 
     return Shard.parse(arguments.shard)
-
-
-def schema_in(given: str) -> Any:
-    if given.lstrip().startswith(("{", "[")) or given in ("true", "false"):
-        return codec.parse_input(given, "--answer-schema")
-    return codec.parse_input(read_text(given, MAX_TASK_BYTES), given)
 
 
 def options_with_reduce(arguments: Namespace, change: Change) -> Options:

@@ -7,7 +7,8 @@ from functools import partial
 from batchcode import codec
 from batchcode.bulk.target import checked_page
 from batchcode.cli import terminal
-from batchcode.cli.commands.row_input import add_answer_flags, answer_form, file_table
+from batchcode.cli.commands.answer_flags import add_answer_flags, answer_form
+from batchcode.cli.commands.row_input import file_table
 from batchcode.cli.launch import Console
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.render.evolution import checked_lines, round_line, status_lines

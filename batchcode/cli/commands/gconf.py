@@ -5,7 +5,7 @@ from argparse import Namespace
 from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Group, Parser
-from batchcode.cli.setting_flags import add_filters, add_settings, change_of, given, heredoc
+from batchcode.cli.setting_flags import add_filters, add_settings, change_of, given, heredoc, key_from_stdin
 from batchcode.failure import Failure, as_failure, warning
 from batchcode.settings.merge import endpoint_host, key_of
 from batchcode.settings.presets import PRESETS, profile_from
@@ -54,12 +54,7 @@ def _change(arguments: Namespace) -> Change:
     if arguments.heredoc or "api_key" in change.values:
         cause = "--api-key-stdin cannot go with --heredoc or --api-key."
         raise Failure("INPUT_CONFLICT", cause, "Choose one.")
-    example = f'printf %s "$KEY" | batchcode gconf set {arguments.profile} --api-key-stdin'
-    key = terminal.piped_stdin("--api-key-stdin", example).read(65536).decode("utf-8-sig", "replace").strip()
-    if not key or not key.isascii() or not key.isprintable():
-        cause = "Standard input does not hold one line with a key."
-        raise Failure("INVALID_CONFIG", cause, f"Try: {example}")
-    return change.then(Change({"api_key": key}))
+    return change.then(Change({"api_key": key_from_stdin(f"gconf set {arguments.profile}")}))
 
 
 def _add(arguments: Namespace) -> None:

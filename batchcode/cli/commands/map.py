@@ -5,12 +5,14 @@ from argparse import SUPPRESS, Namespace
 from contextlib import AbstractContextManager, nullcontext
 
 from batchcode.api.attachments import AttachmentReader
-from batchcode.api.mapping import MapRequest, stage_of_map, with_defaults
+from batchcode.api.defaults import for_a_map
+from batchcode.api.mapping import MapRequest, stage_of_map
 from batchcode.bulk.form import Form
 from batchcode.bulk.map_input import MapInput, map_form
 from batchcode.bulk.rows import InputTable
 from batchcode.bulk.sources import matches_of
 from batchcode.cli import terminal
+from batchcode.cli.commands.answer_flags import add_answer_flags, answer_form
 from batchcode.cli.commands.bulk_flags import (
     STDIN,
     add_bulk_flags,
@@ -21,7 +23,7 @@ from batchcode.cli.commands.bulk_flags import (
     shard_of,
 )
 from batchcode.cli.commands.method_flags import add_method_flags, method_of
-from batchcode.cli.commands.row_input import add_answer_flags, answer_form, file_table
+from batchcode.cli.commands.row_input import file_table
 from batchcode.cli.commands.task_input import content_of
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.run_flags import (
@@ -112,7 +114,7 @@ def _table(
 def _map(arguments: Namespace) -> int:
     _sort_words(arguments)
     home, change = locate(), session_change(arguments)
-    options = options_with_reduce(arguments, with_defaults(change))
+    options = options_with_reduce(arguments, for_a_map(change))
     read = AttachmentReader(attach_encoding_of(arguments)).read
     form = map_form(content_of(arguments), arguments.content_file or "The prompt", arguments.attach)
     path = "" if arguments.file in (None, STDIN) else os.path.expanduser(arguments.file)

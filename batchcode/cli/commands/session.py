@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from batchcode.api import sessions
 from batchcode.cli import terminal
-from batchcode.cli.commands import edits, session_get, session_list, session_show
+from batchcode.cli.commands import edits, session_get, session_list, session_show, steering
 from batchcode.cli.parser import Command, Group, Parser, no_flags
 from batchcode.cli.setting_flags import add_settings, change_of, heredoc
 from batchcode.failure import Failure
@@ -149,6 +149,9 @@ _MEMBERS: dict[str, Command | Group] = {
     "show": session_show.SHOW,
     "get": session_get.GET,
     "export": session_get.EXPORT,
+    "follow": steering.FOLLOW,
+    "send": steering.SEND,
+    "cancel": steering.CANCEL,
     "add": Command(
         "Make an empty session.", "batchcode session add pilot --temperature=0.6", _declare_add, _add
     ),
@@ -187,5 +190,5 @@ _MEMBERS: dict[str, Command | Group] = {
         "Rebuild a damaged or missing index of names.", "batchcode session reindex", no_flags, _reindex
     ),
 }
-_SUMMARY = "List, read, fork, edit and delete sessions."
+_SUMMARY = "List, read, steer, fork, edit and delete sessions."
 COMMANDS = {"session": Group(_SUMMARY, "batchcode session show pilot", _MEMBERS)}

@@ -3,7 +3,8 @@
 from argparse import SUPPRESS, Namespace
 
 from batchcode.api.attachments import AttachmentReader
-from batchcode.cli.commands.bulk_flags import add_bulk_flags, options_with_reduce, run_or_rehearse, schema_in
+from batchcode.cli.commands.answer_flags import schema_in
+from batchcode.cli.commands.bulk_flags import add_bulk_flags, options_with_reduce, run_or_rehearse
 from batchcode.cli.commands.task_input import add_input_flags, read_stage
 from batchcode.cli.launch import launch
 from batchcode.cli.parser import Command, Group, Parser

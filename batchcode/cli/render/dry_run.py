@@ -54,7 +54,7 @@ def print_forecast(forecast: Forecast, has_reduce: bool, output: OutputFormat) -
             *(f"\n{each['name'] or each['index']}/prompt: {each['prompt']}" for each in prompts),
         )
     distinct: dict[str, Diagnostic] = {}
-    for position, _, task, _, failure in tasks:
+    for position, _, task, _, failure, _ in tasks:
         if failure and failure.message not in distinct:
             distinct[failure.message] = failure.within(task.label or f"Task {position + 1}").diagnostic()
     terminal.report([*list(distinct.values())[:_PROBLEMS], *forecast.warnings])

@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from batchcode import codec
+from batchcode.api.defaults import for_a_map
 from batchcode.api.handle import Handle
-from batchcode.api.mapping import change_for_rows, with_defaults
+from batchcode.api.mapping import change_for_rows
 from batchcode.api.start import dry_run
 from batchcode.bulk.form import Form
 from batchcode.bulk.map_input import map_form
@@ -55,7 +56,7 @@ class Checked(NamedTuple):
 def _fingerprints(home: Home, setup: Setup, prompt: str, examples: Examples) -> dict[str, str]:
     resolver, change = (
         Resolver(home),
-        setup.change if setup.suite else change_for_rows(with_defaults(setup.change)),
+        setup.change if setup.suite else change_for_rows(for_a_map(setup.change)),
     )
     confs = change.apply({}), {"modelconf": setup.reflect}
     answering, reflecting = (resolver.describe(resolver.merge(conf)).shape for conf in confs)

@@ -87,4 +87,6 @@ class PlannedTask(NamedTuple):
         from batchcode.tasks.preview import TaskPreview
 
         state, failure = type(self.state).__name__.lower(), getattr(self.state, "failure", None)
-        return TaskPreview(self.blank.position, self.blank.name, self.task, state, failure)
+        return TaskPreview(
+            self.blank.position, self.blank.name, self.task, state, failure, self.blank.sessionid
+        )

@@ -1,9 +1,10 @@
-"""Counts a running batch's tasks, reports its progress, and heeds `batch cancel`."""
+"""Counts a running batch's tasks, reports its progress, and heeds `batch cancel` and `session cancel`."""
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
+from batchcode import files
 from batchcode.agent.runtime import Runtime
 from batchcode.failure import cancelled
 from batchcode.runner import record
@@ -52,6 +53,12 @@ class Monitor:
     def heed_cancel(self) -> None:
         if os.path.lexists(self._folder.path(CANCEL)):
             self._runtime.cancellation.cancel(cancelled("batch"))
+
+    def heed_session_cancels(self, cancel: Callable[[Collection[str]], None]) -> None:
+        if session_ids := self._folder.sessions_to_cancel():
+            cancel(session_ids)
+            for session_id in session_ids:  # which tells the caller that it was heeded
+                files.remove(self._folder.cancel_path(session_id))
 
     def tick(self, activities: Iterable[Activity | None]) -> None:
         """Reports if that is due. Call it several times a second."""

@@ -27,6 +27,7 @@ class Scheduler:
                 while not (feed.is_done or cancellation.reason):
                     self._save(workers.collect())
                     workers.submit(feed.due(width))
+                    self._monitor.heed_session_cancels(workers.cancel)
                     self._monitor.tick(workers.activities())
             except Exception as error:
                 cancellation.cancel(as_failure(error))

@@ -3,14 +3,15 @@
 import queue
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
 from batchcode.agent.run import Agent
 from batchcode.agent.runtime import Runtime
 from batchcode.deadline import start_watchdog
-from batchcode.failure import Failure, as_failure, no_thread
+from batchcode.failure import Failure, as_failure, cancelled, no_thread
 from batchcode.runner.pool.feed import Finished, Job, not_started
-from batchcode.tasks.events import Activity, Emit
+from batchcode.tasks.events import Activity, Frontend
 from batchcode.tasks.result import Result
 
 BACKLOG = 256  # of unsaved results; workers wait beyond this, which bounds memory
@@ -21,13 +22,14 @@ _GRACE_SECONDS = 0.5  # for cancelled runs to record their ends
 class Workers:
     """Takes jobs with `submit` and gives their results to `collect`. It never waits for a thread to end."""
 
-    def __init__(self, runtime: Runtime, fail_fast: bool, emit_text: Emit | None) -> None:
-        self._runtime, self._fail_fast, self._emit = runtime, fail_fast, emit_text
+    def __init__(self, runtime: Runtime, fail_fast: bool, frontend: Frontend) -> None:
+        self._runtime, self._fail_fast, self._frontend = runtime, fail_fast, frontend
         self._ready: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._finished: queue.SimpleQueue[Finished] = queue.SimpleQueue()
         self._room, self._due = threading.Semaphore(BACKLOG), threading.Event()
         self._busy: set[int] = set()  # from a worker's taking a job until it hands it back
         self.agents: dict[int, Agent] = {}  # from a run's start until it is saved
+        self._cancelled: set[str] = set()  # the IDs of sessions
         self.count = 0
 
     def start(self, width: int) -> None:
@@ -59,6 +61,23 @@ class Workers:
     def activities(self) -> Iterator[Activity | None]:
         yield from map(Agent.activity, list(self.agents.values()))
 
+    def cancel(self, session_ids: Collection[str]) -> None:
+        """Interrupts these sessions' runs, and ends their waiting jobs without a worker."""
+        self._cancelled.update(session_ids)
+        for agent in list(self.agents.values()):
+            if agent.session_id in session_ids:
+                agent.cancel()
+        waiting = []
+        with suppress(queue.Empty):
+            while job := self._ready.get_nowait():
+                waiting.append(job)
+        for job in waiting:
+            if job.blank.sessionid in session_ids:
+                self._finished.put(self._carry_out(job))
+                self.agents.pop(job.position, None)
+            else:
+                self._ready.put(job)
+
     def stop(self) -> None:
         """Lets the threads end, and gives cancelled runs a moment to hand in their results."""
         for _ in range(self.count):
@@ -78,7 +97,7 @@ class Workers:
                 finished = self._carry_out(job)
             except BaseException as error:  # or the batch would wait for this result for ever
                 finished = Finished(job.position, job.blank.failed(as_failure(error)))
-            if self._fail_fast and finished.result.error:
+            if self._fail_fast and finished.result.error and job.blank.sessionid not in self._cancelled:
                 cause = f"It was not started, as {finished.result.name} failed and --fail-fast is set."
                 self._runtime.halt(Failure("FAIL_FAST", cause, "Mend that, then resume the batch."))
             if finished.recorder:
@@ -97,5 +116,7 @@ class Workers:
             return job.finish(spec)
         if reason := self._runtime.reason_not_to_start(spec.effective):
             return job.finish(not_started(spec.blank, reason))
-        agent = self.agents[job.position] = Agent(spec, self._runtime, job.recorder(spec))
-        return job.finish(agent.run(self._emit), agent.note_paths)
+        agent = self.agents[job.position] = Agent(spec, self._runtime, job.recorder(spec), self._frontend)
+        if spec.session_id in self._cancelled:  # only now, so that either this or `cancel` sees the other
+            return job.finish(spec.blank.failed(cancelled("run")))
+        return job.finish(agent.run(), agent.note_paths)

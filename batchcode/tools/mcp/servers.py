@@ -51,7 +51,7 @@ class Servers:
                 if not spellings & choice.removed and any(choice.takes(name, each) for each in spellings):
                     run = partial(_call, name, server, remote)
                     tool = Tool(remote.spec, run, repeatable=remote.read_only, validates_arguments=True)
-                    tools.append(tool)
+                    tools.append(tool._replace(needs_confirming=bool({name, *spellings} & choice.confirmed)))
         _require_named(choice, tuple(f"{name}__" for name in servers), known)
         return tools
 
@@ -97,8 +97,8 @@ def _unavailable(name: str, cause: str) -> Failure:
 
 
 def _require_named(choice: ToolChoice, prefixes: tuple[str, ...], known: set[str]) -> None:
-    """Raises if the `tools` setting names an unknown MCP tool, as a misspelt removal would leave it on."""
-    for name in sorted((choice.named | choice.removed) - known):
+    """Raises if `tools` or `confirm` names an unknown MCP tool, as a misspelt removal would leave it on."""
+    for name in sorted((choice.named | choice.removed | choice.confirmed) - known):
         if name.startswith(prefixes):
             others = sorted(each for each in known if each.startswith(prefixes))
             listed = codec.shorten(", ".join(others), _MAX_CAUSE_CHARS) or "none"

@@ -1,0 +1,31 @@
+"""Puts a caller's settings over those with which `map`, `ask` and the chat differ from `task`."""
+
+from collections.abc import Mapping
+
+from batchcode.settings.profiles import Change
+from batchcode.settings.tools import entries_of
+
+_AS_TEXT, _NO_TOOLS = Change({"answer_via": "text"}), Change({"tools": "none"})
+DEFAULTS = _AS_TEXT.then(_NO_TOOLS)
+_FOR_TOOLS = ("workdir", "read_roots", "write_roots", "mcp_servers")
+
+
+def _over_no_tools(change: Change) -> Change:
+    """Lets `+tool` add to no tools, rather than to the default ones."""
+    entries = entries_of(tools) if isinstance(tools := change.values.get("tools"), (str, list)) else []
+    is_relative = entries and all(entry[0] in "+-" for entry in entries)
+    return _NO_TOOLS.then(change).then(Change({"tools": ["none", *entries]} if is_relative else {}))
+
+
+def for_a_map(change: Change) -> Change:
+    return _AS_TEXT.then(_over_no_tools(change))
+
+
+def for_a_conversation(change: Change, stored: Mapping[str, object] | None) -> Change:
+    """Leaves a session that exists as it is, but gives one without tools those that a workdir calls for."""
+    needs_tools = any(change.values.get(name) for name in _FOR_TOOLS)
+    if stored is None:
+        return _AS_TEXT.then(change if needs_tools else _over_no_tools(change))
+    if stored.get("tools") != "none":
+        return change
+    return Change({}, ("tools",)).then(change) if needs_tools else _over_no_tools(change)

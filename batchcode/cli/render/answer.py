@@ -1,0 +1,40 @@
+"""Prints an answer on standard output while it arrives."""
+
+from batchcode.cli import terminal
+
+
+class AnswerPrinter:
+    """Holds back white space at both ends, so that all it prints for a reply equals the stored answer."""
+
+    def __init__(self) -> None:
+        self.has_reader = True
+        self._printed = ""  # of the reply at hand
+        self._last = ""  # what was printed of the one before
+
+    @property
+    def is_mid_line(self) -> bool:
+        return bool(self._printed)
+
+    def show(self, text: str) -> None:
+        """Takes all that the reply at hand has so far."""
+        if not (text := text.strip()).startswith(
+            self._printed
+        ):  # what came first has turned out to be thinking
+            self.end_reply()
+        if new := text[len(self._printed) :]:
+            self._write("\n" * bool(self._last and not self._printed) + new)
+            self._printed = text
+
+    def end_reply(self) -> None:
+        if self._printed:
+            self._write("\n")
+            self._last, self._printed = self._printed, ""
+
+    def finish(self, answer: str | None) -> None:
+        """Ends the line, and prints the answer unless it is what was printed last."""
+        self.end_reply()
+        if answer is not None and answer.strip() != self._last:
+            self._write("\n" * bool(self._last) + answer + "\n")
+
+    def _write(self, text: str) -> None:
+        self.has_reader = self.has_reader and terminal.write(text)

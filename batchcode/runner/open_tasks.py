@@ -1,0 +1,64 @@
+"""Finds the tasks of running batches that have no result yet, whichever process runs them."""
+
+import os
+
+from batchcode.runner import record
+from batchcode.runner.record import Entry, Record
+from batchcode.store.batches import BatchFolder
+from batchcode.store.folder import Folder
+from batchcode.store.journal import read_journal
+from batchcode.store.sessions import Session, Store
+from batchcode.tasks.result import Result
+from batchcode.tasks.steering import QUEUED, RUNNING, Member
+from batchcode.tasks.task import Chore
+
+
+def batch_holding(store: Store, session_id: str) -> BatchFolder | None:
+    holders = (claim.batch_id for claim in store.claims if claim.holds(session_id))
+    return next((BatchFolder(store.home, batch_id) for batch_id in holders), None)
+
+
+def _is_open(entry: Entry, known: Record) -> bool:
+    result = known.results.get(entry.key)
+    has_ended = entry.key in known.current or (result and result.status == "completed")
+    return entry.attempt == known.header.attempt and not (has_ended or entry.held)
+
+
+def open_states(store: Store, session: Session) -> set[str]:
+    """Returns RUNNING if one of the session's tasks has begun and is not saved, and QUEUED if one has yet to."""
+    if not (folder := batch_holding(store, session.ref.id)):
+        return set()
+    known, journal, states = record.load(folder), read_journal(session.folder), set()
+    for entry in known.entries:
+        if entry.sessionid == session.ref.id and _is_open(entry, known):
+            audit = session.audit(entry.run_id)  # which after a resume may be that of an earlier attempt
+            is_at_hand = journal and journal.audit.run_id == entry.run_id
+            if is_at_hand or (audit and audit.status in (RUNNING, "completed")):
+                states.add(RUNNING)
+            elif not isinstance(entry.task.action, Chore):
+                states.add(QUEUED)
+    return states
+
+
+def last_result(folder: BatchFolder, session_id: str) -> Result | None:
+    """Returns the result of the session's first task in this attempt that has not completed, or else of its last."""
+    known = record.load(folder)
+    own = (each for each in known.entries if each.sessionid == session_id and each.key in known.current)
+    results = [known.results[entry.key] for entry in own]
+    return next((each for each in results if each.error), results[-1] if results else None)
+
+
+def members_of(folder: BatchFolder) -> list[Member]:
+    """Returns the batch's sessions in its own order, each with the state of its first task that has not completed."""
+    is_live, known, members = folder.is_live(), record.load(folder), dict[str, Member]()
+    for entry in known.entries:
+        if not (key := entry.sessionid) or (key in members and members[key].status != "completed"):
+            continue
+        if not _is_open(entry, known):
+            state = known.results[entry.key].status if entry.key in known.results else "pending"
+        elif is_live:
+            state = RUNNING if os.access(Folder(folder.home, key).journal, os.F_OK) else QUEUED
+        else:
+            state = known.unfinished(live=False).status
+        members[key] = Member(entry.name, key, state, known.header.name or folder.id)
+    return list(members.values())
