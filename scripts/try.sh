@@ -45,6 +45,8 @@ explain_serving() {
     printf 'cd %q\nexport BATCHCODE_HOME=%q\n' "$PWD" "$BATCHCODE_HOME"
     echo "python3 -m batchcode task --modelconf=local --workdir=scripts/samples" \
         "--content='Read invoice.txt. When is payment due?'"
+    heading "To make it that home's default, for ask and chat:"
+    echo "python3 -m batchcode onboard --provider=llamacpp --url=$LOCAL_MODEL_URL"
     heading "To stop it and delete these sessions:"
     printf 'kill %s; rm -r %q %q; unset BATCHCODE_HOME\n' "$LOCAL_MODEL_PID" "$BATCHCODE_HOME" "$LOCAL_MODEL_LOG"
 }

@@ -8,6 +8,7 @@ from batchcode.chat.transcript import detail_rows, text_rows
 from batchcode.chat.wrap import Line
 
 _WELCOME = "Type a message. @ attaches a file, /batch runs many agents, and /help lists the rest."
+_EMPTY = {"running": "", "queued": "Its task has not begun. A message that you send now follows its prompt."}
 
 
 def _under_way(tab: Tab, width: int) -> Iterator[list[Line]]:
@@ -29,4 +30,4 @@ def content_of(tab: Tab, width: int, is_unfolded: bool) -> list[Line]:
     lines = tab.transcript.lines(width, is_unfolded)[:]
     for block in _under_way(tab, width):
         lines += [()] * bool(lines) + block
-    return lines or list(text_rows("" if tab.is_busy else _WELCOME, width, "dim"))
+    return lines or list(text_rows(_EMPTY.get(tab.status, _WELCOME), width, "dim"))

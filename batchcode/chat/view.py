@@ -11,6 +11,7 @@ from batchcode.chat.transcript import detail_rows
 from batchcode.chat.wrap import Line, Span, cells, clipped, drawable, padded
 
 _LEAST_WIDTH, _LEAST_HEIGHT = 12, 4
+_LIST_HINT = "Type to narrow, Enter picks, Esc returns"
 _STATUS_STYLES = {"running": "accent", "completed": "added", "failed": "error", "interrupted": "warning"}
 
 
@@ -27,12 +28,13 @@ def _count(tokens: int) -> str:
 
 
 def _status_line(chat: Chat, width: int) -> Line:
-    if chat.hint:
-        return (Span(clipped(drawable(chat.hint), width), "accent"),)
+    if hint := _LIST_HINT if chat.picker else chat.hint:
+        return (Span(clipped(drawable(hint), width), "accent"),)
     tab, (_, model, window) = chat.tab, chat.tab.described
-    used = _count(tab.context_tokens) if tab.context_tokens else f"~{_count(tab.transcript.estimated_tokens)}"
+    estimate = 0 if tab.context_tokens else tab.transcript.estimated_tokens
+    used = "~" * bool(estimate) + _count(tab.context_tokens or estimate)
     cost = "?" if tab.usage.total and tab.usage.cost is None else f"{tab.usage.cost or 0:.4f}"
-    figures = f"  ctx {used.replace('~0', '0')}{f'/{_count(window)}' * bool(window)}  cost {cost}"
+    figures = f"  ctx {used}{f'/{_count(window)}' * bool(window)}  cost {cost}"
     model = clipped(drawable(model), max(4, width - cells(figures)))
     return Span(model, "bold"), Span(clipped(figures, width - cells(model)), "dim")
 
@@ -50,7 +52,7 @@ def _state(tab: Tab, width: int, room: int) -> list[str]:
 
 def _list_state(picker: Picker) -> list[str]:
     counts = Counter(item.status for item in picker.shown) if picker.kind == "sessions" else {}
-    return [*(f"{count} {status}" for status, count in counts.items()), "Enter opens, Esc returns"]
+    return [f"{count} {status}" for status, count in counts.items()]
 
 
 def _rule(chat: Chat, width: int, room: int) -> Line:

@@ -55,10 +55,12 @@ def members_of(folder: BatchFolder) -> list[Member]:
         if not (key := entry.sessionid) or (key in members and members[key].status != "completed"):
             continue
         if not _is_open(entry, known):
-            state = known.results[entry.key].status if entry.key in known.results else "pending"
+            result = known.results.get(entry.key) or known.unfinished(live=True)
         elif is_live:
-            state = RUNNING if os.access(Folder(folder.home, key).journal, os.F_OK) else QUEUED
+            has_begun = os.access(Folder(folder.home, key).journal, os.F_OK)
+            result = Result(0, entry.name, key, RUNNING if has_begun else QUEUED)
         else:
-            state = known.unfinished(live=False).status
-        members[key] = Member(entry.name, key, state, known.header.name or folder.id)
+            result = known.unfinished(live=False)
+        why = f"{result.error.code} in " if result.error else ""
+        members[key] = Member(entry.name, key, result.status, why + (known.header.name or folder.id))
     return list(members.values())

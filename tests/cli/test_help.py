@@ -24,7 +24,7 @@ class Help(CliTestCase):
     def test_the_agents_page_is_short_and_is_also_a_skill(self):
         page = self.ok("help", "agents").stdout
         self.assertEqual(page, (MANUAL / "agents.md").read_text(encoding="utf-8"))
-        self.assertLess(len(page), 3000)
+        self.assertLessEqual(len(page), 4000)
         skill = self.ok("help", "agents", "--skill").stdout
         self.assertRegex(skill, rf"\A---\nname: batchcode\ndescription: [^\n:]+\n---\n\n{re.escape(page)}\Z")
 

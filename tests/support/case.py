@@ -15,6 +15,7 @@ from .process import REPO, Running
 from .provider import MODEL_KEY, Provider
 from .steps import calls, submit
 from .tavily import SEARCH_KEY, Tavily
+from .terminal import Terminal
 
 # -S: the package needs nothing from site-packages, and importing site can cost more than a task.
 COMMAND = (sys.executable, "-S", "-m", "batchcode")
@@ -126,6 +127,19 @@ class CliTestCase(unittest.TestCase):
             while data := os.read(screen, 4096):
                 shown += data
         return result, shown.decode()
+
+    def at_terminal(self, *args, size=(80, 24), env=None, **popen):
+        """Starts batchcode on a terminal that the test types at. Returns that, and the process."""
+        terminal = Terminal(*size)
+        self.addCleanup(terminal.close)
+        self.addCleanup(
+            lambda: self.assertNotRegex(
+                terminal.output, "|".join(("Traceback", "INTERNAL_ERROR", *self.secrets))
+            )
+        )
+        return terminal, self.start(
+            *args, env={"TERM": "screen", **(env or {})}, **{**terminal.attached, **popen}
+        )
 
     def batch(self, tasks, *flags, **options):
         """Run a list of batch objects under `--json`."""

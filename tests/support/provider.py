@@ -6,7 +6,7 @@ from collections import deque
 from . import anthropic, chat, dialects, responses
 from .conversation import Refusal, require, require_valid_unicode
 from .server import LoopbackServer
-from .steps import HttpError, Reply, http_error, say, submit
+from .steps import HttpError, Reply, http_error, json_body, say, submit
 
 MODEL_KEY = "sk-mock-7c1f0e5d9b2a4c68"
 WIRES = (chat, anthropic, responses)
@@ -30,6 +30,7 @@ class Provider(LoopbackServer):
         self.url = self.url_for(chat)
         self.keys = {MODEL_KEY}  # add None to admit requests without a key
         self.default = echo
+        self.models = None  # or the names that it lists
         self._queue = deque()
         self._queues_by_prompt = {}
         self._call_numbers = itertools.count(1)
@@ -50,6 +51,8 @@ class Provider(LoopbackServer):
 
     def choose(self, request):
         wire = wire_of(request)
+        if request.method == "GET" and request.path == "/v1/models" and self.models is not None:
+            return self._listing(request)
         if wire is None or request.method != "POST":
             return http_error(404, f"No route for {request.method} {request.path}.")
         key = request.headers.get("api-key") or wire.credential(request)  # the first is Azure's
@@ -68,6 +71,13 @@ class Provider(LoopbackServer):
             self.problems.append(f"400 {refusal} {request}")
             return http_error(400, str(refusal))
         return self._next_step(request.conversation.prompt)
+
+    def _listing(self, request):
+        if (key := request.headers.get("x-api-key") or chat.credential(request)) not in self.keys:
+            return http_error(401, f"Incorrect API key provided: {key}.", code="invalid_api_key")
+        return json_body(
+            {"object": "list", "data": [{"id": name, "object": "model"} for name in self.models]}
+        )
 
     def shape(self, step, request):
         wire = wire_of(request) or chat
