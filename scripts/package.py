@@ -30,7 +30,7 @@ TOP_FILES = [
     "uninstall.sh",
 ]
 CODE = [".py", ".typed", ".md", ".html", ".css", ".lua", ".js", ".mjs", ".ts", ".sh", ".jinja"]
-DATA = [".txt", ".json", ".jsonl", ".csv", ".tsv", ".sse", ".toml"]
+DATA = [".txt", ".json", ".jsonl", ".csv", ".tsv", ".sse", ".toml", ".svg"]
 SUFFIXES = {"batchcode": CODE, "scripts": CODE + DATA, "tests": CODE + DATA}
 SHORTEST_KEY = 12  # local servers take placeholders such as "none", which any text may hold
 

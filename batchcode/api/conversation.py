@@ -49,11 +49,8 @@ def last_session(home: Home) -> str:
 
 def warnings_of(result: Result) -> list[Diagnostic]:
     """Returns those that are news to a person who has watched the run."""
-    return [
-        each
-        for each in result.warnings
-        if each.code not in _NO_NEWS and f" {NOT_CONFIRMED}: " not in each.text
-    ]
+    distinct = dict.fromkeys(each._replace(where=()) for each in result.warnings if each.code not in _NO_NEWS)
+    return [each for each in distinct if f" {NOT_CONFIRMED}: " not in each.text]
 
 
 def kept_open(home: Home) -> AbstractContextManager[object]:

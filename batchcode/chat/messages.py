@@ -41,14 +41,13 @@ class TurnEnded(NamedTuple):
 
     status: str
     problems: Sequence[Diagnostic] = ()
-    unread: Sequence[str] = ()  # steering messages, which are taken back
 
 
 class Undelivered(NamedTuple):
     """Gives back a steering message that no run has taken."""
 
     text: str
-    problem: Diagnostic
+    problem: Diagnostic | None = None  # unless the chat has taken it back
 
 
 class Notice(NamedTuple):

@@ -89,12 +89,18 @@ class OpenSession:
 
     def _end(self, ended: TurnEnded) -> None:
         self._is_own_turn, self._seen = False, None
-        try:
-            if self._sent and (ref := self.conversation.ref):
-                ended = ended._replace(unread=steering.withdraw(self.conversation.home, ref.id, self._sent))
-        finally:
-            self._sent = []
-            self.post(ended)
+        self.post(ended)
+        self._withdraw()
+
+    def _withdraw(self) -> None:
+        """Takes back this chat's messages that were not read, or a later run would get them unawares."""
+        sent, self._sent = self._sent, []
+        if (
+            sent
+            and (ref := self.conversation.ref)
+            and (texts := steering.withdraw(self.conversation.home, ref.id, sent))
+        ):
+            self.post(Undelivered("\n\n".join(texts)))
 
     def send(self, text: str) -> None:
         try:
@@ -116,11 +122,8 @@ class OpenSession:
         if self._is_own_turn:
             self.conversation.stop()
         elif ref := self.conversation.ref:
-            self._worker.spawn(partial(self._cancel, ref.id))
-
-    def _cancel(self, session_id: str) -> None:
-        ended = TurnEnded(steering.cancel(self.conversation.home, session_id).status)
-        self._worker.submit(lambda: None if self._is_own_turn else self._end(ended))
+            self._withdraw()
+            self._worker.spawn(partial(steering.cancel, self.conversation.home, ref.id))
 
     def poll(self) -> None:
         """Posts the session if it has changed. A turn of this chat's own sends its steps by itself."""

@@ -1,11 +1,10 @@
 """Holds the state of one session in the chat, and updates it with that session's news."""
 
-from collections.abc import Iterable
-
 from batchcode.chat.editor import Editor
 from batchcode.chat.messages import Described, Effect, News, Notice, TurnEnded, Undelivered
 from batchcode.chat.transcript import Transcript
 from batchcode.context.exchange import Usage
+from batchcode.failure import Diagnostic
 from batchcode.tasks.events import ConfirmationWanted, Progress, StepRecorded, TextArrived
 from batchcode.tasks.steering import QUEUED, RUNNING, SessionView
 
@@ -25,6 +24,7 @@ class Tab:
         self.reply = ""  # that is arriving
         self.steers: list[str] = []  # sent, and not read yet
         self.follow_ups: list[str] = []
+        self._late = 0  # how many of those were meant to steer
         self.question: ConfirmationWanted | None = None
         self.answer = Editor()  # to the question
         self.usage = self._usage_before = Usage()
@@ -57,7 +57,7 @@ class Tab:
         return [] if is_follow_up else [Effect("send", self.number, text)]
 
     def stop(self) -> list[Effect]:
-        self._give_back([])
+        self._unqueue()
         self.doing, self.question = "stopping", None
         return [Effect("stop", self.number)]
 
@@ -80,7 +80,7 @@ class Tab:
             case TurnEnded():
                 return self._end_turn(news)
             case Undelivered():
-                return self._take_back(news)
+                self._take_back(*news)
         return []
 
     def _add_step(self, recorded: StepRecorded) -> None:
@@ -108,31 +108,35 @@ class Tab:
         self.status, self.is_own_turn = ended.status, False
         for problem in ended.problems:
             self.transcript.note(Notice.of(problem))
-        if ended.status != "completed":
-            self._give_back([*filter(None, [self.prompt]), *ended.unread])
+        if self.prompt and ended.status != "completed":  # it was never recorded
+            self.follow_ups.insert(0, self.prompt)
         self.prompt, self.reply, self.steers, self.question = "", "", [], None
         return self._go_on()
 
     def _go_on(self) -> list[Effect]:
         """Starts the next follow-up, unless the run that it follows has not completed."""
-        self.doing = ""
+        self.doing, self._late = "", 0
         if self.status != "completed":
-            self._give_back([])
+            self._unqueue()
         return self.submit(self.follow_ups.pop(0), False) if self.follow_ups else []
 
-    def _take_back(self, undelivered: Undelivered) -> list[Effect]:
-        if undelivered.text in self.steers:
-            self.steers.remove(undelivered.text)
-        if not (self.is_own_turn and undelivered.problem.code == "TOO_LATE"):
-            self.transcript.note(Notice.of(undelivered.problem))
-            self.editor.set("\n\n".join(filter(None, (undelivered.text, self.editor.text))))
-            return []
-        self.note(_LATE)
-        self.follow_ups.append(undelivered.text)
-        return []
+    def _take_back(self, text: str, problem: Diagnostic | None) -> None:
+        if text in self.steers:
+            self.steers.remove(text)
+        if problem and problem.code == "TOO_LATE" and self.is_own_turn:
+            self.note(_LATE)
+            self.follow_ups.insert(self._late, text)  # ahead of what was meant for later
+            self._late += 1
+            return
+        if problem:
+            self.transcript.note(Notice.of(problem))
+        self._give_back(text)
 
-    def _give_back(self, texts: Iterable[str]) -> None:
-        """Puts these texts and the follow-ups into the editor, ahead of what it has."""
-        if returned := [*texts, *self.follow_ups]:
-            self.editor.set("\n\n".join(filter(None, (*returned, self.editor.text))))
+    def _give_back(self, *texts: str) -> None:
+        """Puts these texts into the editor, ahead of what it has."""
+        if any(texts):
+            self.editor.set("\n\n".join(filter(None, (*texts, self.editor.text))))
+
+    def _unqueue(self) -> None:
+        self._give_back(*self.follow_ups)
         self.follow_ups = []

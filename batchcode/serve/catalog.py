@@ -82,6 +82,15 @@ TOOLS = {
         ["batch"],
         reads=True,
     ),
+    "list_sessions": _tool(
+        "List the sessions that a task may continue or fork, by name.",
+        {
+            "limit": {"type": "integer", "minimum": 1, "maximum": 1000, "description": "Default: 100."},
+            "after": {**_TEXT, "description": "The `next` of the previous page."},
+        },
+        [],
+        reads=True,
+    ),
     "follow_session": _tool(
         "Read one agent's steps, also while it runs. Waits for a new step or the end, up to timeout.",
         {
@@ -100,15 +109,6 @@ TOOLS = {
     ),
     "cancel_session": _tool(
         "Stop one agent, while its batch goes on.", {"session": _SESSION}, ["session"], reads=False
-    ),
-    "list_sessions": _tool(
-        "List the sessions that a task may continue or fork, by name.",
-        {
-            "limit": {"type": "integer", "minimum": 1, "maximum": 1000, "description": "Default: 100."},
-            "after": {**_TEXT, "description": "The `next` of the previous page."},
-        },
-        [],
-        reads=True,
     ),
 }
 

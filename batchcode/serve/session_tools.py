@@ -32,7 +32,7 @@ def _follow(home: Home, ref: SessionRef, given: Given, call: PendingCall) -> dic
         "name": ref.name,
         "sessionid": ref.id,
         "status": view.status,
-        "error": view.error and public_problem(view.error),
+        "run_error": view.error and public_problem(view.error),
         "steps": [_public(step) for turn in page for step in steps_of(turn) if step.kind != "reasoning"],
         "next": max((turn.msg.id for turn in page), default=start),
         "more": len(turns) > len(page),

@@ -92,8 +92,8 @@ class NoHang(SchedulerCase):
         ran, late, run = threading.Semaphore(0), threading.Event(), Agent.run
         self.addCleanup(late.set)
 
-        def slow_to_hand_in(agent, emit):
-            result = run(agent, emit)
+        def slow_to_hand_in(agent):
+            result = run(agent)
             ran.release()
             late.wait(2 * PATIENCE)
             return result
@@ -110,10 +110,10 @@ class NoHang(SchedulerCase):
     def test_any_exception_in_a_worker_fails_that_task_and_the_worker_goes_on(self):
         errors, run = [KeyError(), SystemExit(), MemoryError()], Agent.run
 
-        def crash_first(agent, emit):
+        def crash_first(agent):
             if errors:
                 raise errors.pop()
-            return run(agent, emit)
+            return run(agent)
 
         self.patch(mock.patch.object(Agent, "run", crash_first))
 

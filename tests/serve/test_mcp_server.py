@@ -38,7 +38,15 @@ class Protocol(CliTestCase):
         self.assertEqual(found["capabilities"], {"tools": {}})
         self.assertEqual(
             [each["name"] for each in listed["tools"]],
-            ["run_tasks", "map_rows", "wait_batch", "list_sessions"],
+            [
+                "run_tasks",
+                "map_rows",
+                "wait_batch",
+                "list_sessions",
+                "follow_session",
+                "send_message",
+                "cancel_session",
+            ],
         )
         for result in (found, listed):
             self.assertEqual((result["resultType"], result["cacheScope"]), ("complete", "public"))

@@ -104,6 +104,7 @@ class Terminal:
         self.screen, self.output, self._pending = Screen(columns, lines), "", ""
         self._decode = codecs.getincrementaldecoder("utf-8")().decode
         self.resize(columns, lines)
+        self.first_settings = self.settings
         self.attached = dict.fromkeys(("stdin", "stdout", "stderr"), self.theirs)
 
     def close(self):
