@@ -67,7 +67,10 @@ class Corrections:
         log, audit, stop = self.log, self.log.audit, self.tools.settings.stop_on_submit
         if audit.submitted:
             return log.has_stopped or (bool(audit.answer_schema) if stop is None else stop)
-        return log.has_stopped and not (audit.answer_schema or log.last.native.get(WRITTEN_CALL))
+        is_outdated = audit.answer_evt and not audit.reminders
+        return log.has_stopped and not (
+            is_outdated or audit.answer_schema or log.last.native.get(WRITTEN_CALL)
+        )
 
     def end(self) -> None:
         """Lets go of whatever other runs may be waiting for."""
@@ -93,7 +96,9 @@ class Corrections:
             raise Failure(code, f"The model submitted no valid answer.{last}", hint)
         if not log.has_stopped:
             return ""
-        return prompt.WRITTEN_CALL if log.last.native.get(WRITTEN_CALL) else prompt.REMINDER
+        if log.last.native.get(WRITTEN_CALL):
+            return prompt.WRITTEN_CALL
+        return prompt.SUBMIT_AGAIN if audit.answer_evt else prompt.REMINDER
 
     def _tell(self, text: str) -> None:
         self.log.add_remark(text, {"reminder": True})

@@ -18,6 +18,7 @@ CALL_AS_TEXT = "It has a tool call written as text, which was not made"
 REMINDER = (
     "No valid answer has been submitted yet. Call submit_answer now, with a value that fits its schema."
 )
+SUBMIT_AGAIN = "Your answer was submitted before that message. Call submit_answer with the whole answer as it now stands."
 WRITTEN_CALL = (
     "That call was written as text, so it was not made. Make it as a real tool call, "
     "and give your answer by calling submit_answer."

@@ -153,8 +153,8 @@ class Agent:
         audit, by_tool = log.audit, self._spec.effective.settings.answer_via == "tool"
         if failure:
             steering.warn_of_unread(log)
-        elif not audit.submitted:
-            audit.answer_evt = None  # of an answer that a later message has outdated
+        elif audit.answer_evt and not audit.submitted:
+            steering.settle_outdated_answer(audit, by_tool)
         if by_tool and not (audit.answer_evt or audit.answer_schema) and audit.input_msg_id:
             audit.fallback_evt = _last_text_evt(log)
         if audit.fallback_evt:

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from batchcode.agent.run_log import RunLog
 from batchcode.context.compile import SENT
 from batchcode.failure import warning
+from batchcode.store.audit import Audit
 from batchcode.store.inbox import SentMessage
 
 _UNREAD = "It ended before it read a message that it was sent. The session's next run gets that message."
+_NOT_REVISED = "This answer is from before the message that was sent; the model submitted no other."
 
 
 def add_leftovers(log: RunLog) -> None:
@@ -41,6 +43,15 @@ def warn_of_unread(log: RunLog) -> None:
         log.recorder.take_messages(False)
         if not inbox.is_empty():
             log.audit.note(warning("MESSAGE_UNREAD", _UNREAD))
+
+
+def settle_outdated_answer(audit: Audit, is_a_submission: bool) -> None:
+    """Deals with an answer from before a message. A submission stands, as the model was asked for another."""
+    if is_a_submission:
+        audit.submitted = True
+        audit.note(warning("ANSWER_NOT_REVISED", _NOT_REVISED))
+    else:
+        audit.answer_evt = None
 
 
 def _add(log: RunLog, messages: Iterable[SentMessage]) -> bool:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from batchcode.agent.confirmation import NOT_CONFIRMED
 from batchcode.agent.run_log import RunLog
 from batchcode.context.attachments import ATTACHMENTS
 from batchcode.context.compile import Call, result_block
@@ -67,7 +68,13 @@ class ToolCalls:
             feedback = with_media_checked(feedback, log, self._toolbox, self._blobs.home)
         if refusal := feedback.refusal:
             text = f"{call.name[:80]}: {refusal.code}: {refusal.message[:300]} {refusal.advice}".rstrip()
-            audit.note(warning("TOOL_FAILED", text, evt_id=call.event.id))
+            audit.note(
+                warning(
+                    NOT_CONFIRMED if refusal.code == NOT_CONFIRMED else "TOOL_FAILED",
+                    text,
+                    evt_id=call.event.id,
+                )
+            )
             if call.name == submit.NAME:
                 self.rejections.append(refusal.message[:300].removesuffix(" Submit it again, corrected."))
         elif call.name == submit.NAME:

@@ -1,11 +1,9 @@
 """Runs one session a turn at a time for a person, as `ask` and the chat do."""
 
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 
-from batchcode.agent.confirmation import NOT_CONFIRMED
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.tool_setup import pre_check
 from batchcode.api.defaults import for_a_conversation
@@ -35,7 +33,7 @@ from batchcode.tasks.stage import Stage
 from batchcode.tasks.task import Task
 
 # These say what the person has just seen happen, or would repeat on every turn.
-_NO_NEWS = ("SEARCH_UNAVAILABLE", "INCOMPLETE_MSG", "HISTORY_TRUNCATED", "GLOBAL_KEY_EMPTY")
+_NO_NEWS = ("SEARCH_UNAVAILABLE", "INCOMPLETE_MSG", "HISTORY_TRUNCATED", "GLOBAL_KEY_EMPTY", "NOT_CONFIRMED")
 
 
 def last_session(home: Home) -> str:
@@ -49,8 +47,9 @@ def last_session(home: Home) -> str:
 
 def warnings_of(result: Result) -> list[Diagnostic]:
     """Returns those that are news to a person who has watched the run."""
-    distinct = dict.fromkeys(each._replace(where=()) for each in result.warnings if each.code not in _NO_NEWS)
-    return [each for each in distinct if f" {NOT_CONFIRMED}: " not in each.text]
+    return list(
+        dict.fromkeys(each._replace(where=()) for each in result.warnings if each.code not in _NO_NEWS)
+    )
 
 
 def kept_open(home: Home) -> AbstractContextManager[object]:
@@ -69,7 +68,6 @@ class Conversation:
         refuse_batch_only(change.values)
         self.home, self.change, self._name = home, change, name and check_name(name)
         self.ref: SessionRef | None = None
-        self._settled = threading.Event()
         if session is not None:
             with Store.open(home) as store:
                 self.ref = store.index.require(session)
@@ -97,7 +95,6 @@ class Conversation:
             batch = on_refusal.enter_context(StagedBatch(self.home, options.replace(stream_text=True)))
             self._handle, self._has_begun = batch.admit(Stage([task])), False
             self._batch = on_refusal.pop_all()
-        self._settled.clear()
         (planned,) = self._handle.planned
         if planned.sessionid:
             self.ref = SessionRef(planned.name, planned.sessionid)
@@ -105,23 +102,14 @@ class Conversation:
     def follow(self, on_event: Callable[[Event], None]) -> Result:
         """Passes on the turn's events, and returns its result once that is saved. Ctrl-C interrupts it."""
         assert self._handle
-        try:
-            with self._batch:
-                ((_, _, result),) = self._handle.follow(partial(self._relay, on_event))
-            if self._has_begun:
-                self.change = Change()
-            if not (
-                result.error and result.error.code == "SAVE_FAILED"
-            ):  # or the record may alone have the answer
-                drop_record(BatchFolder(self.home, self._handle.batch_id))
-            return result
-        finally:
-            self._settled.set()
-
-    def wait(self, seconds: float) -> None:
-        """Returns once no other thread is in `follow`, or the time is up."""
-        if self._handle:
-            self._settled.wait(seconds)
+        with self._batch:
+            ((_, _, result),) = self._handle.follow(partial(self._relay, on_event))
+        if self._has_begun:
+            self.change = Change()
+        # After a failed save, the record may alone have the answer.
+        if not (result.error and result.error.code == "SAVE_FAILED"):
+            drop_record(BatchFolder(self.home, self._handle.batch_id))
+        return result
 
     @property
     def is_running(self) -> bool:

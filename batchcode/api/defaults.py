@@ -22,10 +22,11 @@ def for_a_map(change: Change) -> Change:
 
 
 def for_a_conversation(change: Change, stored: Mapping[str, object] | None) -> Change:
-    """Leaves a session that exists as it is, but gives one without tools those that a workdir calls for."""
-    needs_tools = any(change.values.get(name) for name in _FOR_TOOLS)
-    if stored is None:
-        return _AS_TEXT.then(change if needs_tools else _over_no_tools(change))
-    if stored.get("tools") != "none":
+    """Gives no tools unless they or a place for them are named. A session that `task` made keeps its defaults."""
+    if stored is not None and stored.get("answer_via") != "text":
         return change
-    return Change({}, ("tools",)).then(change) if needs_tools else _over_no_tools(change)
+    conf, base = change.apply(stored or {}), _AS_TEXT if stored is None else Change()
+    if not any(conf.get(name) for name in _FOR_TOOLS):
+        return base.then(_over_no_tools(change) if stored is None or "tools" in change.values else change)
+    gains_a_place = conf.get("tools") == "none" and any(change.values.get(name) for name in _FOR_TOOLS)
+    return base.then(Change({}, ("tools",)) if gains_a_place else Change()).then(change)

@@ -51,7 +51,7 @@ class OperatorPolicy:
     """Applies the operator's settings to one call, as the profiles stand. It guards that call's admission."""
 
     def __init__(self, resolver: Resolver, change: Change, needs_prices: bool) -> None:
-        self.change = change
+        self.change, self._resolver = change, resolver
         granted = resolver.check(change.apply({}))
         self.settings, self._tools = granted.settings, granted.tools
         self._servers = servers_in(self.settings.mcp_servers)
@@ -153,6 +153,14 @@ class OperatorPolicy:
         for session_id in {entry.sessionid for entry in known.all_entries}:
             if ref := store.index.find(session_id or ""):
                 self.check_session(store, ref)
+
+    def check_running(self, store: Store, ref: SessionRef, folder: BatchFolder) -> None:
+        """Refuses another caller's agent that has more than the grant, as the operator's flags do not bind it."""
+        self.check_batch(store, folder)
+        if sum(entry.sessionid == ref.id for entry in record.load(folder).entries) > 1:
+            cause = f"Another caller has queued several tasks in {ref.name}, whose settings may change."
+            raise denied("session", cause, _OWN_SESSION)
+        self.check_resolved({self._resolver.merge(Session(store, ref).conf()): ref.name})
 
     def _forbidden_input(self, task: Task) -> str | None:
         if task.origin and (task.origin.row is not None or task.origin.readable):

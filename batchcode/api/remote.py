@@ -28,6 +28,7 @@ from batchcode.home import Home
 from batchcode.runner.open_tasks import batch_holding
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
+from batchcode.store.batches import BatchFolder
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
 from batchcode.store.survey import Overview, active_ids, overview
@@ -54,17 +55,18 @@ class RemoteAccess:
     """Admits clients' batches under one grant. Making it raises Failure if no task could run under that."""
 
     def __init__(self, home: Home, grant: Grant) -> None:
-        self._home, self._grant, self._encoding = home, grant, grant.attach_encoding.checked()
+        self.home, self._grant, self._encoding = home, grant, grant.attach_encoding.checked()
         granted = self.policy().settings
         self._parallel = grant.options.parallel or granted.parallel
         pre_check(home, Resolver(home).check(grant.change.apply({})))
         limits = Limits(grant.options.budget_tokens, grant.options.budget_cost)
         self._process = ProcessRuntime(self._parallel, limits)
+        self._admitted: dict[str, float] = {}  # when each of its own batches began, as another may repeat one
 
     def policy(self) -> OperatorPolicy:
         """Reads the profiles anew, as the operator may have changed them."""
         needs_prices = self._grant.options.budget_cost is not None
-        return OperatorPolicy(Resolver(self._home), self._grant.change, needs_prices)
+        return OperatorPolicy(Resolver(self.home), self._grant.change, needs_prices)
 
     def admit(self, records: Sequence[object], name: str | None) -> Handle[Outcome]:
         """Admits a client's batch objects. The caller starts the handle."""
@@ -72,7 +74,9 @@ class RemoteAccess:
         parser = TaskParser(policy.change, self._reader(policy))
         check_count(len(records))
         tasks = [_task(parser, policy, record, f"Task {number}") for number, record in enumerate(records, 1)]
-        return admit(self._home, [Stage(tasks, guard=policy)], options, self._process)
+        handle = admit(self.home, [Stage(tasks, guard=policy)], options, self._process)
+        self._admitted[handle.batch_id] = BatchFolder(self.home, handle.batch_id).last_start()
+        return handle
 
     def admit_map(self, asked: Mapping[str, Any]) -> Handle[Outcome]:
         """Admits a client's rows, or those of a file that an agent may read. They get no tools."""
@@ -90,29 +94,32 @@ class RemoteAccess:
             else:
                 table = table_of_records(asked["rows"])
             given = MapInput(table, form, self._reader(policy))
-            stage, options = stage_of_map(self._home, given, request, options)
+            stage, options = stage_of_map(self.home, given, request, options)
         assert stage.rows
         check_fits_in_memory(stage.rows.size, "A remote map", "Split the rows, or use `batchcode map`.")
         stage = stage._replace(guard=policy, warnings=[*stage.warnings, *form.doubled_braces(table)])
-        return admit(self._home, [stage], options, self._process)
+        return admit(self.home, [stage], options, self._process)
 
     def check(self, batch: StoredBatch) -> None:
         """Raises Failure unless clients may see this batch."""
-        with Store.open(self._home) as store:
+        with Store.open(self.home) as store:
             self.policy().check_batch(store, batch.folder)
 
     def session(self, name: str) -> SessionRef:
         """Finds a session that clients may watch and steer, or raises Failure."""
-        with Store.open(self._home) as store:
-            (policy := self.policy()).check_session(store, ref := store.index.require(name))
-            if folder := batch_holding(store, ref.id):  # whose later tasks may give it other settings
-                policy.check_batch(store, folder)
+        with Store.open(self.home) as store:
+            self.check_session(store, ref := store.index.require(name))
         return ref
+
+    def check_session(self, store: Store, ref: SessionRef) -> None:
+        (policy := self.policy()).check_session(store, ref)
+        if (folder := batch_holding(store, ref.id)) and self._admitted.get(folder.id) != folder.last_start():
+            policy.check_running(store, ref, folder)
 
     def sessions(self, after: str, most: int) -> list[Overview]:
         """Returns the first sessions that clients may use, in the order of their names."""
         policy, found = self.policy(), list[Overview]()
-        with Store.open(self._home) as store:
+        with Store.open(self.home) as store:
             index, active = store.index, active_ids(store)
             for name in sorted(name for name in index.names.keys() - index.unlisted if name > after):
                 ref = SessionRef(name, index.names[name])
@@ -126,7 +133,7 @@ class RemoteAccess:
         return found
 
     def _reader(self, policy: OperatorPolicy) -> Callable[[str], Attachment]:
-        return partial(self._attachment, AttachmentReader(self._encoding, home=self._home), policy.paths)
+        return partial(self._attachment, AttachmentReader(self._encoding, home=self.home), policy.paths)
 
     def _attachment(self, reader: AttachmentReader, paths: PathPolicy, path: str) -> Attachment:
         """Reads a file as the agent's own read_file would, and labels it with its real path."""

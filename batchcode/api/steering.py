@@ -1,8 +1,7 @@
 """Sends a message to one running agent, or stops it alone, whichever process runs it."""
 
-import os
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from batchcode import codec, files
 from batchcode.api.watching import SessionWatcher
@@ -12,20 +11,28 @@ from batchcode.home import Home
 from batchcode.runner.open_tasks import batch_holding, open_states
 from batchcode.store.folder import Folder
 from batchcode.store.inbox import Inbox
+from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
 from batchcode.tasks.steering import QUEUED, RUNNING, Accepted, Stopped
 
-_POLL_SECONDS, _CANCEL_SECONDS = 0.02, 30
+_POLL_SECONDS, _CANCEL_SECONDS = 0.05, 30
 
 
-def send(home: Home, name: str, text: str) -> Accepted:
-    """Returns once the message is on disk. Raises Failure, with nothing kept, if no run is left to read it."""
+def send(
+    home: Home, name: str, text: str, check: Callable[[Store, SessionRef], None] | None = None
+) -> Accepted:
+    """Returns once the message is on disk. Raises Failure, with nothing kept, if no run is left to read it.
+
+    `check` may refuse the session, while no other run can be admitted to it.
+    """
     if not text.strip():
         raise Failure("MISSING_CONTENT", "The message is empty.", "Give its text.")
     if codec.utf8_size(text) > MAX_TASK_BYTES:
         raise too_large("The message", MAX_TASK_BYTES)
     with Store.open(home) as store:
         session = Session(store, store.index.require(name))
+        if check:
+            check(store, session.ref)
         inbox = Inbox(session.folder)
         message = inbox.offer(codec.well_formed(text), lambda: QUEUED in open_states(store, session))
     if message is None:
@@ -45,12 +52,13 @@ def cancel(home: Home, name: str) -> Stopped:
     folder, view = batch_holding(Store(home), watcher.ref.id), watcher.view()
     if not (folder and view.is_live):
         return Stopped(*view.ref, view.status, cancelled=False)
-    files.write(request := folder.cancel_path(view.ref.id), b"")
-    deadline = time.monotonic() + _CANCEL_SECONDS
-    while (os.path.lexists(request) and folder.is_live()) or (view := watcher.view()).status == RUNNING:
+    request, deadline = folder.cancel_path(view.ref.id), time.monotonic() + _CANCEL_SECONDS
+    files.write(request, b"")
+    while (view := watcher.view()).is_live and batch_holding(Store(home), view.ref.id) == folder:
         if time.monotonic() >= deadline:
             hint = "It will once its process runs again."
             raise Failure("BUSY", f"{view.ref.name} was told to stop but has not yet.", hint)
         time.sleep(_POLL_SECONDS)
-    status = "interrupted" if view.status == QUEUED else view.status  # as it is recorded when its turn comes
-    return Stopped(*view.ref, status, cancelled=status == "interrupted")
+    files.remove(request)  # if the task had ended by itself, a later stage of its batch must not heed this
+    view = watcher.view()
+    return Stopped(*view.ref, view.status, cancelled=view.status == "interrupted")

@@ -11,8 +11,8 @@ from batchcode.context.history import Turn
 from batchcode.context.steps import steps_of
 from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
-from batchcode.runner.open_tasks import batch_holding, last_result, members_of, open_states
-from batchcode.store.batches import BatchFolder
+from batchcode.runner.open_tasks import batch_holding, members_of, open_states, unrun_task
+from batchcode.store.batches import RESULTS, BatchFolder
 from batchcode.store.claims import all_claims
 from batchcode.store.folder import Folder
 from batchcode.store.inbox import Inbox
@@ -32,6 +32,19 @@ def _stamp(path: str) -> object:
     return None
 
 
+def _as_stored(session: Session) -> SessionView:
+    audits, (info, history) = audits_of(session.folder), session.stored()
+    usage = total_of(audit.tokens for audit in audits.values())
+    unread = tuple(message.text for message in Inbox(session.folder).messages())
+    view = SessionView(session.ref, info.status, history, usage=usage, unread=unread)
+    if not (audit := audits.get(info.extra.get("run_id", ""))):
+        return view
+    errors = (Diagnostic.from_json(each) for each in audit.diagnostics if each["level"] == "critical")
+    return view._replace(
+        input_msg_id=audit.input_msg_id, error=next(errors, None), context_tokens=audit.context_tokens
+    )
+
+
 class SessionWatcher:
     """Reads one session again whenever it has changed. It takes no lock after finding it."""
 
@@ -39,7 +52,6 @@ class SessionWatcher:
         with Store.open(home, lenient=True) as store:
             self.ref, self._index = store.index.require(name), store.index
         self._folder = Folder(home, self.ref.id)
-        self._batch: BatchFolder | None = None  # the last that was seen to have it queued
         self._stamps: object = None
 
     def view(self) -> SessionView:
@@ -47,7 +59,8 @@ class SessionWatcher:
         folder, store = self._folder, Store(self._folder.home, self._index)
         is_running = files.is_locked(folder.run_lock)
         paths = (folder.journal, folder.inbox, f"{folder.path}/info.json")
-        stamps = [is_running or batch_holding(store, self.ref.id), *map(_stamp, paths)]
+        batch = None if is_running else batch_holding(store, self.ref.id)
+        stamps = [is_running, batch and _stamp(batch.path(RESULTS)), batch, *map(_stamp, paths)]
         if stamps != self._stamps or (self._view.status == RUNNING and not is_running):
             self._view: SessionView = self._read(store, is_running)
             self._stamps = stamps
@@ -55,37 +68,18 @@ class SessionWatcher:
 
     def _read(self, store: Store, is_running: bool) -> SessionView:
         session = Session(store, self.ref)
-        states = (
-            {RUNNING} if is_running else open_states(store, session)
-        )  # first, or an end could lack its steps
-        audits, (info, history) = audits_of(session.folder), session.stored()
-        usage = total_of(audit.tokens for audit in audits.values())
-        unread = tuple(message.text for message in Inbox(session.folder).messages())
-        view = SessionView(self.ref, info.status, history, usage=usage, unread=unread)
-        if audit := audits.get(info.extra.get("run_id", "")):
-            errors = (Diagnostic.from_json(each) for each in audit.diagnostics if each["level"] == "critical")
-            view = view._replace(input_msg_id=audit.input_msg_id, error=next(errors, None))
-            view = view._replace(context_tokens=audit.context_tokens)
-        if not states and info.status == RUNNING:
-            states = {RUNNING} if session.is_busy() else set()  # it may have begun just now
-            view = view._replace(status="interrupted", error=_DIED)
-        if states:
-            self._batch = batch_holding(store, self.ref.id) if states == {QUEUED} else None
-            return view._replace(status=RUNNING if RUNNING in states else QUEUED, error=None)
-        return self._as_recorded(view)
-
-    def _as_recorded(self, view: SessionView) -> SessionView:
-        """A task that was seen queued may have ended with no run, which only its batch knows."""
-        batch, self._batch = self._batch, None
-        if not (batch and batch.exists()):
-            return view
-        if result := last_result(batch, self.ref.id):
-            return view._replace(status=result.status, error=result.error)
-        return (
-            view
-            if view.input_msg_id > self._view.history.msg_high
-            else view._replace(status="interrupted", error=_DIED)
-        )
+        # Before the history, or a run could show as ended without its last steps.
+        states = {RUNNING} if is_running else open_states(store, session)
+        view = _as_stored(session)
+        if states or (view.status == RUNNING and session.is_busy()):  # it may have begun just now
+            return view._replace(status=QUEUED if states == {QUEUED} else RUNNING, error=None)
+        if view.status == RUNNING:
+            return view._replace(status="interrupted", error=_DIED)
+        if unrun := unrun_task(store, session):
+            return view._replace(
+                status=unrun.status, error=unrun.error, input_msg_id=view.history.msg_high + 1
+            )
+        return view
 
     def follow(
         self, seconds: float | None = None, after: int | None = None

@@ -14,8 +14,7 @@ from batchcode.chat.outside_editor import edit_outside
 from batchcode.chat.screen import Screen
 from batchcode.chat.view import frame_of
 
-_ESCAPE_SECONDS = 0.05  # for the rest of a key that begins with ESC
-_RESIZE_SECONDS = 0.1  # between looks at the terminal's size
+_IDLE_SECONDS = 0.05  # between looks at the terminal's size
 _NEWS_SECONDS = 0.02  # between frames for a stream; a key is drawn at once
 
 
@@ -25,6 +24,7 @@ class App:
     def __init__(self, backend: Backend) -> None:
         self.chat, self.screen, self._backend = Chat(), Screen(), backend
         self._keys, self._last_read, self._has_quit = KeyDecoder(), 0.0, False
+        self._is_changed = True  # since the last frame
         self._keyboard, self._keyboard_or_news = select.poll(), select.poll()
         self._keyboard.register(0, select.POLLIN)
         for descriptor in (0, backend.worker.doorbell):
@@ -37,20 +37,25 @@ class App:
                     self._take_news()
                     if (size := self.screen.size()) != self.chat.size:
                         self._update(size)
-                    self.screen.draw(frame_of(self.chat))
+                    if self._is_changed:
+                        self._is_changed = False
+                        self.screen.draw(frame_of(self.chat))
                     for key in self._await_keys():
                         self._update(key)
                         self._take_news()
         finally:
+            self._has_quit = True
             self._backend.close()
+            self._take_news()  # which gives back the messages that were not read
 
     def _await_keys(self) -> list[Key]:
-        seconds = _ESCAPE_SECONDS if self._keys.is_waiting else _RESIZE_SECONDS
-        ready = dict(self._keyboard.poll(_NEWS_SECONDS * 1000) or self._keyboard_or_news.poll(seconds * 1000))
+        ready = dict(
+            self._keyboard.poll(_NEWS_SECONDS * 1000) or self._keyboard_or_news.poll(_IDLE_SECONDS * 1000)
+        )
         if (doorbell := self._backend.worker.doorbell) in ready:
             os.read(doorbell, 1 << 16)
         if 0 not in ready:
-            return self._keys.flush() if time.monotonic() - self._last_read >= _ESCAPE_SECONDS else []
+            return self._keys.flush() if time.monotonic() - self._last_read >= self._keys.patience else []
         data, self._last_read = b"", time.monotonic()
         with suppress(OSError):
             data = os.read(0, 1 << 16)
@@ -62,12 +67,10 @@ class App:
             self._update(message)
 
     def _update(self, message: Message) -> None:
-        effects, picker = [] if self._has_quit else self.chat.update(message), self.chat.picker
-        self._backend.watched, self._backend.is_listing = (
-            self.chat.watched,
-            bool(picker and picker.kind == "sessions"),
-        )
-        for effect in effects:
+        effects, picker, self._is_changed = self.chat.update(message), self.chat.picker, True
+        self._backend.watched = self.chat.watched
+        self._backend.is_listing = picker is not None and picker.kind == "sessions"
+        for effect in () if self._has_quit else effects:
             if effect.kind == "quit":
                 self._has_quit = True
             elif effect.kind == "redraw":

@@ -1,19 +1,17 @@
 """Carries out the effects that the chat's model asks for."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from batchcode.api.conversation import Conversation
 from batchcode.chat.batches import Batches
 from batchcode.chat.mentions import paths_like
-from batchcode.chat.messages import Completions, Effect, Listed, Notice, Shown
+from batchcode.chat.messages import Completions, Effect, Item, Listed, Notice, Shown
 from batchcode.chat.open_session import OpenSession
-from batchcode.chat.worker import Worker
+from batchcode.chat.worker import Work, Worker
 from batchcode.documents.text import Encoding
 from batchcode.failure import Failure
 from batchcode.scripting.catalog import Catalog
 from batchcode.settings.profiles import Change
-from batchcode.tasks.steering import Member
 
 _WAIT_SECONDS = 5
 _AWAITED = ("new", "open", "fork", "model", "complete")  # what the next key means depends on their outcome
@@ -32,34 +30,34 @@ class Backend:
         self.worker.start(self._poll)
 
     def perform(self, effect: Effect) -> None:
-        actions: dict[str, Callable[[OpenSession, str], object]] = {
-            "start": OpenSession.start,
-            "rerun": OpenSession.rerun,
-            "compact": OpenSession.compact,
-            "send": OpenSession.send,
-            "stop": OpenSession.stop,
-            "answer": OpenSession.answer,
-            "new": lambda *_: self._show(Conversation(self._home, None, self._change)),
-            "open": lambda _, name: self._show(Conversation(self._home, name, Change())),
-            "fork": lambda session, name: self._show(session.conversation.fork(name)),
-            "model": self._choose_model,
-            "sessions": lambda *_: self._batches.open_list(),
-            "batch": self._launch,
-            "complete": lambda session, start: self.worker.post(
-                Completions(paths_like(start, session.folder))
-            ),
+        session, text = self.sessions[effect.tab], effect.text
+        actions: dict[str, Work] = {
+            "start": lambda: session.start(text),
+            "rerun": lambda: session.rerun(effect.msg_id),
+            "compact": session.compact,
+            "send": lambda: session.send(text),
+            "stop": session.stop,
+            "answer": lambda: session.answer(effect.verdict),
+            "new": lambda: self._show(Conversation(self._home, None, self._change)),
+            "open": lambda: self._show(Conversation(self._home, text, Change())),
+            "fork": lambda: self._show(session.conversation.fork(text)),
+            "model": lambda: self._choose_model(session, text),
+            "sessions": self._batches.open_list,
+            "batch": lambda: self._batches.launch(text, session.folder, session.conversation.settings()),
+            "complete": lambda: self.worker.post(Completions(paths_like(text, session.folder))),
         }
-        self.worker.submit(partial(actions[effect.kind], self.sessions[effect.tab], effect.text))
+        self.worker.submit(actions[effect.kind])
         if effect.kind in _AWAITED:
             self.worker.wait(_WAIT_SECONDS)
 
     def close(self) -> None:
-        """Stops this chat's own turns, and waits until they are saved. Batches go on."""
+        """Stops this chat's own turns, and waits until they are saved and reported. Batches go on."""
         self.worker.wait(_WAIT_SECONDS)
         for session in self.sessions:
             session.conversation.stop()
-        for session in self.sessions:
-            session.conversation.wait(_WAIT_SECONDS)
+        for turn in filter(None, (session.turn for session in self.sessions)):
+            turn.join(_WAIT_SECONDS)
+        self.worker.wait(_WAIT_SECONDS)
 
     def _show(self, conversation: Conversation) -> None:
         ref = conversation.ref
@@ -70,7 +68,8 @@ class Backend:
             len(self.sessions), conversation, self.worker, self._encoding
         )
         described = session.described()  # first, as it may fail
-        self.sessions += [session] * (session not in self.sessions)
+        if session not in self.sessions:
+            self.sessions.append(session)
         session.post(Shown(described))
         session.poll()
 
@@ -80,7 +79,8 @@ class Backend:
         if not name:
             usable = (each for each in catalog.models if not each.settings.disabled)
             items = [
-                Member(it.profile, it.profile, "current" * (it.profile == current), it.id) for it in usable
+                Item(it.profile, it.profile, "current" if it.profile == current else "", it.id)
+                for it in usable
             ]
             return self.worker.post(Listed("model", items))
         try:
@@ -91,9 +91,6 @@ class Backend:
         self._change = self._change.switched(Change({"modelconf": profile}))
         session.post(described := session.described())
         return session.post(Notice(f"The model is now {described.model}."))
-
-    def _launch(self, session: OpenSession, typed: str) -> None:
-        self._batches.launch(typed, session.folder, session.conversation.settings().modelconf)
 
     def _poll(self) -> None:
         for number in self.watched:

@@ -9,12 +9,15 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import takewhile
 
+from batchcode import codec
 from batchcode.api.batches import StoredBatch
 from batchcode.api.watching import batch_members, live_batches, recent_sessions
-from batchcode.chat.messages import BatchesCounted, Listed, Notice
+from batchcode.chat.messages import BatchesCounted, Item, Listed, Notice
 from batchcode.chat.worker import Worker
 from batchcode.failure import Failure
 from batchcode.home import Home
+from batchcode.settings.table import Settings
+from batchcode.settings.tools import entries_of
 from batchcode.store.batches import BatchFolder
 from batchcode.tasks.steering import Member
 
@@ -33,7 +36,7 @@ def script_words(typed: str, defaults: Sequence[str]) -> list[str]:
     flags = list(takewhile(lambda word: word.startswith("--") and word != "--", rest))
     named, args = {flag.partition("=")[0] for flag in flags}, rest[len(flags) :]
     flags += (flag for flag in defaults if flag.partition("=")[0] not in named)
-    return ["script", path.removeprefix("@"), *flags, "--", *args[args[:1] == ["--"] :]]
+    return ["script", path.removeprefix("@"), *flags, *(args if args[:1] == ["--"] else ["--", *args])]
 
 
 class Batches:
@@ -47,9 +50,17 @@ class Batches:
         self._recent: list[Member] = []
         self._counted, self._due = BatchesCounted(), 0.0
 
-    def launch(self, typed: str, workdir: str, profile: str) -> None:
-        words = script_words(typed, ("--detach", f"--workdir={workdir}", f"--modelconf={profile}"))
-        self._worker.spawn(partial(self._run, words))
+    def launch(self, typed: str, workdir: str, settings: Settings) -> None:
+        """Passes on the session's profile, and those of its settings that keep an agent from things."""
+        flags = ["--detach", f"--workdir={workdir}", f"--modelconf={settings.modelconf}"]
+        flags.append(f"--websearch={settings.websearch or 'none'}")
+        flags += [f"--confirm={','.join(entries_of(settings.confirm))}"] if settings.confirm else []
+        flags += (
+            [f"--deny-read-paths={codec.compact(settings.deny_read_paths)}"]
+            if settings.deny_read_paths
+            else []
+        )
+        self._worker.spawn(partial(self._run, script_words(typed, flags)))
 
     def _run(self, words: Sequence[str]) -> None:
         done = subprocess.run(
@@ -91,7 +102,7 @@ class Batches:
             self._launched.remove(batch_id)
             self._report(batch_id)
         if is_listing:
-            self._worker.post(Listed("sessions", self._listed(live)))
+            self._worker.post(Listed("sessions", list(map(Item._make, self._listed(live)))))
 
     def _report(self, batch_id: str) -> None:
         outcome = StoredBatch(BatchFolder(self._home, batch_id)).recorded()

@@ -35,7 +35,7 @@ def _refused(cause: str, next_step: str) -> Failure:
 
 
 def _last_input(tab: Tab) -> int:
-    if not (inputs := list(tab.transcript.inputs())):
+    if not (inputs := tab.transcript.said()):
         raise _refused("This session is empty.", "Send a message first.")
     return inputs[-1].msg_id
 
@@ -43,7 +43,7 @@ def _last_input(tab: Tab) -> int:
 def _rerun(tab: Tab, _: str) -> list[Effect]:
     ids, msg_id = [turn.msg.id for turn in tab.transcript.turns], _last_input(tab)
     tab.transcript = tab.transcript.continued_as(tab.transcript.turns[: ids.index(msg_id) + 1])
-    return tab.begin(Effect("rerun", tab.number, str(msg_id)))
+    return tab.begin(Effect("rerun", tab.number, msg_id=msg_id))
 
 
 def _compact(tab: Tab, _: str) -> list[Effect]:

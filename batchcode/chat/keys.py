@@ -7,8 +7,9 @@ from batchcode.chat.messages import Key
 from batchcode.documents.text import with_plain_line_ends
 
 _PASTE, _PASTE_END = "\x1b[200~", "\x1b[201~"
-_TOKEN = re.compile(r"(?s)[^\x00-\x1f\x7f]+|\x1b(?:\[[0-?]*[ -/]*[@-~]|O[@-~]|[^\x1b])?|.")
-_UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|O)?\Z")
+_ESCAPE_SECONDS, _SEQUENCE_SECONDS = 0.05, 3
+_TOKEN = re.compile(r"(?s)[^\x00-\x1f\x7f]+|\x1b\x1b?(?:\[[0-?]*[ -/]*[@-~]|O[@-~])|\x1b[^\x1b]?|.")
+_UNFINISHED = re.compile(r"\x1b\x1b?(?:\[[0-?]*[ -/]*|O)?\Z")
 _ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left", "H": "home", "F": "end"}
 _NUMBERED = {1: "home", 3: "delete", 4: "end", 5: "pageup", 6: "pagedown", 7: "home", 8: "end"}
 _MODIFIERS = {2: "shift", 3: "alt", 5: "ctrl"}
@@ -39,9 +40,9 @@ class KeyDecoder:
         self._decode, self._pending = codecs.getincrementaldecoder("utf-8")("replace").decode, ""
 
     @property
-    def is_waiting(self) -> bool:
-        """Says whether it holds an ESC that is the Escape key unless more follows at once."""
-        return self._pending == "\x1b"
+    def patience(self) -> float:
+        """Returns the seconds of silence after which `flush` is due."""
+        return _SEQUENCE_SECONDS if self._pending.strip("\x1b") else _ESCAPE_SECONDS
 
     def feed(self, data: bytes) -> list[Key]:
         text, at, keys = self._pending + self._decode(data), 0, list[Key]()
@@ -61,8 +62,8 @@ class KeyDecoder:
         return keys
 
     def flush(self) -> list[Key]:
-        """Call it once the terminal has been silent for a moment. Any longer start is left to be finished."""
-        if not self.is_waiting:
-            return []
-        self._pending = ""
-        return [Key("escape")]
+        """Takes an ESC for the Escape key, and a paste that has lost its end for whole."""
+        pending, self._pending = self._pending, ""
+        if pending.startswith(_PASTE):
+            return self.feed(f"{pending}{_PASTE_END}".encode())
+        return [Key("escape")] if pending and not pending.strip("\x1b") else []

@@ -24,12 +24,12 @@ def markdown(text: str, width: int) -> Iterator[Line]:
             yield from plain_rows(line, width, "code") if fence else _prose_rows(line, width)
 
 
-@functools.lru_cache(maxsize=4096)  # a reply is laid out again as each piece of it arrives
+@functools.lru_cache(maxsize=1 << 15)  # a reply is laid out again as each piece of it arrives
 def plain_rows(line: str, width: int, style: str, lead: str = "") -> tuple[Line, ...]:
     return tuple(wrapped([Span(drawable(line), style)], width, Span(lead, style)))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=1 << 15)
 def _prose_rows(line: str, width: int) -> tuple[Line, ...]:
     line, lead, style = drawable(line), "", "plain"
     if block := _BLOCK.match(line):

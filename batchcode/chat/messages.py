@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from batchcode.failure import Diagnostic
-from batchcode.tasks.events import Event
-from batchcode.tasks.steering import Member, SessionView
+from batchcode.tasks.events import Event, Verdict
+from batchcode.tasks.steering import SessionView
 
 
 class Key(NamedTuple):
@@ -73,11 +73,20 @@ class ForTab(NamedTuple):
     news: News
 
 
+class Item(NamedTuple):
+    """Holds one row of a list."""
+
+    name: str
+    key: str  # a session's ID, or a profile's name
+    status: str
+    about: str
+
+
 class Listed(NamedTuple):
     """Fills the list of sessions or of models."""
 
     kind: str
-    items: Sequence[Member]
+    items: Sequence[Item]
 
 
 class BatchesCounted(NamedTuple):
@@ -111,4 +120,6 @@ class Effect(NamedTuple):
         "batch", "complete", "edit", "suspend", "redraw", "quit",
     ]  # fmt: skip
     tab: int = 0
-    text: str = ""
+    text: str = ""  # a message, or the words after a command
+    msg_id: int = 0  # to rerun
+    verdict: Verdict = Verdict(False)  # to answer with

@@ -2,8 +2,8 @@
 
 from batchcode.chat import mentions
 from batchcode.chat.commands import COMMANDS, is_command, run_command
-from batchcode.chat.content import content_of
-from batchcode.chat.editor import Editor
+from batchcode.chat.content import Content, content_of
+from batchcode.chat.editor import Editor, EditorView
 from batchcode.chat.messages import (
     BatchesCounted,
     Completions,
@@ -22,8 +22,6 @@ from batchcode.chat.tab import Tab
 from batchcode.failure import Failure
 from batchcode.tasks.events import ConfirmationWanted, Verdict
 
-_ROWS_BELOW = 3  # the transcript: a rule, the editor's first row and the status line
-
 
 class Chat:
     """Has a tab for each session that was opened, of which one is in front."""
@@ -40,9 +38,22 @@ class Chat:
     @property
     def editor(self) -> Editor:
         """Returns the editor that typing goes to."""
-        return (
-            self.picker.filter if self.picker else self.tab.answer if self.tab.question else self.tab.editor
-        )
+        if self.picker:
+            return self.picker.filter
+        return self.tab.answer if self.tab.is_answering else self.tab.editor
+
+    @property
+    def typed(self) -> EditorView:
+        return self.editor.view(max(2, self.size.width - 2), max(1, (self.size.height - 2) // 3))
+
+    @property
+    def room(self) -> int:
+        """Returns the rows that the rule, the editor and the status line leave."""
+        return max(1, self.size.height - 2 - len(self.typed.rows))
+
+    @property
+    def content(self) -> Content:
+        return content_of(self.tab, self.size.width, self.room, self.is_unfolded)
 
     @property
     def watched(self) -> frozenset[int]:
@@ -89,7 +100,7 @@ class Chat:
             return self._press_in_list(self.picker, key)
         match key.name:
             case "enter" | "alt+enter":
-                return self._answer() if self.tab.question else self._enter(key.name == "alt+enter")
+                return self._enter(is_follow_up=key.name == "alt+enter")
             case "escape":
                 return self.tab.stop() if self.tab.is_busy else []
             case "ctrl+c" | "ctrl+d" if not self.editor.text:
@@ -104,28 +115,26 @@ class Chat:
                 return self._run("/sessions")
             case "ctrl+o":
                 self.is_unfolded, self.tab.top = not self.is_unfolded, None
-            case "pageup" | "pagedown" | "shift+up" | "shift+down":
-                self._scroll((self._page - 1 if "page" in key.name else 1) * (-1 if "up" in key.name else 1))
+            case "pageup" | "pagedown":
+                self._scroll(-self._page if key.name == "pageup" else self._page)
+            case "shift+up" | "shift+down":
+                self._scroll(-1 if key.name == "shift+up" else 1)
             case _:
                 self.editor.press(key)
         return []
 
     @property
     def _page(self) -> int:
-        return max(2, self.size.height - _ROWS_BELOW)
+        return max(1, self.room - 1)
 
     def _press_in_list(self, picker: Picker, key: Key) -> list[Effect]:
         if key.name in ("escape", "ctrl+c", "ctrl+s"):
             self.picker = None
         elif key.name == "enter" and picker.chosen:
             self.picker = None
-            return [
-                Effect(
-                    "model" if picker.kind == "model" else "open", self.tab.number, picker.chosen.sessionid
-                )
-            ]
+            return [Effect("model" if picker.kind == "model" else "open", self.tab.number, picker.chosen.key)]
         else:
-            picker.press(key, self._page - 1)
+            picker.press(key, self._page)
         return []
 
     def _enter(self, is_follow_up: bool) -> list[Effect]:
@@ -133,10 +142,13 @@ class Chat:
         if editor.text[: editor.cursor].endswith("\\") and not is_follow_up:
             editor.replace(editor.cursor - 1, editor.cursor, "\n")
             return []
+        is_an_answer = tab.is_answering
         if not (text := editor.take()).strip():
             return []
-        tab.top = None
-        return self._run(text) if is_command(text) else tab.submit(text.strip("\n"), is_follow_up)
+        if is_command(text):
+            tab.top = None
+            return self._run(text)
+        return self._answer(text) if is_an_answer else tab.submit(text.strip("\n"), is_follow_up)
 
     def _run(self, command: str) -> list[Effect]:
         try:
@@ -148,15 +160,11 @@ class Chat:
             self.picker = Picker("sessions")
         return effects
 
-    def _answer(self) -> list[Effect]:
-        tab = self.tab
-        if not (tab.question and (text := tab.answer.take().strip())):
-            return []  # or a second Enter after a message would answer for the person
-        verdict = Verdict.typed(text)
-        if verdict.is_yes:
-            tab.note(f"Allowed {tab.question.tool}{' for this session' * verdict.is_lasting}.")
-        tab.question, tab.top = None, None
-        return [Effect("answer", tab.number, text)]
+    def _answer(self, text: str) -> list[Effect]:
+        if verdict := Verdict.typed(text):
+            return self.tab.decide(verdict)
+        self.hint = "A yes is just y; a no may say why"
+        return []
 
     def _leave(self, key: str) -> list[Effect]:
         """Quits, but only at a second press if that would stop a run or the key may have been meant to."""
@@ -165,13 +173,15 @@ class Chat:
         running = sum(tab.is_own_turn for tab in self.tabs.values())
         if self._last_key == key or (key == "ctrl+d" and not running):
             return [Effect("quit")]
-        self.hint = f"{key.title()} again to {'stop the run and ' * bool(running)}quit"
+        self.hint = (
+            f"{key.title()} again to stop the run and quit" if running else f"{key.title()} again to quit"
+        )
         return []
 
     def _scroll(self, rows: int) -> None:
-        last = len(content_of(self.tab, self.size.width, self.is_unfolded)) - self._page
-        top = max(0, (last if self.tab.top is None else self.tab.top) + rows)
-        self.tab.top = top if top < last or rows < 0 else None
+        _, top, below = self.content
+        follows_the_end = (rows >= below or not (top or below)) and not self.tab.question
+        self.tab.top = None if follows_the_end else max(0, top + min(rows, below))
 
     def _complete(self) -> list[Effect]:
         editor = self.editor
@@ -179,8 +189,9 @@ class Chat:
         if mention := mentions.being_typed(before):
             return [Effect("complete", self.tab.number, mention[1])]
         if before and (names := [name for name in COMMANDS if name.startswith(before)]):
-            editor.replace(0, editor.cursor, mentions.common_start(names) + " " * (len(names) == 1))
-            self.hint = "  ".join(names) * (len(names) > 1)
+            is_whole = len(names) == 1
+            editor.replace(0, editor.cursor, f"{names[0]} " if is_whole else mentions.common_start(names))
+            self.hint = "" if is_whole else "  ".join(names)
         return []
 
     def _complete_path(self, paths: list[str]) -> None:
@@ -188,4 +199,5 @@ class Chat:
         if paths and (mention := mentions.being_typed(editor.text[: editor.cursor])):
             editor.replace(mention[0], editor.cursor, mentions.completed(paths))
         names = (path[path.rstrip("/").rfind("/") + 1 :] for path in paths[:50])
-        self.hint = "  ".join(names) * (len(paths) > 1) if paths else "No such file"
+        if len(paths) != 1:
+            self.hint = "  ".join(names) or "No such file"

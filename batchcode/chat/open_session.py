@@ -1,6 +1,7 @@
 """Acts on the session behind one tab: runs its turns, steers and stops its agent, and watches its files."""
 
 import os
+import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -27,6 +28,7 @@ class OpenSession:
     def __init__(self, number: int, conversation: Conversation, worker: Worker, encoding: Encoding) -> None:
         self.number, self.conversation, self._worker, self._encoding = number, conversation, worker, encoding
         self._is_own_turn = False
+        self.turn: threading.Thread | None = None  # that follows the last of those
         self._question: ConfirmationWanted | None = None
         self._sent: list[str] = []  # the IDs of steering messages
         self._watcher: SessionWatcher | None = None
@@ -48,10 +50,10 @@ class OpenSession:
     def start(self, text: str) -> None:
         self._begin(partial(self._task_of, text))
 
-    def rerun(self, msg_id: str) -> None:
-        self._begin(lambda: Task(Rerun(msg_id=int(msg_id))))
+    def rerun(self, msg_id: int) -> None:
+        self._begin(lambda: Task(Rerun(msg_id=msg_id)))
 
-    def compact(self, _: str) -> None:
+    def compact(self) -> None:
         self._begin(lambda: Task(Chore("compact")))
 
     def _task_of(self, text: str) -> Task:
@@ -68,7 +70,7 @@ class OpenSession:
         except Exception as error:
             return self._end(TurnEnded("failed", [as_failure(error).diagnostic()]))
         self._is_own_turn = True
-        self._worker.spawn(partial(self._follow, task))
+        self.turn = self._worker.spawn(partial(self._follow, task))
         return self.post(self.described())
 
     def _follow(self, task: Task) -> None:
@@ -114,11 +116,11 @@ class OpenSession:
         except Exception as error:
             self.post(Undelivered(text, as_failure(error).diagnostic()))
 
-    def answer(self, text: str) -> None:
+    def answer(self, verdict: Verdict) -> None:
         if self._question:
-            self._question.answer(Verdict.typed(text))
+            self._question.answer(verdict)
 
-    def stop(self, _: str) -> None:
+    def stop(self) -> None:
         if self._is_own_turn:
             self.conversation.stop()
         elif ref := self.conversation.ref:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from batchcode.chat.editor import Editor
-from batchcode.chat.messages import Key
-from batchcode.tasks.steering import Member
+from batchcode.chat.messages import Item, Key
 
 _MOVES = {"up": -1, "down": 1, "ctrl+p": -1, "ctrl+n": 1}
 
@@ -14,11 +13,11 @@ class Picker:
 
     def __init__(self, kind: str) -> None:
         self.kind, self.filter = kind, Editor()
-        self.shown: Sequence[Member] = ()
-        self._items: Sequence[Member] = ()
+        self.shown: Sequence[Item] = ()
+        self._items: Sequence[Item] = ()
         self._marked: str | None = None
 
-    def fill(self, items: Sequence[Member]) -> None:
+    def fill(self, items: Sequence[Item]) -> None:
         words, self._items = self.filter.text.casefold().split(), items
         texts = (f"{item.name} {item.status} {item.about}".casefold() for item in items)
         self.shown = [
@@ -28,10 +27,10 @@ class Picker:
 
     @property
     def position(self) -> int:
-        return next((at for at, item in enumerate(self.shown) if item.sessionid == self._marked), 0)
+        return next((at for at, item in enumerate(self.shown) if item.key == self._marked), 0)
 
     @property
-    def chosen(self) -> Member | None:
+    def chosen(self) -> Item | None:
         return self.shown[self.position] if self.shown else None
 
     def press(self, key: Key, page: int) -> None:
@@ -43,6 +42,4 @@ class Picker:
             self.fill(self._items)
 
     def _mark(self, position: int) -> None:
-        self._marked = (
-            self.shown[max(0, min(position, len(self.shown) - 1))].sessionid if self.shown else None
-        )
+        self._marked = self.shown[max(0, min(position, len(self.shown) - 1))].key if self.shown else None

@@ -55,7 +55,6 @@ class Screen:
 
     def __init__(self) -> None:
         self.is_suspended = False
-        self._drawn: Frame | None = None
 
     def __enter__(self) -> "Screen":
         with suppress(locale.Error):  # curses goes by the locale, and all our text is UTF-8
@@ -94,7 +93,6 @@ class Screen:
 
     def redraw(self) -> None:
         self._window.clearok(True)
-        self._drawn = None
 
     def size(self) -> Resized:
         """Returns the terminal's size now, and fits curses to it."""
@@ -106,13 +104,10 @@ class Screen:
         return size
 
     def draw(self, frame: Frame) -> None:
-        if frame == self._drawn:
-            return
-        self._drawn, window = frame, self._window
+        window = self._window
         for number, line in enumerate(frame.rows):
-            with suppress(
-                curses.error
-            ):  # it reports writing the last cell, and a screen that has just shrunk
+            # It reports writing the last cell, and a screen that has just shrunk.
+            with suppress(curses.error):
                 window.move(number, 0)
                 window.clrtoeol()
                 for text, style in line:

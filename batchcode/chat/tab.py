@@ -5,7 +5,7 @@ from batchcode.chat.messages import Described, Effect, News, Notice, TurnEnded, 
 from batchcode.chat.transcript import Transcript
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic
-from batchcode.tasks.events import ConfirmationWanted, Progress, StepRecorded, TextArrived
+from batchcode.tasks.events import ConfirmationWanted, Progress, StepRecorded, TextArrived, Verdict
 from batchcode.tasks.steering import QUEUED, RUNNING, SessionView
 
 _LATE = "That came too late to steer the run, so it is the next message."
@@ -36,7 +36,12 @@ class Tab:
 
     @property
     def unsent(self) -> list[str]:
-        return [*self.follow_ups, *filter(str.strip, [self.editor.text])]
+        return list(filter(str.strip, (self.prompt, *self.follow_ups, self.editor.text)))
+
+    @property
+    def is_answering(self) -> bool:
+        """A question waits for a message that is being typed, or the end of that could pass for a yes."""
+        return self.question is not None and bool(self.answer.text or not self.editor.text)
 
     def note(self, text: str, kind: str = "notice") -> None:
         self.transcript.note(Notice(text, kind))
@@ -44,17 +49,23 @@ class Tab:
     def begin(self, effect: Effect) -> list[Effect]:
         """Starts a turn of this chat's own."""
         self.status, self.is_own_turn, self._usage_before = RUNNING, True, self.usage
-        self.prompt, self.doing = (
-            effect.text * (effect.kind == "start"),
-            "compacting" * (effect.kind == "compact"),
-        )
+        self.prompt = effect.text if effect.kind == "start" else ""
+        self.doing = "compacting" if effect.kind == "compact" else ""
         return [effect]
 
     def submit(self, text: str, is_follow_up: bool) -> list[Effect]:
+        self.top = None
         if not self.is_busy:
             return self.begin(Effect("start", self.number, text))
         (self.follow_ups if is_follow_up else self.steers).append(text)
         return [] if is_follow_up else [Effect("send", self.number, text)]
+
+    def decide(self, verdict: Verdict) -> list[Effect]:
+        assert self.question
+        if verdict.is_yes:
+            self.note(f"Allowed {self.question.tool}{' for this session' if verdict.is_lasting else ''}.")
+        self.question, self.top = None, None
+        return [Effect("answer", self.number, verdict=verdict)]
 
     def stop(self) -> list[Effect]:
         self._unqueue()
@@ -99,7 +110,7 @@ class Tab:
         self.context_tokens = view.context_tokens or self.context_tokens
         if is_first:
             history = self.editor.history
-            history[:0] = [step.text for step in self.transcript.inputs() if step.text not in history]
+            history[:0] = [step.text for step in self.transcript.said() if step.text not in history]
         if view.error and (was_busy or is_first):
             self.transcript.note(Notice.of(view.error))
         return self._go_on() if was_busy and not view.is_live else []
@@ -118,7 +129,7 @@ class Tab:
         self.doing, self._late = "", 0
         if self.status != "completed":
             self._unqueue()
-        return self.submit(self.follow_ups.pop(0), False) if self.follow_ups else []
+        return self.begin(Effect("start", self.number, self.follow_ups.pop(0))) if self.follow_ups else []
 
     def _take_back(self, text: str, problem: Diagnostic | None) -> None:
         if text in self.steers:

@@ -11,19 +11,11 @@ from batchcode.context.steps import Step, call_line, fields_of, steps_of
 from batchcode.context.tokens import estimate
 
 _STYLES = {"notice": "dim", "warning": "warning", "error": "error"}
-_DIFF_STYLES = {"+": "added", "-": "removed", "@": "dim"}
 
 
 def text_rows(text: str, width: int, style: str, lead: str = "") -> Iterator[Line]:
     for number, line in enumerate(text.split("\n")):
         yield from plain_rows(line, width, style, " " * len(lead) if number else lead)
-
-
-def detail_rows(detail: str, width: int) -> Iterator[Line]:
-    """Lays out the command or the diff that a person is asked to confirm."""
-    styles = _DIFF_STYLES if detail.startswith("--- ") else {}
-    for line in detail.split("\n"):
-        yield from plain_rows(line, width, styles.get(line[:1], "plain"), "  ")
 
 
 def _folded(text: str, width: int, style: str = "dim") -> Line:
@@ -97,15 +89,19 @@ class Transcript:
             transcript.add(turn)
         return transcript
 
-    def inputs(self) -> Iterable[Step]:
-        return (each for each in self._entries if isinstance(each, Step) and each.kind == "input")
+    def said(self) -> list[Step]:
+        """Returns the person's own messages."""
+        return [
+            each for each in self._entries if isinstance(each, Step) and each.kind in ("input", "message")
+        ]
 
     def lines(self, width: int, is_unfolded: bool) -> list[Line]:
         if self._layout != (width, is_unfolded):
             self._layout, self._lines, self._laid_out = (width, is_unfolded), [], 0
         for entry in self._entries[self._laid_out :]:
             if rows := list(_rows(entry, width, is_unfolded)):
-                self._lines += [()] * bool(self._lines and (self._wants_gap or _stands_apart(entry))) + rows
+                has_gap = self._lines and (self._wants_gap or _stands_apart(entry))
+                self._lines += [(), *rows] if has_gap else rows
                 self._wants_gap = _stands_apart(entry)
         self._laid_out = len(self._entries)
         return self._lines

@@ -3,11 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
-from batchcode.chat.content import content_of
+from batchcode.chat.messages import BatchesCounted
 from batchcode.chat.model import Chat
 from batchcode.chat.picker import Picker
 from batchcode.chat.tab import Tab
-from batchcode.chat.transcript import detail_rows
 from batchcode.chat.wrap import Line, Span, cells, clipped, drawable, padded
 
 _LEAST_WIDTH, _LEAST_HEIGHT = 12, 4
@@ -28,26 +27,32 @@ def _count(tokens: int) -> str:
 
 
 def _status_line(chat: Chat, width: int) -> Line:
-    if hint := _LIST_HINT if chat.picker else chat.hint:
+    if hint := _LIST_HINT if chat.picker else chat.hint or (chat.tab.question and _question_hint(chat.tab)):
         return (Span(clipped(drawable(hint), width), "accent"),)
     tab, (_, model, window) = chat.tab, chat.tab.described
     estimate = 0 if tab.context_tokens else tab.transcript.estimated_tokens
-    used = "~" * bool(estimate) + _count(tab.context_tokens or estimate)
+    used = f"~{_count(estimate)}" if estimate else _count(tab.context_tokens)
     cost = "?" if tab.usage.total and tab.usage.cost is None else f"{tab.usage.cost or 0:.4f}"
-    figures = f"  ctx {used}{f'/{_count(window)}' * bool(window)}  cost {cost}"
+    figures = f"  ctx {used}/{_count(window)}  cost {cost}" if window else f"  ctx {used}  cost {cost}"
     model = clipped(drawable(model), max(4, width - cells(figures)))
     return Span(model, "bold"), Span(clipped(figures, width - cells(model)), "dim")
 
 
-def _state(tab: Tab, width: int, room: int) -> list[str]:
+def _question_hint(tab: Tab) -> str:
+    return (
+        "y yes · a always · n no, and say why"
+        if tab.is_answering
+        else "To answer, first send or clear your text"
+    )
+
+
+def _tab_state(tab: Tab, below: int) -> list[str]:
     """Returns what the rule says of a tab, the most important first."""
+    hidden = [f"{below} more lines, PgDn"] if below else []
     if tab.question:
-        is_cut = len(list(detail_rows(tab.question.detail, width))) >= room
-        return ["y yes, a always, n and why", "PgUp shows the rest" * is_cut]
-    if tab.top is not None:
-        return ["scrolled back", "PgDn"]
-    doing = tab.doing or tab.status
-    return [doing, "Enter steers, Esc stops", tab.described.name] if tab.is_busy else [tab.described.name]
+        return [*hidden, f"allow {tab.question.tool}?"]
+    activity = [tab.doing or tab.status, "Enter steers, Esc stops"] if tab.is_busy else []
+    return [*hidden, *activity, tab.described.name]
 
 
 def _list_state(picker: Picker) -> list[str]:
@@ -55,22 +60,20 @@ def _list_state(picker: Picker) -> list[str]:
     return [f"{count} {status}" for status, count in counts.items()]
 
 
-def _rule(chat: Chat, width: int, room: int) -> Line:
-    done, failed, total = chat.batches
-    agents = f" agents {done}/{total}{f', {failed} failed' * bool(failed)} ─" * bool(
-        total and not chat.picker
-    )
-    first, *rest = [
-        *filter(None, _list_state(chat.picker) if chat.picker else _state(chat.tab, width, room)),
-        "",
-    ]
-    left = f"─ {drawable(first)} " if first else ""
-    agents *= cells(left) + len(agents) <= width
-    for part in map(drawable, filter(None, rest)):
-        left += f"· {part} " * (cells(left) + cells(part) + 3 + len(agents) <= width)
-    left, is_asking = clipped(left, width), chat.tab.question and not chat.picker
-    filler = "─" * (width - cells(left) - len(agents))
-    return Span(left, "warning" if is_asking else "dim"), Span(filler, "dim"), Span(agents, "accent")
+def _agents(batches: BatchesCounted) -> str:
+    failed = f", {batches.failed} failed" if batches.failed else ""
+    return f" agents {batches.done}/{batches.total}{failed} ─" if batches.total else ""
+
+
+def _rule(parts: list[str], style: str, right: str, width: int) -> Line:
+    """Shows the first part, then the text on the right, and then as many more parts as fit."""
+    first, *rest = [drawable(part) for part in parts if part] or [""]
+    left = clipped(f"─ {first} " if first else "", width)
+    right = right if cells(left) + len(right) <= width else ""
+    for part in rest:
+        if cells(longer := f"{left}· {part} ") + len(right) <= width:
+            left = longer
+    return Span(left, style), Span("─" * (width - cells(left) - len(right)), "dim"), Span(right, "accent")
 
 
 def _list_rows(picker: Picker, width: int, room: int) -> list[Line]:
@@ -80,29 +83,26 @@ def _list_rows(picker: Picker, width: int, room: int) -> list[Line]:
     names = min(max((cells(drawable(item.name)) for item in items), default=0), max(4, width - 16), 40)
     for at, item in enumerate(items, first):
         name = f"{'>' if at == position else ' '} {padded(drawable(item.name), names)} "
-        status = padded(item.status, min(12, width - cells(name)))
-        about = clipped(drawable(item.about), width - cells(name) - len(status))
-        spans = (
-            Span(name, "marked" if at == position else "plain"),
-            Span(status, _STATUS_STYLES.get(item.status, "dim")),
-        )
-        rows.append((*spans, Span(about, "dim")))
+        status = padded(drawable(item.status), min(12, width - cells(name)))
+        about = clipped(drawable(item.about), width - cells(name) - cells(status))
+        styles = "marked" if at == position else "plain", _STATUS_STYLES.get(item.status, "dim"), "dim"
+        rows.append(tuple(map(Span, (name, status, about), styles)))
     return rows or [(Span(clipped("Nothing is listed.", width), "dim"),)]
 
 
-def _transcript_rows(chat: Chat, width: int, room: int) -> list[Line]:
-    lines = content_of(chat.tab, width, chat.is_unfolded)
-    last = max(0, len(lines) - room)
-    return lines[last if chat.tab.top is None else min(chat.tab.top, last) :][:room]
-
-
 def frame_of(chat: Chat) -> Frame:
-    width, height = chat.size
+    (width, height), tab = chat.size, chat.tab
     if width < _LEAST_WIDTH or height < _LEAST_HEIGHT:
         return Frame([(Span(clipped("Too small", width)),), *[()] * (height - 1)], (0, 0))
-    typed = chat.editor.view(width - 2, max(1, (height - 2) // 3))
-    room, sign = height - 2 - len(typed.rows), "/ " if chat.picker else "? " if chat.tab.question else "> "
-    above = _list_rows(chat.picker, width, room) if chat.picker else _transcript_rows(chat, width, room)
+    typed, room = chat.typed, chat.room
+    if chat.picker:
+        above, sign = _list_rows(chat.picker, width, room), "/ "
+        rule = _rule(_list_state(chat.picker), "dim", "", width)
+    else:
+        lines, top, below = chat.content
+        above, sign = lines[top : top + room], "? " if tab.is_answering else "> "
+        style, right = ("warning", "") if tab.question else ("dim", _agents(chat.batches))
+        rule = _rule(_tab_state(tab, below), style, right, width)
     editor = ((Span("  " if at else sign, "user"), Span(row)) for at, row in enumerate(typed.rows))
-    rows = [*above, *[()] * (room - len(above)), _rule(chat, width, room), *editor, _status_line(chat, width)]
-    return Frame(rows, (room + 1 + typed.row, 2 + typed.column))
+    rows = [*above, *[()] * (room - len(above)), rule, *editor, _status_line(chat, width)]
+    return Frame(rows, (room + 1 + typed.row, min(2 + typed.column, width - 1)))

@@ -34,9 +34,8 @@ class Worker:
             except queue.Empty:
                 start = time.monotonic()
                 self._guarded(poll)
-                due = start + max(
-                    _POLL_SECONDS, 5 * (time.monotonic() - start)
-                )  # a huge batch is read less often
+                # A huge batch is read less often.
+                due = start + max(_POLL_SECONDS, 5 * (time.monotonic() - start))
 
     def _guarded(self, work: Work) -> None:
         try:
@@ -47,8 +46,9 @@ class Worker:
     def submit(self, work: Work) -> None:
         self._jobs.put(work)
 
-    def spawn(self, work: Work) -> None:
-        threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
+    def spawn(self, work: Work) -> threading.Thread:
+        (thread := threading.Thread(target=self._guarded, args=(work,), daemon=True)).start()
+        return thread
 
     def wait(self, seconds: float) -> None:
         """Returns once the jobs so far are done, or the time is up."""

@@ -72,4 +72,7 @@ class AskConsole:
         assert self.keyboard
         terminal.err("", codec.visible(f"{wanted.tool}:\n{wanted.detail}"), "")
         self.keyboard.forget_typeahead()  # a yes must come after what it is a yes to
-        return Verdict.typed(self.keyboard.ask(_QUESTION, lambda: not self._conversation.is_running) or "")
+        while (line := self.keyboard.ask(_QUESTION, lambda: not self._conversation.is_running)) is not None:
+            if verdict := Verdict.typed(line):
+                return verdict
+        return Verdict(False)

@@ -31,11 +31,14 @@ class Keyboard:
     def ask(self, question: str, is_moot: Callable[[], bool] = lambda: False) -> str | None:
         """Returns the line, or None after Ctrl-D or once the question is moot."""
         terminal.write_raw(2, codec.utf8(question))
-        while not (is_readable(self._descriptor, 0.1) or is_moot()):
-            pass
-        line = b"" if is_moot() else os.read(self._descriptor, 65536)
-        if not line.endswith(b"\n"):
-            terminal.err("")
+        line = b""
+        try:
+            while not (is_readable(self._descriptor, 0.1) or is_moot()):
+                pass
+            line = b"" if is_moot() else os.read(self._descriptor, 65536)
+        finally:
+            if not line.endswith(b"\n"):
+                terminal.err("")
         return line.decode(errors="replace").strip() if line else None
 
     def require(self, question: str) -> str:

@@ -10,6 +10,7 @@ from batchcode.context.exchange import plain_request
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
 from batchcode.home import Home
+from batchcode.net.fault import Fault
 from batchcode.net.http import Client
 from batchcode.providers.model import Attempt, adapter_for
 from batchcode.providers.model_list import list_models
@@ -26,7 +27,7 @@ _KEY_ADVICE = "Give a key that this server takes, with --api-key-stdin or --api-
 
 
 def is_key_refused(failure: Failure) -> bool:
-    return failure.next_step == _KEY_ADVICE
+    return isinstance(failure, Fault) and failure.is_about_the_key
 
 
 def lists_no_models(failure: Failure) -> bool:
@@ -68,8 +69,8 @@ class Setup(NamedTuple):
         return {"api_key": "", "auth": "auto" if has_key else "none", **NO_SAMPLING, **self.given, "url": url}
 
     def effective(self, home: Home) -> Effective:
-        values = Settings.from_caller({"model": "unchosen", **self.profile, "tools": "none"})
-        return Resolver(home).describe(Settings(values))._replace(key_advice=_KEY_ADVICE)
+        values = Settings.from_caller({"model": "unchosen", **self.profile})
+        return Resolver(home).check_unsaved(self.provider, values)._replace(key_advice=_KEY_ADVICE)
 
     def models(self, home: Home) -> list[str]:
         with closing(Client()) as client:

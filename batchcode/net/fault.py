@@ -37,6 +37,7 @@ class Fault(Failure):
     may_be_cap = False  # the request's cap on output may be what was refused
     may_be_format = False  # likewise its structured output
     refused_extra: Extra | None = None  # that the error names
+    is_about_the_key = False
     may_be_outage = False  # the reply is none of the protocol's: a wrong URL, unless it has worked before
 
     def __init__(

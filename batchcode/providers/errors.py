@@ -64,6 +64,7 @@ def _fault(code: str, status: int, error: ErrorBody, sent: Sent, headers: Mappin
     remedy, next_step = rule.remedy, (rule.names_key and sent.effective.key_advice) or rule.next_step
     wait = _stated_wait(error, sent) if wait is None else wait
     fault = Fault(code, " ".join(error.messages[:3]), next_step or _NEXT_STEPS[remedy], remedy, wait)
+    fault.is_about_the_key = rule.names_key
     fault.generation = as_arguments(error.first("failed_generation"))
     named = f"{error.first('param', 'loc')} {error.messages[:3]}".lower()
     refused = named * (remedy is Remedy.FAIL_TASK)

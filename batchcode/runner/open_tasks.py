@@ -1,10 +1,13 @@
-"""Finds the tasks of running batches that have no result yet, whichever process runs them."""
+"""Finds how far the tasks of a batch's sessions are, whichever process runs them."""
 
 import os
 
+from batchcode import files
+from batchcode.failure import Failure
 from batchcode.runner import record
 from batchcode.runner.record import Entry, Record
-from batchcode.store.batches import BatchFolder
+from batchcode.runner.stored_batches import result_of
+from batchcode.store.batches import PLAN, RESULTS, BatchFolder, all_batches
 from batchcode.store.folder import Folder
 from batchcode.store.journal import read_journal
 from batchcode.store.sessions import Session, Store
@@ -18,6 +21,15 @@ def batch_holding(store: Store, session_id: str) -> BatchFolder | None:
     return next((BatchFolder(store.home, batch_id) for batch_id in holders), None)
 
 
+def _loaded(folder: BatchFolder) -> Record:
+    try:
+        return record.load(folder)
+    except Failure:
+        if folder.exists():
+            raise
+        return Record()  # a conversation's record was removed while it was read
+
+
 def _is_open(entry: Entry, known: Record) -> bool:
     result = known.results.get(entry.key)
     has_ended = entry.key in known.current or (result and result.status == "completed")
@@ -28,7 +40,7 @@ def open_states(store: Store, session: Session) -> set[str]:
     """Returns RUNNING if one of the session's tasks has begun and is not saved, and QUEUED if one has yet to."""
     if not (folder := batch_holding(store, session.ref.id)):
         return set()
-    known, journal, states = record.load(folder), read_journal(session.folder), set()
+    known, journal, states = _loaded(folder), read_journal(session.folder), set()
     for entry in known.entries:
         if entry.sessionid == session.ref.id and _is_open(entry, known):
             audit = session.audit(entry.run_id)  # which after a resume may be that of an earlier attempt
@@ -40,17 +52,23 @@ def open_states(store: Store, session: Session) -> set[str]:
     return states
 
 
-def last_result(folder: BatchFolder, session_id: str) -> Result | None:
-    """Returns the result of the session's first task in this attempt that has not completed, or else of its last."""
-    known = record.load(folder)
-    own = (each for each in known.entries if each.sessionid == session_id and each.key in known.current)
-    results = [known.results[entry.key] for entry in own]
-    return next((each for each in results if each.error), results[-1] if results else None)
+def unrun_task(store: Store, session: Session) -> Result | None:
+    """Returns the result of a task that has ended with no run since the session was last written."""
+    written, key = files.modified(f"{session.folder.path}/info.json"), session.ref.id
+    for folder in reversed(all_batches(store.home)):
+        is_later = max(folder.last_start(), files.modified(folder.path(RESULTS))) >= written
+        if is_later and key.encode() in (files.read(folder.path(PLAN)) or b""):
+            known, is_live = _loaded(folder), folder.is_live()
+            for entry in (each for each in known.entries if each.sessionid == key):
+                if (result := result_of(entry, known, is_live, store)).error:
+                    return None if session.audit(entry.run_id) else result
+            return None
+    return None
 
 
 def members_of(folder: BatchFolder) -> list[Member]:
     """Returns the batch's sessions in its own order, each with the state of its first task that has not completed."""
-    is_live, known, members = folder.is_live(), record.load(folder), dict[str, Member]()
+    is_live, known, members = folder.is_live(), _loaded(folder), dict[str, Member]()
     for entry in known.entries:
         if not (key := entry.sessionid) or (key in members and members[key].status != "completed"):
             continue

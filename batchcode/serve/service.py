@@ -48,7 +48,7 @@ class Service:
         if tool == "list_sessions":
             return self._list_sessions(given.get("after", ""), int(given.get("limit", 100)))
         if tool in SESSION_TOOLS:
-            return SESSION_TOOLS[tool](self._home, self._access.session(given["session"]), given, call)
+            return SESSION_TOOLS[tool](self._access, given, call)
         deadline = time.monotonic() + min(given.get("timeout", threading.TIMEOUT_MAX), threading.TIMEOUT_MAX)
         if tool == "wait_batch":
             outcome = self._wait_batch(given["batch"], deadline, call)

@@ -204,6 +204,11 @@ class Resolver:
             self._checked[memo] = self._check(conf)
         return self._checked[memo]
 
+    def check_unsaved(self, name: str, values: Mapping[str, object]) -> Effective:
+        """Checks a profile that has no file yet, as `check` would for a new session on it."""
+        self._profiles[name] = Profile(dict(values), ())
+        return self._check({"modelconf": name})
+
     def _check(self, conf: Mapping[str, object]) -> Effective:
         settings = self.merge(conf)
         name, profile = self.profile_of(conf)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from batchcode import codec, files
+from batchcode.failure import Failure
 from batchcode.store.folder import Folder
 
 _FORMAT = 1
@@ -33,7 +34,7 @@ class Inbox:
     def is_empty(self) -> bool:
         return not os.access(self._path, os.F_OK)  # every step asks, and this raises nothing
 
-    def is_read(self) -> bool:
+    def has_reader(self) -> bool:
         """Says whether a run is under way that will read it."""
         return files.is_locked(self._folder.journal)
 
@@ -47,17 +48,18 @@ class Inbox:
                 return found
         except (ValueError, LookupError, TypeError):
             pass
-        raise self._folder.damaged("inbox.json", "it is not a list of messages, and may be deleted alone")
+        hint = "Mend it, or delete it and send its messages again."
+        raise Failure("SESSION_CORRUPT", f"{self._path} is damaged: it is not a list of messages.", hint)
 
     def offer(self, text: str, is_queued: Callable[[], bool]) -> SentMessage | None:
         """Stores a message durably and returns it, unless no run is left to read it."""
         with self._locked():
-            before, is_early = self.messages(), not self.is_read()
-            if is_early and not (is_queued() or self.is_read()):
+            before, is_early = self.messages(), not self.has_reader()
+            if is_early and not (is_queued() or self.has_reader()):
                 return None
             message = SentMessage(os.urandom(8).hex(), codec.timestamp(), text, is_early)
             self._save([*before, message])
-            if self.is_read() or is_queued() or self.is_read():  # it may begin between the first two
+            if self.has_reader() or is_queued() or self.has_reader():  # it may begin between the first two
                 return message
             self._save(before)
             return None

@@ -46,11 +46,13 @@ class Verdict(NamedTuple):
     is_lasting: bool = False  # a yes to all of this tool's calls in the session
 
     @classmethod
-    def typed(cls, line: str) -> "Verdict":
-        """Reads a person's answer. All but a bare yes or always is a no, and its words are the reason."""
+    def typed(cls, line: str) -> "Verdict | None":
+        """Reads a person's answer. Words that are no yes are a no and its reason; a yes with more after it is unclear."""
         words = line.strip()
-        if words.lower() in ("y", "yes", "a", "always"):
-            return cls(True, is_lasting=words.lower().startswith("a"))
+        if (bare := words.lower().rstrip(".!")) in ("y", "yes", "a", "always"):
+            return cls(True, is_lasting=bare.startswith("a"))
+        if not words or re.match(r"(?i)(y|yes|always)\b", words):
+            return None
         return cls(False, re.sub(r"(?i)^no?([\s,.:;]+|$)", "", words))
 
 

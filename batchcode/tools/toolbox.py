@@ -110,10 +110,13 @@ class Toolbox:
             _check_fields(tool.spec, arguments)
         try:
             if tool.needs_confirming:
-                self._confirm(call.name, partial(tool.preview, self.context, arguments))
+                self._confirm(call.name, partial(self._preview, tool, arguments))
             return tool.run(self.context, arguments)
         except OSError as error:
             raise Refusal.of(error, call.name, arguments.get("path")) from None
+
+    def _preview(self, tool: Tool, arguments: Arguments) -> str:
+        return str(self.context.effective.secrets.hidden_in(tool.preview(self.context, arguments)))
 
     def _bounded(self, content: str) -> str:
         limit = kept = self.context.effective.settings.max_tool_result_chars

@@ -12,6 +12,7 @@ from support.in_process import InProcessCase
 from support.mcp_host import Host
 
 from batchcode.agent import steering
+from batchcode.agent.prompt import SUBMIT_AGAIN
 from batchcode.failure import Failure
 
 LOOK = calls(call("list_directory", path="sub_workspace"))
@@ -85,6 +86,25 @@ class Commands(InProcessCase):
             self.provider.requests_for("Also this")[0].conversation.prompts, ["steered", "Also this"]
         )
         self.assertEqual(self.ok("batch", "resume", "b", "--json", env={}).json["counts"], {"completed": 4})
+
+    def test_a_task_that_waits_for_another_is_cancelled_at_once_and_is_not_followed_as_a_success(self):
+        self.ok("task", "--name=old", "--content=Earlier")
+        self.provider.script((gate := self.provider.gate()).hold(submit("first")))
+        tasks = ({"name": "a", "content": "a"}, {"session": "old", "content": "Later", "needs": ["a"]})
+        tasks += ({"name": "c", "content": "c", "needs": ["old"]},)
+        running = self.start("task", "--json", *(f"--task={json.dumps(each)}" for each in tasks))
+        gate.wait_for()
+
+        self.assertTrue(self.session("cancel", "old", "--json").json["cancelled"])
+
+        self.assert_failed(self.batchcode("session", "send", "old", "More"), "TOO_LATE", 1)
+        gate.open()
+        self.assert_outcomes(running.finish(), {"a": None, "old": "INTERRUPTED", "c": "DEPENDENCY_FAILED"})
+        self.assert_failed(followed := self.batchcode("session", "follow", "old"), "INTERRUPTED", 4)
+        self.assertNotIn("Earlier", followed.stdout)
+        self.assert_failed(self.batchcode("session", "follow", "c"), "DEPENDENCY_FAILED", 1)
+        self.session("add", "empty")
+        self.assert_refused("NOT_FOUND", "session", "follow", "empty")
 
     def test_follow_prints_the_steps_of_the_run_at_hand_as_they_come(self):
         self.ok("task", "--name=a", "--content=Earlier")
@@ -188,24 +208,45 @@ class Handles(EngineCase):
         read = [(name, text) for name in names for text in self.home.session(name).values("user_content")[1:]]
         self.assertEqual(sorted(read), sorted(accepted))
 
-    def test_an_answer_from_before_a_message_is_kept_only_by_a_run_that_fails(self):
-        gate, names = self.provider.gate(), ("fails", "talks", "silent")
-        for name, step in zip(names, (http_error(400), say("Revised"), say("")), strict=True):
-            self.provider.script_for(name, gate.hold(submit("stale")))
-            self.provider.script_for(f"To {name}.", step)
+    def test_a_model_is_asked_to_submit_again_after_a_message_and_its_earlier_answer_is_never_lost(self):
+        gate, names = self.provider.gate(), ("fails", "revises", "declines")
+        for name in names:
+            self.provider.script_for(name, gate.hold(submit("earlier")))
+        self.provider.script_for("To fails.", http_error(400))
+        self.provider.default = lambda request: (
+            submit("revised")
+            if request.conversation.prompts[::2] == ["revises", SUBMIT_AGAIN]
+            else say("Noted.")
+        )
         handle = self.begin(*names)
         gate.wait_for(3)
         for name in names:
             handle.send(name, f"To {name}.")
         gate.open()
 
-        results = [(each.status, each.answer, each.submitted) for each in self.outcome(handle).results]
+        results = [
+            (it.status, it.answer, [each.code for each in it.warnings]) for it in self.outcome(handle).results
+        ]
         self.assertEqual(
-            results, [("failed", "stale", False), ("completed", "Revised", False), ("failed", None, False)]
+            results,
+            [
+                ("failed", "earlier", []),
+                ("completed", "revised", []),
+                ("completed", "earlier", ["ANSWER_NOT_REVISED"]),
+            ],
         )
-        with self.subTest("a resume that starts afresh keeps the message"):
-            resumed = self.outcome(self.begin({"session": "silent", "resume": True})).results[0]
-            self.assertEqual(resumed.answer, "echo: To silent.")
+
+    def test_a_resume_that_starts_afresh_keeps_the_message(self):
+        self.provider.script((gate := self.provider.gate()).hold(say("A remark")), say(""))
+        handle = self.begin("a")
+        gate.wait_for()
+        handle.send("a", "Mind this")
+        gate.open()
+
+        self.assertEqual(self.fates(handle), {"a": "EMPTY_ANSWER"})
+        self.assertEqual(
+            self.outcome(self.begin({"session": "a", "resume": True})).results[0].answer, "echo: Mind this"
+        )
 
     def test_a_run_that_fails_first_says_that_its_message_is_unread(self):
         self.provider.script((gate := self.provider.gate()).hold(http_error(400)))
@@ -247,3 +288,14 @@ class OverMcp(InProcessCase):
             [each["kind"] for each in rest["steps"]], ["call", "result", "message", "answer", "result"]
         )
         self.assertEqual(host.call("send_message", session="a", text="More")["error"]["code"], "TOO_LATE")
+
+    def test_another_callers_agent_is_steered_only_if_it_has_no_more_than_the_server_grants(self):
+        self.provider.script(stall(), stall())
+        for name, flags in (("wide", ()), ("narrow", ("--tools=none",))):
+            self.start("task", f"--name={name}", "--content=Wait", *flags)
+        host = Host(self, "--tools=none")
+        self.provider.wait_for_requests(2)
+
+        self.assertEqual(host.call("send_message", session="wide", text="Read")["error"]["key"], "tools")
+        self.assertEqual(host.call("follow_session", session="wide")["error"]["code"], "POLICY_DENIED")
+        self.assertEqual(host.call("send_message", session="narrow", text="Read")["status"], "running")

@@ -154,10 +154,12 @@ class Conversing(ChatCase):
         terminal.expect("A draft")
         gate.open()
 
-        terminal.expect(r"^Allow write_file\?$", r"^  \+new$", r"^\?$")
-        terminal.enter("\rno wrong name", "NOT_CONFIRMED.*wrong name", r"^\?$")
+        terminal.expect(r"^Allow write_file\?$", r"^  \+new$", "first send or clear")
+        terminal.type(" by me\x01y\x05")
+        terminal.expect("^> yA draft by me$")
+        terminal.enter("\x03\r/cost\rno wrong name", "This session", "NOT_CONFIRMED.*wrong name", r"^\?$")
         self.assertFalse(self.home.session("s").workspace.exists())
-        terminal.enter("a", "^Over$", "^> A draft$", IDLE)
+        terminal.enter("a", "^Over$", IDLE)
         self.assertEqual([each.get("bytes") for each in self.asked.results], [None, 4, 4])
 
 
@@ -216,7 +218,7 @@ class Terminals(ChatCase):
             self.running.process.send_signal(signal.SIGWINCH)
         terminal.expect(r"^line 39\nx{40}\nx{10}\n─.{39}\n>\nmock-model .*\Z")
         terminal.type(PAGE_UP * 30)
-        terminal.expect("^> Go$", "scrolled back")
+        terminal.expect("^> Go$", "113 more lines")
 
         self.assertNotRegex(terminal.output, COLOUR)
 
@@ -226,12 +228,14 @@ class Terminals(ChatCase):
                 self.provider.script(stall(say("abcdefghijkl"), after="ghi"))
                 terminal = self.chat(f"--name=s{len(self.home.names)}")
                 terminal.enter("Go", "^abcdef$")
+                terminal.enter("Unread", "^steer: Unread$")
                 self.assertLessEqual({"1049", "2004"}, terminal.screen.modes)
 
                 terminal.type(end) if isinstance(end, str) else self.running.process.send_signal(end)
 
                 self.assertEqual(self.running.finish().returncode, 0 if isinstance(end, str) else 4)
                 terminal.read(0)
+                self.assertIn("Not sent: Unread", terminal.output)
                 self.assertEqual((terminal.settings, terminal.screen.modes), (terminal.first_settings, set()))
                 self.assertEqual(
                     self.home.session(f"s{len(self.home.names) - 1}").info["status"], "interrupted"

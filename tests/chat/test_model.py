@@ -15,6 +15,7 @@ from batchcode.chat.messages import (
     Described,
     Effect,
     ForTab,
+    Item,
     Key,
     Listed,
     Notice,
@@ -31,7 +32,6 @@ from batchcode.context.exchange import Usage
 from batchcode.context.history import REASONING, TEXT, USER, Block, History, Numbering
 from batchcode.failure import Failure
 from batchcode.tasks.events import ConfirmationWanted, StepRecorded, TextArrived
-from batchcode.tasks.steering import Member
 
 PIECES = (
     "word ",
@@ -76,8 +76,9 @@ class Keys(unittest.TestCase):
     def test_escape_is_known_by_the_silence_after_it(self):
         decoder = KeyDecoder()
         self.assertEqual(
-            (decoder.feed(b"\x1b\x1b"), decoder.flush(), decoder.flush()), ([Key("escape")],) * 2 + ([],)
+            (decoder.feed(b"\x1b\x1b[A\x1b"), decoder.flush(), decoder.flush()), ([], [Key("escape")], [])
         )
+        self.assertEqual((decoder.feed(b"\x1b[200~no end"), decoder.flush()), ([], [Key("text", "no end")]))
 
 
 class Layout(unittest.TestCase):
@@ -114,13 +115,33 @@ class Model(unittest.TestCase):
         self.assertEqual(chat.update(ForTab(0, TurnEnded("failed"))), [])
         self.assertEqual(chat.editor.text, "two\n\nthree")
 
+    def test_a_long_question_is_shown_from_its_start_and_says_what_is_hidden(self):
+        chat = Chat()
+        chat.update(Resized(40, 12))
+        chat.update(ForTab(0, ConfirmationWanted("s", "exec_command", "rm -r src" + "\n" * 30 + "ls", print)))
+
+        rows = plain(frame_of(chat).rows)
+
+        self.assertEqual(rows[:2], ["Allow exec_command?", "  rm -r src"])
+        self.assertIn("23 more lines", rows[9])
+
+    def test_a_rerun_keeps_a_steering_message(self):
+        chat, numbering = Chat(), Numbering(History())
+        for kind, native in ((USER, {}), (TEXT, {}), (USER, {"sent": "1"}), (TEXT, {})):
+            chat.update(
+                ForTab(
+                    0, StepRecorded("s", numbering.turn([Block(kind, "x")], "", native=native), Usage(), 0)
+                )
+            )
+        self.assertEqual(typed(chat, "/rerun"), [Effect("rerun", 0, msg_id=3)])
+
     def test_the_view_stays_while_text_arrives_below_it(self):
         chat = Chat()
         chat.update(ForTab(0, TextArrived("s", 1, 0, text := "".join(f"{number}\n" for number in range(99)))))
         chat.update(Key("pageup"))
         before = frame_of(chat)
         chat.update(ForTab(0, TextArrived("s", 1, len(text), "more\n" * 9)))
-        self.assertEqual(frame_of(chat), before)
+        self.assertEqual(frame_of(chat).rows[:-3], before.rows[:-3])
 
     def test_whatever_happens_a_frame_fits_the_screen_and_has_no_control_character(self):
         chance = random.Random(19)
@@ -151,7 +172,7 @@ class Model(unittest.TestCase):
                 Completions([text, "a/"]),
             ),
             *(
-                Listed("sessions", [Member(text, "s", "interrupted", text)] * 20),
+                Listed("sessions", [Item(text, "s", "interrupted", text)] * 20),
                 BatchesCounted(5, 1, 100_000),
             ),
             Key("text", chance.choice(("/rerun", "/help", "/cost", "/compact"))),

@@ -3,10 +3,28 @@
 import os
 import signal
 import subprocess
+import unittest
+from unittest import mock
 
-from support import CliTestCase, anthropic, call, calls, cut, http_error, responses, say, stall, submit
+from support import (
+    CliTestCase,
+    anthropic,
+    call,
+    calls,
+    chat,
+    cut,
+    http_error,
+    responses,
+    say,
+    sse,
+    stall,
+    submit,
+)
 from support.documents import png
 from support.in_process import InProcessCase
+
+from batchcode.cli import terminal
+from batchcode.cli.render.answer import AnswerPrinter
 
 
 class Case(InProcessCase):
@@ -48,6 +66,8 @@ class Answers(Case):
         self.write("cwd/a.md", "42")
         self.ok("ask", "--tools=+read_file", "Hello")
         self.assertEqual(list(self.asked.tools), ["read_file"])
+        self.ok("ask", "-c", "--tools=-read_file", "Hello")
+        self.assertEqual(self.asked.tools, {})
         self.ok("ask", "Hello")
         self.provider.script(
             calls(call("read_file", path="a.md"), call("read_file", path="b"), text="I will look.")
@@ -61,10 +81,11 @@ class Answers(Case):
 
     def test_a_terminal_sees_remarks_and_calls_but_no_escape_code(self):
         self.provider.script(calls(call("list_directory", path=".\x1b[2J"), text="I will\x1b[2J look."))
-        terminal, running = self.at_terminal("ask", "--workdir=.", "List it")
+        self.provider.script(sse(*(chat.chunk({"content": each}) for each in "Fi\x1b[1mne."), "[DONE]"))
+        screen, running = self.at_terminal("ask", "--workdir=.", "List it")
 
-        terminal.expect(r"I will look\.\n→ list_directory \.\\x1b\[2J\n\nFine\.\nwarning/TOOL_FAILED")
-        self.assertEqual((running.finish().returncode, "\x1b" in terminal.output), (0, False))
+        screen.expect(r"I will look\.\n→ list_directory \.\\x1b\[2J\n\nFine\.\nwarning/TOOL_FAILED")
+        self.assertEqual((running.finish().returncode, "\x1b" in screen.output), (0, False))
 
     def test_a_typed_answer_is_printed_only_when_it_is_valid(self):
         self.provider.script(say('{"label":"wasp"}'), say('{"label":"bug"}'))
@@ -151,3 +172,15 @@ class Pipes(Case):
         self.assert_failed(late.finish(), "STDIN_LATE", 1)
         self.assertEqual(awaited.finish(), (0, "Fine.\n", ""))
         self.assertIn("data", self.asked.prompt)
+
+
+class Printing(unittest.TestCase):
+    def test_what_a_terminal_shows_does_not_depend_on_where_the_stream_is_cut(self):
+        text = " a\x1b[31mb\x1b]0;title\x07c\x1b]8;;x\x1b\\d \n\x9b2Je\n"
+        for at in range(len(text)):
+            with mock.patch("os.isatty", return_value=True), mock.patch.object(terminal, "write") as write:
+                printer = AnswerPrinter()
+                printer.show(text[:at])
+                printer.show(text)
+                printer.finish(text.strip())
+            self.assertEqual("".join(each.args[0] for each in write.call_args_list), "abcd \ne\n", at)

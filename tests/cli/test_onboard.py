@@ -65,6 +65,9 @@ class ByFlags(Case):
                 result = self.onboard("--provider=groq", self.url, "--model=small")
                 self.assertEqual((result.returncode, "Ready" in result.stdout), (1, False))
                 self.assertIn("Not ready", result.stderr)
+        self.assert_failed(
+            self.onboard("--provider=groq", self.url, "--model=small", "--tools=x"), "TOOL_UNAVAILABLE", 2
+        )
         self.assertEqual(self.home.files(), before)
 
 

@@ -5,7 +5,7 @@ import signal
 import sys
 import unittest
 
-from support import REPO, CliTestCase, call, calls, say
+from support import MODEL_KEY, REPO, CliTestCase, call, calls, say
 
 from batchcode.tasks.events import Verdict
 from batchcode.tools.diff import diff_of
@@ -61,7 +61,7 @@ class Confirming(CliTestCase):
 
         terminal.expect(r"^-one\n\+\\x1b\[2K1\n two$", QUESTION)
         terminal.enter("no, keep it plain", r"^\+1$", QUESTION)
-        terminal.enter("y", r"^\+2$", QUESTION)
+        terminal.enter("yes if\ry", r"^\+2$", QUESTION)
         terminal.enter("always", "Over")
 
         self.assertEqual((running.finish().returncode, self.file.read_text()), (0, "1\nII\n"))
@@ -74,27 +74,24 @@ class Confirming(CliTestCase):
 
     def test_a_yes_opens_no_path_and_ctrl_c_leaves_no_doubt_that_nothing_ran(self):
         outside = self.write("outside.txt", "secret")
+        self.write("cwd/a.txt", f"one\n{MODEL_KEY}\n")
         self.provider.script(calls(call("write_file", path=str(outside), content="x")), self.edit("one", "1"))
         terminal, running = self.at_terminal("ask", "--name=s", "Edit", *self.flags)
-        terminal.expect(r"^\+1$", QUESTION, without="secret")
+        terminal.expect(r"^\+1\n \[key\]$", QUESTION, without="secret")
 
         self.assertEqual(running.signal(signal.SIGINT).returncode, 4)
 
         errors = [json.loads(each["content"])["error"] for each in self.home.session("s").values("tool")]
-        self.assertEqual((errors, self.file.read_text()), (["WRITE_DENIED", "NOT_CONFIRMED"], "one\ntwo\n"))
+        self.assertEqual((errors, self.file.read_text()[:3]), (["WRITE_DENIED", "NOT_CONFIRMED"], "one"))
 
 
 class Parts(unittest.TestCase):
     def test_only_a_bare_yes_is_one(self):
-        typed = {
-            " Y ": (True, "", False),
-            "always": (True, "", True),
-            "": (False, "", False),
-            "N": (False, "", False),
-        }
+        typed = {" Y ": (True, "", False), "always.": (True, "", True), "N": (False, "", False), "": None}
         typed |= {
-            "yes, but not that": (False, "yes, but not that", False),
+            "yes, but not that": None,
             "not now": (False, "not now", False),
+            "a bad idea": (False, "a bad idea", False),
         }
         self.assertEqual({line: Verdict.typed(line) for line in typed}, typed)
 

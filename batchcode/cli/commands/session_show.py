@@ -7,7 +7,7 @@ from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.render.history import turn_lines
 from batchcode.context.history import History
-from batchcode.failure import warning
+from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.store.inbox import Inbox
 from batchcode.store.lifecycle import opened_home, opened_store
 from batchcode.store.whole_history import with_attachments
@@ -18,16 +18,23 @@ def _declare(parser: Parser) -> None:
     parser.switch("--full", "Unfold reasoning, notes, and long calls and results.")
 
 
+def _unread(inbox: Inbox) -> list[Diagnostic]:
+    try:
+        return [
+            warning("MESSAGE_UNREAD", f"Not read yet: {codec.one_line(each.text, 200)}")
+            for each in inbox.messages()
+        ]
+    except Failure as failure:
+        return [warning(failure.code, failure.message)]
+
+
 def _of_session(ref: str) -> tuple[str, History]:
     with opened_store(lenient=True) as store:
         session = store.look(store.index.require(ref))
         info, history = session.stored()
         history = with_attachments(store.home, history)
         status = "interrupted" if info.status == "running" and not session.is_busy() else info.status
-        unread = Inbox(session.folder).messages()
-    terminal.hold(
-        warning("MESSAGE_UNREAD", f"Not read yet: {codec.one_line(each.text, 200)}") for each in unread
-    )
+        terminal.hold(_unread(Inbox(session.folder)))
     return f"{session.ref.name}/status: {status}, sessionid={info.id}", history
 
 

@@ -6,6 +6,7 @@ from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.render.history import turn_lines
+from batchcode.failure import Failure
 from batchcode.store.lifecycle import opened_home
 
 
@@ -57,6 +58,10 @@ def _follow(arguments: Namespace) -> int:
             lines = [line for turn in turns for line in turn_lines(turn, width, arguments.full)]
             if lines and not terminal.write("\n".join([*lines, ""])):
                 return 0  # its reader has gone
+    if view.status == "inactive":
+        raise Failure(
+            "NOT_FOUND", f"{view.ref.name} has had no run to follow.", "`session show` prints its history."
+        )
     terminal.out("", f"{view.ref.name}/status: {view.status}, sessionid={view.ref.id}")
     terminal.report(filter(None, [view.error]))
     return view.exit_status

@@ -1,6 +1,16 @@
 """Prints an answer on standard output while it arrives."""
 
+import os
+import re
+
 from batchcode.cli import terminal
+
+_UNFINISHED_ESCAPE = r"(?:(?:\x1b\[|\x9b)[0-?]*[ -/]*|\x1b[\]PX^_][^\x07\x1b\n]*\x1b?|\x1b[ -/]*)\Z"
+
+
+def _printable(text: str) -> str:
+    """For a terminal, takes escape codes out of the whole text, as one may be spread over several pieces."""
+    return (terminal.without_escapes(re.sub(_UNFINISHED_ESCAPE, "", text)) if os.isatty(1) else text).strip()
 
 
 class AnswerPrinter:
@@ -17,7 +27,7 @@ class AnswerPrinter:
 
     def show(self, text: str) -> None:
         """Takes all that the reply at hand has so far."""
-        if not (text := text.strip()).startswith(
+        if not (text := _printable(text)).startswith(
             self._printed
         ):  # what came first has turned out to be thinking
             self.end_reply()
@@ -33,7 +43,7 @@ class AnswerPrinter:
     def finish(self, answer: str | None) -> None:
         """Ends the line, and prints the answer unless it is what was printed last."""
         self.end_reply()
-        if answer is not None and answer.strip() != self._last:
+        if answer is not None and _printable(answer) != self._last:
             self._write("\n" * bool(self._last) + answer + "\n")
 
     def _write(self, text: str) -> None:

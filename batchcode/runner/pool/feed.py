@@ -1,6 +1,6 @@
 """Defines what the pool runs: a feed gives it jobs as they fall due, and saves their results."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from batchcode.agent.recorder import Recorder
@@ -46,6 +46,9 @@ class Feed(Protocol):
 
     def due(self, width: int) -> Iterable[Job]:
         """Returns the jobs that may start now, for so many workers."""
+
+    def waiting_in(self, session_ids: Collection[str]) -> Iterable[Job]:
+        """Gives out these sessions' jobs that are not due yet, so that they can be cancelled at once."""
 
     def save(self, waiting: Sequence[Finished]) -> Iterator[Finished]:
         """Yields each once it is durable."""

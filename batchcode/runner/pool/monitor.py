@@ -57,7 +57,7 @@ class Monitor:
     def heed_session_cancels(self, cancel: Callable[[Collection[str]], None]) -> None:
         if session_ids := self._folder.sessions_to_cancel():
             cancel(session_ids)
-            for session_id in session_ids:  # which tells the caller that it was heeded
+            for session_id in session_ids:
                 files.remove(self._folder.cancel_path(session_id))
 
     def tick(self, activities: Iterable[Activity | None]) -> None:

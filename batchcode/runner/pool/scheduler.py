@@ -1,6 +1,6 @@
 """Runs one stage: hands a feed's jobs to the workers as they fall due, and has the feed save the results."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from batchcode.deadline import Cancellation
 from batchcode.failure import Failure, as_failure
@@ -27,13 +27,16 @@ class Scheduler:
                 while not (feed.is_done or cancellation.reason):
                     self._save(workers.collect())
                     workers.submit(feed.due(width))
-                    self._monitor.heed_session_cancels(workers.cancel)
+                    self._monitor.heed_session_cancels(self._cancel)
                     self._monitor.tick(workers.activities())
             except Exception as error:
                 cancellation.cancel(as_failure(error))
             workers.stop()
             if reason := cancellation.reason:
                 self._wind_up(reason)
+
+    def _cancel(self, session_ids: Collection[str]) -> None:
+        self._workers.cancel(session_ids, self._feed.waiting_in(session_ids))
 
     def _save(self, waiting: Sequence[Finished]) -> None:
         for finished in self._feed.save(waiting):

@@ -1,6 +1,6 @@
 """Feeds the pool with a stage's tasks, each once the tasks that it needs are saved."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
 from batchcode.agent.run import Agent
@@ -80,6 +80,17 @@ class TaskFeed:
     def due(self, width: int) -> Iterator[TaskJob]:
         due, self._due = self._due, []
         return map(self._job, due)
+
+    def waiting_in(self, session_ids: Collection[str]) -> list[TaskJob]:
+        waiting = [
+            at
+            for at, unmet in self._unmet.items()
+            if unmet > 0 and self._tasks[at].blank.sessionid in session_ids
+        ]
+        self._unmet.update(
+            dict.fromkeys(waiting, 0)
+        )  # and below 0 as their needs end, so they never fall due
+        return [TaskJob(at, self._tasks[at], (), self._snapshots) for at in waiting]
 
     def _job(self, position: int) -> TaskJob:
         task = self._tasks[position]

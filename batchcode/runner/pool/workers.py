@@ -61,19 +61,19 @@ class Workers:
     def activities(self) -> Iterator[Activity | None]:
         yield from map(Agent.activity, list(self.agents.values()))
 
-    def cancel(self, session_ids: Collection[str]) -> None:
+    def cancel(self, session_ids: Collection[str], not_due: Iterable[Job]) -> None:
         """Interrupts these sessions' runs, and ends their waiting jobs without a worker."""
         self._cancelled.update(session_ids)
         for agent in list(self.agents.values()):
             if agent.session_id in session_ids:
                 agent.cancel()
-        waiting = []
+        waiting = list(not_due)
         with suppress(queue.Empty):
             while job := self._ready.get_nowait():
                 waiting.append(job)
         for job in waiting:
             if job.blank.sessionid in session_ids:
-                self._finished.put(self._carry_out(job))
+                self._finished.put(self._finished_anyhow(job))
                 self.agents.pop(job.position, None)
             else:
                 self._ready.put(job)
@@ -93,10 +93,7 @@ class Workers:
             self._busy.add(job.position)
             if self._runtime.cancellation.reason:
                 return self._busy.discard(job.position)
-            try:
-                finished = self._carry_out(job)
-            except BaseException as error:  # or the batch would wait for this result for ever
-                finished = Finished(job.position, job.blank.failed(as_failure(error)))
+            finished = self._finished_anyhow(job)
             if self._fail_fast and finished.result.error and job.blank.sessionid not in self._cancelled:
                 cause = f"It was not started, as {finished.result.name} failed and --fail-fast is set."
                 self._runtime.halt(Failure("FAIL_FAST", cause, "Mend that, then resume the batch."))
@@ -110,6 +107,12 @@ class Workers:
             if job.is_awaited or is_idle or self._finished.qsize() >= BACKLOG // 2:
                 self._due.set()
         return None
+
+    def _finished_anyhow(self, job: Job) -> Finished:
+        try:
+            return self._carry_out(job)
+        except BaseException as error:  # or the batch would wait for this result for ever
+            return Finished(job.position, job.blank.failed(as_failure(error)))
 
     def _carry_out(self, job: Job) -> Finished:
         if isinstance(spec := job.spec(), Result):

@@ -1,7 +1,7 @@
 """Feeds the pool with a map's rows, reading only a little ahead of the workers."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Protocol
 
@@ -84,6 +84,9 @@ class RowFeed:
             if result.has_ended:
                 self._monitor.rows_ended(self._index.count_of(key), result)
         return iter(waiting)
+
+    def waiting_in(self, session_ids: Collection[str]) -> Sequence[Job]:
+        return ()  # rows have no sessions
 
     def unstarted(self, reason: Failure, running: Mapping[int, Agent]) -> Sequence[Finished]:
         return ()  # the line that ends the attempt speaks for them all
