@@ -7,7 +7,7 @@ from batchcode.store.audit import Audit
 from batchcode.tasks.result import Result
 from batchcode.tasks.task import Action
 
-_ABOUT_THE_END = ("NO_SUBMISSION", "SAVE_FAILED")
+_ABOUT_THE_END = ("NO_SUBMISSION", "SAVE_FAILED", "MESSAGE_UNREAD")
 
 
 class Checkpoint(NamedTuple):

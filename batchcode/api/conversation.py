@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 
+from batchcode.agent.prompt import IN_A_CHAT
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.tool_setup import pre_check
 from batchcode.api.defaults import for_a_conversation
@@ -47,9 +48,8 @@ def last_session(home: Home) -> str:
 
 def warnings_of(result: Result) -> list[Diagnostic]:
     """Returns those that are news to a person who has watched the run."""
-    return list(
-        dict.fromkeys(each._replace(where=()) for each in result.warnings if each.code not in _NO_NEWS)
-    )
+    known = (*_NO_NEWS, "USAGE_ESTIMATED") if result.status == "interrupted" else _NO_NEWS
+    return list(dict.fromkeys(each._replace(where=()) for each in result.warnings if each.code not in known))
 
 
 def kept_open(home: Home) -> AbstractContextManager[object]:
@@ -86,6 +86,12 @@ class Conversation:
         effective = Resolver(self.home).check(self._conf()[1])
         pre_check(self.home, effective, self.ref.id if self.ref else "new")
         return effective
+
+    def address_a_person(self) -> None:
+        """Keeps a new session's agent from being told that its caller cannot reply. Raises as `checked` does."""
+        effective = self.checked()
+        if effective.tools.offers_any and effective.settings.system_prompt is None:
+            self.change = self.change.then(Change({"system_prompt": IN_A_CHAT}))
 
     def start(self, task: Task, options: Options) -> None:
         """Admits the task as the session's next turn. `follow` then runs it."""

@@ -79,7 +79,7 @@ class Backend:
         if not name:
             usable = (each for each in catalog.models if not each.settings.disabled)
             items = [
-                Item(it.profile, it.profile, "current" if it.profile == current else "", it.id)
+                Item(it.profile, it.profile, "current" if it.profile == current else "", it.settings.model)
                 for it in usable
             ]
             return self.worker.post(Listed("model", items))

@@ -102,7 +102,7 @@ class Batches:
             self._launched.remove(batch_id)
             self._report(batch_id)
         if is_listing:
-            self._worker.post(Listed("sessions", list(map(Item._make, self._listed(live)))))
+            self._worker.post(Listed("sessions", list(map(Item._make, self._listed(live, own_turns)))))
 
     def _report(self, batch_id: str) -> None:
         outcome = StoredBatch(BatchFolder(self._home, batch_id)).recorded()
@@ -115,7 +115,7 @@ class Batches:
         for problem in outcome.warnings:
             self._worker.post(Notice.of(problem))
 
-    def _listed(self, live: Collection[str]) -> list[Member]:
+    def _listed(self, live: Collection[str], own_turns: Collection[str | None]) -> list[Member]:
         """Returns the batches' sessions, those that need a look first, and then the recent ones."""
         members: dict[str, Member] = {}
         for batch_id in sorted(self._members, key=live.__contains__):  # a running batch has the last word
@@ -123,5 +123,8 @@ class Batches:
             own = batch_members(self._home, batch_id) if own is None else own
             self._members[batch_id] = None if batch_id in live else own
             members.update((each.sessionid, each) for each in own)
+        for each in self._recent:  # for the chat's own turn, the prompt says more than the ID of its batch
+            if (member := members.get(each.sessionid)) and member.about in own_turns:
+                members[each.sessionid] = member._replace(about=each.about)
         ordered = sorted(members.values(), key=lambda each: _ORDER.get(each.status, len(_ORDER)))
         return ordered + [each for each in self._recent if each.sessionid not in members]

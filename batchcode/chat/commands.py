@@ -100,7 +100,7 @@ def is_command(text: str) -> bool:
 
 def run_command(tab: Tab, text: str) -> list[Effect]:
     name, words = [*text.strip().split(None, 1), ""][:2]
-    if not (command := COMMANDS.get(name)):
+    if not (command := COMMANDS.get("/quit" if name == "/exit" else name)):
         hint = f"{did_you_mean(name, COMMANDS)}/help lists them. To send it as text, put a space before it."
         raise _refused(f"There is no command {name}.", hint)
     if words and not command.usage:

@@ -29,6 +29,7 @@ class Editor:
     def __init__(self, history: list[str] | None = None) -> None:
         self.text, self.cursor, self.history = "", 0, [] if history is None else history
         self._back, self._draft = 0, ""  # how far it has gone into the history, and the text before that
+        self._erased = ""  # for Ctrl+Y
 
     def set(self, text: str) -> None:
         self.text, self.cursor = text, len(text)
@@ -51,8 +52,11 @@ class Editor:
         elif name in ("up", "down"):
             self._move_vertically(name == "up")
         elif name in _ERASES_TO:
-            other = self._place(_ERASES_TO[name])
-            self.replace(min(other, self.cursor), max(other, self.cursor), "")
+            start, end = sorted((self.cursor, self._place(_ERASES_TO[name])))
+            self._erased = self.text[start:end] if name.startswith("ctrl") else self._erased
+            self.replace(start, end, "")
+        elif name == "ctrl+y":
+            self.replace(self.cursor, self.cursor, self._erased)
         else:
             self.cursor = self._place(name)
 

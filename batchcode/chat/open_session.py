@@ -1,6 +1,7 @@
 """Acts on the session behind one tab: runs its turns, steers and stops its agent, and watches its files."""
 
 import os
+import re
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +21,15 @@ from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser
 from batchcode.tasks.steering import SessionView
 from batchcode.tasks.task import Chore, Rerun, Task
+
+
+def _compacted(report: str) -> str:
+    sizes = re.findall(r"[0-9]+", report)
+    return (
+        f"The context had about {sizes[0]} tokens, and now has {sizes[1]}."
+        if sizes
+        else "There is nothing to compact."
+    )
 
 
 class OpenSession:
@@ -77,7 +87,7 @@ class OpenSession:
         try:
             result = self.conversation.follow(self._relay)
             if isinstance(task.action, Chore) and result.has_answer:
-                self.post(Notice(result.answer_text))
+                self.post(Notice(_compacted(result.answer_text)))
             problems: list[Diagnostic] = [*warnings_of(result), *filter(None, [result.error])]
             ended = TurnEnded(result.status, [each for each in problems if each.code != "MESSAGE_UNREAD"])
         except Exception as error:

@@ -60,9 +60,9 @@ def _list_state(picker: Picker) -> list[str]:
     return [f"{count} {status}" for status, count in counts.items()]
 
 
-def _agents(batches: BatchesCounted) -> str:
-    failed = f", {batches.failed} failed" if batches.failed else ""
-    return f" agents {batches.done}/{batches.total}{failed} ─" if batches.total else ""
+def _batch_figures(batches: BatchesCounted) -> str:
+    failed = f", {batches.failed} incomplete" if batches.failed else ""
+    return f" tasks {batches.done}/{batches.total}{failed} ─" if batches.total else ""
 
 
 def _rule(parts: list[str], style: str, right: str, width: int) -> Line:
@@ -101,7 +101,7 @@ def frame_of(chat: Chat) -> Frame:
     else:
         lines, top, below = chat.content
         above, sign = lines[top : top + room], "? " if tab.is_answering else "> "
-        style, right = ("warning", "") if tab.question else ("dim", _agents(chat.batches))
+        style, right = ("warning", "") if tab.question else ("dim", _batch_figures(chat.batches))
         rule = _rule(_tab_state(tab, below), style, right, width)
     editor = ((Span("  " if at else sign, "user"), Span(row)) for at, row in enumerate(typed.rows))
     rows = [*above, *[()] * (room - len(above)), rule, *editor, _status_line(chat, width)]

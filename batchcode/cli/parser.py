@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
@@ -86,6 +87,8 @@ class Parser(argparse.ArgumentParser):
         arguments, rest = self.parse_known_args(words)
         if rest:  # before Python 3.12, an optional positional is given up at the first flag
             arguments, rest = self.parse_known_intermixed_args(words)
+        if short := next((word[:2] for word in rest if re.match(r"-[A-Za-z](=|$)", word)), None):
+            self.error(f"the flag {short} is unknown; flags have long names, such as --model=NAME")
         if rest:
             self.error(f"{len(rest)} unexpected word(s) in the command; quote text that has spaces")
         arguments.passed_on = passed_on

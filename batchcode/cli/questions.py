@@ -8,7 +8,6 @@ from contextlib import suppress
 from batchcode import codec
 from batchcode.cli import terminal
 from batchcode.cli.piped_input import is_readable
-from batchcode.failure import interrupted
 
 
 class Keyboard:
@@ -43,7 +42,7 @@ class Keyboard:
 
     def require(self, question: str) -> str:
         if (answer := self.ask(question)) is None:
-            raise interrupted()
+            raise KeyboardInterrupt
         return answer
 
     def require_unseen(self, question: str) -> str:

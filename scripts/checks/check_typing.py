@@ -51,7 +51,7 @@ def timed(terminal: Terminal, what: str) -> float:
 def measure(terminal: Terminal, tasks: int) -> None:
     terminal.expect("ctx 0")
     slow = [timed(terminal, "alone")]
-    terminal.enter(f"/batch jobs.py --parallel={tasks} --batch=jobs {tasks}", f"agents 0/{tasks}")
+    terminal.enter(f"/batch jobs.py --parallel={tasks} --batch=jobs {tasks}", f"tasks 0/{tasks}")
     slow.append(timed(terminal, f"beside {tasks} running agents"))
     terminal.enter("/sessions", f"{tasks} running")
     slow.append(timed(terminal, "narrowing their list"))

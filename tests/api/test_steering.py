@@ -256,6 +256,8 @@ class Handles(EngineCase):
         gate.open()
 
         self.assertEqual([each.code for each in self.outcome(handle).results[0].warnings], ["MESSAGE_UNREAD"])
+        resumed = self.outcome(self.begin({"session": "a", "resume": True})).results[0]
+        self.assertEqual((resumed.answer, resumed.warnings), ("echo: Mind this", ()))
 
 
 class OverMcp(InProcessCase):

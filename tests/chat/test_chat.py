@@ -58,6 +58,7 @@ class Conversing(ChatCase):
         terminal.expect("content: The needle")
         terminal.enter("/cost", r"1,510 tokens in \(4 cached\), 103 out\. Cost 0\.1613")
         self.assertNotIn("\x1b]", terminal.output)
+        self.assertNotIn("cannot reply", self.asked.system)
         self.assertRegex(terminal.output, COLOUR)
         self.quit()
         self.assertIn("batchcode chat s", terminal.output)
@@ -134,8 +135,8 @@ class Conversing(ChatCase):
         terminal.enter("/fork second", "^─ second ─", "^re: Two$")
         self.provider.script(say("Better"), say("A summary"))
         terminal.enter("/rerun", "^> Two\n\nBetter$", IDLE)
-        terminal.enter("/compact", "compacted, tokens_before", IDLE)
-        terminal.enter("/model", "other +openai/other-model")
+        terminal.enter("/compact", r"had about 5\d\d tokens, and now has", IDLE)
+        terminal.enter("/model", "other +other-model")
         terminal.enter("oth", "^other-model  ctx")
         self.say("Three")
         self.assertEqual((self.asked.model, "A summary" in self.asked.prompts[0]), ("other-model", True))
@@ -176,7 +177,7 @@ class ManyAgents(ChatCase):
         terminal.enter(
             f"/batch @'my plan.py' {flags} steered stuck last",
             "^planned\nThe batch work is running",
-            "agents 0/3",
+            "tasks 0/3",
         )
         terminal.enter("/sessions", "steered +running +work\n +stuck +running +work\n +last +queued")
         terminal.enter("stuck", "^> stuck$", "running · Enter steers")
@@ -197,12 +198,12 @@ class ManyAgents(ChatCase):
         )
         gate.wait_for()
         terminal = self.chat("a")
-        terminal.expect("^> Add$", "running", "agents 0/1")
+        terminal.expect("^> Add$", "running", "tasks 0/1")
 
         gate.open()
         other.finish()
 
-        terminal.expect("^42$", IDLE, without="agents")
+        terminal.expect("^42$", IDLE, without="tasks")
         self.say("Double it")
         self.assertEqual(self.asked.prompts, ["Add", "Double it"])
 

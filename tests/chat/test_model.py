@@ -89,6 +89,9 @@ class Layout(unittest.TestCase):
         self.assertEqual(editor.view(10, 5), (["abcd", "你e\u0301 "], 1, 3))
         editor.press(Key("up"))
         self.assertEqual(editor.view(2, 2), (["ab", "cd"], 1, 1))
+        for name in ("ctrl+u", "ctrl+e", "ctrl+y"):
+            editor.press(Key(name))
+        self.assertEqual(editor.text[:4], "dabc")
 
     def test_markdown_keeps_code_and_arithmetic_as_they_are(self):
         text = "1. one two three\n2*3*4 and a_b_c\n```\n# **kept**\n```\n> *so*"

@@ -108,6 +108,9 @@ class Answers(Case):
             self.assert_refused("MISSING_API_KEY", "ask", "?", "--modelconf=keyless").stderr,
         )
         self.assert_refused("MISSING_CONTENT", "ask")
+        self.assertIn(
+            "flag -m is unknown", self.assert_refused("INVALID_ARGUMENT", "ask", "-m", "big", "?").stderr
+        )
         self.assert_refused("NOT_FOUND", "ask", "-c", "?")
         self.assert_refused("INPUT_CONFLICT", "ask", "-c", "--session=a", "?")
         self.assert_refused("TOOL_UNAVAILABLE", "ask", "--confirm=exec_comand", "?")

@@ -79,11 +79,11 @@ class AtATerminal(Case):
         )
 
         terminal.expect(r"groq  \(found GROQ_API_KEY\)", r"Provider \[groq\]:")
-        terminal.enter("", "Use the key in GROQ_API_KEY")
+        terminal.enter("", "Enter uses the one in GROQ_API_KEY")
         terminal.enter("", "That failed.*401", r"API key \(not shown\):")
         terminal.enter(MODEL_KEY, "3  small\nModel:")
         terminal.enter("BIG", "2  big-2\nModel:")
-        terminal.enter("2", r"Hello there\.\n\nReady")
+        terminal.enter("9\r2", r"Hello there\.\n\nReady")
 
         self.assertEqual(running.finish().returncode, 0)
         self.assertEqual(

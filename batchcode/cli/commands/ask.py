@@ -16,7 +16,7 @@ from batchcode.cli.piped_input import PATIENCE_SECONDS, PipedInput
 from batchcode.cli.render.results import usage_text
 from batchcode.cli.run_flags import attach_encoding_of
 from batchcode.documents.text import decode
-from batchcode.failure import Diagnostic, Failure, warning
+from batchcode.failure import Diagnostic, Failure, interrupted, warning
 from batchcode.settings.merge import Effective
 from batchcode.settings.profiles import Change
 from batchcode.store.lifecycle import opened_home
@@ -85,7 +85,8 @@ def _is_lost_input(problem: Diagnostic, result: Result) -> bool:
 def _print_problems(result: Result) -> None:
     """Of the warnings, a program gets only those that say that the model did not get all of its input."""
     shown = [each for each in warnings_of(result) if os.isatty(2) or _is_lost_input(each, result)]
-    for problem in (*terminal.take_held(), *shown, *filter(None, [result.error])):
+    is_own_doing = os.isatty(2) and result.error == interrupted().diagnostic()  # Ctrl-C
+    for problem in (*terminal.take_held(), *shown, *filter(None, [None if is_own_doing else result.error])):
         terminal.err(terminal.diagnostic_line(problem))
 
 

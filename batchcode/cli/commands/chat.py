@@ -62,7 +62,7 @@ def _chat(arguments: Namespace) -> None:
     with opened_home() as home, kept_open(home):
         conversation = conversation_of(home, arguments)
         if not conversation.ref:  # one that exists can be watched without a key
-            conversation.checked()
+            conversation.address_a_person()
         program = (sys.executable, *["-S"] * sys.flags.no_site, "-c", _START, _PACKAGE_PARENT)
         _handle_signals(app := App(Backend(conversation, attach_encoding_of(arguments).checked(), program)))
         try:

@@ -95,9 +95,9 @@ class _Interview:
         if setup.given.get("api_key") or setup.given.get("auth") == "none":
             return setup
         if found := key_variable(setup.provider):
-            said = self._keyboard.require(f"Use the key in {found}? [Y/n] ") if self._keyboard else ""
-            if said.lower() in ("", "y", "yes"):
-                return setup.with_values(api_key_env=found)
+            question = f"API key (not shown; Enter uses the one in {found}): "
+            typed = self._keyboard.require_unseen(question) if self._keyboard else ""
+            return setup.with_values(api_key=typed) if typed else setup.with_values(api_key_env=found)
         return self._typed_key(setup) if needs_key(setup.provider) else setup
 
     def _typed_key(self, setup: Setup) -> Setup:
@@ -139,7 +139,7 @@ class _Interview:
                 setup = self._typed_key(setup) if is_key_refused(failure) else setup
 
     def _show_reply(self, setup: Setup) -> None:
-        terminal.out(terminal.flat(f"Asking {setup.given['model']}: {TRIAL}"), "")
+        terminal.out(terminal.flat(f"Asking {setup.effective(self._home).settings.model}: {TRIAL}"), "")
         printer = AnswerPrinter()
         try:
             setup.try_out(self._home, printer.show)
@@ -166,9 +166,10 @@ def _chosen_model(person: Keyboard, models: Sequence[str]) -> str:
         typed = person.require(f"Model{f' [{default}]' * bool(default)}: ") or default
         if chosen := _numbered(shown, typed):
             return chosen
-        shown = [each for each in models if typed.lower() in each.lower()]
-        if typed and (typed in models or not shown):
+        matches = [each for each in models if typed.lower() in each.lower()]
+        if typed in models or (typed and not matches and not (models and typed.isdecimal())):
             return typed
+        shown = matches or shown
 
 
 def _onboard(arguments: Namespace) -> None:
@@ -178,8 +179,12 @@ def _onboard(arguments: Namespace) -> None:
     with opened_home() as home:
         name = arguments.name and free_name(home, arguments.name)
         interview = _Interview(home, Keyboard.find() if os.isatty(0) else None)
-        setup = Setup(arguments.provider or interview.provider(), given)
-        name = interview.tried(interview.key(interview.url(setup))).save(home, name)
+        try:
+            setup = Setup(arguments.provider or interview.provider(), given)
+            setup = interview.tried(interview.key(interview.url(setup)))
+        except KeyboardInterrupt:
+            raise Failure("INTERRUPTED", "The setup was interrupted.", "Nothing is saved.") from None
+        name = setup.save(home, name)
         path = Profiles(home).path(name)
     commands = (f"  {terminal.program()} {words}" for words in _NEXT)
     terminal.out("", f"Ready. The default profile is now {name}, in {path}. Try:", "", *commands)
