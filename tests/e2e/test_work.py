@@ -4,11 +4,11 @@ import re
 import sys
 from collections import Counter
 
-from support import CliTestCase, call, calls, submit, tally
+from support import CliTestCase, call, calls, say, submit, tally
 from support.home import assistant_evt, make_ctx, user_evt
 
 OPTIONAL_ROOMS = ("batchcode.bulk", "batchcode.maintenance", "batchcode.scripting", "batchcode.serve")
-OPTIONAL_ROOMS += ("batchcode.evals", "batchcode.memory")
+OPTIONAL_ROOMS += ("batchcode.evals", "batchcode.memory", "batchcode.chat")
 SLOW_MODULES = ("asyncio", "concurrent", "csv", "ctypes", "dataclasses", "decimal", "difflib", "inspect")
 SLOW_MODULES += ("logging", "multiprocessing", "pathlib", "sqlite3", "subprocess")
 
@@ -109,6 +109,12 @@ class StartUp(CliTestCase):
             "batchcode.cli.commands.session",
             "batchcode.cli.commands.gconf",
         )
+
+    def test_ask_loads_no_more_than_it_needs(self):
+        self.provider.script(say("Hello"))
+        unused = ("curses", "termios", "batchcode.tools.file_tools", "batchcode.api.watching")
+
+        self.assert_none_of(self.imported("ask", "Hello"), *OPTIONAL_ROOMS, *SLOW_MODULES, *unused)
 
     def test_session_list_loads_no_network_code(self):
         self.home.add_session("earlier")

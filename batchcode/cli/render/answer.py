@@ -32,8 +32,9 @@ class AnswerPrinter:
         ):  # what came first has turned out to be thinking
             self.end_reply()
         if new := text[len(self._printed) :]:
-            self._write("\n" * bool(self._last and not self._printed) + new)
-            self._printed = text
+            gap = "\n" if self._last and not self._printed else ""
+            self._printed = text  # first, as Ctrl-C may come the moment that it is seen
+            self._write(gap + new)
 
     def end_reply(self) -> None:
         if self._printed:
