@@ -2,7 +2,7 @@
 """Draws terminal screens as one SVG picture, side by side. The README's picture of the chat is made so:
 
 tmux capture-pane -p -e > one.txt    # likewise for each further screen
-python3 scripts/screenshot.py one.txt two.txt > scripts/samples/chat.svg
+python3 scripts/screenshot.py one.txt two.txt > scripts/chat.svg
 """
 
 import re
