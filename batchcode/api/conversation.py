@@ -66,11 +66,14 @@ class Conversation:
     def __init__(self, home: Home, session: str | None, change: Change, name: str | None = None) -> None:
         """`change` is saved in the session with the next turn, and `name` names a new one."""
         refuse_batch_only(change.values)
-        self.home, self.change, self._name = home, change, name and check_name(name)
+        self.home, self.change, self._name = home, change, None if name is None else check_name(name)
         self.ref: SessionRef | None = None
         if session is not None:
             with Store.open(home) as store:
                 self.ref = store.index.require(session)
+        elif self._name and Store(home).index.find(self._name):
+            hint = "Choose another, or continue that session with `ask --session=NAME` or `chat NAME`."
+            raise Failure("TARGET_EXISTS", f"The name {self._name} is taken.", hint)
 
     def _conf(self) -> tuple[Change, Mapping[str, object]]:
         """Returns the change that the next turn makes, and the session's settings after it."""

@@ -40,7 +40,7 @@ def script_words(typed: str, defaults: Sequence[str]) -> list[str]:
 
 
 class Batches:
-    """A script runs in a process of its own: it may print or block, its batch may be wide, and it outlasts the chat."""
+    """Runs each script in a process of its own, as it may print or block, and its batch is to outlast the chat."""
 
     def __init__(self, home: Home, worker: Worker, program: Sequence[str]) -> None:
         """`program` is the command line that starts batchcode."""
@@ -54,12 +54,10 @@ class Batches:
         """Passes on the session's profile, and those of its settings that keep an agent from things."""
         flags = ["--detach", f"--workdir={workdir}", f"--modelconf={settings.modelconf}"]
         flags.append(f"--websearch={settings.websearch or 'none'}")
-        flags += [f"--confirm={','.join(entries_of(settings.confirm))}"] if settings.confirm else []
-        flags += (
-            [f"--deny-read-paths={codec.compact(settings.deny_read_paths)}"]
-            if settings.deny_read_paths
-            else []
-        )
+        if settings.confirm:
+            flags.append(f"--confirm={','.join(entries_of(settings.confirm))}")
+        if settings.deny_read_paths:
+            flags.append(f"--deny-read-paths={codec.compact(settings.deny_read_paths)}")
         self._worker.spawn(partial(self._run, script_words(typed, flags)))
 
     def _run(self, words: Sequence[str]) -> None:
@@ -72,14 +70,14 @@ class Batches:
             check=False,
         )
         printed, errors = (data.decode(errors="replace").strip() for data in (done.stdout, done.stderr))
-        if not done.returncode and re.fullmatch(r"b_[0-9a-f]{16}", printed):
-            self._worker.submit(partial(self._launched.append, printed))
-            printed = f"The batch {self._label(printed)} is running. Ctrl+S lists its agents."
+        batch_id = printed if not done.returncode and re.fullmatch(r"b_[0-9a-f]{16}", printed) else None
+        if batch_id:
+            label = BatchFolder(self._home, batch_id).name() or batch_id
+            printed = f"The batch {label} is running. Ctrl+S lists its agents."
         errors = re.sub(r"(?m)^\[critical \d+, warning \d+\]\n?", "", errors)
         self._worker.post(Notice(f"{errors}\n{printed}".strip(), "error" if done.returncode else "notice"))
-
-    def _label(self, batch_id: str) -> str:
-        return BatchFolder(self._home, batch_id).name() or batch_id
+        if batch_id:
+            self._worker.submit(partial(self._launched.append, batch_id))
 
     def open_list(self) -> None:
         self._recent, self._due = recent_sessions(self._home, _RECENT), 0

@@ -24,21 +24,18 @@ from batchcode.tasks.task import Chore, Rerun, Task
 
 
 def _compacted(report: str) -> str:
-    sizes = re.findall(r"[0-9]+", report)
-    return (
-        f"The context had about {sizes[0]} tokens, and now has {sizes[1]}."
-        if sizes
-        else "There is nothing to compact."
-    )
+    if sizes := re.findall(r"[0-9]+", report):
+        return f"The context had about {sizes[0]} tokens, and now has {sizes[1]}."
+    return "There is nothing to compact."
 
 
 class OpenSession:
-    """Its methods are called on the worker's thread, and leave what takes long to threads of their own."""
+    """Stands behind one tab. Its methods run on the worker's thread, and give what takes long a thread of its own."""
 
     def __init__(self, number: int, conversation: Conversation, worker: Worker, encoding: Encoding) -> None:
         self.number, self.conversation, self._worker, self._encoding = number, conversation, worker, encoding
         self._is_own_turn = False
-        self.turn: threading.Thread | None = None  # that follows the last of those
+        self.turn: threading.Thread | None = None  # that follows this chat's last turn in it
         self._question: ConfirmationWanted | None = None
         self._sent: list[str] = []  # the IDs of steering messages
         self._watcher: SessionWatcher | None = None
@@ -106,12 +103,8 @@ class OpenSession:
 
     def _withdraw(self) -> None:
         """Takes back this chat's messages that were not read, or a later run would get them unawares."""
-        sent, self._sent = self._sent, []
-        if (
-            sent
-            and (ref := self.conversation.ref)
-            and (texts := steering.withdraw(self.conversation.home, ref.id, sent))
-        ):
+        sent, self._sent, ref = self._sent, [], self.conversation.ref
+        if sent and ref and (texts := steering.withdraw(self.conversation.home, ref.id, sent)):
             self.post(Undelivered("\n\n".join(texts)))
 
     def send(self, text: str) -> None:

@@ -10,7 +10,7 @@ INSTRUCTIONS = (
 )
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
-_SESSION = {**_TEXT, "description": "Its name or ID."}
+_SESSION = {**_TEXT, "description": "Required: its name or ID."}
 _TIMEOUT = {
     "type": "number",
     "minimum": 0,
@@ -98,17 +98,17 @@ TOOLS = {
             "after": {"type": "integer", "minimum": 0, "description": "The `next` of the previous call."},
             "timeout": {"type": "number", "minimum": 0, "description": "Seconds to wait. Default: 0."},
         },
-        ["session"],
+        [],
         reads=True,
     ),
     "send_message": _tool(
         "Give a running or queued agent a message, which it reads before its next request.",
-        {"session": _SESSION, "text": _TEXT},
-        ["session", "text"],
+        {"session": _SESSION, "text": {**_TEXT, "description": "Required."}},
+        [],
         reads=False,
     ),
     "cancel_session": _tool(
-        "Stop one agent, while its batch goes on.", {"session": _SESSION}, ["session"], reads=False
+        "Stop one agent, while its batch goes on.", {"session": _SESSION}, [], reads=False
     ),
 }
 
@@ -118,4 +118,9 @@ def argument_schema(name: str) -> dict[str, Any]:
     schema: dict[str, Any] = TOOLS[name]["inputSchema"]
     listed = {"type": "array", "minItems": 1}
     loose = {"tasks": listed, "rows": listed, "labels": {}, "extract": {}}
-    return {**schema, "properties": {key: loose.get(key, own) for key, own in schema["properties"].items()}}
+    required = [key for key in ("session", "text") if key in schema["properties"]] or schema["required"]
+    return {
+        **schema,
+        "required": required,
+        "properties": {key: loose.get(key, own) for key, own in schema["properties"].items()},
+    }

@@ -299,5 +299,7 @@ class OverMcp(InProcessCase):
         self.provider.wait_for_requests(2)
 
         self.assertEqual(host.call("send_message", session="wide", text="Read")["error"]["key"], "tools")
+        self.assertEqual(host.call("send_message", session="narrow")["error"]["code"], "INVALID_ARGUMENT")
+        self.assertEqual(host.call("cancel_session")["error"]["code"], "INVALID_ARGUMENT")
         self.assertEqual(host.call("follow_session", session="wide")["error"]["code"], "POLICY_DENIED")
         self.assertEqual(host.call("send_message", session="narrow", text="Read")["status"], "running")

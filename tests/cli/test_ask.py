@@ -108,6 +108,8 @@ class Answers(Case):
             self.assert_refused("MISSING_API_KEY", "ask", "?", "--modelconf=keyless").stderr,
         )
         self.assert_refused("MISSING_CONTENT", "ask")
+        self.home.add_session("taken")
+        self.assert_refused("TARGET_EXISTS", "ask", "--name=taken", "?")
         self.assertIn(
             "flag -m is unknown", self.assert_refused("INVALID_ARGUMENT", "ask", "-m", "big", "?").stderr
         )

@@ -78,7 +78,7 @@ class AtATerminal(Case):
             "onboard", self.url, env={"GROQ_API_KEY": "sk-wrong-123456"}, size=(120, 60)
         )
 
-        terminal.expect(r"groq  \(found GROQ_API_KEY\)", r"Provider \[groq\]:")
+        terminal.expect(r"groq \(found GROQ_API_KEY\)", r"Provider \[groq\]:")
         terminal.enter("", "Enter uses the one in GROQ_API_KEY")
         terminal.enter("", "That failed.*401", r"API key \(not shown\):")
         terminal.enter(MODEL_KEY, "3  small\nModel:")

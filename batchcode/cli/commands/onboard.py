@@ -63,15 +63,13 @@ class _Interview:
         return self._keyboard
 
     def provider(self) -> str:
-        notes = {name: f"  (found {found})" for name in PROVIDERS if (found := key_variable(name))}
-        default, notes[OTHER] = next(iter(notes), ""), "  (any compatible server)"
+        notes = {name: f" (found {found})" for name in PROVIDERS if (found := key_variable(name))}
+        default, notes[OTHER] = next(iter(notes), ""), " (any compatible server)"
         labels = [name + notes.get(name, "") for name in PROVIDERS]
-        person = self._person(
-            "provider", f"Add --provider, with one of: {' '.join(', '.join(labels).split())}."
-        )
+        person = self._person("provider", f"Add --provider, with one of: {', '.join(labels)}.")
         _show_menu(labels)
         while True:
-            typed = person.require(f"Provider{f' [{default}]' * bool(default)}: ").lower() or default
+            typed = person.require(_prompt("Provider", default)).lower() or default
             if (chosen := _numbered(PROVIDERS, typed) or typed) in PROVIDERS:
                 return chosen
             terminal.err("Type a number or a name from the list.")
@@ -81,7 +79,7 @@ class _Interview:
         if setup.given.get("url") or (usual and (needs_key(setup.provider) or not self._keyboard)):
             return setup
         person = self._person("URL", "Add --url=https://HOST/v1.")
-        while not (typed := person.require(f"Server's URL{f' [{usual}]' * bool(usual)}: ") or usual):
+        while not (typed := person.require(_prompt("Server's URL", usual)) or usual):
             pass
         return setup.with_values(url=typed)
 
@@ -147,10 +145,15 @@ class _Interview:
             printer.end_reply()
 
 
+def _prompt(subject: str, default: str) -> str:
+    return f"{subject} [{default}]: " if default else f"{subject}: "
+
+
 def _show_menu(labels: Sequence[str]) -> None:
     rows = [f"{number:>4}  {label}" for number, label in enumerate(labels[:_MOST_LISTED], 1)]
-    more = len(labels) - len(rows)
-    terminal.err(*rows, *[f"      and {more} more; type part of a name to narrow the list"] * bool(more))
+    if more := len(labels) - len(rows):
+        rows.append(f"      and {more} more; type part of a name to narrow the list")
+    terminal.err(*rows)
 
 
 def _numbered(choices: Sequence[str], typed: str) -> str | None:
@@ -163,7 +166,7 @@ def _chosen_model(person: Keyboard, models: Sequence[str]) -> str:
     while True:
         _show_menu(shown)
         default = shown[0] if len(shown) == 1 else ""
-        typed = person.require(f"Model{f' [{default}]' * bool(default)}: ") or default
+        typed = person.require(_prompt("Model", default)) or default
         if chosen := _numbered(shown, typed):
             return chosen
         matches = [each for each in models if typed.lower() in each.lower()]
