@@ -97,7 +97,7 @@ class ModelClient:
         return reply
 
     def ask(self, request: Request, is_shown: bool = False) -> tuple[Reply, Failure | None]:
-        """Returns the reply; or the failure, with the finished blocks of the last attempt."""
+        """Returns the reply; or the failure, with the last attempt's finished blocks or the text that it showed."""
         call, audit, effective = None, self._log.audit, self._effective
         emit = self._log.frontend.emit if is_shown else None
         try:

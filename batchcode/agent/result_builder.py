@@ -5,7 +5,6 @@ from typing import Any
 
 from batchcode.context.compile import Call, message_of
 from batchcode.context.history import CALL, TEXT, Event, History
-from batchcode.failure import Diagnostic
 from batchcode.store.audit import Audit
 from batchcode.tasks.result import Result, Trace
 from batchcode.tools import submit
@@ -16,7 +15,7 @@ _TRACED = ("path", "query", "url", "offset")
 
 
 def build_result(blank: Result, audit: Audit, history: History) -> Result:
-    error, warnings = _problems(audit) if audit.diagnostics else (None, ())
+    error, warnings = audit.problems() if audit.diagnostics else (None, ())
     remarks, traces = _steps(audit, history)
     return blank._replace(
         status=audit.status,
@@ -34,13 +33,6 @@ def build_result(blank: Result, audit: Audit, history: History) -> Result:
         traces=traces,
         confidence=audit.confidence,
     )
-
-
-def _problems(audit: Audit) -> tuple[Diagnostic | None, tuple[Diagnostic, ...]]:
-    """Returns the run's first error and its warnings."""
-    problems = list(map(Diagnostic.from_json, audit.diagnostics))
-    error = next((problem for problem in problems if problem.level == "critical"), None)
-    return error, tuple(problem for problem in problems if problem.level != "critical")
 
 
 def _steps(audit: Audit, history: History) -> tuple[tuple[tuple[int, str], ...], tuple[Trace, ...]]:

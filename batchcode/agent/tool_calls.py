@@ -68,13 +68,8 @@ class ToolCalls:
             feedback = with_media_checked(feedback, log, self._toolbox, self._blobs.home)
         if refusal := feedback.refusal:
             text = f"{call.name[:80]}: {refusal.code}: {refusal.message[:300]} {refusal.advice}".rstrip()
-            audit.note(
-                warning(
-                    NOT_CONFIRMED if refusal.code == NOT_CONFIRMED else "TOOL_FAILED",
-                    text,
-                    evt_id=call.event.id,
-                )
-            )
+            code = NOT_CONFIRMED if refusal.code == NOT_CONFIRMED else "TOOL_FAILED"
+            audit.note(warning(code, text, evt_id=call.event.id))
             if call.name == submit.NAME:
                 self.rejections.append(refusal.message[:300].removesuffix(" Submit it again, corrected."))
         elif call.name == submit.NAME:

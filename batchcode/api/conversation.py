@@ -151,9 +151,9 @@ class Conversation:
 
     def switch_profile(self, profile: str) -> None:
         """Uses another profile from the next turn on, without the settings that were meant for the old model."""
-        stale = Change(self._conf()[1]).of_one_model
-        switch = Change({"modelconf": profile}, (*stale, "context_limit"))
-        Resolver(self.home).check(switch.apply(self._conf()[1]))
+        _, conf = self._conf()
+        switch = Change({"modelconf": profile}, (*Change(conf).of_one_model, "context_limit"))
+        Resolver(self.home).check(switch.apply(conf))
         self.change = self.change.then(switch)
         if self.ref:
             change = self._conf()[0]

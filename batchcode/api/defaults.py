@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from batchcode.settings.profiles import Change
-from batchcode.settings.tools import entries_of
+from batchcode.settings.tools import entries_of, is_relative
 
 _AS_TEXT, _NO_TOOLS = Change({"answer_via": "text"}), Change({"tools": "none"})
 DEFAULTS = _AS_TEXT.then(_NO_TOOLS)
@@ -13,8 +13,7 @@ _FOR_TOOLS = ("workdir", "read_roots", "write_roots", "mcp_servers")
 def _over_no_tools(change: Change) -> Change:
     """Lets `+tool` add to no tools, rather than to the default ones."""
     entries = entries_of(tools) if isinstance(tools := change.values.get("tools"), (str, list)) else []
-    is_relative = entries and all(entry[0] in "+-" for entry in entries)
-    return _NO_TOOLS.then(change).then(Change({"tools": ["none", *entries]} if is_relative else {}))
+    return _NO_TOOLS.then(change).then(Change({"tools": ["none", *entries]} if is_relative(entries) else {}))
 
 
 def for_a_map(change: Change) -> Change:

@@ -15,7 +15,7 @@ from batchcode.settings.mcp_servers import servers_in
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change, without_retired
 from batchcode.settings.table import Settings
-from batchcode.settings.tools import ALWAYS, ToolChoice, entries_of
+from batchcode.settings.tools import ALWAYS, ToolChoice, entries_of, is_relative
 from batchcode.store.batches import BatchFolder
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
@@ -80,7 +80,7 @@ class OperatorPolicy:
 
     def _narrowed(self, value: Any) -> Any:
         entries = entries_of(value)
-        if entries and all(entry[0] in "+-" for entry in entries):
+        if is_relative(entries):
             added = [entry[1:] for entry in entries if entry[0] == "+"]
             if not all(map(self._grants, added)):
                 return added

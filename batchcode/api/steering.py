@@ -8,7 +8,7 @@ from batchcode.api.watching import SessionWatcher
 from batchcode.documents.text import MAX_TASK_BYTES, too_large
 from batchcode.failure import Failure
 from batchcode.home import Home
-from batchcode.runner.open_tasks import batch_holding, open_states
+from batchcode.runner.open_tasks import open_states
 from batchcode.store.folder import Folder
 from batchcode.store.inbox import Inbox
 from batchcode.store.index import SessionRef
@@ -49,12 +49,12 @@ def withdraw(home: Home, session_id: str, message_ids: Collection[str]) -> list[
 def cancel(home: Home, name: str) -> Stopped:
     """Interrupts a session's running or queued task, and waits until that is saved. Its batch goes on."""
     watcher = SessionWatcher(home, name)
-    folder, view = batch_holding(Store(home), watcher.ref.id), watcher.view()
+    folder, view = watcher.batch(), watcher.view()
     if not (folder and view.is_live):
         return Stopped(*view.ref, view.status, cancelled=False)
     request, deadline = folder.cancel_path(view.ref.id), time.monotonic() + _CANCEL_SECONDS
     files.write(request, b"")
-    while (view := watcher.view()).is_live and batch_holding(Store(home), view.ref.id) == folder:
+    while (view := watcher.view()).is_live and watcher.batch() == folder:
         if time.monotonic() >= deadline:
             hint = "It will once its process runs again."
             raise Failure("BUSY", f"{view.ref.name} was told to stop but has not yet.", hint)

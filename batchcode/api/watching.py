@@ -9,7 +9,7 @@ from batchcode import codec, files
 from batchcode.context.exchange import total_of
 from batchcode.context.history import Turn
 from batchcode.context.steps import steps_of
-from batchcode.failure import Diagnostic, Failure
+from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.runner.open_tasks import batch_holding, members_of, open_states, unrun_task
 from batchcode.store.batches import RESULTS, BatchFolder
@@ -39,10 +39,8 @@ def _as_stored(session: Session) -> SessionView:
     view = SessionView(session.ref, info.status, history, usage=usage, unread=unread)
     if not (audit := audits.get(info.extra.get("run_id", ""))):
         return view
-    errors = (Diagnostic.from_json(each) for each in audit.diagnostics if each["level"] == "critical")
-    return view._replace(
-        input_msg_id=audit.input_msg_id, error=next(errors, None), context_tokens=audit.context_tokens
-    )
+    error, _ = audit.problems()
+    return view._replace(input_msg_id=audit.input_msg_id, error=error, context_tokens=audit.context_tokens)
 
 
 class SessionWatcher:
@@ -53,6 +51,10 @@ class SessionWatcher:
             self.ref, self._index = store.index.require(name), store.index
         self._folder = Folder(home, self.ref.id)
         self._stamps: object = None
+
+    def batch(self) -> BatchFolder | None:
+        """Returns the batch that holds the session now."""
+        return batch_holding(Store(self._folder.home, self._index), self.ref.id)
 
     def view(self) -> SessionView:
         """Returns the same object for as long as nothing has changed."""

@@ -18,7 +18,7 @@ from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.settings.table import Settings
 from batchcode.settings.tools import entries_of
-from batchcode.store.batches import BatchFolder
+from batchcode.store.batches import BatchFolder, is_batch_id
 from batchcode.tasks.steering import Member
 
 _RECENT, _POLL_SECONDS = 100, 0.4
@@ -70,7 +70,7 @@ class Batches:
             check=False,
         )
         printed, errors = (data.decode(errors="replace").strip() for data in (done.stdout, done.stderr))
-        batch_id = printed if not done.returncode and re.fullmatch(r"b_[0-9a-f]{16}", printed) else None
+        batch_id = printed if not done.returncode and is_batch_id(printed) else None
         if batch_id:
             label = BatchFolder(self._home, batch_id).name() or batch_id
             printed = f"The batch {label} is running. Ctrl+S lists its agents."

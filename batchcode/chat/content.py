@@ -34,10 +34,8 @@ def _under_way(tab: Tab, width: int) -> Iterator[list[Line]]:
 
 @functools.lru_cache(maxsize=2)
 def _question_rows(tool: str, detail: str, width: int) -> list[Line]:
-    styles, rows = (
-        _DIFF_STYLES if detail.startswith("--- ") else {},
-        list(plain_rows(f"Allow {tool}?", width, "warning")),
-    )
+    styles = _DIFF_STYLES if detail.startswith("--- ") else {}
+    rows = list(plain_rows(f"Allow {tool}?", width, "warning"))
     for line in detail.split("\n"):
         rows += plain_rows(line, width, styles.get(line[:1], "plain"), "  ")
     return rows

@@ -46,14 +46,12 @@ class Chat:
     def typed(self) -> EditorView:
         return self.editor.view(max(2, self.size.width - 2), max(1, (self.size.height - 2) // 3))
 
-    @property
-    def room(self) -> int:
+    def room_above(self, typed: EditorView) -> int:
         """Returns the rows that the rule, the editor and the status line leave."""
-        return max(1, self.size.height - 2 - len(self.typed.rows))
+        return max(1, self.size.height - 2 - len(typed.rows))
 
-    @property
-    def content(self) -> Content:
-        return content_of(self.tab, self.size.width, self.room, self.is_unfolded)
+    def content(self, room: int) -> Content:
+        return content_of(self.tab, self.size.width, room, self.is_unfolded)
 
     @property
     def watched(self) -> frozenset[int]:
@@ -125,7 +123,7 @@ class Chat:
 
     @property
     def _page(self) -> int:
-        return max(1, self.room - 1)
+        return max(1, self.room_above(self.typed) - 1)
 
     def _press_in_list(self, picker: Picker, key: Key) -> list[Effect]:
         if key.name in ("escape", "ctrl+c", "ctrl+s"):
@@ -179,7 +177,7 @@ class Chat:
         return []
 
     def _scroll(self, rows: int) -> None:
-        _, top, below = self.content
+        _, top, below = self.content(self.room_above(self.typed))
         follows_the_end = (rows >= below or not (top or below)) and not self.tab.question
         self.tab.top = None if follows_the_end else max(0, top + min(rows, below))
 

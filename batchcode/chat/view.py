@@ -94,12 +94,13 @@ def frame_of(chat: Chat) -> Frame:
     (width, height), tab = chat.size, chat.tab
     if width < _LEAST_WIDTH or height < _LEAST_HEIGHT:
         return Frame([(Span(clipped("Too small", width)),), *[()] * (height - 1)], (0, 0))
-    typed, room = chat.typed, chat.room
+    typed = chat.typed
+    room = chat.room_above(typed)
     if chat.picker:
         above, sign = _list_rows(chat.picker, width, room), "/ "
         rule = _rule(_list_state(chat.picker), "dim", "", width)
     else:
-        lines, top, below = chat.content
+        lines, top, below = chat.content(room)
         above, sign = lines[top : top + room], "? " if tab.is_answering else "> "
         style, right = ("warning", "") if tab.question else ("dim", _batch_figures(chat.batches))
         rule = _rule(_tab_state(tab, below), style, right, width)

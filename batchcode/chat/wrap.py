@@ -61,9 +61,8 @@ def padded(text: str, width: int) -> str:
     return text + " " * (width - cells(text))
 
 
-def wrapped(spans: Iterable[Span], width: int, lead: Span | None = None) -> Iterator[Line]:
+def wrapped(spans: Iterable[Span], width: int, lead: Span) -> Iterator[Line]:
     """Breaks a line between words. `lead` opens its first row, and the others are indented as far."""
-    lead = lead or Span("")
     lead = lead._replace(text=pieces(lead.text, max(1, width // 2))[0])
     room, row, used = max(2, width - cells(lead.text)), [lead], 0
     for text, style in spans:

@@ -16,10 +16,8 @@ _SECONDS = 20
 def _url_of(effective: Effective) -> str:
     start, _, query = effective.settings.url.partition("?")
     paging = "limit=1000" * (effective.protocol == "anthropic")  # its pages have 20 otherwise
-    base, query = (
-        start.rstrip("/").removesuffix(PROTOCOLS[effective.protocol].path),
-        "&".join(filter(None, (query, paging))),
-    )
+    base = start.rstrip("/").removesuffix(PROTOCOLS[effective.protocol].path)
+    query = "&".join(filter(None, (query, paging)))
     return f"{base}/models?{query}".removesuffix("?")
 
 

@@ -14,13 +14,12 @@ from batchcode.home import Home
 from batchcode.schema.schema import Schema
 from batchcode.serve.call import PendingCall
 from batchcode.serve.catalog import argument_schema
-from batchcode.serve.session_tools import SESSION_TOOLS
+from batchcode.serve.session_tools import SESSION_TOOLS, Document
 from batchcode.store.batches import BatchFolder, batch_id_for, check_batch_name
 from batchcode.tasks.result import Outcome, public_problem
 
 MAX_BATCHES = 64  # at a time
 _POLL_SECONDS = 0.1
-Document = dict[str, Any]
 
 
 def _document(outcome: Outcome) -> Document:

@@ -36,6 +36,11 @@ def entries_of(value: str | Sequence[str] | None) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+def is_relative(entries: Sequence[str]) -> bool:
+    """Says whether a list only adds and removes tools. One that came out empty, such as ",", grants none."""
+    return bool(entries) and all(entry[0] in "+-" for entry in entries)
+
+
 def _require_known(names: Iterable[str], servers: Collection[str]) -> None:
     known = (*TOOLS, "none", *servers)
     for name in names:
@@ -72,8 +77,7 @@ class ToolChoice(NamedTuple):
         _require_known((entry[entry[0] in "+-" :] for entry in entries), servers)
         removed = frozenset(entry[1:] for entry in entries if entry[0] == "-")
         named = frozenset(entry.lstrip("+") for entry in entries if entry[0] != "-") - removed
-        # A list that came out empty, such as ",", must not grant the default.
-        from_scratch = (value is not None and not entries) or any(entry[0] not in "+-" for entry in entries)
+        from_scratch = value is not None and not is_relative(entries)
         return cls(named.union(() if from_scratch else (*DEFAULT, *servers)) - removed, named, removed)
 
     @property

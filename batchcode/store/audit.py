@@ -67,6 +67,12 @@ class Audit:
             get("cost"),
         )
 
+    def problems(self) -> tuple[Diagnostic | None, tuple[Diagnostic, ...]]:
+        """Returns the run's first error and its warnings."""
+        problems = list(map(Diagnostic.from_json, self.diagnostics))
+        error = next((problem for problem in problems if problem.level == "critical"), None)
+        return error, tuple(problem for problem in problems if problem.level != "critical")
+
     def spend(self, usage: Usage) -> None:
         self.set_usage(self.tokens.plus(usage))
 

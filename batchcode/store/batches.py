@@ -12,8 +12,11 @@ from batchcode.store.index import check_name
 
 PLAN, RESULTS, STATUS, CANCEL = "plan.jsonl", "results.jsonl", "status.json", "cancel"
 SUMMARY, _ROWS, _ANSWERS, _CANCELS = "summary.json", "rows.", "answers.", "cancel."
-_ID = r"b_[0-9a-f]{16}"
 Line = dict[str, Any]
+
+
+def is_batch_id(text: str) -> bool:
+    return bool(re.fullmatch(r"b_[0-9a-f]{16}", text))
 
 
 def batch_id_for(name: str | None) -> str:
@@ -36,7 +39,7 @@ def question_in(name: str) -> str:
 
 def check_batch_name(name: str) -> str:
     try:
-        if isinstance(name, str) and name != "last" and len(name) <= 100 and not re.fullmatch(_ID, name):
+        if isinstance(name, str) and name != "last" and len(name) <= 100 and not is_batch_id(name):
             return check_name(name)
     except Failure:
         pass
@@ -150,13 +153,13 @@ def _parsed(line: bytes) -> Line:
 def all_batches(home: Home) -> list[BatchFolder]:
     """Returns the home's batches, oldest first."""
     names = files.list_folder(home.path("state", "batches"))
-    folders = (BatchFolder(home, name) for name in names if re.fullmatch(_ID, name))
+    folders = (BatchFolder(home, name) for name in names if is_batch_id(name))
     return sorted(filter(BatchFolder.exists, folders), key=BatchFolder.last_start)
 
 
 def find_batch(home: Home, ref: str) -> BatchFolder:
     """Finds a batch by its name, its ID or `last`."""
-    folder = BatchFolder(home, ref if re.fullmatch(_ID, ref) else batch_id_for(ref))
+    folder = BatchFolder(home, ref if is_batch_id(ref) else batch_id_for(ref))
     if folder.exists():
         return folder
     batches = all_batches(home)

@@ -6,7 +6,7 @@ time, and a sender writes before it looks at the lock, so no message falls betwe
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from batchcode import codec, files
@@ -79,10 +79,8 @@ class Inbox:
             files.sync([self._folder.journal, self._folder.path])
             self._save([])
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with files.locked(self._folder.home.lock("inboxes")):
-            yield
+    def _locked(self) -> AbstractContextManager[None]:
+        return files.locked(self._folder.home.lock("inboxes"))
 
     def _save(self, messages: Sequence[SentMessage]) -> None:
         if not messages:

@@ -70,9 +70,8 @@ def main() -> int:
             "aichat": [arguments.aichat],
         }
         rounds = [[first_byte(each, env) for each in commands.values()] for _ in range(arguments.runs + 1)]
-    times = dict(
-        zip(commands, zip(*rounds[1:], strict=True), strict=True)
-    )  # the first compiles and makes files
+    # The first round compiles and makes files.
+    times = dict(zip(commands, zip(*rounds[1:], strict=True), strict=True))
     medians = {name: statistics.median(each) for name, each in times.items()}
     for name, median in medians.items():
         spread, ratio = f"{min(times[name]):.3f} to {max(times[name]):.3f}", median / medians["batchcode ask"]

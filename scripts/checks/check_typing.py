@@ -66,9 +66,8 @@ def main() -> int:
     tasks = parser.parse_args().tasks
     server, terminal = Provider(), Terminal()
     server.default = next_call
-    sys.setswitchinterval(
-        1.0
-    )  # at the default, the server's waiting threads would take both cores from everyone
+    # At the default, the server's waiting threads would take both cores from everyone.
+    sys.setswitchinterval(1.0)
     with tempfile.TemporaryDirectory() as folder:
         home = Home(Path(folder, "home"))
         home.write_profile("mock", {"url": server.url, "model": "m", "api_key": MODEL_KEY})

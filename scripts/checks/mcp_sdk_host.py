@@ -26,7 +26,8 @@ class OfficialClient(CliTestCase):
         async with Client(server, mode=mode, read_timeout_seconds=30) as self.client:
             self.assertEqual(self.client.protocol_version, revision)
             names = [tool.name for tool in (await self.client.list_tools()).tools]
-            self.assertLessEqual({"run_tasks", "wait_batch", "list_sessions"}, set(names))
+            steering = ["follow_session", "send_message", "cancel_session"]
+            self.assertEqual(names, ["run_tasks", "map_rows", "wait_batch", "list_sessions", *steering])
             for check in (self.answers_and_progress, self.refusal, self.waiting, self.cancellation):
                 await check()
             sessions = (await self.call("list_sessions"))["sessions"]

@@ -88,9 +88,8 @@ class Conversing(ChatCase):
         terminal.type("Go\r")
         gate.wait_for()
 
-        terminal.type(
-            f"Later{ALT_ENTER}Sooner\r/cost\r/fork\r/sessions nobody\r"
-        )  # the last waits for the rest
+        # The last command waits for the rest.
+        terminal.type(f"Later{ALT_ENTER}Sooner\r/cost\r/fork\r/sessions nobody\r")
         terminal.expect("^steer: Sooner\nnext: Later$", "/fork has to wait", "no session nobody")
         gate.open()
 

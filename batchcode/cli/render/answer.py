@@ -27,9 +27,8 @@ class AnswerPrinter:
 
     def show(self, text: str) -> None:
         """Takes all that the reply at hand has so far."""
-        if not (text := _printable(text)).startswith(
-            self._printed
-        ):  # what came first has turned out to be thinking
+        text = _printable(text)
+        if not text.startswith(self._printed):  # what came first has turned out to be thinking
             self.end_reply()
         if new := text[len(self._printed) :]:
             gap = "\n" if self._last and not self._printed else ""
@@ -41,10 +40,10 @@ class AnswerPrinter:
             self._write("\n")
             self._last, self._printed = self._printed, ""
 
-    def finish(self, answer: str | None) -> None:
+    def finish(self, answer: str) -> None:
         """Ends the line, and prints the answer unless it is what was printed last."""
         self.end_reply()
-        if answer is not None and _printable(answer) != self._last:
+        if _printable(answer) != self._last:
             self._write("\n" * bool(self._last) + answer + "\n")
 
     def _write(self, text: str) -> None:

@@ -87,9 +87,8 @@ class TaskFeed:
             for at, unmet in self._unmet.items()
             if unmet > 0 and self._tasks[at].blank.sessionid in session_ids
         ]
-        self._unmet.update(
-            dict.fromkeys(waiting, 0)
-        )  # and below 0 as their needs end, so they never fall due
+        # These go below 0 as their needs end, so they never fall due.
+        self._unmet.update(dict.fromkeys(waiting, 0))
         return [TaskJob(at, self._tasks[at], (), self._snapshots) for at in waiting]
 
     def _job(self, position: int) -> TaskJob:
