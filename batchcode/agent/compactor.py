@@ -9,6 +9,7 @@ from batchcode.agent.model_client import ModelClient
 from batchcode.agent.prompt import SUMMARISER, system_prompt
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
+from batchcode.agent.spec import RunSpec
 from batchcode.context.exchange import Reply, Request, plain_request
 from batchcode.failure import Failure, warning
 from batchcode.net.fault import Fault
@@ -31,11 +32,12 @@ class Compactor:
     """Builds a run's requests. Until a limit, an earlier compaction or an overflow, each is the whole history."""
 
     def __init__(
-        self, log: RunLog, client: ModelClient, toolbox: Toolbox, runtime: Runtime, instructions: str
+        self, log: RunLog, client: ModelClient, toolbox: Toolbox, runtime: Runtime, spec: RunSpec
     ) -> None:
         self._log, self._client, self._toolbox, self._windows = log, client, toolbox, runtime.windows
         effective = self._effective = toolbox.context.effective
-        self._whole = Request(system_prompt(effective, instructions), toolbox.specs, log.transcript.messages)
+        system = system_prompt(effective, spec.instructions, spec.readable)
+        self._whole = Request(system, toolbox.specs, log.transcript.messages)
         self._window: TokenWindow | None = None
         self._refusals: list[Failure] = []  # of the request at hand, as too long
         self._saved = log.recorder.load_compaction(self._whole.messages)

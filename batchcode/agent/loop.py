@@ -1,5 +1,7 @@
 """The agent loop: run the tools that the model called, ask the model again, and stop when it is done."""
 
+from typing import TYPE_CHECKING
+
 from batchcode import codec
 from batchcode.agent import steering
 from batchcode.agent.compactor import Compactor
@@ -9,12 +11,17 @@ from batchcode.context.exchange import Reply, Request
 from batchcode.failure import Failure
 from batchcode.net.fault import Fault, Remedy
 
+if TYPE_CHECKING:
+    from batchcode.agent.check import Check
+
 
 class Loop:
     """Takes a run from wherever its log stands to its end. Each method raises Failure if the run fails."""
 
-    def __init__(self, client: ModelClient, compactor: Compactor, corrections: Corrections) -> None:
-        self.client, self.compactor, self._corrections = client, compactor, corrections
+    def __init__(
+        self, client: ModelClient, compactor: Compactor, corrections: Corrections, check: "Check | None"
+    ) -> None:
+        self.client, self.compactor, self._corrections, self._check = client, compactor, corrections, check
         self.log, self._tools = corrections.log, corrections.tools
 
     def run(self) -> None:
@@ -32,10 +39,14 @@ class Loop:
     def next_request(self) -> Request | None:
         """Runs the tool calls that are due and reads the inbox. Returns what to ask next, or None at the end."""
         self._tools.run_unanswered()
-        if not steering.deliver(self.log) and self._corrections.is_done() and steering.may_end(self.log):
+        if not steering.deliver(self.log) and self._is_done() and steering.may_end(self.log):
             return None
         self._corrections.before_request()
         return self._corrections.prepared(self.compactor.request())
+
+    def _is_done(self) -> bool:
+        would_end = self._corrections.is_done()
+        return self._check.ends(self.log, would_end) if self._check else would_end
 
     def accept(self, reply: Reply) -> None:
         """Records the model's reply to the last request."""

@@ -1,6 +1,6 @@
 """Puts relevant notes before a run's input, and leaves its own note at its end. Neither can fail the run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
@@ -23,7 +23,7 @@ class Memory:
     ) -> None:
         self._runtime, self._settings = runtime, settings
         self._cancellation, self._audit = cancellation, audit
-        self._notes = runtime.note_search(settings.memory or "")
+        self._notes = runtime.memory_backend(settings.memory_backend, settings.memory or "")
 
     def search(self, text: str, limit: int, wanted: Callable[[Note], bool]) -> list[Found]:
         if profile := self._settings.embedding_modelconf:
@@ -53,15 +53,14 @@ class Memory:
             return {}
         return {"memory": [note.as_background() for note, _ in found]} if found else {}
 
-    def leave_note(self, log: RunLog, answer: str) -> tuple[str, ...]:
+    def leave_note(self, log: RunLog, answer: str) -> Sequence[str]:
         """Adds the run's note, and returns the paths to sync."""
-        audit, scope = log.audit, self._notes.scope
+        audit = log.audit
         inputs = (each for each in reversed(log.transcript.messages) if each.msg_id == audit.input_msg_id)
         if (asked := next(inputs, None)) is None:
             return ()  # a resumed run whose input was cleared
         try:
-            self._notes.add(Note.of(audit.sessionid, audit.run_id, asked, answer))
+            return self._notes.add(Note.of(audit.sessionid, audit.run_id, asked, answer))
         except (Failure, OSError) as error:
             self._audit.note(warning("MEMORY_FAILED", f"The run left no note: {as_failure(error).message}"))
             return ()
-        return scope.path, scope.folder

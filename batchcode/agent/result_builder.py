@@ -6,7 +6,7 @@ from typing import Any
 from batchcode.context.compile import Call, message_of
 from batchcode.context.history import CALL, TEXT, Event, History
 from batchcode.store.audit import Audit
-from batchcode.tasks.result import Result, Trace
+from batchcode.tasks.result import CheckOutcome, Result, Trace
 from batchcode.tools import submit
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.toolbox import arguments_of
@@ -32,6 +32,9 @@ def build_result(blank: Result, audit: Audit, history: History) -> Result:
         remarks=remarks,
         traces=traces,
         confidence=audit.confidence,
+        check=CheckOutcome(**audit.check) if audit.check else None,
+        trees=tuple(audit.trees),
+        children=tuple(audit.children),
     )
 
 

@@ -76,7 +76,7 @@ class Agent:
             toolbox, client = setup.toolbox(log), ModelClient(spec.effective, runtime, self._deadline, log)
             tools = ToolCalls(log, toolbox, runtime.blobs)
             corrections, failure = self._corrections(log, tools), None
-            loop = Loop(client, Compactor(log, client, toolbox, runtime, spec.instructions), corrections)
+            loop = Loop(client, Compactor(log, client, toolbox, runtime, spec), corrections, setup.check)
             if spec.checkpoint and spec.checkpoint.audit.error not in _BEFORE_THE_CALL:
                 tools.give_up_unrepeatable()  # only now, as the compactor may have added `recall`
             log.open()

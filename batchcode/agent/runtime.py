@@ -23,7 +23,7 @@ from batchcode.settings.merge import Effective, Resolver
 if TYPE_CHECKING:
     from batchcode.agent.attachments import Conversions
     from batchcode.agent.reply_format import ReplyFormat
-    from batchcode.memory.search import NoteSearch
+    from batchcode.memory.backends import Backend
     from batchcode.tools.mcp.servers import Servers
 
 _MOST_PREFIXES = 10_000
@@ -80,7 +80,7 @@ class Runtime:
         self._stopped: dict[tuple[str, str, str], Failure] = {}
         self._outages: dict[tuple[str, str, str], Outage] = {}
         self._prefixes: dict[int, Latch] = {}
-        self._note_searches: dict[str, NoteSearch] = {}
+        self._memories: dict[tuple[str, str], Backend] = {}
         self._reply_formats: dict[object, ReplyFormat] = {}
         self.blobs, self._lock = Blobs(home), threading.Lock()
         self._conversions: Conversions | None = None
@@ -88,6 +88,14 @@ class Runtime:
 
     def close(self) -> None:
         self.process.release()
+
+    def for_children(self, parent: Cancellation) -> Runtime:
+        """Returns a runtime that shares all of this one but its halts, and ends with their parent. Do not close it."""
+        import copy
+
+        shared = copy.copy(self)
+        shared.cancellation, shared._halts = Cancellation(parent), []
+        return shared
 
     def halt(self, reason: Failure) -> None:
         """Lets the running runs finish, and no other start."""
@@ -143,9 +151,10 @@ class Runtime:
             self._conversions = self._conversions or Conversions(self.blobs)
         return self._conversions
 
-    def note_search(self, scope: str) -> NoteSearch:
-        from batchcode.memory.scope import Scope
-        from batchcode.memory.search import NoteSearch
+    def memory_backend(self, name: str, scope: str) -> Backend:
+        from batchcode.memory.backends import backend_named
 
-        known = self._note_searches.get(scope)
-        return known or self._note_searches.setdefault(scope, NoteSearch(Scope(self.home, scope)))
+        known = self._memories.get((name, scope))
+        return known or self._memories.setdefault(
+            (name, scope), backend_named(self.home, name)(self.home, scope)
+        )

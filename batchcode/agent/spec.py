@@ -7,7 +7,7 @@ from batchcode.store.audit import Audit
 from batchcode.tasks.result import Result
 from batchcode.tasks.task import Action
 
-_ABOUT_THE_END = ("NO_SUBMISSION", "SAVE_FAILED", "MESSAGE_UNREAD")
+_ABOUT_THE_END = ("NO_SUBMISSION", "SAVE_FAILED", "MESSAGE_UNREAD", "CHECK_CHANGED_FILES")
 
 
 class Checkpoint(NamedTuple):
@@ -19,9 +19,19 @@ class Checkpoint(NamedTuple):
     def next_audit(self) -> Audit:
         """Returns the new attempt's audit, which keeps what was spent, made and warned of, but not how it ended."""
         before = self.audit
-        carried = ("usage", "model_calls", "tool_calls", "artifacts", "answer_schema", "diagnostics")
+        carried = (
+            "usage",
+            "model_calls",
+            "tool_calls",
+            "artifacts",
+            "answer_schema",
+            "diagnostics",
+            "children",
+        )
         kept = {key: value for key, value in vars(before).items() if not self.restart or key in carried}
-        kept.pop("error", None)
+        kept.pop("check", None)
+        if kept.pop("error", None) == "CHECK_FAILED":
+            del kept["check_failures"]
         audit = Audit.from_json({**kept, "run_id": before.run_id, "sessionid": before.sessionid})
         audit.status, audit.attempt, audit.fallback_evt = "running", before.attempt + 1, None
         audit.artifacts = list(audit.artifacts)  # or the run would add to its own spec
@@ -46,3 +56,4 @@ class RunSpec(NamedTuple):
     is_untimed: bool = False  # its prompt is sent without the line that gives the time
     instructions: str = ""  # for the system prompt: the answer's form, in words
     asked_schema: str | None = None  # for the model, if the caller checks more than `answer_schema` itself
+    checkout_of: str | None = None  # the session whose worktree it works in, if that is not its own

@@ -9,7 +9,7 @@ from batchcode.store.audit import Audit
 from batchcode.store.inbox import SentMessage
 
 _UNREAD = "It ended before it read a message that it was sent. The session's next run gets that message."
-_NOT_REVISED = "This answer is from before the message that was sent; the model submitted no other."
+_NOT_REVISED = "This answer is from before a later message to the model, which submitted no other."
 
 
 def add_leftovers(log: RunLog) -> None:

@@ -1,92 +1,111 @@
-"""Sets up a run's tools and the paths that they may use, before the run changes any history."""
+"""Sets up a run's tools, its check and the paths that they may use, before the run changes any history."""
+
+from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from batchcode.agent.confirmation import confirm
+from batchcode.agent.pre_check import path_checks
 from batchcode.agent.run_log import RunLog
 from batchcode.agent.runtime import Runtime
 from batchcode.agent.spec import RunSpec
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure, as_failure, warning
-from batchcode.home import Home
-from batchcode.settings.merge import Effective
 from batchcode.tasks.task import Chore
-from batchcode.tools.path_policy import path_policy_of, within
-from batchcode.tools.tool import ToolContext
+from batchcode.tools.guidance import guidance_for
+from batchcode.tools.path_policy import PathPolicy, path_policy_of, within
+from batchcode.tools.tool import Child, ToolContext
 from batchcode.tools.toolbox import Toolbox, chosen_tools
 
-
-def pre_check(home: Home, effective: Effective, session_id: str = "new", readable: str | None = None) -> None:
-    """Raises what would stop the tools from working, as far as that is known before the run."""
-    settings, repository = effective.settings, ""
-    if settings.worktree:
-        from batchcode.tools.repository import checked_repository
-
-        repository = checked_repository(home, settings)
-    for check in filter(None, (tool.pre_check for tool in chosen_tools(effective))):
-        shared = path_policy_of(home, settings)
-        paths = shared.for_session(home.workspace(session_id), (readable,) if readable else ())
-        if repository:
-            from batchcode.store.worktree import Worktree
-
-            paths = paths.in_checkout(repository, Worktree(home, session_id).checkout)
-        check(home, settings, paths, shared.roots)  # which are searched once for all tasks
+if TYPE_CHECKING:
+    from batchcode.agent.check import Check
+    from batchcode.agent.worktree import Checkout
 
 
 def _is_plain_file(path: str) -> bool:
     return os.path.isfile(path) and os.path.realpath(path) == path
 
 
+def _ignore(_: object) -> None:
+    """Stands for the log's methods until there is a log."""
+
+
 class ToolSetup:
-    """Holds one run's tools, path policy and checkout. Making it raises Failure if one is unavailable."""
+    """Holds one run's tools, path policy, checkout and check. Making it raises Failure if one is unavailable."""
 
     def __init__(self, spec: RunSpec, runtime: Runtime, deadline: Deadline, parent_id: str | None) -> None:
-        home, effective = runtime.home, spec.effective
-        self._effective, self._network, self._deadline = effective, runtime.network, deadline
+        self._spec, effective, is_chore = spec, spec.effective, isinstance(spec.action, Chore)
+        settings, self._guidance = effective.settings, guidance_for(effective, spec.readable)
         schema = spec.answer_schema or (spec.checkpoint.audit.answer_schema if spec.checkpoint else None)
         self._tools = chosen_tools(effective, schema)
-        if effective.settings.mcp_servers:
+        if settings.mcp_servers:
             self._tools += runtime.process.mcp_servers().tools(effective, deadline)
-        self._checkout, paths = None, path_policy_of(home, effective.settings)
-        if self._tools or effective.settings.worktree:
+        self._checkout: Checkout | None = None
+        paths = path_policy_of(runtime.home, settings)
+        if self._tools or settings.worktree or settings.check:
             artifacts = (path for each in spec.inputs for path in each.artifacts)
             given = (*artifacts, *filter(None, [spec.readable]))
-            paths = paths.for_session(home.workspace(spec.session_id), given)
-        if effective.settings.worktree and not isinstance(spec.action, Chore):
-            from batchcode.agent.worktree import Checkout
+            paths = paths.for_session(runtime.home.workspace(spec.session_id), given)
+        if settings.worktree and not is_chore:
+            paths = self._in_checkout(paths, parent_id, deadline)
+        if skills := self._guidance.skills:
+            paths = paths._replace(skills=tuple(skill.folder for skill in skills))
+        # Again, as the checkout is now made and the roots may have changed.
+        for check in () if is_chore else path_checks(self._tools, settings):
+            check(runtime.home, settings, paths, ())
+        self._context = ToolContext(effective, paths, runtime.network, deadline, _ignore, _ignore, skills)
+        self.check: Check | None = None
+        if settings.check and not is_chore:
+            from batchcode.agent.check import Check
 
-            self._checkout = Checkout(home, spec, paths)
+            self.check = Check(self._context, self._checkout)
+
+    def _in_checkout(self, paths: PathPolicy, parent_id: str | None, deadline: Deadline) -> PathPolicy:
+        from batchcode.agent.worktree import Checkout
+
+        spec = self._spec
+        self._checkout = Checkout(
+            spec.effective.home, spec.checkout_of or spec.session_id, spec.effective.settings, paths
+        )
+        if spec.checkout_of:
+            self._checkout.join()
+        else:
             self._checkout.open(parent_id, deadline)
-            paths = self._checkout.paths.about(spec.readable) if spec.readable else self._checkout.paths
-        self._paths = paths
-        for tool in self._tools:  # again, as the checkout is now made and the roots may have changed
-            if tool.pre_check and not isinstance(spec.action, Chore):
-                tool.pre_check(home, effective.settings, paths, ())
+        return self._checkout.paths.about(spec.readable) if spec.readable else self._checkout.paths
 
     def toolbox(self, log: RunLog) -> Toolbox:
         def on_artifact(path: str) -> None:
-            if self._checkout and within(path, self._paths.checkout):
+            if self._checkout and within(path, self._context.paths.checkout):
                 self._checkout.note_written(path)
             elif path not in log.audit.artifacts:
                 log.audit.artifacts.append(path)
 
-        context = ToolContext(
-            self._effective, self._paths, self._network, self._deadline, on_artifact, log.audit.note
+        def run_children(children: Sequence[Child]) -> list[dict[str, object]]:
+            from batchcode.agent.delegation import delegate
+
+            return delegate(log, self._spec, self._context, children)
+
+        for note in self._guidance.warnings:
+            log.audit.note(note)
+        context = self._context._replace(
+            on_artifact=on_artifact, on_warning=log.audit.note, run_children=run_children
         )
-        return Toolbox(self._tools, context, partial(confirm, log, self._deadline))
+        return Toolbox(self._tools, context, partial(confirm, log, context.deadline))
 
     def finish(self, log: RunLog, failure: Failure | None) -> Failure | None:
         """Saves the checkout's patch, however the run ended. Returns the run's failure, which may be this."""
         # A command may have removed an artifact, or put a link in its place that would lead the caller astray.
-        if "exec_command" in self._effective.tools.wanted:
+        if self.check or "exec_command" in self._spec.effective.tools.wanted:
             log.audit.artifacts = [path for path in log.audit.artifacts if _is_plain_file(path)]
         try:
-            if self._checkout:
+            if self._checkout and not self._spec.checkout_of:
                 self._checkout.save_patch(log)
         except Exception as error:
             cause = f"The patch could not be saved. {as_failure(error).cause}"
-            hint = f"The changes are kept in {self._paths.checkout}. Mend the cause, then resume the session."
+            hint = f"The changes are kept in {self._context.paths.checkout}. Mend the cause, then resume the session."
             if failure is None:
                 return Failure("SAVE_FAILED", cause, hint)
             log.audit.note(warning("SAVE_FAILED", f"{cause} {hint}"))  # a resume goes by the first failure

@@ -1,56 +1,37 @@
 """Makes a session's private checkout at its first run, and a patch of its changes after each run."""
 
-import errno
 import os
 import shutil
-import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from batchcode import files
 from batchcode.agent.run_log import RunLog
-from batchcode.agent.spec import RunSpec
 from batchcode.deadline import Deadline
 from batchcode.home import Home
+from batchcode.settings.table import Settings
+from batchcode.settings.tools import entries_of
 from batchcode.store.worktree import Baseline, Worktree
-from batchcode.tools.git import PrivateRepository, UserRepository
-from batchcode.tools.path_policy import PathPolicy, open_folder, open_regular, replace_regular
-from batchcode.tools.repository import files_to_copy, repository_of, unavailable
+from batchcode.tools.path_policy import PathPolicy, open_folder, path_policy_of, replace_regular
+from batchcode.tools.worktree.git import UserRepository
+from batchcode.tools.worktree.mirror import Mirrors
+from batchcode.tools.worktree.packing import Files, commit_of, link_objects, object_files, packs_of
+from batchcode.tools.worktree.private import PrivateRepository, rules_for, write_skeleton
+from batchcode.tools.worktree.repository import files_to_copy, hidden_name, repository_of, unavailable
+from batchcode.tools.worktree.sharing import shared_names
 
 _PATCH_SECONDS = 300
 
 
-def _copy(source: str, target: str) -> None:
-    """Copies a file or a link, and follows no symlink. Anything else, or what is gone, is left out."""
-    parent, name = os.path.split(source)
-    try:
-        folder = open_folder(parent)
-        try:
-            mode = os.lstat(name, dir_fd=folder).st_mode
-            link = os.readlink(name, dir_fd=folder) if stat.S_ISLNK(mode) else None
-        finally:
-            os.close(folder)
-        if link is None and not stat.S_ISREG(mode):
-            return
-        os.close(open_folder(os.path.dirname(target), create=True, private=False))
-        if link is not None:
-            os.symlink(link, target)
-            return
-        with open(open_regular(source), "rb") as original, open(target, "xb") as copy:
-            shutil.copyfileobj(original, copy)
-            os.fchmod(copy.fileno(), mode & 0o777)
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-            error.filename = source
-            raise
-
-
 class Checkout:
-    """Gives one run its session's checkout. The run holds the session's lock."""
+    """Gives a run a session's checkout. That session's lock is held, by the run or by its parent."""
 
-    def __init__(self, home: Home, spec: RunSpec, paths: PathPolicy) -> None:
-        self._home, self._tree = home, Worktree(home, spec.session_id)
-        self._repository = repository_of(home, spec.effective.settings)
+    def __init__(self, home: Home, session_id: str, settings: Settings, paths: PathPolicy) -> None:
+        self._home, self._tree = home, Worktree(home, session_id)
+        self._repository, patterns = repository_of(home, settings), entries_of(settings.worktree_share)
         self.paths = paths.in_checkout(self._repository, self._tree.checkout)
+        names = shared_names(path_policy_of(home, settings), self._repository, tuple(patterns))
+        self._mirrors = Mirrors(self.paths, names, self._tree.mirrors)
 
     def open(self, parent_id: str | None, deadline: Deadline) -> None:
         """Makes the checkout if there is none: from that of the session `parent_id`, or from the user's."""
@@ -58,68 +39,112 @@ class Checkout:
         if self._baseline.repository != self._repository:
             cause = f"The session's checkout is of {self._baseline.repository}, not of {self._repository}."
             raise unavailable(cause, "Fork the session")
-        self.paths = self.paths._replace(is_screened=self._baseline.is_screened)
+        self._git().ignore(self._mirrors.names)
+        self._mirrors.make()
+        self.join()
+
+    def join(self) -> None:
+        """Uses the checkout as it is, which another run has opened."""
+        is_screened, shared = (
+            bool((known := self._tree.baseline()) and known.is_screened),
+            self._tree.copied_objects,
+        )
+        self.paths = self._mirrors.opened(self.paths._replace(is_screened=is_screened, shared=(shared,)))
         os.close(open_folder(self.paths.start, create=True, private=False))
 
     def note_written(self, path: str) -> None:
         self._tree.note_written(path)
 
+    def _git(self) -> PrivateRepository:
+        # A deadline of its own, as the run's may have passed.
+        return PrivateRepository(self._tree.checkout, self._tree.metadata, Deadline(_PATCH_SECONDS))
+
+    def _snapshot(self) -> str:
+        git = self._git()
+        return git.snapshot(self._permitted((*git.changed(), *self._tree.written())))
+
+    @contextmanager
+    def restored(self) -> Iterator[list[str]]:
+        """Undoes what the block changes of a patch's files. The list then names those that it changed or deleted."""
+        self._mirrors.link()
+        before, changed = self._snapshot(), list[str]()
+        try:
+            yield changed
+        finally:
+            if (after := self._snapshot()) != before:
+                git = self._git()
+                changed += git.entries("diff-tree", "-r", "--name-only", "--diff-filter=a", before, after)
+                git.switch(after, before)
+
     def save_patch(self, log: RunLog) -> None:
         """Writes the run's patch. The baseline moves only after that, so a killed run's work is in the next."""
-        tree, baseline, run_id = self._tree, self._baseline, log.audit.run_id
-        is_resumed = baseline.run_id == run_id  # then it extends its patch
-        before = baseline.before if is_resumed else baseline.after
-        # A deadline of its own, as the run's may have passed.
-        git = PrivateRepository(tree.checkout, tree.metadata, Deadline(_PATCH_SECONDS))
-        after = git.snapshot(self._permitted((*git.files(), *tree.written())))
-        patch = git.patch(before, after) if before != after else b""
-        path = f"{self.paths.workspace}/{run_id}.patch"
+        audit = log.audit
+        baseline = self._baseline.advanced(audit.run_id, self._snapshot())
+        patch = (
+            self._git().patch(baseline.before, baseline.after) if baseline.before != baseline.after else b""
+        )
+        path = f"{self.paths.workspace}/{audit.run_id}.patch"
+        audit.trees = baseline.trees()
         if patch:
             replace_regular(path, patch)
             files.sync([path, self.paths.workspace])
-            if path not in log.audit.artifacts:
-                log.audit.artifacts.append(path)
+            if path not in audit.artifacts:
+                audit.artifacts.append(path)
                 log.save_audit()
-        elif path in log.audit.artifacts:  # the resumed run took its changes back
+        elif path in audit.artifacts:  # the resumed run took its changes back
             files.remove(path)
-            log.audit.artifacts.remove(path)
-        tree.save(baseline._replace(before=before, after=after, run_id=run_id))
+            audit.artifacts.remove(path)
+        self._tree.save(baseline)
 
     def _permitted(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if not self.paths.denies(f"{self._tree.checkout}/{name}")]
-
-    def _source(
-        self, user: UserRepository, parent_id: str | None, deadline: Deadline
-    ) -> tuple[str, list[str], bool]:
-        """Returns the folder to copy, its files, and whether untracked secrets are known not to be among them."""
-        if parent_id:
-            parent = Worktree(self._home, parent_id)
-            if (baseline := parent.baseline()) and baseline.repository == self._repository:
-                git = PrivateRepository(parent.checkout, parent.metadata, deadline)
-                return (
-                    parent.checkout,
-                    list(dict.fromkeys((*git.files(), *parent.written()))),
-                    baseline.is_screened,
-                )
-        return self._repository, files_to_copy(self._home, self.paths, user), True
+        return [
+            name for name in dict.fromkeys(names) if not self.paths.denies(f"{self._tree.checkout}/{name}")
+        ]
 
     def _make(self, parent_id: str | None, deadline: Deadline) -> Baseline:
-        tree, user = self._tree, UserRepository(self._repository, deadline)
+        tree = self._tree
         tree.remove()
         try:
-            source, listed, is_screened = self._source(user, parent_id, deadline)
-            names = self._permitted(listed)
-            files.make_folder(tree.draft)
-            for name in names:
-                deadline.check()
-                _copy(os.path.join(source, name), f"{tree.draft}/{name}")
-            os.rename(tree.draft, tree.checkout)
-            git = PrivateRepository(tree.checkout, tree.metadata, deadline)
-            git.create(like=user)
-            start = git.snapshot(names)
-            baseline = Baseline(self._repository, start, start, is_screened=is_screened)
+            parent = Worktree(self._home, parent_id) if parent_id else None
+            if parent and (theirs := parent.baseline()) and theirs.repository == self._repository:
+                names = PrivateRepository(parent.checkout, parent.metadata, deadline).files()
+                start = self._fill(
+                    Files(parent.checkout, self._permitted((*names, *parent.written()))), deadline
+                )
+                for objects in (f"{parent.metadata}/objects", parent.copied_objects):  # of the earlier trees
+                    link_objects(Files(objects, object_files(objects)), f"{tree.metadata}/objects")
+                baseline = theirs._replace(before=start, after=start, run_id="", earlier=theirs.trees())
+            else:
+                names = files_to_copy(self._home, self.paths, self._mirrors.names, deadline)
+                start = self._fill(Files(self._repository, names), deadline)
+                baseline = Baseline(self._repository, start, start, is_screened=True)
             tree.save(baseline)
         except BaseException:
             tree.remove()
             raise
         return baseline
+
+    def _fill(self, source: Files, deadline: Deadline) -> str:
+        """Copies the files, gives the agent a repository with one commit of them, and returns their tree.
+
+        That commit lacks the dot files and key files, or it would show what a sandbox hides.
+        """
+        tree, user = self._tree, UserRepository(self._repository, deadline)
+        object_format, rules = user.object_format(), user.ignore_rules()
+        hidden = {name: part for name in source.names if (part := hidden_name(self.paths, name))}
+        write_skeleton(tree.metadata, object_format, tree.copied_objects, rules)
+        files.make_folder(tree.checkout)
+        git, own = PrivateRepository(tree.checkout, tree.metadata, deadline), f"{tree.checkout}/.git"
+        shown = source._replace(names=[name for name in source.names if name not in hidden])
+        commit = packs_of(self._home.root).commit(git, shown, tree.copied_objects)
+        git.run("read-tree", "--reset", "-u", commit)
+        unseen = (
+            *(os.path.relpath(part, tree.checkout) for part in {*hidden.values()}),
+            *self._mirrors.names,
+        )
+        write_skeleton(own, object_format, tree.copied_objects, rules + rules_for(unseen))
+        files.write(f"{own}/refs/heads/main", f"{commit}\n".encode())
+        shutil.copy2(f"{tree.metadata}/index", f"{own}/index")
+        if hidden:
+            git.switch(commit, commit_of(git, source._replace(names=list(hidden)), commit))
+        return git.text("write-tree")

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from batchcode import files
@@ -10,9 +11,16 @@ from batchcode.api.tables import check_view, checked_out, scored, selected, with
 from batchcode.failure import Diagnostic, Failure
 from batchcode.home import Home
 from batchcode.runner import record
-from batchcode.runner.stored_batches import outcome_of, summary_of
+from batchcode.runner.stored_batches import descendants_of, outcome_of, summary_of
 from batchcode.runner.summary import Summary
-from batchcode.store.batches import CANCEL, BatchFolder, all_batches, batch_id_for, find_batch
+from batchcode.store.batches import (
+    CANCEL,
+    BatchFolder,
+    all_batches,
+    batch_id_for,
+    callers_batches,
+    find_batch,
+)
 from batchcode.store.sessions import Store
 from batchcode.tasks.events import Progress
 from batchcode.tasks.options import Options
@@ -115,12 +123,14 @@ class StoredBatch(NamedTuple):
         if rows := record.load(self.folder).header.rows:
             check_fits_in_memory(rows.size, "A report")
         outcome = self.outcome(view=view)
-        files.publish(path, batch_page(outcome, runs_of(self.folder)))
+        files.publish(
+            path, batch_page(outcome, runs_of(self.folder), partial(descendants_of, self.folder.home))
+        )
         return outcome.warnings
 
 
 def list_batches(home: Home) -> list[StoredBatch]:
-    return list(map(StoredBatch, all_batches(home)))
+    return list(map(StoredBatch, callers_batches(home)))
 
 
 def own_table(home: Home, options: Options, of_any_batch: bool = False) -> str | None:

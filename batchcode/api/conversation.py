@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 
+from batchcode.agent.pre_check import pre_check
 from batchcode.agent.prompt import IN_A_CHAT
 from batchcode.agent.runtime import Runtime
-from batchcode.agent.tool_setup import pre_check
 from batchcode.api.defaults import for_a_conversation
 from batchcode.api.handle import Handle
 from batchcode.api.sessions import drop_record
 from batchcode.api.start import StagedBatch
-from batchcode.failure import Diagnostic, Failure, cancelled
+from batchcode.failure import Diagnostic, Failure, cancelled, did_you_mean
 from batchcode.home import Home
 from batchcode.settings.merge import Effective, Resolver
 from batchcode.settings.profiles import Change, refuse_batch_only
@@ -23,6 +23,8 @@ from batchcode.store.conversations import (
     approved_tools,
     last_conversation,
     remember_conversation,
+    remember_trust,
+    trusted_folders,
 )
 from batchcode.store.folder import Folder
 from batchcode.store.index import SessionRef, check_name
@@ -89,6 +91,36 @@ class Conversation:
         effective = Resolver(self.home).check(self._conf()[1])
         pre_check(self.home, effective, self.ref.id if self.ref else "new")
         return effective
+
+    def skill_file(self, name: str) -> str:
+        """Returns the path of a skill's SKILL.md, to attach to a message."""
+        from batchcode.tools.project.skills import SKILL_FILE, skills_of
+
+        folders = {
+            each.name: each.folder for each in skills_of(self.home, self.settings()) if each.description
+        }
+        if name not in folders:
+            cause = f"There is no skill {name[:80]}." if name else "No skill is named."
+            known = f"There are: {', '.join(folders)}." if folders else "Add --project for the workdir's."
+            raise Failure("NOT_FOUND", cause, did_you_mean(name[:80], folders) + known)
+        return f"{folders[name]}/{SKILL_FILE}"
+
+    def settle_trust(self, ask: Callable[[str], bool]) -> None:
+        """Turns `project` on for a workdir that the person trusts. They are asked once, if it has anything to give."""
+        settings, conf = self.settings(), self._conf()[1]
+        if not settings.workdir or settings.project or "project" in conf:
+            return
+        from batchcode.tools.project.folders import Project
+        from batchcode.tools.project.instructions import files_in
+        from batchcode.tools.project.skills import skills_of_project
+
+        project = Project.of(self.home, settings)
+        if not (any(any(files_in(each)) for each in project.folders()) or any(skills_of_project(project))):
+            return
+        if (is_trusted := trusted_folders(self.home).get(project.top)) is None:
+            remember_trust(self.home, project.top, is_trusted := ask(project.top))
+        if is_trusted:
+            self.change = self.change.then(Change({"project": True}))
 
     def address_a_person(self) -> None:
         """Keeps a new session's agent from being told that its caller cannot reply. Raises as `checked` does."""

@@ -21,8 +21,9 @@ from batchcode.tasks.method import Method
 from batchcode.tasks.options import Options
 from batchcode.tasks.rows import MapCall, MapRow, check_fits_in_memory
 from batchcode.tasks.stage import Source, Stage
+from batchcode.tools.toolbox import chosen_tools
 
-WITHOUT_A_SESSION = Change({"memory": None, "worktree": False})
+WITHOUT_A_SESSION = Change({"memory": None, "worktree": False, "worktree_share": None, "check": None})
 _LARGEST_PACK, _SMALLEST_CHUNK = 1000, 50
 
 
@@ -41,12 +42,16 @@ class MapRequest(NamedTuple):
     method: Method = Method()
 
 
+def _needs_sessions(feature: str) -> Failure:
+    cause = f"map cannot use {feature}, as its rows have no sessions."
+    return Failure("INPUT_CONFLICT", cause, "Use `batchcode task --rows`, or --each.")
+
+
 def change_for_rows(change: Change) -> Change:
     """Refuses the settings that need a session for each row, and turns them off where a profile has them."""
     for name in WITHOUT_A_SESSION.values:
         if change.values.get(name):
-            cause = f"map cannot use {name}, as its rows have no sessions."
-            raise Failure("INPUT_CONFLICT", cause, "Use `batchcode task --rows`, or --each.")
+            raise _needs_sessions(name)
     return change.then(WITHOUT_A_SESSION)
 
 
@@ -110,6 +115,8 @@ def stage_of_map(home: Home, given: MapInput, request: MapRequest, options: Opti
     """Reads and checks all rows, and names the batch if its caller has not. It writes nothing that has a name."""
     call, resolver = _call_of(given, request), Resolver(home)
     effective = resolver.describe(resolver.merge(call.change.apply({})))
+    if any(tool.spec.name == "delegate" for tool in chosen_tools(effective)):
+        raise _needs_sessions("delegate")
     if call.pack > 1 and not may_pack(effective):
         raise Failure("INPUT_CONFLICT", "Rows that use tools cannot share a request.", "Leave out --pack.")
     if call.chunk >= effective.settings.context_budget > 0:

@@ -37,6 +37,7 @@ _NARROWER: dict[str, Callable[[Any, Any], bool]] = {
     "websearch": lambda own, _: own in (None, "none"),
     "memory": lambda own, _: own is None,
     "sandbox_network": lambda own, _: not own,
+    "project": lambda own, _: not own,
 }
 _OF_A_MAP = DEFAULTS.then(WITHOUT_A_SESSION).values.items()
 _OWN_SESSION = "Start a new session instead."
@@ -107,10 +108,7 @@ class OperatorPolicy:
         return by_server or tool in self._tools.wanted or tool in ALWAYS
 
     def _adds_tools(self, value: Any) -> bool:
-        try:
-            choice = ToolChoice.of(value, self._servers)
-        except Failure:
-            return True
+        choice = ToolChoice.of(value, self._servers)
         restored = self._tools.removed - choice.removed
         restores_any = any(self._servers_of(name) & choice.wanted for name in restored)
         return restores_any or not all(map(self._grants, choice.wanted))
@@ -128,7 +126,7 @@ class OperatorPolicy:
     def _widening(self, stored: Mapping[str, object]) -> str | None:
         """Returns a stored setting beyond the grant. A flag cannot mend it: what it read is in the history."""
         overrides, _ = without_retired(stored, "the session")
-        Settings.check(overrides)
+        Settings.validate(overrides)
         kept = (key for key in overrides if not (key in QUOTAS and key in self.change.values))
         return next((key for key in kept if self._widens(key, overrides[key])), None)
 

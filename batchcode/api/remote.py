@@ -8,8 +8,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from batchcode import codec
 from batchcode.agent.budget import Limits
+from batchcode.agent.pre_check import pre_check
 from batchcode.agent.runtime import ProcessRuntime
-from batchcode.agent.tool_setup import pre_check
 from batchcode.api.attachments import AttachmentReader
 from batchcode.api.batches import StoredBatch
 from batchcode.api.defaults import DEFAULTS

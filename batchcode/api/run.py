@@ -20,6 +20,7 @@ from batchcode.store.lifecycle import opened_home
 from batchcode.tasks import result as inner
 from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser, checked_schema
+from batchcode.tasks.result import CheckOutcome
 from batchcode.tasks.stage import Stage
 
 __all__ = ["Failure", "Problem", "Result", "Usage", "run"]
@@ -51,6 +52,8 @@ class Result:
     error: Problem | None
     model: str | None = None
     confidence: float | None = None
+    check: CheckOutcome | None = None
+    children: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -64,7 +67,7 @@ def public(result: inner.Result) -> Result:
     error = result.error and Problem(result.error.code, result.error.text)
     typed = {"artifacts": result.artifacts, "usage": result.usage, "warnings": warnings, "error": error}
     fields: dict[str, Any] = {key: value for key, value in result.public().items() if key != "events"}
-    fields.update(typed)
+    fields.update(typed, check=result.check, children=result.children)
     return Result(**fields)
 
 

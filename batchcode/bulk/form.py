@@ -14,9 +14,16 @@ _MOST_SHAPES = 1000  # remembered; every row of a JSON file may have other keys
 class Form:
     """Holds the templates of one call, and fills them in from a row."""
 
-    def __init__(self, content: Template, name: Template | None, attach: Sequence[Template]) -> None:
-        self.content, self._name, self.attach = content, name, attach
-        self._templates = [content, *attach, *filter(None, [name])]
+    def __init__(
+        self,
+        content: Template,
+        name: Template | None,
+        attach: Sequence[Template],
+        command: Template | None = None,
+    ) -> None:
+        """`command` is the template of the setting `check`."""
+        self.content, self._name, self.attach, self._command = content, name, attach, command
+        self._templates = [content, *attach, *filter(None, [name, command])]
         self._names = list(dict.fromkeys(name for template in self._templates for name in template.names))
         self.wanted = frozenset(map(folded, self._names)) - {INDEX}
         self._columns_by_shape: dict[tuple[str, ...], dict[str, str | None]] = {}
@@ -60,10 +67,10 @@ class Form:
 
     def portable_record(self, row: Row, position: int) -> dict[str, Any]:
         """Returns the record that chooses a shard, which is the same wherever the matches are kept."""
-        if row.match is None:
-            return self.record(row, position)
-        record = self.record(row._replace(values={**row.values, "path": row.match}), position)
-        return {**record, "attach": [row.match, *record["attach"]]}
+        matched = row if row.match is None else row._replace(values={**row.values, "path": row.match})
+        record = self.record(matched, position)
+        record.pop("check", None)  # like any other setting
+        return record if row.match is None else {**record, "attach": [row.match, *record["attach"]]}
 
     def record_of(self, texts: dict[str, str]) -> dict[str, Any]:
         paths = [template.render(texts) for template in self.attach]
@@ -73,7 +80,8 @@ class Form:
         if not content.strip():
             cause = "The row leaves the content empty."
             raise Failure("MISSING_CONTENT", cause, "Fill it in, or remove the row.")
-        return {"content": content, "name": self._name and self._name.render(texts), "attach": paths}
+        record = {"content": content, "name": self._name and self._name.render(texts), "attach": paths}
+        return {**record, "check": self._command.render_command(texts)} if self._command else record
 
 
 def _text(row: Row, column: str) -> str:

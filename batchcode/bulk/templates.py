@@ -84,6 +84,18 @@ class Template:
             parts += values[name], literal
         return "".join(parts)
 
+    def render_command(self, values: Mapping[str, str]) -> str:
+        """Fills in a shell command, in which each value is data whatever it holds."""
+        from batchcode.tools.shell_text import filled, would_run
+
+        if name := next((name for name in self.names if would_run(self.literals, values[name])), None):
+            cause = (
+                f"{self._flag} would pass {codec.compact(codec.one_line(values[name], 60))} on as shell code."
+            )
+            hint = f"Leave out `sh -c`, `eval`, `((` and `[[`, or put them in a script that takes {{{name}}} as an argument."
+            raise Failure("INVALID_TEMPLATE", cause, hint)
+        return filled(self.literals, [values[name] for name in self.names])
+
 
 def with_stray_braces_doubled(text: str, names: Iterable[str]) -> str:
     """Returns a template in which only these placeholders are filled in."""

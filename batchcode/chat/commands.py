@@ -8,6 +8,7 @@ from batchcode.chat.messages import Effect
 from batchcode.chat.tab import Tab
 from batchcode.failure import Failure, did_you_mean
 
+SKILL = "/skill:"
 _KEYS = """Enter      send; during a run, steer it
 Alt+Enter  queue a follow-up
 Esc        stop the run
@@ -57,6 +58,10 @@ def _batch(tab: Tab, words: str) -> list[Effect]:
     return [Effect("batch", tab.number, words)]
 
 
+def _skill(tab: Tab, words: str) -> list[Effect]:
+    return tab.submit(SKILL + words, is_follow_up=True)
+
+
 def _cost(tab: Tab, _: str) -> list[Effect]:
     sent, cached, written, cost = tab.usage
     priced = "unknown: set --price-input and --price-output with `batchcode gconf set`"
@@ -66,7 +71,7 @@ def _cost(tab: Tab, _: str) -> list[Effect]:
 
 
 def _help(tab: Tab, _: str) -> list[Effect]:
-    rows = (f"{f'{name} {each.usage}':17} {each.about}" for name, each in COMMANDS.items())
+    rows = (f"{f'{name} {each.usage}'.replace(': ', ':'):17} {each.about}" for name, each in COMMANDS.items())
     tab.note("\n".join((_KEYS, "", *rows)))
     return []
 
@@ -88,6 +93,7 @@ COMMANDS = {
     "/rerun": SlashCommand("", "answer again", _rerun, True),
     "/cost": SlashCommand("", "tokens and cost", _cost),
     "/batch": SlashCommand("FILE ARGS", "run a batch script", _batch),
+    SKILL: SlashCommand("NAME TEXT", "send it with a skill", _skill),
     "/help": SlashCommand("", "this list", _help),
     "/quit": SlashCommand("", "leave the chat", lambda *_: [Effect("quit")]),
 }
@@ -95,11 +101,11 @@ COMMANDS = {
 
 def is_command(text: str) -> bool:
     """A path such as /etc/hosts is none, nor is anything after a space."""
-    return bool(re.match(r"/[a-z-]*(\s|\Z)", text))
+    return bool(re.match(rf"/[a-z-]*(\s|\Z)|{SKILL}", text))
 
 
 def run_command(tab: Tab, text: str) -> list[Effect]:
-    name, words = [*text.strip().split(None, 1), ""][:2]
+    name, words = [*re.sub(rf"\A{SKILL}", f"{SKILL} ", text).strip().split(None, 1), ""][:2]
     if not (command := COMMANDS.get("/quit" if name == "/exit" else name)):
         hint = f"{did_you_mean(name, COMMANDS)}/help lists them. To send it as text, put a space before it."
         raise _refused(f"There is no command {name}.", hint)

@@ -10,6 +10,7 @@ from batchcode.api import steering
 from batchcode.api.attachments import AttachmentReader
 from batchcode.api.conversation import Conversation, warnings_of
 from batchcode.api.watching import SessionWatcher
+from batchcode.chat.commands import SKILL
 from batchcode.chat.mentions import mentioned
 from batchcode.chat.messages import Described, ForTab, News, Notice, TurnEnded, Undelivered
 from batchcode.chat.worker import Worker
@@ -68,7 +69,12 @@ class OpenSession:
         for path in (path for path, is_file in found.items() if not is_file):
             self.post(Notice(f"@{path} is no file, so nothing is attached for it.", "warning"))
         parser = TaskParser(Change(), AttachmentReader(self._encoding, folder).read)
-        return parser.task({"content": text, "attach": [path for path, is_file in found.items() if is_file]})
+        attach = [path for path, is_file in found.items() if is_file]
+        if text.startswith(SKILL):
+            name, rest = [*text.removeprefix(SKILL).split(None, 1), "", ""][:2]
+            attach.insert(0, self.conversation.skill_file(name))
+            text = f"Follow the skill {name}.\n{rest}".rstrip()
+        return parser.task({"content": text, "attach": attach})
 
     def _begin(self, make_task: Callable[[], Task]) -> None:
         try:

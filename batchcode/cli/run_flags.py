@@ -100,7 +100,10 @@ def add_run_flags(parser: Parser, named: bool = True) -> None:
         parser.flag("--batch", "Name the batch. Repeating the command then resumes it.", metavar="NAME")
     parser.switch("--redo-changed", "Accept that a named batch's tasks have changed, and run the new ones.")
     add_batch_flags(parser)
-    add_settings(parser, ("parallel", "modelconf", "workdir", "tools", "answer", "granularity"))
+    on_a_repository = ("project", "worktree", "worktree_share", "check")
+    add_settings(
+        parser, ("parallel", "modelconf", "workdir", "tools", *on_a_repository, "answer", "granularity")
+    )
 
 
 def format_of(arguments: Namespace) -> OutputFormat:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from batchcode.context.compile import Message
 from batchcode.context.history import USER, Event
 from batchcode.context.shrink import clipped, extract, shrunk, size_of
+from batchcode.context.skills import holds_a_skill
 from batchcode.context.tokens import estimate
 from batchcode.failure import Failure
 
 STUB_FROM, TRIM_FROM, SUMMARISE_FROM = 0.6, 0.8, 0.95  # shares of the budget that start each stage
 # Shares of the room: the budget less the system prompt, the tools and the request.
-_MIN_SAVING, _RECENT, _SUMMARY, _NEWEST = 0.15, 0.25, 0.2, 0.55
+_MIN_SAVING, _RECENT, _SUMMARY, _NEWEST, _SKILLS = 0.15, 0.25, 0.2, 0.55, 0.6
 _TRIMMED_TOKENS = 60
 _SUMMARY_TOKENS = 4000
 _LEAST_ROOM = 150
@@ -34,9 +35,10 @@ class Marks(NamedTuple):
     pinned: int = -1  # the request that is shown although the summary covers it
     summary: str = ""
     caps: Mapping[int, int] = {}  # token limits by position, for new messages that were too large to show
+    skills: tuple[int, ...] = ()  # the positions of loaded skills, which stay whole and follow the summary
 
     def shown(self, position: int, message: Message) -> Message:
-        if position in (self.spared, self.pinned):
+        if position in (self.spared, self.pinned, *self.skills):
             return message
         if position < self.stubbed and message.role == "tool":
             return shrunk(message, 0)
@@ -53,6 +55,8 @@ class Marks(NamedTuple):
         if not self.summary:
             return []
         text = _SUMMARY_HEAD.format(messages[self.summarised - 1].events[-1].id) + self.summary
+        kept = (messages[at] for at in self.skills if at < self.summarised and at != self.pinned)
+        text += "".join(f"\n\n[A skill that was loaded then]\n{each.text}" for each in kept)
         return [Message("user", text, events=(Event(0, "", USER, text),))]
 
     def hidden(self, messages: Sequence[Message]) -> Iterator[Message]:
@@ -77,13 +81,29 @@ class Frame(NamedTuple):
 Summariser = Callable[[str, int], str]
 
 
+def _skills_within(frame: Frame, tokens: float) -> dict[int, int]:
+    """Returns the sizes of the loaded skills by position: the newest that fit, and each text once."""
+    sizes, texts = dict[int, int](), set[str | None]()
+    for position, message in reversed(list(enumerate(frame.messages))):
+        if position != frame.request and holds_a_skill(message) and message.text not in texts:
+            texts.add(message.text)
+            if (size := size_of(message) + 4) <= tokens - sum(sizes.values()):
+                sizes[position] = size
+    return sizes
+
+
 class Compaction:
     """A Compaction moves the marks forward until the view of the messages fits the token budget."""
 
     def __init__(self, frame: Frame, marks: Marks, summariser: Summariser) -> None:
-        self._frame, self._messages, self.marks, self._summariser = frame, frame.messages, marks, summariser
+        self._frame, self._messages, self._summariser = frame, frame.messages, summariser
         self._base = frame.fixed + (size_of(frame.messages[frame.request]) if frame.request >= 0 else 0)
         self._budget = int(frame.budget / frame.ratio)
+        skills = _skills_within(frame, _SKILLS * (self._budget - self._base))
+        self.marks, self._base = (
+            marks._replace(skills=tuple(sorted(skills))),
+            self._base + sum(skills.values()),
+        )
         self._room = self._budget - self._base
         # A call and its results are one group, and no mark falls inside a group.
         self._groups = [position for position, message in enumerate(frame.messages) if message.role != "tool"]
@@ -119,8 +139,8 @@ class Compaction:
         return self.marks
 
     def _size_at(self, position: int) -> int:
-        is_request = position == self._frame.request
-        return 0 if is_request else size_of(self.marks.shown(position, self._messages[position]))
+        is_in_base = position == self._frame.request or position in self.marks.skills
+        return 0 if is_in_base else size_of(self.marks.shown(position, self._messages[position]))
 
     def _newest_size(self) -> int:
         start = max(self._groups[-1], self.marks.summarised)

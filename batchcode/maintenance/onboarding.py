@@ -19,6 +19,7 @@ from batchcode.settings.merge import Effective, Resolver
 from batchcode.settings.presets import PRESETS, full_url, profile_from
 from batchcode.settings.profiles import Profiles, profile_name
 from batchcode.settings.table import Settings
+from batchcode.tools.toolbox import chosen_tools
 
 OTHER = "other"  # any server that speaks one of the protocols
 PROVIDERS = (*PRESETS, OTHER)
@@ -70,7 +71,8 @@ class Setup(NamedTuple):
 
     def effective(self, home: Home) -> Effective:
         values = Settings.from_caller({"model": "unchosen", **self.profile})
-        return Resolver(home).check_unsaved(self.provider, values)._replace(key_advice=_KEY_ADVICE)
+        chosen_tools(effective := Resolver(home).check_unsaved(self.provider, values))  # refuses unknown ones
+        return effective._replace(key_advice=_KEY_ADVICE)
 
     def models(self, home: Home) -> list[str]:
         with closing(Client()) as client:

@@ -104,6 +104,6 @@ def _check_session(store: Store, ref: SessionRef) -> tuple[Diagnostic, ...]:
     for name in files.list_folder(f"{session.folder.path}/runs"):
         Audit.load(session.folder, name.removesuffix(".json"))  # ignores .draft files
     conf, warnings = without_retired(session.conf(), f"session {ref.name}")
-    Settings.check(conf)
+    Settings.validate(conf)
     refuse_batch_only(conf)
     return warnings

@@ -50,9 +50,10 @@ class NoteSearch:
         self._vectors: dict[tuple[str, int], Vectors] = {}
         self._parsed: dict[bytes, Note | None] = {}
 
-    def add(self, note: Note) -> None:
+    def add(self, note: Note) -> Sequence[str]:
         with self._lock:
             self.scope.add(note)
+        return self.scope.path, self.scope.folder
 
     def search(
         self,

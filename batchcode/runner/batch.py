@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchcode import files
@@ -19,6 +20,7 @@ from batchcode.runner.pool.feed import Feed
 from batchcode.runner.pool.monitor import Monitor
 from batchcode.runner.pool.saver import Saver
 from batchcode.runner.pool.scheduler import Scheduler
+from batchcode.runner.pool.slots import Slots
 from batchcode.runner.pool.task_feed import TaskFeed
 from batchcode.runner.pool.workers import Workers
 from batchcode.runner.record import Header
@@ -55,8 +57,9 @@ def _blobs_of(plan: Plan) -> dict[Blob, Load]:
 class Batch:
     """Holds a batch's lock from its first admission until `close`. Run each stage before admitting the next."""
 
-    def __init__(self, runtime: Runtime, options: Options, emit: Emit) -> None:
-        self.runtime, self.options = runtime, options
+    def __init__(self, runtime: Runtime, options: Options, emit: Emit, parents: Slots | None = None) -> None:
+        """`parents` are the slots of the batch that has delegated this one's tasks, and whose budget they use."""
+        self.runtime, self.options, self._parents_slots = runtime, options, parents
         self.folder = BatchFolder(runtime.home, options.batch_id or batch_id_for(options.name))
         self.monitor = Monitor(self.folder, runtime, emit)
         self.ended: list[Ended] = []  # the tasks of all stages that have run
@@ -67,6 +70,7 @@ class Batch:
         )
         self._stages, self._header, self._others = 0, Header(), list[Usage]()  # as of the last admission
         self._claim: Claim | None = None
+        self._slots: Slots | None = None  # only where tasks may delegate: otherwise the threads are the limit
         self._locks: list[int | None] = []
         self._warnings: list[Diagnostic] = []
         self._abandoned: list[Failure] = []
@@ -161,9 +165,11 @@ class Batch:
             TaskFeed(tasks, snapshots, saver, self.monitor),
             [(each.settled or each.blank).usage for each in tasks],
         )
-        self.execute(
-            feed, sum(not each.settled for each in tasks), spent, tasks[0].task.change if tasks else Change()
-        )
+        change = tasks[0].task.change if tasks else Change()
+        self._slots = self._parents_slots
+        if not self._slots and any("delegate" in spec.effective.tools.wanted for spec in plan.specs()):
+            self._slots = Slots(self.options.parallel or self._parallel_of(change))
+        self.execute(feed, sum(not each.settled for each in tasks), spent, change)
         ended = [
             Ended(each.key, each.task, result) for each, result in zip(tasks, feed.results(), strict=True)
         ]
@@ -177,8 +183,15 @@ class Batch:
         runtime, header = self.runtime, self._header
         earlier = [header.retired, *self._others, *(each.result.usage for each in self.ended), *spent]
         width = min(self.options.parallel or self._parallel_of(change), jobs) if jobs else 0
-        runtime.budget.start_from(Limits(header.budget_tokens, header.budget_cost), earlier, width)
-        workers = Workers(runtime, header.fail_fast and not may_fail, self._frontend)
+        frontend = self._frontend
+        if slots := self._slots:
+            from batchcode.runner.children import run_children
+
+            frontend = frontend._replace(delegate=partial(run_children, runtime, slots))
+        if not self._parents_slots:
+            limits = Limits(header.budget_tokens, header.budget_cost)
+            runtime.budget.start_from(limits, earlier, slots.width if slots else width)
+        workers = Workers(runtime, header.fail_fast and not may_fail, frontend, slots)
         self.monitor.heed_cancel()  # one that came between two stages
         Scheduler(feed, workers, self.monitor).run(width, runtime.cancellation)
         if 0 < workers.count < width:

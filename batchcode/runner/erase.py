@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -12,9 +13,9 @@ from batchcode.home import Home
 from batchcode.runner import record
 from batchcode.runner.needed_sessions import needed_sessions
 from batchcode.runner.record import Record
-from batchcode.runner.stored_batches import result_of
+from batchcode.runner.stored_batches import outcome_of, result_of
 from batchcode.store import manage, tombstones
-from batchcode.store.batches import PLAN, RESULTS, BatchFolder, Line, all_batches
+from batchcode.store.batches import PLAN, RESULTS, BatchFolder, Line, all_batches, is_child_id
 from batchcode.store.blob_users import free_unused_blobs
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
@@ -54,12 +55,24 @@ def delete_batch(store: Store, folder: BatchFolder, with_sessions: bool) -> tupl
     """Returns how many of the sessions that it made went with it, and warnings about those that stay."""
     if folder.is_live():
         raise folder.busy(folder.name() or folder.id)
-    made = record.load(folder).created_sessions() if with_sessions else ()
+    family = [*_delegated(folder), folder]
+    made = {key for each in family if with_sessions for key in record.load(each).created_sessions()}
     refs = [store.unused(ref).ref for ref in map(store.index.find, sorted(made)) if ref]
     files.remove(folder.path("lock"))  # a full disk may have no other inode for the new index
-    deleted, warnings = retire(store, refs, [folder])
-    folder.remove()
+    deleted, warnings = retire(store, refs, family)
+    for each in family:
+        each.remove()
     return len(deleted), [*warnings, *finish_erasures(store.home)]
+
+
+def _delegated(folder: BatchFolder) -> Iterator[BatchFolder]:
+    """Yields the idle batches that this one's agents have started, and theirs."""
+    if not any(is_child_id(name) for name in files.list_folder(folder.home.path("state", "batches"))):
+        return
+    with suppress(Failure):  # a damaged record must not stop its own deletion
+        for key in (key for result in outcome_of(folder).results for key in result.children):
+            if (child := BatchFolder(folder.home, key)).exists() and not child.is_live():
+                yield from (*_delegated(child), child)
 
 
 def retire(
@@ -192,7 +205,7 @@ def _scrub(folder: BatchFolder, session_id: str) -> None:
                 old = Result.from_json(line)
                 error = old.error and old.error._replace(text=_ERASED.text)
                 bare = Result(*old[:4], error=error, warnings=(_ERASED,))
-                bare = bare._replace(artifacts=old.artifacts, usage=old.usage)
+                bare = bare._replace(artifacts=old.artifacts, usage=old.usage, children=old.children)
                 lines[position] = record.result_line(line["key"], line["attempt"], bare)
         plan = record.plan_lines(known.header, entries, retired)
         files.replace_all([folder.content(RESULTS, lines), folder.content(PLAN, plan)])

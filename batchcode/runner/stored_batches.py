@@ -1,14 +1,17 @@
 """Reads a batch's outcome from its record, while it runs in any process or afterwards."""
 
+from collections.abc import Iterator
+
 from batchcode.context.exchange import Usage, total_of
 from batchcode.failure import Failure
+from batchcode.home import Home
 from batchcode.runner import record
 from batchcode.runner.record import Entry, Record
 from batchcode.runner.summary import Summary, quick_summary, save_summary, stamp_of
 from batchcode.store.batches import BatchFolder
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session, Store
-from batchcode.tasks.result import Outcome, Result
+from batchcode.tasks.result import Descendant, Outcome, Result
 from batchcode.tasks.task import REDUCE
 
 
@@ -49,6 +52,15 @@ def outcome_of(folder: BatchFolder, thorough: bool = True) -> Outcome:
     return (
         outcome._replace(state="completed") if has_no_end and {*outcome.counts} <= {"completed"} else outcome
     )
+
+
+def descendants_of(home: Home, parent: Result, depth: int = 1) -> Iterator[Descendant]:
+    """Yields the tasks that a run delegated, each followed by its own."""
+    for folder in filter(BatchFolder.exists, (BatchFolder(home, key) for key in parent.children)):
+        outcome = outcome_of(folder)
+        for task, result in zip(outcome.tasks, outcome.results, strict=True):
+            yield Descendant(depth, parent.name, task, result)
+            yield from descendants_of(home, result, depth + 1)
 
 
 def summary_of(folder: BatchFolder) -> Summary:

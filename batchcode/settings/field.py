@@ -91,14 +91,14 @@ class SettingsTable:
         return cls.fields[name]
 
     @classmethod
-    def check(cls, values: Mapping[str, object]) -> None:
+    def validate(cls, values: Mapping[str, object]) -> None:
         for name, value in values.items():
             cls.field(name).check(value)
 
     @classmethod
     def from_caller(cls, values: Mapping[str, object]) -> dict[str, object]:
         """Checks values from a flag or JSON input and puts them in their stored form."""
-        cls.check(values)
+        cls.validate(values)
         return {name: cls.fields[name].rule.to_store(value) for name, value in values.items()}
 
     @classmethod

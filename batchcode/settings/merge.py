@@ -49,6 +49,8 @@ class Effective(NamedTuple):
     tools: ToolChoice
     secrets: Secrets
     shape: Shape
+    home: Home
+    conf: Mapping[str, object] = {}  # the session's overrides that it is made from
     key_advice: str = ""  # where the key came from, and how to change it
 
     @property
@@ -178,7 +180,7 @@ class Resolver:
 
     def merge(self, conf: Mapping[str, object]) -> Settings:
         overrides, _ = without_retired(conf, "the session")
-        Settings.check(overrides)
+        Settings.validate(overrides)
         refuse_batch_only(overrides)
         name, profile = self.profile_of(overrides)
         values = {**profile.values, "modelconf": name, **overrides}
@@ -229,7 +231,7 @@ class Resolver:
             text = f"The profile {name} has no key; the session's is used."
             warnings += (warning("GLOBAL_KEY_EMPTY", text),)
         return effective._replace(
-            warnings=warnings + effective.warnings, key_advice=_key_advice(settings, conf)
+            warnings=warnings + effective.warnings, conf=conf, key_advice=_key_advice(settings, conf)
         )
 
     def describe(self, settings: Settings) -> Effective:
@@ -243,9 +245,7 @@ class Resolver:
             preset = preset._replace(cache_marks=settings.cache_marks)
         warnings: tuple[Diagnostic, ...] = ()
         servers, search = servers_in(settings.mcp_servers), None
-        tools = ToolChoice.of(settings.tools, servers)._replace(
-            confirmed=confirmed_in(settings.confirm, servers)
-        )
+        tools = ToolChoice.of(settings.tools, servers)._replace(confirmed=confirmed_in(settings.confirm))
         try:
             search = self._search(settings) if tools.wanted.intersection(WEB) else None
         except (Failure, OSError) as error:
@@ -262,7 +262,7 @@ class Resolver:
             keys, urls = [*keys, search.key], [*urls, search.settings.url, search.settings.extract_url]
         secrets, warnings = secrets_of(keys, urls, settings.headers), warnings + _size_warnings(settings)
         return Effective(
-            settings, keys[0], preset, search, warnings, record, tools, secrets, shape_of(settings)
+            settings, keys[0], preset, search, warnings, record, tools, secrets, shape_of(settings), self.home
         )
 
     def _search(self, settings: Settings) -> Search | None:

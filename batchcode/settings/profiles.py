@@ -146,7 +146,7 @@ class Profiles(NamedTuple):
     def _check(self, values: Mapping[str, object]) -> None:
         if "modelconf" in values:
             raise Failure("INVALID_CONFIG", "A profile cannot hold modelconf.", "Remove it.")
-        self.kind.table.check({name: value for name, value in values.items() if name != RETIRED})
+        self.kind.table.validate({name: value for name, value in values.items() if name != RETIRED})
 
     def add(self, name: str, values: Mapping[str, object]) -> None:
         implied = ("api_key",) if values.get("api_key_env") or values.get("auth") == "none" else ()

@@ -92,6 +92,19 @@ def one_of(*choices: str) -> Rule:
     return Rule(", ".join(choices), lambda value: value in choices, str, choices=choices)
 
 
+def is_part_name(value: object) -> bool:
+    """Checks the name of a tool, a sandbox or a memory backend. Two underscores would mean an MCP server's tool."""
+    return (
+        isinstance(value, str)
+        and "__" not in value
+        and bool(re.fullmatch(r"[a-zA-Z][\w-]{0,63}", value, re.ASCII))
+    )
+
+
+def or_a_plugins(*built_in: str) -> Rule:
+    return Rule(f"{', '.join(built_in)}, or a plugin's", is_part_name, str, choices=built_in)
+
+
 def integer(low: int, high: int | None = None) -> Rule:
     prose = f"integer ≥ {low}" if high is None else f"integer {low}..{high}"
     return Rule(prose, lambda value: codec.is_integer(value) and low <= value <= (high or 2**53))

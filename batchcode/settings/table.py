@@ -23,6 +23,7 @@ from batchcode.settings.rules import (
     json_object,
     number,
     one_of,
+    or_a_plugins,
     tokens_in,
 )
 
@@ -171,6 +172,9 @@ class Settings(SettingsTable):
         sparse=True,
         shapes=True,
     )
+    memory_backend = Field(
+        "notes", or_a_plugins("notes"), "What keeps and finds the notes.", sparse=True, shapes=True
+    )
     embedding_modelconf: Field[str | None] = Field(
         None,
         PROFILE.or_null(),
@@ -183,6 +187,9 @@ class Settings(SettingsTable):
         "A readable folder where the tools' relative paths start.",
         sparse=True,
         shapes=True,
+    )
+    project = Field(
+        False, BOOLEAN, "Give the agent the workdir's AGENTS.md and skills.", sparse=True, shapes=True
     )
     read_roots = Field(
         ["../inbox", "./sub_workspace"], PATHS, "Readable; relative ones start at the home.", shapes=True
@@ -212,10 +219,28 @@ class Settings(SettingsTable):
         sparse=True,
         shapes=True,
     )
-    sandbox = Field(
-        "auto", one_of("auto", "bwrap", "landlock", "srt"), "What confines exec_command.", sparse=True
+    worktree_share: Field[str | list[str] | None] = Field(
+        None,
+        NAMES.or_null(),
+        "Untracked folders of the workdir, such as .venv, that a worktree can read and run programs from.",
+        sparse=True,
+        shapes=True,
     )
-    sandbox_network = Field(False, BOOLEAN, "Let exec_command use the network.", sparse=True, shapes=True)
+    sandbox = Field(
+        "auto", or_a_plugins("auto", "bwrap", "landlock", "srt"), "What confines commands.", sparse=True
+    )
+    sandbox_network = Field(False, BOOLEAN, "Let commands use the network.", sparse=True, shapes=True)
+    check: Field[str | None] = Field(
+        None,
+        TEXT.or_null(),
+        "A shell command that must pass, in the sandbox, before an answer counts.",
+        sparse=True,
+        shapes=True,
+    )
+    check_attempts = Field(3, integer(1), "Failures of the check that end a run.", sparse=True)
+    check_timeout_seconds = Field(600, integer(1), "The longest that the check runs.", sparse=True)
+    max_children = Field(20, integer(1, 1000), "Tasks that one run may delegate.", sparse=True)
+    max_child_depth = Field(1, integer(1, 4), "Levels of delegated tasks.", sparse=True)
     mcp_servers: Field[dict[str, object]] = Field(
         {},
         SERVERS,

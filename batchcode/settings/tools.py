@@ -1,17 +1,19 @@
 """Lists the built-in tools, and works out which tools the `tools` setting asks for."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from batchcode.failure import Failure, did_you_mean
+from batchcode.failure import Failure
 
 
 class ToolEntry(NamedTuple):
-    """A ToolEntry says when a built-in tool is offered and names its code, which is imported only then."""
+    """A ToolEntry says when a tool is offered and names its code, which is imported only then."""
 
     code: str = ""  # MODULE:NAME of its Tool; empty if the agent makes it when it is needed
     offered: Literal["default", "on request", "always"] = "on request"
     needs_search: bool = False
+    needs_skills: bool = False
+    plugin: str = ""  # that it comes from
 
 
 TOOLS = {  # in the order that the model sees them
@@ -24,6 +26,8 @@ TOOLS = {  # in the order that the model sees them
     "search_files": ToolEntry("batchcode.tools.search:SEARCH_FILES"),
     "edit_file": ToolEntry("batchcode.tools.edit:EDIT_FILE"),
     "exec_command": ToolEntry("batchcode.tools.exec:EXEC_COMMAND"),
+    "delegate": ToolEntry("batchcode.tools.delegate:DELEGATE"),
+    "skill_read": ToolEntry("batchcode.tools.project.skill_read:SKILL_READ", "always", needs_skills=True),
     "recall": ToolEntry(offered="always"),
 }
 WEB = [name for name, entry in TOOLS.items() if entry.needs_search]
@@ -41,21 +45,8 @@ def is_relative(entries: Sequence[str]) -> bool:
     return bool(entries) and all(entry[0] in "+-" for entry in entries)
 
 
-def _require_known(names: Iterable[str], servers: Collection[str]) -> None:
-    known = (*TOOLS, "none", *servers)
-    for name in names:
-        if name not in known and not name.startswith(tuple(f"{server}__" for server in servers)):
-            hint = f"{did_you_mean(name, known)}There are: {', '.join(each for each in known if each not in ALWAYS)}."
-            raise Failure("TOOL_UNAVAILABLE", f"There is no tool {name[:80]}.", hint)
-
-
-def confirmed_in(value: str | Sequence[str] | None, servers: Collection[str]) -> frozenset[str]:
-    """Parses the `confirm` setting. A name that is misspelt must fail, or its tool would run unasked."""
+def confirmed_in(value: str | Sequence[str] | None) -> frozenset[str]:
     names = frozenset(entries_of(value)) - {"none"}
-    try:
-        _require_known(sorted(names), servers)
-    except Failure as failure:
-        raise failure.within("confirm") from None
     if harmless := sorted(names.intersection(ALWAYS)):
         raise Failure(
             "INVALID_CONFIG", f"confirm cannot list {harmless[0]}.", "Leave it out: it changes nothing."
@@ -69,16 +60,24 @@ class ToolChoice(NamedTuple):
     wanted: frozenset[str]
     named: frozenset[str]  # asked for by name, so it is an error if they are unavailable
     removed: frozenset[str]
+    servers: tuple[str, ...]
     confirmed: frozenset[str] = frozenset()  # by the `confirm` setting
 
     @classmethod
     def of(cls, value: str | Sequence[str] | None, servers: Collection[str]) -> "ToolChoice":
         entries = entries_of(value)
-        _require_known((entry[entry[0] in "+-" :] for entry in entries), servers)
         removed = frozenset(entry[1:] for entry in entries if entry[0] == "-")
-        named = frozenset(entry.lstrip("+") for entry in entries if entry[0] != "-") - removed
+        named = frozenset(entry.removeprefix("+") for entry in entries if entry[0] != "-") - removed
         from_scratch = value is not None and not is_relative(entries)
-        return cls(named.union(() if from_scratch else (*DEFAULT, *servers)) - removed, named, removed)
+        wanted = named.union(() if from_scratch else (*DEFAULT, *servers)) - removed
+        return cls(wanted, named, removed, tuple(servers))
+
+    @property
+    def others(self) -> list[str]:
+        """Returns the names that it mentions which are neither built in nor an MCP server's."""
+        of_servers = tuple(f"{server}__" for server in self.servers)
+        names = (self.named | self.removed | self.confirmed).difference(TOOLS, self.servers, ["none"])
+        return sorted(name for name in names if not name.startswith(of_servers))
 
     @property
     def offers_any(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from batchcode import codec, files
@@ -41,6 +41,12 @@ class Audit:
     shape: Mapping[str, str] = {}  # the settings that shaped its answer
     confidence: float | None = None  # the probability that the model gave its last reply
     context_tokens = 0  # in its last request and that one's reply
+    check: Mapping[str, Any] | None = None  # how that command last ended
+    check_failures = 0
+    children: Mapping[
+        str, Sequence[Any]
+    ] = {}  # how many, and their usage in `usage`, by each delegation's ID
+    trees: Sequence[str] = ()  # of its worktree: the copy, then the end of each run up to this one
     report: str | None = None  # printed in place of an answer by a run that has none
 
     @classmethod

@@ -19,6 +19,11 @@ def is_batch_id(text: str) -> bool:
     return bool(re.fullmatch(r"b_[0-9a-f]{16}", text))
 
 
+def is_child_id(text: str) -> bool:
+    """Says whether this is the ID of a batch that an agent has delegated."""
+    return bool(re.fullmatch(r"c_[0-9a-f]{16}", text))
+
+
 def batch_id_for(name: str | None) -> str:
     """Returns a batch's ID. A name determines it, so no index of names is needed."""
     return "b_" + (codec.digest(codec.utf8(name))[:16] if name else os.urandom(8).hex())
@@ -153,16 +158,21 @@ def _parsed(line: bytes) -> Line:
 def all_batches(home: Home) -> list[BatchFolder]:
     """Returns the home's batches, oldest first."""
     names = files.list_folder(home.path("state", "batches"))
-    folders = (BatchFolder(home, name) for name in names if is_batch_id(name))
+    folders = (BatchFolder(home, name) for name in names if is_batch_id(name) or is_child_id(name))
     return sorted(filter(BatchFolder.exists, folders), key=BatchFolder.last_start)
+
+
+def callers_batches(home: Home) -> list[BatchFolder]:
+    """Returns those that no agent has delegated."""
+    return [folder for folder in all_batches(home) if is_batch_id(folder.id)]
 
 
 def find_batch(home: Home, ref: str) -> BatchFolder:
     """Finds a batch by its name, its ID or `last`."""
     folder = BatchFolder(home, ref if is_batch_id(ref) else batch_id_for(ref))
-    if folder.exists():
+    if folder.exists() or (is_child_id(ref) and (folder := BatchFolder(home, ref)).exists()):
         return folder
-    batches = all_batches(home)
+    batches = callers_batches(home)
     if ref == "last" and batches:
         return batches[-1]
     near = did_you_mean(ref, filter(None, map(BatchFolder.name, batches[-2000:])))

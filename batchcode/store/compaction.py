@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from batchcode import codec, files
 from batchcode.context.compaction import Marks
 from batchcode.context.compile import Message
+from batchcode.context.skills import holds_a_skill
 from batchcode.failure import Failure
 from batchcode.store.folder import Folder
 
@@ -47,7 +48,8 @@ def load(folder: Folder, messages: Sequence[Message], request: int) -> Saved:
         record = codec.parse_stored(files.read(folder.compaction) or b"")
         hashes, fields = record.pop("hashes"), record.pop("marks")
         marks = Marks(**fields)._replace(caps={int(key): int(cap) for key, cap in fields["caps"].items()})
-        saved = Saved(marks, **record)
+        kept = (at for at in marks.skills if at < len(messages) and holds_a_skill(messages[at]))
+        saved = Saved(marks := marks._replace(skills=tuple(kept)), **record)
         stale = {name for name, found in _hashes(marks, messages).items() if found != hashes[name]}
         has_types = all(type(mark) is int for mark in marks[:5]) and isinstance(marks.summary, str)
         if not (has_types and saved.ratio > 0 and saved.learnt >= 0 and saved.budget >= 0):

@@ -1,4 +1,4 @@
-"""Remembers what a person has chosen in conversations: the last one, and the tools that need no yes again."""
+"""Remembers what a person has chosen in conversations: the last one, tools that need no yes, and trusted folders."""
 
 import os
 from contextlib import suppress
@@ -36,3 +36,18 @@ def approve_tool(folder: Folder, tool: str) -> None:
     with suppress(OSError):  # then the person is asked again
         document = {"format": _FORMAT, "tools": [*approved_tools(folder), tool]}
         files.replace(folder.approvals, codec.encode_line(document))
+
+
+def trusted_folders(home: Home) -> dict[str, bool]:
+    """Returns the person's answer for each folder. A damaged file has none, so they are asked again."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        document = codec.parse_stored(files.read(home.path("state", "trust.json")) or b"")
+        if document["format"] == _FORMAT:
+            return {folder: answer is True for folder, answer in document["folders"].items()}
+    return {}
+
+
+def remember_trust(home: Home, folder: str, is_trusted: bool) -> None:
+    with suppress(OSError), files.locked(home.lock("trust")):  # then the person is asked again
+        document = {"format": _FORMAT, "folders": {**trusted_folders(home), folder: is_trusted}}
+        files.replace(home.path("state", "trust.json"), codec.encode_line(document))

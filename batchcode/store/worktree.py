@@ -1,7 +1,9 @@
 """Stores a session's private git checkout, its git metadata and the baseline of its patches."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import NamedTuple
 
 from batchcode import codec, files
@@ -17,6 +19,17 @@ class Baseline(NamedTuple):
     after: str
     run_id: str = ""
     is_screened: bool = False  # untracked dot files and key files were left out of the copy
+    earlier: Sequence[str] = ()  # the trees that led to `before`, from the copy of the user's files on
+
+    def trees(self) -> tuple[str, ...]:
+        """Returns each state that the files have had at the end of a run, after the one that was copied."""
+        return tuple(tree for tree, _ in groupby((*self.earlier, self.before, self.after)))
+
+    def advanced(self, run_id: str, tree: str) -> "Baseline":
+        """Returns the baseline after a run has ended with this tree. A resumed run extends its patch."""
+        if run_id == self.run_id:
+            return self._replace(after=tree)
+        return self._replace(before=self.after, after=tree, run_id=run_id, earlier=self.trees()[:-1])
 
 
 class Worktree:
@@ -27,8 +40,9 @@ class Worktree:
 
     def __init__(self, home: Home, session_id: str) -> None:
         self.checkout = f"{home.resolve('worktrees')}/{session_id}"
-        self.draft = f"{self.checkout}.draft"
-        self.metadata = home.path("state", "worktrees", session_id)
+        self.metadata = f"{home.resolve('state')}/worktrees/{session_id}"
+        # Commands can read these two, and nothing else of the metadata.
+        self.copied_objects, self.mirrors = f"{self.metadata}/copied", f"{self.metadata}/shared"
         self._baseline, self._written = f"{self.metadata}/baseline.json", f"{self.metadata}/written.jsonl"
 
     def baseline(self) -> Baseline | None:
@@ -52,7 +66,7 @@ class Worktree:
         return [codec.parse(line.decode()) for line in files.whole_lines(files.read(self._written))]
 
     def remove(self) -> None:
-        for folder in filter(os.path.lexists, (self.metadata, self.draft, self.checkout)):
+        for folder in filter(os.path.lexists, (self.metadata, f"{self.checkout}.draft", self.checkout)):
             # Whatever a command left there must not stop a deletion, which every later call would try again.
             with suppress(OSError, RecursionError):
                 _unlock_folders(folder)

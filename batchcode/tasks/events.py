@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from batchcode.context.exchange import Usage
 from batchcode.context.history import Turn
 from batchcode.tasks.result import Result
+
+if TYPE_CHECKING:
+    from batchcode.tasks.delegation import Delegate
 
 RATE_LIMITED = "waiting out a rate limit"
 PAUSED = "waiting out an outage"
@@ -100,6 +103,7 @@ class Frontend(NamedTuple):
     emit: Emit | None = None  # gets its text and its steps
     is_text_final: bool = False  # text that was emitted cannot be taken back, so its request is not retried
     can_confirm: bool = False
+    delegate: "Delegate | None" = None
 
 
 UNATTENDED = Frontend()

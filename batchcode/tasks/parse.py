@@ -56,7 +56,7 @@ class TaskParser:
     def __init__(self, change: Change, read: Callable[[str], Attachment], answer_schema: str | None = None):
         """`read` reads the file at a path. `answer_schema` is for each task that has none of its own."""
         refuse_batch_only(change.values)
-        self._change, self._read, self._answer_schema = change, read, answer_schema
+        self.change, self._read, self._answer_schema = change, read, answer_schema
         self.attachments: dict[str, Attachment] = {}  # those that were read, by the path as it was given
         self._bytes = 0
 
@@ -91,7 +91,7 @@ class TaskParser:
             None if session is None else check_ref(session),
             None if name is None else check_name(name),
             None if source is None else check_ref(source),
-            self._change.then(own) if own.values or own.unset else self._change,
+            self.change.then(own) if own.values or own.unset else self.change,
             tuple(dict.fromkeys(_texts(record, "needs"))),
             self._answer_schema if schema is None else checked_schema(schema),
         )

@@ -38,6 +38,17 @@ class Span(NamedTuple):
     label: str
 
 
+class CheckOutcome(NamedTuple):
+    """Says how a run's `check` command last ended."""
+
+    command: str
+    passed: bool
+    exit_code: int
+    timed_out: bool
+    attempts: int
+    output: str  # the end of it, if it failed
+
+
 class Result(NamedTuple):
     """Holds one task's status, answer and usage."""
 
@@ -66,6 +77,11 @@ class Result(NamedTuple):
     confidence: float | None = None  # the probability that the model gave its answer, if it was asked
     agreement: float | None = None  # the share of a row's votes that its answer has
     borrowed: Usage | None = None  # what another batch paid for a row's answer
+    check: CheckOutcome | None = None
+    trees: tuple[
+        str, ...
+    ] = ()  # git's IDs of its worktree: the copy, then the end of each run up to this one
+    children: tuple[str, ...] = ()  # the IDs of the batches that it delegated, whose usage is in its own
 
     @property
     def price(self) -> Usage:
@@ -144,6 +160,8 @@ class Result(NamedTuple):
             **({"events": remarks} if remarks else {}),
             **({} if self.confidence is None else {"confidence": self.confidence}),
             **({} if self.agreement is None else {"agreement": self.agreement}),
+            **({"check": self.check._asdict()} if self.check else {}),
+            **({"children": list(self.children)} if self.children else {}),
         }
 
     def to_json(self) -> dict[str, Any]:
@@ -169,6 +187,9 @@ class Result(NamedTuple):
             remarks=tuple((key, text) for key, text in result.remarks),
             traces=tuple(Trace(*trace) for trace in result.traces),
             spans=tuple(Span(*span) for span in result.spans),
+            check=result.check and CheckOutcome(*result.check),
+            trees=tuple(result.trees),
+            children=tuple(result.children),
         )
 
 
@@ -180,6 +201,15 @@ class Ended(NamedTuple):
     """Pairs a task of a stage with its result."""
 
     key: str  # what the batch's record knows the task by
+    task: Task
+    result: Result
+
+
+class Descendant(NamedTuple):
+    """Holds a task that an agent delegated, with its result."""
+
+    depth: int  # 1 if its parent is one of the caller's tasks
+    parent: str  # its name
     task: Task
     result: Result
 

@@ -2,9 +2,11 @@
 
 import subprocess
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from batchcode.deadline import Deadline, Wait
+
+Input = bytes | IO[bytes]  # a file, if it may be too large to hold
 
 
 class ChildExit(NamedTuple):
@@ -17,16 +19,17 @@ class ChildExit(NamedTuple):
 
 
 def run_child(
-    command: Sequence[str], environment: Mapping[str, str], given: bytes, deadline: Deadline, seconds: float
+    command: Sequence[str], environment: Mapping[str, str], given: Input, deadline: Deadline, seconds: float
 ) -> ChildExit:
     """Runs a command in its own session, out of Ctrl-C's way, and raises if the deadline ends it."""
     pipe = subprocess.PIPE
+    stdin, data = (pipe, given) if isinstance(given, bytes) else (given.fileno(), None)
     with (
         subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+            command, stdin=stdin, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
         ) as child,
         Wait(deadline, seconds, child.kill) as wait,
     ):
-        output, errors = child.communicate(given)
+        output, errors = child.communicate(data)
     deadline.check()
     return ChildExit(child.returncode, output, errors, wait.expired and child.returncode != 0)

@@ -6,35 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from batchcode import codec
-from batchcode.deadline import Wait
-from batchcode.failure import Failure
-from batchcode.home import Home
-from batchcode.settings.table import Settings
-from batchcode.tools.path_policy import PathPolicy, open_folder
+from batchcode.tools.path_policy import PathPolicy
 from batchcode.tools.refusal import Refusal
-from batchcode.tools.sandbox import backends, process, trial
-from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable, policy_of
+from batchcode.tools.sandbox.commands import require_sandbox, run_command
 from batchcode.tools.sandbox.process import CommandResult
+from batchcode.tools.shell_text import in_copy
 from batchcode.tools.tool import INTEGER, TEXT, Arguments, Tool, ToolContext, spec
 
 _DEFAULT_SECONDS = 120
 _LONGEST_COMMAND = 100_000  # Linux takes 128 KiB in one argument
-_MOST_KEPT = 1 << 20
 _MOST_ARTIFACTS = 50
 _MOST_LOOKED_AT = 5000
 _NOT_ARTIFACTS = ("__pycache__", "node_modules", "site-packages")
-_FIX = "`batchcode doctor --sandbox` tries each backend; without exec_command none is needed."
-
-
-def _unavailable(error: SandboxUnavailable | OSError) -> Failure:
-    return Failure("SANDBOX_UNAVAILABLE", f"exec_command has no working sandbox. {error}", _FIX)
-
-
-def require_sandbox(home: Home, settings: Settings, paths: PathPolicy, judged: tuple[str, ...]) -> None:
-    try:
-        trial.check(home, settings, paths, judged)
-    except (SandboxUnavailable, OSError) as error:
-        raise _unavailable(error) from None
 
 
 def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
@@ -44,35 +27,16 @@ def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
         raise Refusal("INVALID_ARGUMENT", message)
     if seconds is not None and seconds < 1:
         raise Refusal("INVALID_ARGUMENT", "timeout_seconds must be 1 or more.")
-    os.close(open_folder(context.paths.workspace, create=True))
-    before = dict(_workspace_files(context.paths))
-    # Batches that share a process share its limiters, so one `parallel` limits all their commands.
-    limiter = context.network.endpoint("exec_command", "").limiter
-    limiter.enter(context.deadline)
-    try:
-        outcome = _run(context, os.fsdecode(codec.utf8(command)), min(seconds or _DEFAULT_SECONDS, 10**9))
-    except (SandboxUnavailable, OSError) as error:
-        # It ends the run: told of it, the model would answer without its commands, and seem to have succeeded.
-        raise _unavailable(error) from None
-    finally:
-        limiter.leave(succeeded=False)
+    before, command = (
+        dict(_workspace_files(context.paths)),
+        in_copy(command, context.paths, context.paths.subject),
+    )
+    outcome = run_command(context, command, min(seconds or _DEFAULT_SECONDS, 10**9))
     left = [path for path, stamp in _workspace_files(context.paths) if before.get(path) != stamp]
     for path in sorted(left[:_MOST_ARTIFACTS]):
         context.on_artifact(path)
     context.deadline.check()
     return _feedback(outcome, context.effective.settings.max_tool_result_chars)
-
-
-def _run(context: ToolContext, command: str, seconds: float) -> CommandResult:
-    settings = context.effective.settings
-
-    def run(backend: str, policy: SandboxPolicy) -> CommandResult:
-        with Wait(context.deadline, seconds) as wait, backends.launch(backend, policy, command) as launch:
-            return process.run(launch, wait, min(settings.max_tool_result_chars, _MOST_KEPT))
-
-    return backends.with_first_working(
-        settings.sandbox, lambda: policy_of(context.paths, settings.sandbox_network), run
-    )
 
 
 def _workspace_files(paths: PathPolicy) -> Iterator[tuple[str, tuple[int, int]]]:

@@ -147,7 +147,11 @@ def save(context: ToolContext, real: str, data: bytes) -> dict[str, Any]:
 
 
 def _write_file(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
-    real, data = context.paths.writable(arguments["path"]), codec.utf8(arguments["content"])
+    return write(context, arguments["path"], codec.utf8(arguments["content"]))
+
+
+def write(context: ToolContext, path: str, data: bytes) -> dict[str, Any]:
+    real = context.paths.writable(path)
     check_size(context, len(data))
     if within(real, context.paths.workspace):
         return save(context, real, data)

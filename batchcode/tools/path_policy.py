@@ -4,7 +4,7 @@ import errno
 import functools
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from batchcode.home import Home
@@ -13,7 +13,7 @@ from batchcode.tools.refusal import Refusal
 
 _PRIVATE_IN_HOME = (
     "model websearch session sessions logs locks running src state startup worktrees "
-    "config.json session_index.json ../config"
+    "config.json session_index.json ../config plugins skills"
 )
 _KERNEL = ("/proc", "/sys")  # /proc/self/environ holds keys
 _PRIVATE_SUFFIXES = (".pem", ".key", ".model", ".search")
@@ -43,6 +43,17 @@ class PathPolicy(NamedTuple):
     original: str = ""  # the repository that it is a copy of
     subject: str = ""  # the user's file or folder that the task names, redirected to its copy
     is_screened: bool = True  # the checkout has none of the user's untracked dot files and key files
+    shared: tuple[str, ...] = ()  # what the checkout borrows: read-only, and open even if a parent is denied
+    programs: tuple[str, ...] = ()  # the folders in those that a command has on its PATH
+    skills: tuple[str, ...] = ()  # their folders, which are read-only and open in the same way
+
+    @property
+    def readable_roots(self) -> tuple[str, ...]:
+        return *self.roots, *self.shared, *self.skills
+
+    def is_read_only(self, real: str) -> bool:
+        is_own = self.checkout and within(real, self.checkout)
+        return not is_own and any(within(real, folder) for folder in (*self.shared, *self.skills))
 
     def for_session(self, workspace: str, also_readable: tuple[str, ...]) -> "PathPolicy":
         return self._replace(workspace=workspace, roots=(*self.roots, workspace, *also_readable))
@@ -68,8 +79,10 @@ class PathPolicy(NamedTuple):
 
     def about(self, subject: str) -> "PathPolicy":
         """Returns a policy that redirects `subject` to its copy in the checkout, if there is a copy."""
-        copy = self._copy_of(subject)
-        return self._replace(subject=subject) if copy and os.path.lexists(copy) else self
+        if not ((copy := self._copy_of(subject)) and os.path.lexists(copy)):
+            return self
+        # The original is closed, or a command could test that and seem to have tested the copy.
+        return self._replace(subject=subject, roots=tuple(root for root in self.roots if root != subject))
 
     def _copy_of(self, path: str) -> str | None:
         is_ours = within(path, self.checkout) or within(path, self.workspace)
@@ -79,8 +92,9 @@ class PathPolicy(NamedTuple):
 
     def denials(self, real: str) -> Iterable[str]:
         """Returns the denied paths that apply to this path."""
-        if self.checkout and within(real, self.checkout):
-            return (path for path in self.denied if within(path, self.checkout))
+        for folder in (self.checkout, *self.shared, *self.skills):
+            if folder and within(real, folder):
+                return (path for path in self.denied if path.startswith(f"{folder}/"))
         return self.denied
 
     def denies(self, real: str) -> bool:
@@ -89,7 +103,8 @@ class PathPolicy(NamedTuple):
     def allows(self, real: str) -> bool:
         if real.lower().endswith(_PRIVATE_SUFFIXES) or self.denies(real):
             return False
-        return any(within(real, root) and "/." not in real[len(root.rstrip("/")) :] for root in self.roots)
+        roots = self.readable_roots
+        return any(within(real, root) and "/." not in real[len(root.rstrip("/")) :] for root in roots)
 
     def open_readable(self, path: str) -> int:
         plain = self._from_start(path)
@@ -112,7 +127,7 @@ class PathPolicy(NamedTuple):
             return real
         if redirection := self._refusal_naming_copy("READ_DENIED", path):
             raise redirection
-        if any(within(real, root) for root in self.roots):
+        if any(within(real, root) for root in self.readable_roots):
             raise Refusal("READ_DENIED", f"{path} is private.", _ALWAYS_PRIVATE)
         folders = ", ".join(root for root in self.roots if root != self.workspace)
         message = f"{path} is outside what you may read: {folders}."
@@ -146,7 +161,7 @@ class PathPolicy(NamedTuple):
         # In any letter case, as some filesystems ignore it.
         folded = real.casefold()
         is_denied = any(within(folded, folder.casefold()) for folder in self.denials(real))
-        if is_denied or in_git(real) or in_git(path) or not self.allows(real):
+        if is_denied or in_git(real) or in_git(path) or self.is_read_only(real) or not self.allows(real):
             raise Refusal("WRITE_DENIED", f"{path} is private.", _ALWAYS_PRIVATE)
         return real
 
@@ -176,10 +191,16 @@ class PathPolicy(NamedTuple):
         return "/".join((self.workspace, *parts))
 
 
+def _linked_in(home: Home) -> Iterator[str]:
+    """Yields the plugins and skills that are links to folders elsewhere, which no agent may change either."""
+    for folder in filter(os.path.isdir, (home.path("plugins"), home.path("skills"))):
+        yield from filter(os.path.islink, (f"{folder}/{name}" for name in sorted(os.listdir(folder))))
+
+
 @functools.lru_cache(maxsize=64)
 def path_policy_of(home: Home, settings: Settings) -> PathPolicy:
     workdir = (home.resolve(settings.workdir),) if settings.workdir else ()
-    private = map(home.resolve, (*_PRIVATE_IN_HOME.split(), *settings.deny_read_paths))
+    private = map(home.resolve, (*_PRIVATE_IN_HOME.split(), *_linked_in(home), *settings.deny_read_paths))
     writable = tuple(map(home.resolve, settings.write_roots))
     roots = (*workdir, *map(home.resolve, settings.read_roots), *writable)
     return PathPolicy(workdir[0] if workdir else home.root, roots, (*private, *_KERNEL), write_roots=writable)

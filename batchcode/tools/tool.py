@@ -12,11 +12,21 @@ from batchcode.home import Home
 from batchcode.net.network import Network
 from batchcode.settings.merge import Effective
 from batchcode.settings.table import Settings
+from batchcode.tools.guidance import Skill
 from batchcode.tools.path_policy import PathPolicy
 
 Arguments = Mapping[str, Any]
 TEXT = {"type": "string"}
 INTEGER = {"type": "integer"}
+# Raises Failure if a tool could not work with a task's paths. The roots given last need no second look.
+PathCheck = Callable[[Home, Settings, PathPolicy, tuple[str, ...]], None]
+
+
+class Child(NamedTuple):
+    """Holds a task that the model delegates."""
+
+    content: str
+    tools: frozenset[str] | None  # if it is to have only these of its parent's
 
 
 class ToolContext(NamedTuple):
@@ -28,6 +38,8 @@ class ToolContext(NamedTuple):
     deadline: Deadline
     on_artifact: Callable[[str], None]
     on_warning: Callable[[Diagnostic], object]
+    skills: Sequence[Skill] = ()
+    run_children: Callable[[Sequence[Child]], list[dict[str, Any]]] | None = None  # returns their results
 
 
 class Shown(NamedTuple):
@@ -55,8 +67,7 @@ class Tool(NamedTuple):
     validates_arguments: bool = False  # its schema is more than a flat list of strings and integers
     # Returns the form of the tool for a run's settings and answer schema.
     variant: Callable[[Settings, str | None], "Tool"] | None = None
-    # Raises Failure if the tool could not work with a task's paths. The roots given last need no second look.
-    pre_check: Callable[[Home, Settings, PathPolicy, tuple[str, ...]], None] | None = None
+    pre_check: PathCheck | None = None
     # Returns what a call would do, for a person to confirm. By default they are shown its arguments.
     preview: Callable[[ToolContext, Arguments], str] = lambda _, arguments: codec.indented(arguments)
     needs_confirming: bool = False

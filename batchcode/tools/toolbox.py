@@ -10,8 +10,9 @@ from batchcode.context.exchange import ToolSpec
 from batchcode.failure import did_you_mean
 from batchcode.settings.loading import load_object
 from batchcode.settings.merge import Effective
-from batchcode.settings.tools import TOOLS
+from batchcode.settings.tools import TOOLS, ToolEntry
 from batchcode.tools import submit
+from batchcode.tools.guidance import guidance_for
 from batchcode.tools.refusal import Refusal
 from batchcode.tools.tool import Arguments, Shown, Tool, ToolContext, WithMedia
 
@@ -28,15 +29,30 @@ class Feedback(NamedTuple):
     is_all_media: bool = False
 
 
+def _loaded(effective: Effective, name: str, entry: ToolEntry) -> Tool:
+    if entry.plugin:
+        from batchcode.tools.plugin_tools import plugin_tool
+
+        return plugin_tool(effective.home, name)
+    tool: Tool = load_object(entry.code)
+    return tool
+
+
 def chosen_tools(effective: Effective, answer_schema: str | None = None) -> list[Tool]:
-    """Returns the built-in tools that a run with these settings is offered."""
-    if effective.settings.answer_via != "tool" and not effective.tools.offers_any:
+    """Returns the tools that a run with these settings is offered, but for an MCP server's."""
+    choice, table = effective.tools, TOOLS
+    if choice.others:
+        from batchcode.tools.plugin_tools import with_plugins
+
+        table = with_plugins(effective)
+    if effective.settings.answer_via != "tool" and not choice.offers_any:
         return []
-    tools: list[Tool] = [
-        load_object(entry.code)
-        for name, entry in TOOLS.items()
-        if entry.code and (name in effective.tools.wanted or entry.offered == "always")
+    tools = [
+        _loaded(effective, name, entry)
+        for name, entry in table.items()
+        if entry.code and (name in choice.wanted or entry.offered == "always")
         if effective.search or not entry.needs_search
+        if not entry.needs_skills or guidance_for(effective).skills
         if name != submit.NAME or effective.settings.answer_via == "tool"
     ]
     tools = [tool.variant(effective.settings, answer_schema) if tool.variant else tool for tool in tools]

@@ -92,7 +92,7 @@ class Patches(WorktreeCase):
 
         def as_a_command_would(_):
             top = self.checkout("a")
-            self.assertEqual(contents(top, ()), before)
+            self.assertEqual(contents(top), before)
             (top / "data.bin").write_bytes(b"\0\xff" * 99)
             (top / "run.sh").chmod(0o644)
             for name in ("doomed", "to-folder", "to-pipe", "link"):
@@ -331,7 +331,7 @@ class UnderLandlock(WorktreeCase):
             self.write(f"repo/{name}", "SECRET\n")
         self.write("repo/.editorconfig", "untracked\n")
         commands = [
-            "cat .claude/settings.json src/test.pem .editorconfig; echo two >src/a.txt; mkdir .git; >.git/a; >.new",
+            "cat .claude/settings.json src/test.pem .editorconfig; echo two >src/a.txt; mkdir src/.git; >src/.git/a; >.git/a; >.new",
             f"exec 2>&-; grep -rh SECRET . {self.repo}; cat denied/a ../../state/worktrees/*/HEAD; echo ran",
             "mkdir denied; echo new >denied/a",
         ]

@@ -42,7 +42,7 @@ RULES = (  # names, accepted, refused
 
 def accepts(table, name, value):
     try:
-        table.check({name: value})
+        table.validate({name: value})
     except Failure as failure:
         assert (failure.code, name in failure.message) == ("INVALID_CONFIG", True), failure
         return False
@@ -78,7 +78,7 @@ class Rules(unittest.TestCase):
                 [table({"api_key": key}).masked()["api_key"] for key in ("k", "")], ["[SET]", "[EMPTY]"]
             )
             with self.assertRaises(Failure) as caught:
-                table.check({"api_key": ["sk-secret"]})
+                table.validate({"api_key": ["sk-secret"]})
             self.assertNotIn("sk-secret", str(caught.exception))
 
 
@@ -90,7 +90,7 @@ class Documents(unittest.TestCase):
             ("websearch/tavily.txt", SearchSettings, "TAVILY_API_KEY"),
         ):
             profile = json.loads(shipped[path])
-            table.check(profile)
+            table.validate(profile)
             self.assertEqual((profile["api_key"], profile["api_key_env"]), ("", variable))
 
     def test_config_md_has_a_true_row_for_every_setting(self):

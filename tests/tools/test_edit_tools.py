@@ -10,7 +10,6 @@ from unittest import mock
 from support import MODEL_KEY, CliTestCase, call, calls, submit
 
 from batchcode.deadline import Deadline
-from batchcode.failure import Failure
 from batchcode.settings.table import Settings
 from batchcode.settings.tools import DEFAULT, ToolChoice
 from batchcode.tools import search
@@ -84,7 +83,7 @@ class PureParts(unittest.TestCase):
             choice = ToolChoice.of(value, ["db"])
             self.assertEqual((choice.takes("db", "db__get"), choice.takes("db", "db__drop")), taken, value)
             self.assertEqual(choice.uses("db"), any(taken), value)
-        self.assertRaises(Failure, ToolChoice.of, "other__get", ["db"])
+        self.assertEqual(ToolChoice.of("other__get,db__get,-read_file", ["db"]).others, ["other__get"])
 
     def test_globs(self):
         for glob in ("*.c", "a/**", "**/b/*.c", "./a/*/x.?", "{a,z}/**/*.{h,c}", "a/b/**/x.c"):

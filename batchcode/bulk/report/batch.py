@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from batchcode.bulk.report.answers import findings_of
 from batchcode.bulk.report.page import Line, cut, line_of, page
 from batchcode.store.batches import BatchFolder
-from batchcode.tasks.result import Outcome, Result
+from batchcode.tasks.result import Descendant, Outcome, Result
 from batchcode.tasks.task import Erased, Prompt, Task
 
 _IDLE_SECONDS = 2.0  # a longer gap is folded out of the time axis
@@ -67,12 +67,26 @@ def _runs_in(outcome: Outcome) -> list[Interval]:
     return runs
 
 
-def batch_page(outcome: Outcome, runs: Sequence[Interval]) -> bytes:
-    """`runs` are those of the record, which a map does not have."""
-    whole = outcome.with_rows_as_tasks("A report")
-    lines = [_task(result, task) for result, task in zip(whole.results, whole.tasks, strict=True)]
-    about = _about(whole, _runs_in(whole) if outcome.rows else runs, lines)
-    return page(about | {"isMap": bool(outcome.rows)}, findings_of(outcome), lines)
+def batch_page(
+    outcome: Outcome,
+    runs: Sequence[Interval],
+    descendants: Callable[[Result], Iterable[Descendant]] = lambda _: (),
+) -> bytes:
+    """`runs` are those of the record, which a map does not have. A task's descendants follow it."""
+    whole, findings = outcome.with_rows_as_tasks("A report"), findings_of(outcome)
+    lines, results = list[Line](), list[Result]()
+    for place, (result, task) in enumerate(zip(whole.results, whole.tasks, strict=True)):
+        family = list(descendants(result))
+        lines.append(_task(result, task) | {"tags": findings.tags.get(place, ())})
+        lines += (_descendant(each) | {"index": result.position} for each in family)
+        results += (result, *(each.result for each in family))
+    about = _about(whole, _runs_in(whole) if outcome.rows else runs, results, lines)
+    return page(about | {"isMap": bool(outcome.rows)}, findings, lines)
+
+
+def _descendant(child: Descendant) -> Line:
+    line = _task(child.result, child.task._replace(origin=None))
+    return line | {"depth": child.depth, "parent": child.parent, "tags": ()}
 
 
 def _attempts(runs: Iterable[Interval]) -> dict[int, Interval]:
@@ -84,14 +98,16 @@ def _attempts(runs: Iterable[Interval]) -> dict[int, Interval]:
     return whole
 
 
-def _about(outcome: Outcome, runs: Sequence[Interval], tasks: Sequence[Line]) -> dict[str, Any]:
+def _about(
+    outcome: Outcome, runs: Sequence[Interval], results: Sequence[Result], tasks: Sequence[Line]
+) -> dict[str, Any]:
     """Returns the batch's totals, and gives each line its place on the time axis."""
-    attempts, timed = _attempts(runs), [result for result in outcome.results if result.started]
+    attempts, timed = _attempts(runs), [result for result in results if result.started]
     queued_at = {result.started: result.started for result in timed}
     queued_at |= {run.start: attempts[run.attempt].start for run in runs if run.start in queued_at}
     busy = [(result.started, result.started + _duration(result)) for result in timed]
     axis = Axis([*busy, *((moment, moment) for moment in set(queued_at.values()))])
-    for shown, result in zip(tasks, outcome.results, strict=True):
+    for shown, result in zip(tasks, results, strict=True):
         if result.started:
             since = queued_at[result.started]
             shown["queuedAt"], shown["startedAt"] = axis.at(since), axis.at(result.started)

@@ -9,6 +9,7 @@ from batchcode.api.tables import checked_out, scored, write_table
 from batchcode.cli import terminal
 from batchcode.cli.commands.batch_compare import COMPARE
 from batchcode.cli.commands.batch_merge import MERGE
+from batchcode.cli.commands.batch_patches import APPLY, DIFF
 from batchcode.cli.commands.batch_redo import REDO
 from batchcode.cli.commands.batch_report import REPORT
 from batchcode.cli.parser import Command, Group, Parser
@@ -184,6 +185,8 @@ _MEMBERS: dict[str, Command | Group] = {
     "cancel": Command(
         "Stop a running batch; it can be resumed.", "batchcode batch cancel last", Parser.batch, _cancel
     ),
+    "diff": DIFF,
+    "apply": APPLY,
     "redo": REDO,
     "compare": COMPARE,
     "report": REPORT,
@@ -192,4 +195,4 @@ _MEMBERS: dict[str, Command | Group] = {
         "Delete a batch's record.", "batchcode batch del last --sessions", _declare_delete, _delete
     ),
 }
-COMMANDS = {"batch": Group("Follow, resume, compare, mend and clean up batches.", _WAIT, _MEMBERS)}
+COMMANDS = {"batch": Group("Follow, resume, apply, compare, mend and clean up batches.", _WAIT, _MEMBERS)}

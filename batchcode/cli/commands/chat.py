@@ -7,10 +7,12 @@ import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from batchcode import codec
 from batchcode.api.conversation import kept_open
 from batchcode.cli import terminal
 from batchcode.cli.commands.conversation_flags import add_conversation_flags, conversation_of
 from batchcode.cli.parser import Command, Parser
+from batchcode.cli.questions import Keyboard
 from batchcode.cli.run_flags import attach_encoding_of
 from batchcode.failure import Failure
 from batchcode.store.lifecycle import opened_home
@@ -32,6 +34,15 @@ _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, "..", "..", "..", "..")
 def _declare(parser: Parser) -> None:
     parser.add_argument("session", nargs="?", metavar="SESSION", help="A session to continue, or to watch.")
     add_conversation_flags(parser)
+
+
+def _is_trusted(folder: str) -> bool:
+    keyboard = Keyboard(0)
+    keyboard.forget_typeahead()
+    question = (
+        f"{codec.visible(folder)} has instructions or skills, which the agent would follow. Trust it? [y/N] "
+    )
+    return keyboard.require(question).lower() in ("y", "yes")
 
 
 def _handle_signals(app: "App") -> None:
@@ -61,7 +72,8 @@ def _chat(arguments: Namespace) -> None:
         raise Failure("MISSING_PROGRAM", f"The chat needs Python's module {error.name}.", hint) from None
     with opened_home() as home, kept_open(home):
         conversation = conversation_of(home, arguments)
-        if not conversation.ref:  # one that exists can be watched without a key
+        if not conversation.ref:  # one that exists keeps its settings, and can be watched without a key
+            conversation.settle_trust(_is_trusted)
             conversation.address_a_person()
         program = (sys.executable, *["-S"] * sys.flags.no_site, "-c", _START, _PACKAGE_PARENT)
         _handle_signals(app := App(Backend(conversation, attach_encoding_of(arguments).checked(), program)))

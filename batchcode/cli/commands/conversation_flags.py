@@ -15,7 +15,7 @@ def add_conversation_flags(parser: Parser) -> None:
     parser.add_argument("-c", "--continue", action="store_true", dest="continues", help=about)
     parser.flag("--name", "Name the new session.")
     add_attach_encoding(parser)
-    add_settings(parser, ("modelconf", "workdir", "tools", "confirm", "system_prompt"))
+    add_settings(parser, ("modelconf", "workdir", "project", "tools", "confirm", "system_prompt"))
 
 
 def conversation_of(home: Home, arguments: Namespace) -> Conversation:

@@ -102,7 +102,10 @@ def _doctor(arguments: Namespace) -> int:
         if "sandbox" in given(arguments):
             return _check_sandboxes(home, conf, arguments)
         if arguments.probe:
-            return _probe(Resolver(home).check(conf), arguments)
+            from batchcode.tools.toolbox import chosen_tools
+
+            chosen_tools(effective := Resolver(home).check(conf))  # refuses unknown ones
+            return _probe(effective, arguments)
         return _check_dns(dns.hosts_in_use(home, conf), arguments)
 
 

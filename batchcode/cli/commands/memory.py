@@ -84,7 +84,7 @@ def _list(arguments: Namespace) -> None:
 
 
 def _settings(home: Home, arguments: Namespace) -> Settings:
-    conf: dict[str, object] = {"memory": arguments.scope}
+    conf: dict[str, object] = {"memory": arguments.scope, "memory_backend": Settings.memory_backend.default}
     if profile := arguments.embedding_modelconf:
         conf["embedding_modelconf"] = None if profile == "null" else profile.removesuffix(".txt")
     return Resolver(home).merge(conf)

@@ -43,7 +43,7 @@ def _conf(arguments: Namespace) -> None:
     with opened_store(lenient=True) as store:
         stored = store.look(store.index.require(arguments.session)).conf()
     (conf, problems), resolver = without_retired(stored, "the session"), Resolver(store.home)
-    Settings.check(conf)
+    Settings.validate(conf)
     try:
         values = resolver.merge(conf).masked()
         sources = {name: resolver.source_of(name, conf) for name in Settings.fields}

@@ -134,6 +134,9 @@ def _templated(arguments: Namespace, parser: TaskParser, shard: Shard | None, op
         Template(content, arguments.content_file or "--content"),
         None if arguments.name is None else Template(arguments.name, "--name"),
         [Template(path, "--attach") for path in arguments.attach],
+        Template(command, "--check")
+        if isinstance(command := parser.change.values.get("check"), str)
+        else None,
     )
     if arguments.each:
         table = matches_of(arguments.each, own_table(locate(), options))

@@ -39,6 +39,10 @@ def block(result: Result, output: OutputFormat) -> Iterator[str]:
         yield f"{name}/evt/{evt_id}: {text}"
     if result.has_answer:
         yield f"{name}/answer: {result.answer_text}"
+    if check := result.check:
+        yield f"{name}/check: {'passed' if check.passed else 'failed'}, attempts={check.attempts}"
+    if result.children:
+        yield f"{name}/children: {', '.join(result.children)}"
     for path in result.artifacts:
         yield f"{name}/artifact: {terminal.flat(path)}"
     if output.usage:

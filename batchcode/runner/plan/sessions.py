@@ -5,10 +5,10 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from batchcode import codec
+from batchcode.agent.pre_check import pre_check
 from batchcode.agent.session_recorder import SessionStart
 from batchcode.agent.spec import RunSpec
 from batchcode.agent.start_history import start_for
-from batchcode.agent.tool_setup import pre_check
 from batchcode.failure import Failure, as_failure
 from batchcode.runner.plan.graph import Graph
 from batchcode.runner.plan.matching import Match

@@ -4,13 +4,14 @@ import queue
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from batchcode.agent.run import Agent
 from batchcode.agent.runtime import Runtime
 from batchcode.deadline import start_watchdog
 from batchcode.failure import Failure, as_failure, cancelled, no_thread
 from batchcode.runner.pool.feed import Finished, Job, not_started
+from batchcode.runner.pool.slots import Slots
 from batchcode.tasks.events import Activity, Frontend
 from batchcode.tasks.result import Result
 
@@ -22,8 +23,10 @@ _GRACE_SECONDS = 0.5  # for cancelled runs to record their ends
 class Workers:
     """Takes jobs with `submit` and gives their results to `collect`. It never waits for a thread to end."""
 
-    def __init__(self, runtime: Runtime, fail_fast: bool, frontend: Frontend) -> None:
-        self._runtime, self._fail_fast, self._frontend = runtime, fail_fast, frontend
+    def __init__(
+        self, runtime: Runtime, fail_fast: bool, frontend: Frontend, slots: Slots | None = None
+    ) -> None:
+        self._runtime, self._fail_fast, self._frontend, self._slots = runtime, fail_fast, frontend, slots
         self._ready: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._finished: queue.SimpleQueue[Finished] = queue.SimpleQueue()
         self._room, self._due = threading.Semaphore(BACKLOG), threading.Event()
@@ -91,9 +94,10 @@ class Workers:
     def _work(self) -> None:
         while job := self._ready.get():
             self._busy.add(job.position)
-            if self._runtime.cancellation.reason:
-                return self._busy.discard(job.position)
-            finished = self._finished_anyhow(job)
+            with self._slots.held(self._runtime.cancellation) if self._slots else nullcontext():
+                if self._runtime.cancellation.reason:
+                    return self._busy.discard(job.position)
+                finished = self._finished_anyhow(job)
             if self._fail_fast and finished.result.error and job.blank.sessionid not in self._cancelled:
                 cause = f"It was not started, as {finished.result.name} failed and --fail-fast is set."
                 self._runtime.halt(Failure("FAIL_FAST", cause, "Mend that, then resume the batch."))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchcode import files
+from batchcode.agent.pre_check import pre_check
 from batchcode.agent.runtime import Runtime
-from batchcode.agent.tool_setup import pre_check
 from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner.batch import Batch

@@ -2,30 +2,40 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from importlib import import_module
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from batchcode.home import Home
+from batchcode.settings.loading import load_object
 from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable
 from batchcode.tools.sandbox.process import Launch
 
-BACKENDS = ("bwrap", "landlock", "srt")
+Backend = Callable[[SandboxPolicy, str], AbstractContextManager[Launch]]
+BACKENDS = {name: f"batchcode.tools.sandbox.{name}:launch" for name in ("bwrap", "landlock", "srt")}
 Outcome = TypeVar("Outcome")
 
 
-@contextmanager
-def launch(backend: str, policy: SandboxPolicy, command: str) -> Iterator[Launch]:
+def backend_named(home: Home, name: str) -> Backend:
+    """Returns a built-in backend, or else a plugin's. Raises Failure if there is none, or if it is broken."""
+    if name in BACKENDS:
+        backend: Backend = load_object(BACKENDS[name])
+        return backend
+    from batchcode.tools.sandbox.plugin import backend_of
+
+    return backend_of(home, name)
+
+
+def launch(backend: str, policy: SandboxPolicy, command: str) -> AbstractContextManager[Launch]:
     """Prepares a command, or raises SandboxUnavailable if the backend cannot enforce the policy."""
     if sys.platform != "linux":
         fix = "Run batchcode in a Linux container or VM."
         raise SandboxUnavailable("It is supported on Linux only.", fix)
-    with import_module(f"batchcode.tools.sandbox.{backend}").launch(policy, command) as prepared:
-        yield prepared
+    return backend_named(Home(policy.home), backend)(policy, command)
 
 
 def candidates(setting: str) -> tuple[str, ...]:
-    return BACKENDS if setting == "auto" else (setting,)
+    return tuple(BACKENDS) if setting == "auto" else (setting,)
 
 
 def with_first_working(

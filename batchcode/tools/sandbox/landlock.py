@@ -27,7 +27,7 @@ def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
     if (version := kernel.landlock_version()) < _OLDEST_VERSION:
         has = f"Landlock version {version}" if version else "no Landlock"
         raise SandboxUnavailable(f"This kernel has {has}.", "Use Linux 6.12 or later with Landlock enabled.")
-    for path in (*policy.blocked_paths(), policy.home):
+    for path in (*policy.blocked_paths(), policy.home, *policy.readable):
         if inside(path, policy.writable):
             other = "a new session" if inside(path, policy.copies) else "--worktree, or narrower write_roots"
             fix = f"Use bwrap, or {other}."

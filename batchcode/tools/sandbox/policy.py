@@ -19,6 +19,7 @@ _PROJECT_FILES = """.*ignore .gitattributes .gitkeep .keep .github .gitlab-ci.ym
     .pylintrc .coverage* .clang-* .rspec .rubocop* .ruff.toml .rustfmt.toml .golangci* .pre-commit-*
     .readthedocs* .venv .tox .nox .*_cache .hypothesis .deps .libs .fingerprint .cargo-lock .rustc_info.json"""
 _IS_PROJECT_FILE = re.compile("|".join(map(fnmatch.translate, _PROJECT_FILES.split()))).match
+_HAS_KEY_SUFFIX = re.compile("|".join(map(re.escape, _KEY_SUFFIXES)), re.IGNORECASE).search
 _PACKAGES = ("node_modules", "site-packages")  # public code, with CA bundles that end in .pem
 _MOST_ENTRIES = 500_000
 _MOST_HIDDEN = 1000
@@ -44,6 +45,7 @@ class SandboxPolicy(NamedTuple):
     home: str  # a command must not add files to it: batchcode would obey a new config.json
     network: bool
     copies: tuple[str, ...]  # the roots in the session's checkout, which `hidden` does not cover
+    programs: tuple[str, ...] = ()  # folders that go first on the PATH
     expected: tuple[str, ...] = ()  # the dot files and key files of a checkout that is yet to be made
 
     def access(self, path: str) -> str:
@@ -59,8 +61,13 @@ class SandboxPolicy(NamedTuple):
 
     def hiding_copies(self) -> "SandboxPolicy":
         """Returns a policy that hides the checkout's dot files and key files too."""
-        found = _private(list(self.copies), {*self.denied, *self.copies}, self.writable)
+        own_git = f"{min(self.copies, key=len, default='')}/.git"  # the agent's, which batchcode never uses
+        found = _private(list(self.copies), {*self.denied, *self.copies, own_git}, self.writable)
         return self._replace(hidden=(*self.hidden, *_limited((*found, *self.expected))))
+
+
+def system_folders() -> list[str]:
+    return list(map(os.path.realpath, _SYSTEM.split()))
 
 
 def inside(path: str, folders: Iterable[str]) -> bool:
@@ -83,13 +90,15 @@ def policy_of(paths: PathPolicy, network: bool, skipped: Collection[str] = ()) -
         real = (path for path in dict.fromkeys(wanted) if path and os.path.realpath(path) == path)
         return [path for path in real if (path in own or os.path.exists(path)) and not paths.denies(path)]
 
-    roots, system = usable(paths.roots), usable(map(os.path.realpath, _SYSTEM.split()))
+    roots, system = usable((*paths.roots, *paths.skills)), usable(system_folders())
     if "/" in roots:
         raise SandboxUnavailable("A root is the whole file system, devices included.", _NARROW)
     if os.path.realpath(paths.workspace) != paths.workspace:
         raise SandboxUnavailable(f"A link leads to the workspace {paths.workspace}.", "Make it a folder.")
     roots = [root for root in roots if not root.lower().endswith(_KEY_SUFFIXES)]
-    writable = [path for path in usable((*own, *paths.write_roots)) if not in_git(path)]
+    writable = [
+        path for path in usable((*own, *paths.write_roots)) if not (in_git(path) or paths.is_read_only(path))
+    ]
     home = next(os.path.dirname(path) for path in paths.denied if path.endswith("/session_index.json"))
     # Workspaces are not searched, as agents wrote what is in them.
     unsearched = (paths.workspace, f"{home}/sub_workspace")
@@ -102,12 +111,18 @@ def policy_of(paths: PathPolicy, network: bool, skipped: Collection[str] = ()) -
     secrets = [path for path in usable(_system_secrets()) if path not in roots and not inside(path, hidden)]
     hidden += secrets
     folder = paths.start if paths.start in paths.roots else paths.workspace
+    denied = tuple(path for path in paths.denied if path not in paths.skills)
     policy = SandboxPolicy(
-        folder, paths.workspace, (), tuple(writable), paths.denied, tuple(hidden), home, network, copies
+        folder, paths.workspace, (), tuple(writable), denied, tuple(hidden), home, network, copies
     )
-    every_root = dict.fromkeys((*system, *roots))
-    readable = [root for root in every_root if policy.access(root) != "write" or in_git(root)]
-    policy = policy._replace(readable=tuple(readable))
+    # Shared folders are not searched either: they hold installed packages, with dot names that those need.
+    every_root = dict.fromkeys((*system, *roots, *usable(paths.shared)))
+    readable = [
+        root
+        for root in every_root
+        if policy.access(root) != "write" or in_git(root) or paths.is_read_only(root)
+    ]
+    policy = policy._replace(readable=tuple(readable), programs=paths.programs)
     if not ((folder in own or os.path.isdir(folder)) and policy.access(folder)):
         raise SandboxUnavailable(f"Its folder, {folder}, is missing or private.", "Choose another --workdir.")
     return policy
@@ -148,9 +163,11 @@ def _private(roots: list[str], skipped: set[str], writable: Collection[str]) -> 
             reason = f"The roots hold more than {_MOST_ENTRIES} files to look through."
             raise SandboxUnavailable(reason, _NARROW)
         for entry in entries:
+            if entry.path in skipped:
+                continue
             if entry.name == ".git" and entry.is_symlink() and inside(entry.path, writable):
                 raise SandboxUnavailable(f"{entry.path} is a link, which a command could replace.", _NARROW)
-            if entry.path in skipped or entry.is_symlink():  # a link is as readable as its target
+            if entry.is_symlink():  # it is as readable as its target
                 continue
             if _is_private(entry.name) or not (entry.is_dir() or entry.is_file()):
                 yield entry.path
@@ -160,6 +177,11 @@ def _private(roots: list[str], skipped: set[str], writable: Collection[str]) -> 
 
 def _is_private(name: str) -> bool:
     return name.lower().endswith(_KEY_SUFFIXES) or (name[0] == "." and not _IS_PROJECT_FILE(name))
+
+
+def may_be_private(relative: str) -> bool:
+    """Says whether a path is worth a closer look, which is too slow for every file of a large repository."""
+    return "/." in f"/{relative}" or bool(_HAS_KEY_SUFFIX(relative))
 
 
 def hidden_part(paths: PathPolicy, path: str) -> str:

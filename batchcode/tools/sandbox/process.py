@@ -33,16 +33,16 @@ class CommandResult(NamedTuple):
 
 
 def environment(policy: SandboxPolicy, home: str, temporary: str) -> dict[str, str]:
-    fixed = {"PATH": PATH, "LANG": "C.UTF-8", "TERM": "dumb"}
+    fixed = {"PATH": ":".join((*policy.programs, PATH)), "LANG": "C.UTF-8", "TERM": "dumb"}
     return {**fixed, "HOME": home, "TMPDIR": temporary, "WORKSPACE": policy.workspace}
 
 
-def shell(command: str) -> list[str]:
+def shell(command: str, program: str = "") -> list[str]:
     """Returns a command's argv. It first prints a marker, to tell a failed sandbox from a failed command.
 
     That print also fails if batchcode has died, so that the command does not start.
     """
-    program = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    program = program or ("/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh")
     script = f'printf "{_READY.decode()}" && exec {program} -c "$0" </dev/null'
     return ["/bin/sh", "-c", script, command]
 

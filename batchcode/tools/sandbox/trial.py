@@ -16,25 +16,29 @@ _SESSION = "trial"  # stands for any new session; its folders are never made
 
 def why_unavailable(backend: str, home: Home, settings: Settings) -> str:
     """Returns why the backend does not work for a new session with these settings, or "" if it does."""
-    return _tried(backend, *_new_session(home, settings), settings.sandbox_network)
+    paths = path_policy_of(home, settings).for_session(home.workspace(_SESSION), ())
+    if settings.worktree:
+        from batchcode.tools.worktree.repository import repository_of
+
+        top = repository_of(home, settings, is_planning=True)
+        paths = paths.in_checkout(top, f"{home.resolve('worktrees')}/{_SESSION}")
+    return _tried(backend, home, paths, settings.sandbox_network)
 
 
 @functools.lru_cache(maxsize=64)
-def _new_session(home: Home, settings: Settings) -> tuple[PathPolicy, tuple[str, ...]]:
-    """Returns a new session's paths, and the dot files and key files that its checkout would have."""
-    paths = path_policy_of(home, settings).for_session(home.workspace(_SESSION), ())
-    if not settings.worktree:
-        return paths, ()
-    from batchcode.tools.repository import checked_repository, hidden_in_copy
+def _expected(home: Home, paths: PathPolicy) -> tuple[str, ...]:
+    """Returns the dot files and key files that a new session's checkout would have."""
+    if not paths.checkout:
+        return ()
+    from batchcode.tools.worktree.repository import hidden_in_copy
 
-    paths = paths.in_checkout(checked_repository(home, settings), f"{home.resolve('worktrees')}/{_SESSION}")
-    return paths, hidden_in_copy(home, paths)
+    return hidden_in_copy(home, paths)
 
 
 @functools.lru_cache(maxsize=256)
-def _tried(backend: str, paths: PathPolicy, expected: tuple[str, ...], network: bool) -> str:
+def _tried(backend: str, home: Home, paths: PathPolicy, network: bool) -> str:
     try:
-        policy = policy_of(paths, network)
+        policy, expected = policy_of(paths, network), _expected(home, paths)
         folder = policy.folder if os.path.isdir(policy.folder) else "/usr"
         with (
             backends.launch(backend, policy._replace(folder=folder, expected=expected), "true") as launch,
@@ -62,7 +66,10 @@ def check(home: Home, settings: Settings, paths: PathPolicy, judged: tuple[str, 
         reasons.append(f"{backend}: {reason}")
     else:
         raise SandboxUnavailable(" ".join(reasons))
-    # Beyond the trial's paths, only a folder can hold an obstacle, and only srt can misread a name.
-    if backend == "srt" or any(os.path.isdir(root) for root in paths.roots if root not in judged):
+    # Beyond the trial's paths, only a folder can hold an obstacle, if the backend is
+    # one that takes any name.
+    if backend not in ("bwrap", "landlock") or any(
+        os.path.isdir(root) for root in paths.roots if root not in judged
+    ):
         new_policy = functools.partial(policy_of, paths, settings.sandbox_network, judged)
         backends.with_first_working(settings.sandbox, new_policy, prepare)
