@@ -10,7 +10,10 @@ from batchcode.tools.path_policy import PathPolicy
 
 _is_plain = re.compile(r"[\w@%+:,./-]+").fullmatch  # it means itself, however it is quoted
 _CLOSED_QUOTES = re.compile(r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\])*""", re.DOTALL)
-_RUNS_TEXT = re.compile(r"\b(eval|let|trap)\s|sh\s+(-\S+\s+)*(-\w*c\b|<<)|\|\s*\S*sh\b|\(\(|\[\[|\$\[")
+_SHELL = r"(?<![\w.-])(ba|da|k|z)?sh\b"
+_RUNS_TEXT = re.compile(
+    rf"\b(eval|let|trap)\s|{_SHELL}\s+(-\S+\s+)*(-\w*c\b|<<)|\|\s*\S*{_SHELL}|\(\(|\[\[|\$\["
+)
 # After one of these, what runs next, or where it is found, is not known.
 _UNFORESEEABLE = ". source export eval exec alias exit return function if for while until case time { ! [["
 

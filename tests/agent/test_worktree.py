@@ -4,64 +4,13 @@ import os
 import shutil
 import subprocess
 import unittest
+import venv
 from json import dumps
 from pathlib import Path
 
-from support import CliTestCase, call, calls, http_error, stall, submit
+from support import call, calls, http_error, stall, submit
 from support.sandboxes import missing
-
-FLAGS = ("--worktree", "--tools=+search_files,+edit_file")
-
-
-def write(path, content="new\n"):
-    return call("write_file", path=str(path), content=content)
-
-
-def read(path):
-    return call("read_file", path=str(path))
-
-
-def contents(top, skipped=(".git",)):
-    """{path: a link's target, or a file's bytes and whether it is executable}"""
-    found = {}
-    for path in top.rglob("*"):
-        name = path.relative_to(top)
-        if set(skipped) & set(name.parts):
-            continue
-        if path.is_symlink():
-            found[str(name)] = os.readlink(path)
-        elif path.is_file():
-            found[str(name)] = path.read_bytes(), bool(path.stat().st_mode & 0o100)
-    return found
-
-
-@unittest.skipUnless(shutil.which("git"), "needs git")
-class WorktreeCase(CliTestCase):
-    def setUp(self):
-        super().setUp()
-        self.repo = self.root / "repo"
-        self.write("repo/src/a.txt", "one\n")
-        self.git("init", "-q", "--template=")
-        self.git("add", ".")  # with no commit yet
-        self.flags = (*FLAGS, f"--workdir={self.repo}")
-
-    def git(self, *args, folder=None):
-        done = subprocess.run(
-            ["git", *map(str, args)], cwd=folder or self.repo, env=self.env, capture_output=True, check=False
-        )
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return done.stdout.decode()
-
-    def checkout(self, name):
-        return self.home.path / "worktrees" / self.home.names[name]
-
-    def changed(self, task):
-        (patch,) = task["artifacts"]
-        return [line.split("\t")[2] for line in self.git("apply", "--numstat", patch).splitlines()]
-
-    def turn(self, name, steps, *flags):
-        self.provider.script(*steps)
-        return self.batchcode("task", name, "--json", *flags).tasks[name]
+from support.worktrees import FLAGS, SANDBOXES, WorktreeCase, contents, needs_a_sandbox, read, run, write
 
 
 class Patches(WorktreeCase):
@@ -310,8 +259,112 @@ class WithCommands(WorktreeCase):
         self.assertEqual(subprocess.check_output(["sh", "test.sh"], cwd=self.repo), b"36\n")
 
 
-def run(command):
-    return call("exec_command", command=command)
+@needs_a_sandbox
+class RealWork(WorktreeCase):
+    def test_git_works_over_one_commit_and_shows_nothing_of_the_real_history(self):
+        self.write("repo/gone.txt", "SECRET\n")
+        self.write("repo/.npmrc", "SECRET\n")
+        self.commit()
+        self.git("rm", "--quiet", "gone.txt")
+        self.git("config", "remote.origin.url", "SECRET")
+        self.write("repo/it's here/b.txt", "b\n")
+        real, match = contents(self.repo / ".git"), self.repo / "it's here"
+        commands = [
+            f"""echo two >src/a.txt; echo c >>"{match}/b.txt"; git status --short; git diff src | tail -1""",
+            "git log --all --format=%s; git cat-file --batch-all-objects --batch | cat - .git/config | grep -ac SECRET",
+            "git commit -qam Mine && git status --short; git config core.fsmonitor 'touch sprung'",
+            "chmod -R u+w $(cd .git/objects; realpath $(cat info/alternates)) 2>&- || echo closed",
+        ]
+        for sandbox in SANDBOXES:
+            self.provider.script(calls(*map(run, commands)), submit("done"))
+            flags = *self.flags, "--tools=+exec_command", f"--sandbox={sandbox}", f"--each={match}"
+
+            (task,) = self.ok("task", "--content=Mend {path}", "--json", *flags).json["tasks"]
+
+            outputs = [each["output"] for each in self.provider.requests[-1].conversation.results[:-1]]
+            status = """ M "it's here/b.txt"\n M src/a.txt\n+two\n"""
+            self.assertEqual(outputs, [status, "The files as they were copied\n0\n", "", "closed\n"], sandbox)
+            self.assertEqual(self.changed(task), ["it's here/b.txt", "src/a.txt"])
+        self.assertEqual(contents(self.repo / ".git"), real)
+
+    def test_sessions_share_a_pack_only_while_the_files_are_the_same(self):
+        def after_an_edit(_):
+            self.write("repo/src/a.txt", "two\n")
+            return submit("done")
+
+        scripts = {"a": [], "b": [after_an_edit], "c": []}
+        self.assert_outcomes(self.run_scripts(scripts, *self.flags, "--parallel=1"), dict.fromkeys(scripts))
+
+        packs = [
+            next(self.home.path.glob(f"state/worktrees/{self.home.names[it]}/copied/*/*.pack"))
+            for it in "abc"
+        ]
+        self.assertEqual([each.stat().st_nlink for each in packs], [2, 2, 1])
+        self.assertEqual(
+            [(self.checkout(it) / "src/a.txt").read_text() for it in "abc"], ["one\n", "one\n", "two\n"]
+        )
+
+    def add_packages(self):
+        venv.create(folder := self.repo / ".venv", symlinks=True)
+        site = next(folder.glob("lib/*/site-packages"))
+        self.write(site / "lib.pth", f"{self.repo}/src\n")
+        self.write(site / "finder.py", f"PLACE = {str(self.repo / 'src')!r}\n")
+        script = "import finder, lib\nprint(lib.WHOSE, open(finder.PLACE + '/lib.py').read().split()[-1])\n"
+        self.write(folder / "bin/tool", f"#!{folder}/bin/python\n{script}").chmod(0o755)
+        self.write("repo/src/lib.py", "WHOSE = 'users'\n")
+        self.write("repo/node_modules/other/cli", "#!/bin/sh\necho other\n").chmod(0o755)
+        for link, target in {"@our/lib": "../../src", ".bin/cli": "../other/cli"}.items():
+            (self.repo / "node_modules" / link).parent.mkdir()
+            (self.repo / "node_modules" / link).symlink_to(target)
+        self.write("repo/.gitignore", "node_modules/\n__pycache__/\n")
+        return site
+
+    def test_shared_folders_lead_to_the_copys_code_and_cannot_be_changed(self):
+        self.add_packages()
+        before = contents(self.repo)
+        made = [
+            write("src/lib.py", "WHOSE = 'agents'\n"),
+            run("tool; .venv/bin/tool; cli; cat node_modules/@our/lib/lib.py; git status --short"),
+            run("exec 2>&-; echo >.venv/bin/tool || echo >node_modules/other/cli || echo closed"),
+            write(".venv/bin/tool"),
+            read("node_modules/other/cli"),
+        ]
+        for sandbox in SANDBOXES:
+            flags = "--tools=+exec_command", f"--sandbox={sandbox}", "--worktree-share=.venv,node_*"
+            self.provider.script(calls(*made), submit("done"))
+
+            (task,) = self.ok("task", "--content=Go", "--json", *self.flags, *flags).json["tasks"]
+
+            _, ran, blocked, written, seen, _ = self.provider.requests[-1].conversation.results
+            self.assertEqual(
+                ran["output"], "agents 'agents'\n" * 2 + "other\nWHOSE = 'agents'\n M src/lib.py\n"
+            )
+            self.assertEqual((blocked["output"], written["error"]), ("closed\n", "WRITE_DENIED"))
+            self.assertIn("echo other", seen["content"])
+            self.assertEqual(self.changed(task), ["src/lib.py"])
+        self.assertEqual(contents(self.repo), before)
+
+    def test_a_folder_that_cannot_be_shared_fails_the_pre_check(self):
+        origin = {"url": (self.repo / "src").as_uri(), "dir_info": {}}
+        self.write(self.add_packages() / "lib-1.dist-info/direct_url.json", dumps(origin))
+        (self.repo / "out").symlink_to(self.inbox)
+        self.git("add", "out")
+        cases = {
+            "no folder": "gone",
+            "tracks": "out",
+            "not inside": "../inbox",
+            "private": ".git",
+            "-e": ".venv",
+        }
+        tasks = [{"name": f"x {name}", "content": "go", "worktree_share": it} for name, it in cases.items()]
+        tasks.append({"name": "x --worktree", "content": "go", "worktree_share": ".venv", "worktree": False})
+
+        result = self.batch(tasks, *self.flags)
+
+        self.assert_outcomes(result, dict.fromkeys((task["name"] for task in tasks), "WORKTREE_UNAVAILABLE"))
+        for name, task in result.tasks.items():
+            self.assertIn(name[1:], task["error"]["message"])
+        self.assertEqual(self.provider.requests, [])
 
 
 class UnderLandlock(WorktreeCase):
@@ -331,7 +384,7 @@ class UnderLandlock(WorktreeCase):
             self.write(f"repo/{name}", "SECRET\n")
         self.write("repo/.editorconfig", "untracked\n")
         commands = [
-            "cat .claude/settings.json src/test.pem .editorconfig; echo two >src/a.txt; mkdir src/.git; >src/.git/a; >.git/a; >.new",
+            "cat .claude/settings.json src/test.pem .editorconfig; echo two >src/a.txt; >.git/a; >.new",
             f"exec 2>&-; grep -rh SECRET . {self.repo}; cat denied/a ../../state/worktrees/*/HEAD; echo ran",
             "mkdir denied; echo new >denied/a",
         ]

@@ -250,3 +250,26 @@ class Terminals(ChatCase):
         terminal, running = self.at_terminal("chat", env={"TERM": "dumb"}, size=(200, 9))
         terminal.expect("TERMINAL_REQUIRED.*batchcode ask")
         self.assertEqual(running.finish().returncode, 2)
+
+
+class Projects(ChatCase):
+    def test_a_folder_is_trusted_once_and_a_skill_is_sent_by_its_name(self):
+        self.write("cwd/AGENTS.md", "RULES")
+        self.write("cwd/.agents/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\nBODY")
+        self.write("other/CLAUDE.md", "RULES")
+        self.provider.default = parrot
+        for folder, answer in ((".", "y"), ("../other", "")):
+            self.terminal, self.running = self.at_terminal("chat", f"--workdir={folder}", size=(200, 24))
+            self.terminal.expect(r"Trust it\? \[y/N\]")
+            self.terminal.enter(answer, r"^\S+  ctx ")
+            self.say("Hello")
+            self.assertEqual("RULES" in self.asked.system, bool(answer))
+            self.quit()
+
+        terminal = self.chat("--workdir=.")
+        terminal.enter("/skill:tidy the desk", "the desk$", "^re: Follow the skill tidy", IDLE)
+        terminal.enter("/skill:tidu", "Did you mean tidy")
+
+        self.assertRegex(self.asked.prompt, r'(?s)tidy/SKILL\.md">.*BODY.*\nthe desk\Z')
+        stored = {"format": 1, "folders": {str(self.cwd): True, str(self.root / "other"): False}}
+        self.assertEqual(json.loads((self.home.path / "state/trust.json").read_text()), stored)

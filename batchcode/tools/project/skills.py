@@ -98,4 +98,6 @@ def files_of(skill: Skill, is_readable: Callable[[str], bool]) -> Iterator[str]:
     for folder, folders, names in os.walk(skill.folder):
         folders[:] = sorted(name for name in folders if is_readable(f"{folder}/{name}"))
         paths = (f"{folder}/{name}" for name in sorted(names))
-        yield from (os.path.relpath(path, skill.folder) for path in paths if is_readable(path))
+        yield from (
+            os.path.relpath(path, skill.folder) for path in paths if is_readable(os.path.realpath(path))
+        )

@@ -11,9 +11,11 @@ from batchcode.tools.worktree.git import Git, joined
 
 # It outranks every .gitattributes in the checkout, so bytes go into the patch as they are.
 _NO_ATTRIBUTES = b"* -text -crlf -ident !eol !filter !diff !working-tree-encoding\n"
+# The copy's pack is not compressed: it is stored once for a batch, and unpacked once for each session.
 _CONFIG = """[core]
 repositoryformatversion = {version}
 protectNTFS = false
+fsync = loose-object
 [user]
 name = batchcode
 email = batchcode@localhost
@@ -22,7 +24,7 @@ auto = 0
 [fastimport]
 unpackLimit = 0
 [pack]
-compression = 1
+compression = 0
 """
 
 

@@ -1,0 +1,168 @@
+"""`batch diff` and `batch apply`."""
+
+import shutil
+
+from support import call, calls, http_error, submit
+from support.worktrees import WorktreeCase, contents, write
+
+LINES = "".join(f"line {number}\n" for number in range(20))
+
+
+def edit(number, new, path="list.txt"):
+    return call("edit_file", path=path, old=f"line {number}\n", new=f"{new}\n")
+
+
+def edited(**lines):
+    return "".join(f"{lines.get(f'n{number}', f'line {number}')}\n" for number in range(20))
+
+
+class Applying(WorktreeCase):
+    def setUp(self):
+        super().setUp()
+        self.list = self.write("repo/list.txt", LINES)
+        self.commit()
+
+    def work(self, made, *flags, settings=None):
+        scripts = {
+            name: each if isinstance(each, list) else [calls(*each), submit(name)]
+            for name, each in made.items()
+        }
+        return self.run_scripts(scripts, *self.flags, *flags, settings=settings)
+
+    def apply(self, *flags):
+        self.result = self.batchcode("batch", "apply", "last", "--json", *flags)
+        self.reasons = {name: task["reason"] for name, task in self.result.tasks.items()}
+        return [task["state"] for task in self.result.tasks.values()]
+
+    def test_completed_work_is_merged_whole_or_left_and_a_repeat_changes_nothing(self):
+        made = {
+            "first": (edit(1, "first"), write("new/file")),
+            "second": (edit(10, "second"),),
+            "clash": (write("also"), edit(1, "clash")),
+            "failed": [calls(write("failed")), http_error(400)],
+            "idle": [],
+        }
+        self.work(made)
+        self.list.write_text(edited(n18="mine"))
+        before, states = contents(self.repo), ["applied", "applied", "left", "left", "unchanged"]
+        self.assertEqual((self.apply("--dry-run"), contents(self.repo)), (states, before))
+        self.assertEqual(self.apply("--where=name=idle"), ["unchanged"])
+
+        self.assertEqual((self.apply(), self.result.returncode), (states, 1))
+
+        self.assertEqual(self.list.read_text(), edited(n1="first", n10="second", n18="mine"))
+        self.assertEqual(self.git("status", "--short"), " M list.txt\n?? new/\n")
+        self.assertRegex(
+            self.reasons["clash"] + self.reasons["failed"], "list.txt .* conflicts.*API_HTTP_ERROR"
+        )
+        after = contents(self.repo)
+        self.assertEqual((self.apply()[:3], contents(self.repo)), (["already_applied"] * 2 + ["left"], after))
+        stat = self.ok("batch", "diff", "last", "--stat").stdout
+        self.assertIn("first/diff: completed, files=2\n  list.txt  +1 -1\n  new/file  +1 -0\n", stat)
+        self.assertIn("[collision list.txt: changed by first, second, clash; clash would conflict]", stat)
+        patch = self.write("a.patch", self.ok("batch", "diff", "last", "--where=name=second").stdout)
+        self.git("apply", "--reverse", patch)
+        self.assertEqual(self.list.read_text(), edited(n1="first", n18="mine"))
+
+    def test_uncommitted_lines_that_the_agent_saw_are_not_overwritten_until_git_has_them(self):
+        self.list.write_text(edited(n5="line 5\nmine"))
+        self.write("repo/draft", "mine\n")
+        rewrite = call("edit_file", path="list.txt", old="mine", new="theirs")
+        self.work({"beside": (edit(15, "beside"),), "over": (rewrite,), "draft": (write("draft"),)})
+
+        self.assertEqual(self.apply(), ["applied", "left", "left"])
+
+        self.assertIn("uncommitted lines of draft", self.reasons["draft"])
+        self.git("add", "--all")
+        self.assertEqual(
+            (self.apply(), self.result.returncode), (["already_applied", "applied", "applied"], 0)
+        )
+
+    def test_each_task_gets_a_commit_without_the_users_work_and_no_hook_runs(self):
+        self.write("repo/.gitattributes", "*.bat eol=crlf\n")
+        self.write("repo/run.bat", LINES.replace("\n", "\r\n"))
+        self.commit()
+        self.work(
+            {
+                "a": (edit(1, "a"), edit(1, "a", "run.bat")),
+                "b": (edit(10, "b"),),
+                "c": (write("src/a.txt", "one\nc\n"),),
+            }
+        )
+        self.list.write_text(edited(n18="mine"))
+        self.write("repo/src/a.txt", "staged\n")
+        self.git("add", "src")
+        self.write("repo/src/a.txt", "one\n")
+        for hook in ("pre-commit", "reference-transaction", "post-index-change"):
+            self.write(f"repo/.git/hooks/{hook}", f"#!/bin/sh\ntouch {self.root}/sprung\n").chmod(0o755)
+        self.apply("--where=name=b")
+
+        self.assertEqual(self.apply("--commit"), ["applied", "applied", "left"])
+
+        self.assertFalse((self.root / "sprung").exists())
+        self.assertEqual(self.git("log", "--format=%s", "-3"), "b\na\nEarlier work\n")
+        self.assertEqual(
+            self.git("show", "HEAD:list.txt", "HEAD:run.bat"), edited(n1="a", n10="b") + edited(n1="a")
+        )
+        self.assertEqual(self.git("status", "--short"), " M list.txt\nMM src/a.txt\n")
+        self.assertEqual(self.list.read_text(), edited(n1="a", n10="b", n18="mine"))
+        self.assertEqual(self.apply("--commit")[:2], ["already_applied"] * 2)
+
+    def test_a_later_run_brings_the_earlier_ones_that_it_builds_on(self):
+        self.work({"a": [calls(edit(1, "one"), write("first")), http_error(400)]})
+        again = call("edit_file", path="list.txt", old="one", new="two")
+        self.provider.script_for("2", calls(edit(9, "nine")), submit("done"))
+        self.provider.script_for("3", calls(again), submit("done"))
+        self.batch(
+            [
+                {"session": "a", "content": "2"},
+                {"name": "b", "fork_from": "a", "needs": ["a"], "content": "3"},
+            ]
+        )
+        self.list.write_text(edited(n18="mine"))
+
+        self.assertEqual(self.apply(), ["applied", "applied"])
+
+        self.assertEqual(self.list.read_text(), edited(n1="two", n9="nine", n18="mine"))
+        self.assertTrue((self.repo / "first").exists())
+        self.assertEqual(self.apply(), ["already_applied"] * 2)
+        self.ok("session", "del", "ctx", "a")
+        shutil.rmtree(self.checkout("a"))
+        self.assertEqual(self.apply(), ["left", "already_applied"])
+        self.assertIn("git apply", self.reasons["a"])
+
+    def test_every_kind_of_change_arrives_and_none_goes_through_a_link(self):
+        for name in ("to-folder", "to-link", "doomed/a", "to-file/a", "run.sh"):
+            self.write(f"repo/{name}", "old\n")
+        self.commit()
+
+        def as_a_command_would(_):
+            top = self.checkout("a")
+            for name in ("doomed", "to-file"):
+                shutil.rmtree(top / name)
+            for name in ("to-folder", "to-link"):
+                (top / name).unlink()
+            (top / "to-link").symlink_to(self.inbox)
+            (top / "run.sh").chmod(0o755)
+            for name in ("to-folder/a", "to-file", 'é "\n'):
+                self.write(top / name, b"\0\xff")
+            return submit("done")
+
+        self.work({"a": [as_a_command_would], "b": (write("out/a"), write("kept"))})
+        (self.repo / "out").symlink_to(self.inbox)
+
+        self.assertEqual(self.apply("--commit"), ["applied", "left"])
+
+        self.assertEqual((self.git("status", "--short"), contents(self.inbox)), ("?? out\n", {}))
+        self.assertEqual(contents(self.repo, (".git", "out")), contents(self.checkout("a")))
+        self.assertFalse((self.repo / "doomed").exists())
+
+    def test_a_commit_that_fails_takes_its_files_back_and_a_batch_without_worktrees_is_refused(self):
+        self.work({"a": (edit(1, "a"), write("new/file"))})
+        before = contents(self.repo)
+        self.write("repo/.git/index.lock", "")
+
+        self.assertEqual((self.apply("--commit"), contents(self.repo)), (["left"], before))
+
+        self.ok("task", "--content=Hello")
+        self.assert_refused("NOT_FOUND", "batch", "apply", "last")
