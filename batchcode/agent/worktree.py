@@ -39,6 +39,9 @@ class Checkout:
         if self._baseline.repository != self._repository:
             cause = f"The session's checkout is of {self._baseline.repository}, not of {self._repository}."
             raise unavailable(cause, "Fork the session")
+        for name in self._mirrors.names:
+            if self._git().entries("ls-files", "--", f":(literal){name}"):  # the patch would delete them
+                raise unavailable(f"The session's copy has its own {name}.", "Share that in a new session")
         self._git().ignore(self._mirrors.names)
         self._mirrors.make()
         self.join()

@@ -1,4 +1,4 @@
-"""Puts a caller's settings over those with which `map`, `ask` and the chat differ from `task`."""
+"""Puts a caller's settings over those with which `map`, `ask`, the chat and a reduce differ from `task`."""
 
 from collections.abc import Mapping
 
@@ -18,6 +18,11 @@ def _over_no_tools(change: Change) -> Change:
 
 def for_a_map(change: Change) -> Change:
     return _AS_TEXT.then(_over_no_tools(change))
+
+
+def for_a_reduce(change: Change) -> Change:
+    """Leaves out the check, which is for each task's own work and may be a template of its row."""
+    return change.then(Change({}, ("check",))) if change.values.get("check") else change
 
 
 def for_a_conversation(change: Change, stored: Mapping[str, object] | None) -> Change:

@@ -25,7 +25,13 @@ from batchcode.tools.path_policy import path_policy_of
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "thinking", "reasoning_effort")
 FREE = ("system_prompt", *_SAMPLING, "answer", "granularity", "stop_on_submit", "pdf")
 _MODEL_QUOTAS = ("max_model_calls", "max_output_tokens", "max_context_chars", "context_limit")
-_TOOL_QUOTAS = ("max_tool_calls", "max_tool_result_chars", "max_directory_entries")
+_TOOL_QUOTAS = (
+    "max_tool_calls",
+    "max_tool_result_chars",
+    "max_directory_entries",
+    "max_children",
+    "max_child_depth",
+)
 _BYTE_QUOTAS = ("max_read_bytes", "max_write_bytes", "max_http_response_bytes")
 QUOTAS = (*_MODEL_QUOTAS, *_TOOL_QUOTAS, *_BYTE_QUOTAS, "task_timeout_seconds")  # 0 and null mean no limit
 # A client may not set these, but a session that was made with less than the operator grants is no threat.

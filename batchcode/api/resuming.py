@@ -6,12 +6,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from batchcode.api.batches import StoredBatch
+from batchcode.api.defaults import for_a_reduce
 from batchcode.api.tables import selected
 from batchcode.failure import Failure
 from batchcode.runner import record
 from batchcode.settings.profiles import Change
 from batchcode.tasks.options import Options
 from batchcode.tasks.stage import ScriptCall, Stage
+from batchcode.tasks.task import Task
 
 
 class Resumption(NamedTuple):
@@ -29,10 +31,26 @@ def _options(batch: StoredBatch, header: record.Header, given: Options, change: 
         is_resume=True,
         parallel=given.parallel or header.parallel,
         fail_fast=given.fail_fast or header.fail_fast,
-        reduce=header.reduce and header.reduce._replace(change=header.reduce.change.then(change)),
+        reduce=header.reduce
+        and header.reduce._replace(change=header.reduce.change.then(for_a_reduce(change))),
         out=given.out or header.out,
         view=given.view.over(header.view),
     )
+
+
+def _for_its_row(task: Task, change: Change) -> Change:
+    """Fills in a new check from the task's row, as the first call would have."""
+    command = change.values.get("check")
+    if not (isinstance(command, str) and task.origin and task.origin.row):
+        return change
+    from batchcode.bulk.form import Form
+    from batchcode.bulk.rows import Row
+    from batchcode.bulk.templates import Template
+
+    template = Template(command, "--check")
+    template.check(list(task.origin.row), "the batch")
+    texts = Form(template, None, ()).texts(Row(task.origin.row, ""), task.origin.position)
+    return change.then(Change({"check": template.render_command(texts)}))
 
 
 def _stage_of_map(batch: StoredBatch, header: record.Header, change: Change) -> Stage:
@@ -72,7 +90,9 @@ def resumption(batch: StoredBatch, given: Options, change: Change) -> Resumption
         return Resumption([_stage_of_map(batch, header, change)], options, None)
     asked = groupby((entry for entry in known.entries if not entry.task.role), lambda entry: entry.stage)
     groups = [[entry.task for entry in own] for _, own in asked]
-    groups = [[task._replace(change=task.change.then(change)) for task in own] for own in groups]
+    groups = [
+        [task._replace(change=task.change.then(_for_its_row(task, change))) for task in own] for own in groups
+    ]
     stages = [Stage(tasks, header.source) for tasks in groups or [[]]]
     return Resumption(stages, options, script and script._replace(change=script.change.then(change)))
 

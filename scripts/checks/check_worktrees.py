@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from support import CliTestCase, call, calls, submit
 
-AGENTS, FILES, WIDTH, ROUNDS = 20, 20_000, 8, 3
+FILES, WIDTH, ROUNDS = 20_000, 8, 3
 NEAR = 1.5  # times git's figure
 
 
@@ -49,15 +49,15 @@ class Worktrees(CliTestCase):
 
         (self.cwd / ".git/worktrees").mkdir()
         with ThreadPoolExecutor(WIDTH) as pool:
-            list(pool.map(add, range(AGENTS)))
+            list(pool.map(add, range(self.agents)))
 
     def with_batchcode(self):
-        tasks = [f'--task={{"content":"Change {number}"}}' for number in range(AGENTS)]
+        tasks = [f'--task={{"content":"Change {number}"}}' for number in range(self.agents)]
         running = self.start("task", *tasks, "--workdir=.", "--worktree", "--stop-on-submit")
         self.assertEqual(running.process.wait(), 0)
-        self.assertEqual(running.finish().stdout.count(".patch"), AGENTS)
+        self.assertEqual(running.finish().stdout.count(".patch"), self.agents)
 
-    def test_both_are_near_gits(self):
+    def make_repository(self):
         source = b"".join(
             path.read_bytes() for path in sorted(Path(unittest.__file__).parents[1].glob("*.py"))
         )
@@ -71,16 +71,27 @@ class Worktrees(CliTestCase):
         self.git("add", ".")
         self.git("-c", "user.name=a", "-c", "user.email=a@b", "commit", "--quiet", "--message=first")
         self.git("gc", "--quiet")
-        self.provider.default, home = model, self.home.path
+
+    def ratios(self, agents):
+        """Returns our time and our disk as multiples of git's."""
+        self.make_repository()
+        self.agents, self.provider.default, home = agents, model, self.home.path
         theirs, ours = [], []
         for _ in range(ROUNDS):
             theirs.append(self.measured(self.with_git, self.root / "trees", self.cwd / ".git/worktrees"))
             ours.append(self.measured(self.with_batchcode, home / "worktrees", home / "state/worktrees"))
         medians = [list(map(statistics.median, zip(*each, strict=True))) for each in (theirs, ours)]
         for name, (seconds, size), rounds in zip(("git", "batchcode"), medians, (theirs, ours), strict=True):
-            print(f"{name}: {seconds:.1f} s ({', '.join(f'{each:.1f}' for each, _ in rounds)}), {size} MiB")
-        for gits, own in zip(*medians, strict=True):
-            self.assertLess(own, NEAR * gits)
+            print(
+                f"{agents} by {name}: {seconds:.1f} s ({', '.join(f'{each:.1f}' for each, _ in rounds)}), {size} MiB"
+            )
+        return [own / gits for gits, own in zip(*medians, strict=True)]
+
+    def test_twenty_are_near_gits(self):
+        self.assertLess(max(self.ratios(20)), NEAR)
+
+    def test_one_takes_less_than_twice_the_disk(self):
+        self.assertLess(self.ratios(1)[1], 2)
 
 
 if __name__ == "__main__":

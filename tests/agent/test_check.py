@@ -1,6 +1,6 @@
 """--check: a command that must pass before an answer counts."""
 
-from support import call, calls, say, stall, submit
+from support import call, calls, echo, say, stall, submit
 from support.worktrees import SANDBOXES, WorktreeCase, needs_a_sandbox, run, write
 
 CHECK = "--check=cat src/a.txt; grep -q right src/a.txt"
@@ -102,6 +102,10 @@ class Checking(WorktreeCase):
         tasks = self.ok(*flags, "--json", check).json["tasks"]
 
         self.assertEqual([task["check"]["attempts"] for task in tasks], [1, 1, 1])
+        self.provider.default = echo
+        self.batchcode(*flags, "--check=false", "--check-attempts=1", "--reduce=Sum up")
+        resumed = self.ok("batch", "resume", "last", "--check=ls each/{name}/mark", "--json").json["tasks"]
+        self.assertEqual([task.get("check", {}).get("passed") for task in resumed], [True, True, True, None])
         self.assert_refused("INVALID_TEMPLATE", *flags, "--check=sh -c 'ls {name}'")
         self.assert_refused("INVALID_TEMPLATE", *flags, "--check=ls {nam}")
 

@@ -365,6 +365,10 @@ class RealWork(WorktreeCase):
         for name, task in result.tasks.items():
             self.assertIn(name[1:], task["error"]["message"])
         self.assertEqual(self.provider.requests, [])
+        self.write("repo/copied/a", "")
+        self.ok("task", "--name=s", "--content=go", *self.flags)
+        late = self.batchcode("task", "s", "--content=go", "--worktree-share=copied")
+        self.assertIn("has its own copied", late.diagnostic("WORKTREE_UNAVAILABLE"))
 
 
 class UnderLandlock(WorktreeCase):

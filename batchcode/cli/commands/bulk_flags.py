@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from batchcode.api.attachments import AttachmentReader
+from batchcode.api.defaults import for_a_reduce
 from batchcode.api.start import dry_run
 from batchcode.cli.launch import launch
 from batchcode.cli.parser import Parser
@@ -64,7 +65,7 @@ def options_with_reduce(arguments: Namespace, change: Change) -> Options:
         return options_of(arguments)
     if not arguments.reduce.strip():
         raise Failure("MISSING_CONTENT", "--reduce has no prompt.", "Give one: --reduce='Sum these up'.")
-    reduce = TaskParser(change, AttachmentReader().read).task({"content": arguments.reduce})
+    reduce = TaskParser(for_a_reduce(change), AttachmentReader().read).task({"content": arguments.reduce})
     return options_of(arguments).replace(reduce=reduce)
 
 

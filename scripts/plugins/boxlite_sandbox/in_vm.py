@@ -30,9 +30,9 @@ def options_for(order: Mapping[str, Any]) -> boxlite.BoxOptions:
     )
 
 
-async def _pass_on(stream: AsyncIterator[str]) -> None:
+async def _pass_on(stream: AsyncIterator[str | bytes]) -> None:
     async for text in stream:
-        sys.stdout.buffer.write(text.encode(errors="replace"))
+        sys.stdout.buffer.write(text if isinstance(text, bytes) else text.encode(errors="replace"))
         sys.stdout.buffer.flush()
 
 
