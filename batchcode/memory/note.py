@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
+from batchcode import plugins
 from batchcode.context.compile import Message, opens_a_run
 from batchcode.context.history import USER, Event, History
 
 _REQUEST_CHARS, _ANSWER_CHARS = 400, 800
 
 
-class Note(NamedTuple):
-    """Holds the gist of one run's request and answer."""
+class Note(plugins.Note):
+    """Adds to a note's fields, which a plugin sees too, how one is made and shown."""
 
-    id: str
-    sessionid: str
-    run_id: str
-    msg_id: int  # of the input
-    time: str  # of the input
-    request: str
-    answer: str
+    __slots__ = ()
 
     @classmethod
     def of(cls, session_id: str, run_id: str, asked: Message, answer: str) -> Note:

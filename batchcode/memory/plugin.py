@@ -43,7 +43,7 @@ class PluginNotes:
 
     def add(self, note: Note) -> Sequence[str]:
         with self._backend() as backend:
-            backend.add(plugins.Note(*note))
+            backend.add(note)
         return ()
 
     def search(

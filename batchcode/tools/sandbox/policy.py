@@ -61,9 +61,14 @@ class SandboxPolicy(NamedTuple):
 
     def hiding_copies(self) -> "SandboxPolicy":
         """Returns a policy that hides the checkout's dot files and key files too."""
-        own_git = f"{min(self.copies, key=len, default='')}/.git"  # the agent's, which batchcode never uses
+        own_git = _own_git(min(self.copies, key=len, default=""))
         found = _private(list(self.copies), {*self.denied, *self.copies, own_git}, self.writable)
         return self._replace(hidden=(*self.hidden, *_limited((*found, *self.expected))))
+
+
+def _own_git(checkout: str) -> str:
+    """Returns the agent's own repository, which need not be hidden, as batchcode never uses it."""
+    return checkout and f"{checkout}/.git"
 
 
 def system_folders() -> list[str]:
@@ -107,7 +112,9 @@ def policy_of(paths: PathPolicy, network: bool, skipped: Collection[str] = ()) -
         root for root in folders if paths.is_screened and paths.checkout and within(root, paths.checkout)
     )
     searched = [root for root in folders if root not in copies and root not in skipped]
-    hidden = _limited(_private(searched, {*paths.denied, *roots, *unsearched}, writable))
+    hidden = _limited(
+        _private(searched, {*paths.denied, *roots, *unsearched, _own_git(paths.checkout)}, writable)
+    )
     secrets = [path for path in usable(_system_secrets()) if path not in roots and not inside(path, hidden)]
     hidden += secrets
     folder = paths.start if paths.start in paths.roots else paths.workspace
