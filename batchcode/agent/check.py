@@ -29,7 +29,8 @@ class Check:
     """Judges one run's work. Making it raises Failure if the command could not start."""
 
     def __init__(self, context: ToolContext, checkout: "Checkout | None") -> None:
-        self._context, self._checkout, self._settings = context, checkout, context.effective.settings
+        self._context = context._replace(paths=context.paths._replace(is_for_the_check=True))
+        self._checkout, self._settings = checkout, context.effective.settings
         self._asked = self._settings.check or ""
         self._command = in_copy(self._asked, context.paths, context.paths.original)
         self._probe()
@@ -42,10 +43,8 @@ class Check:
         ended = self._run(f"{lookup}; set -n\n{self._command}", _PROBE_SECONDS)
         said = codec.one_line(_tail(ended, _TAIL_BYTES), 300)
         if ended.exit_code == _NOT_FOUND:
-            hint = (
-                "Install it under /usr, or lend its folder with --worktree-share=.venv. "
-                f"If the agent is to make it, begin the check with `test -x {said} &&`."
-            )
+            hint = "Install it under /usr, or lend its folder with --worktree-share=.venv."
+            hint += f" If the agent is to make it, begin the check with `test -x {said} &&`." * ("/" in said)
             raise Failure(
                 "CHECK_UNAVAILABLE", f"The check cannot start: the sandbox has no program {said}.", hint
             )
@@ -93,7 +92,8 @@ class Check:
             ended = self._run(self._command, self._settings.check_timeout_seconds)
         log.mark("tool", start, "check")
         if changed:
-            text = f"The check changed {len(changed)} file(s), such as {changed[0]}. The patch lacks those changes."
+            text = f"The check changed {len(changed)} file(s), such as {changed[0]}."
+            text += " The patch lacks those changes, so use a check that only reads."
             log.audit.note(warning("CHECK_CHANGED_FILES", text))
         passed = not (ended.exit_code or ended.timed_out)
         output = "" if passed else _tail(ended, self._settings.max_tool_result_chars)

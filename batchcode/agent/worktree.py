@@ -44,15 +44,14 @@ class Checkout:
                 raise unavailable(f"The session's copy has its own {name}.", "Share that in a new session")
         self._git().ignore(self._mirrors.names)
         self._mirrors.make()
+        self._restore()  # after a kill during a check
         self.join()
 
     def join(self) -> None:
         """Uses the checkout as it is, which another run has opened."""
-        is_screened, shared = (
-            bool((known := self._tree.baseline()) and known.is_screened),
-            self._tree.copied_objects,
-        )
-        self.paths = self._mirrors.opened(self.paths._replace(is_screened=is_screened, shared=(shared,)))
+        baseline = self._tree.baseline()
+        paths = self.paths._replace(is_screened=bool(baseline and baseline.is_screened))
+        self.paths = self._mirrors.opened(paths._replace(shared=(self._tree.copied_objects,)))
         os.close(open_folder(self.paths.start, create=True, private=False))
 
     def note_written(self, path: str) -> None:
@@ -70,14 +69,20 @@ class Checkout:
     def restored(self) -> Iterator[list[str]]:
         """Undoes what the block changes of a patch's files. The list then names those that it changed or deleted."""
         self._mirrors.link()
-        before, changed = self._snapshot(), list[str]()
+        self._tree.note_checked(self._snapshot())
+        changed: list[str] = []
         try:
             yield changed
         finally:
-            if (after := self._snapshot()) != before:
-                git = self._git()
-                changed += git.entries("diff-tree", "-r", "--name-only", "--diff-filter=a", before, after)
-                git.switch(after, before)
+            changed += self._restore()
+
+    def _restore(self) -> list[str]:
+        changed = []
+        if (before := self._tree.checked()) and (after := self._snapshot()) != before:
+            changed = self._git().entries("diff-tree", "-r", "--name-only", "--diff-filter=a", before, after)
+            self._git().switch(after, before)
+        self._tree.note_checked(None)
+        return changed
 
     def save_patch(self, log: RunLog) -> None:
         """Writes the run's patch. The baseline moves only after that, so a killed run's work is in the next."""

@@ -20,6 +20,7 @@ from batchcode.store.batches import (
     batch_id_for,
     callers_batches,
     find_batch,
+    is_child_id,
 )
 from batchcode.store.sessions import Store
 from batchcode.tasks.events import Progress
@@ -58,6 +59,14 @@ class StoredBatch(NamedTuple):
             whole if has_table else view._replace(gold=whole.gold), has_table, self.source(), outcome.tasks
         )
         return outcome._replace(view=whole)
+
+    def require_callers(self) -> None:
+        """Refuses a batch that an agent has delegated, whose work is part of its parent's."""
+        if is_child_id(self.folder.id):
+            cause = f"The batch {self.folder.id} holds an agent's children, and can only be read by itself."
+            raise Failure(
+                "INVALID_ARGUMENT", cause, "Name their parent's batch; `batchcode batch list` shows it."
+            )
 
     def recorded(self) -> Outcome:
         """Returns the results that the record has, without looking into sessions."""
@@ -110,6 +119,7 @@ class StoredBatch(NamedTuple):
         """Deletes the record, and returns how many of the sessions that it made went with it, and warnings."""
         from batchcode.runner.erase import delete_batch
 
+        self.require_callers()
         with Store.open(self.folder.home, lenient=True) as store:
             return delete_batch(store, self.folder, with_sessions)
 

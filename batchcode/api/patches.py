@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import pairwise
 from typing import NamedTuple
 
 from batchcode import codec, files
@@ -14,8 +15,8 @@ from batchcode.failure import Diagnostic, Failure, as_failure
 from batchcode.home import Home
 from batchcode.store.worktree import Worktree
 from batchcode.tasks.result import Result
-from batchcode.tasks.task import Prompt, Task
-from batchcode.tools.worktree.applying import Destination, Histories
+from batchcode.tasks.task import REDUCE, Prompt, Task
+from batchcode.tools.worktree.applying import Change, Destination
 from batchcode.tools.worktree.private import PrivateRepository
 from batchcode.tools.worktree.versions import Conflict, Version, histories, merged
 
@@ -38,6 +39,7 @@ class TaskChange(NamedTuple):
     trees: Sequence[str] = ()
     repository: str = ""
     git: PrivateRepository | None = None  # that has the trees, unless the session is gone
+    objection: str = ""  # to applying it
 
     @property
     def about(self) -> str | None:
@@ -55,16 +57,24 @@ class TaskChange(NamedTuple):
     def is_empty(self) -> bool:
         return len(self.trees) < 2 and not _patches_of(self.result)
 
-    def histories(self) -> Histories:
-        return {} if self.is_empty else histories(self._opened(), self.trees)
+    def to_files(self) -> Change:
+        key = f"{self.result.sessionid} {self.trees[-1] if self.trees else ''}"
+        return Change(key, self.result.name, {} if self.is_empty else histories(self._opened(), self.trees))
+
+    def _runs(self) -> list[tuple[PrivateRepository, str, str]]:
+        """Returns the trees before and after each run. Their sum would hide what a later run took back."""
+        git = None if self.is_empty else self._opened()
+        return [(git, *pair) for pair in pairwise(self.trees)] if git else []
 
     def patch(self) -> bytes:
-        return b"" if self.is_empty else self._opened().patch(self.trees[0], self.trees[-1])
+        return b"".join(git.patch(before, after) for git, before, after in self._runs())
 
     def stats(self) -> list[FileStat]:
-        if self.is_empty:
-            return []
-        lines = self._opened().entries("diff-tree", "-r", "--numstat", self.trees[0], self.trees[-1])
+        lines = (
+            line
+            for git, *trees in self._runs()
+            for line in git.entries("diff-tree", "-r", "--numstat", *trees)
+        )
         rows = (line.split("\t", 2) for line in lines)
         return [FileStat(path, *(None if it == "-" else int(it) for it in counts)) for *counts, path in rows]
 
@@ -92,15 +102,36 @@ def _change_of(home: Home, task: Task, result: Result) -> TaskChange:
     )
 
 
+def _objection(change: TaskChange, must_be_checked: bool) -> str:
+    result, check = change.result, change.task.change.values.get("check")
+    if result.status != "completed":
+        return f"Its status is {result.status}{f', with {result.error.code}' if result.error else ''}."
+    if change.is_empty:
+        return ""
+    if check and not (result.check and result.check.command == check):
+        return "It has not passed the batch's present check, as its session has moved on."
+    if must_be_checked and change.task.role == REDUCE and not result.check:
+        return f"A reduce is not checked. --where=name={result.name} applies it all the same."
+    return ""
+
+
 def changes_of(batch: StoredBatch, where: Sequence[str]) -> tuple[list[TaskChange], Sequence[Diagnostic]]:
     """Returns the changes of the tasks that meet the conditions, and warnings."""
+    batch.require_callers()
     outcome = selected(batch.unscored(), where)
     pairs = zip(outcome.tasks, outcome.results, strict=True)
     changes = [_change_of(batch.folder.home, *pair) for pair in pairs]
     if not any(each.trees or each.repository or not each.is_empty for each in changes):
         cause = f"No task of the batch {outcome.label} has worked in a worktree."
         raise Failure("NOT_FOUND", cause, "Only a task with --worktree makes a patch.")
-    return [each for each in changes if outcome.shows(each.result)], outcome.warnings
+    must_be_checked = not where and any(each.result.check for each in changes)
+    shown = [
+        each._replace(objection=_objection(each, must_be_checked))
+        for each in changes
+        if outcome.shows(each.result)
+    ]
+    problems = (problem for each in shown for problem in each.result.problems())
+    return shown, [*outcome.warnings, *(each for each in problems if each.code == "CHECK_CHANGED_FILES")]
 
 
 class Collision(NamedTuple):
@@ -113,10 +144,8 @@ class Collision(NamedTuple):
 
 def collisions_of(changes: Sequence[TaskChange]) -> list[Collision]:
     found: dict[tuple[str, str], tuple[Collision, Version | None]] = {}
-    for change, git in (
-        (each, each.git) for each in changes if each.git and each.result.status == "completed"
-    ):
-        for path, history in change.histories().items():
+    for change, git in ((each, each.git) for each in changes if each.git and not each.objection):
+        for path, history in change.to_files().histories.items():
             collision, version = found.get((change.repository, path), (Collision(path, [], []), history[0]))
             collision.tasks.append(change.result.name)
             try:
@@ -136,18 +165,21 @@ class Application(NamedTuple):
     reason: str | None = None  # why it is left
 
 
-def apply_changes(changes: Sequence[TaskChange], commits: bool, is_dry_run: bool) -> Iterator[Application]:
+def apply_changes(
+    home: Home, changes: Sequence[TaskChange], commits: bool, is_dry_run: bool
+) -> Iterator[Application]:
     """Applies those of completed tasks, in order."""
-    completed = [each for each in changes if each.result.status == "completed" and each.git]
+    ready = [each for each in changes if each.git and not each.objection]
     successors: dict[tuple[str, ...], list[TaskChange]] = {}
-    for change in completed:
+    for change in ready:
         for end in range(2, len(change.trees)):
             successors.setdefault((change.repository, *change.trees[:end]), []).append(change)
     with ExitStack() as held:
         destinations = {}
-        for top in filter(os.path.isdir, sorted({each.repository for each in completed})):
+        for top in filter(os.path.isdir, sorted({each.repository for each in ready})):
             held.enter_context(files.locked_folder(top))
-            destinations[top] = Destination(top, commits, is_dry_run)
+            log = home.path("state", "applied", f"{codec.digest(os.fsencode(top))[:16]}.jsonl")
+            destinations[top] = Destination(top, log, commits, is_dry_run)
         for change in changes:
             later = successors.get((change.repository, *change.trees), ())
             try:
@@ -156,21 +188,21 @@ def apply_changes(changes: Sequence[TaskChange], commits: bool, is_dry_run: bool
                 yield Application(change, LEFT, reason=as_failure(error).message)
 
 
-def _applied(change: TaskChange, destination: Destination | None, later: Sequence[TaskChange]) -> Application:
-    if (result := change.result).status != "completed":
-        code = f", with {result.error.code}" if result.error else ""
-        return Application(change, LEFT, reason=f"Its status is {result.status}{code}.")
-    if not (history := change.histories()):
-        return Application(change, UNCHANGED)
+def _applied(task: TaskChange, destination: Destination | None, later: Sequence[TaskChange]) -> Application:
+    if task.objection:
+        return Application(task, LEFT, reason=task.objection)
+    if not (change := task.to_files()).histories:
+        return Application(task, UNCHANGED)
     if not destination:
-        return Application(change, LEFT, reason=f"The repository {change.repository} is gone.")
-    if any(_is_in(destination, each) for each in later) or not any(plan := destination.plan(history)):
-        return Application(change, ALREADY_APPLIED, list(history))
-    return Application(change, APPLIED, list(history), destination.carry_out(plan, change.commit_message()))
+        return Application(task, LEFT, reason=f"The repository {task.repository} is gone.")
+    if any(_is_in(destination, each) for each in later):
+        return Application(task, ALREADY_APPLIED, list(change.histories))
+    commit = destination.carry_out(change, plan := destination.plan(change), task.commit_message())
+    return Application(task, APPLIED if any(plan) else ALREADY_APPLIED, list(change.histories), commit)
 
 
-def _is_in(destination: Destination, change: TaskChange) -> bool:
+def _is_in(destination: Destination, task: TaskChange) -> bool:
     try:
-        return not any(destination.plan(change.histories()))
+        return not any(destination.plan(task.to_files()))
     except Failure:
         return False

@@ -73,6 +73,7 @@ def _goes_on_with_its_redo(batch: StoredBatch, known: record.Record) -> bool:
 
 def resumption(batch: StoredBatch, given: Options, change: Change) -> Resumption:
     """Returns the recorded call, with these options and settings on top."""
+    batch.require_callers()
     known = record.load(batch.folder)
     header, script = known.header, known.header.source.script
     if header.rows and _goes_on_with_its_redo(batch, known):

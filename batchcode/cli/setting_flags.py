@@ -10,6 +10,7 @@ from batchcode.cli import terminal
 from batchcode.cli.parser import Parser
 from batchcode.documents.text import MAX_TASK_BYTES, read_text
 from batchcode.failure import Failure
+from batchcode.home import locate
 from batchcode.settings.field import Field, SettingsTable
 from batchcode.settings.profiles import Change, checked_change
 from batchcode.settings.table import SearchSettings, Settings
@@ -60,7 +61,17 @@ def change_of(arguments: argparse.Namespace, table: type[SettingsTable] = Settin
         if "mcp_servers" in values:
             raise Failure("INPUT_CONFLICT", "--mcp-config cannot go with --mcp-servers.", "Choose one.")
         values["mcp_servers"] = _json_file(arguments.mcp_config)
-    return checked_change(table, values, arguments.unset)
+    return _with_known_backends(checked_change(table, values, arguments.unset))
+
+
+def _with_known_backends(change: Change) -> Change:
+    """Refuses a misspelt sandbox or memory backend now, before it is saved."""
+    for setting in (Settings.sandbox, Settings.memory_backend):
+        if (name := change.values.get(setting.name, setting.default)) not in setting.rule.choices:
+            from batchcode.plugins.catalog import provider_of
+
+            provider_of(locate(), setting, str(name))
+    return change
 
 
 @functools.cache  # it may be a pipe, which can be read only once
@@ -73,7 +84,7 @@ def heredoc(table: type[SettingsTable]) -> Change:
     values = codec.parse_input(stdin.read(MAX_TASK_BYTES), "Standard input")
     if not isinstance(values, dict):
         raise Failure("INVALID_CONFIG", "Standard input is not a JSON object.", "Give settings by name.")
-    return Change(table.from_caller(values))
+    return _with_known_backends(Change(table.from_caller(values)))
 
 
 def key_from_stdin(command: str) -> str:

@@ -17,7 +17,7 @@ _SPARE = 10  # further notes to ask for, as a run does not want those that its h
 
 
 def factory_of(home: Home, name: str) -> plugins.MemoryFactory:
-    factory: plugins.MemoryFactory = load_backend(home, "memory_backends", Settings.memory_backend, name)
+    factory: plugins.MemoryFactory = load_backend(home, Settings.memory_backend, name)
     return factory
 
 

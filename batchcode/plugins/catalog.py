@@ -11,6 +11,7 @@ from typing import NamedTuple
 from batchcode import codec
 from batchcode.failure import Failure, as_failure, did_you_mean
 from batchcode.home import Home
+from batchcode.settings.field import Field
 from batchcode.settings.rules import is_part_name
 from batchcode.settings.table import Settings
 from batchcode.settings.tools import TOOLS
@@ -24,6 +25,7 @@ _BUILT_IN = {
     "memory_backends": Settings.memory_backend.rule.choices,
 }
 KINDS = tuple(_BUILT_IN)
+BACKEND_KINDS = {"sandbox": "sandboxes", "memory_backend": "memory_backends"}  # by the setting that names one
 
 
 class Plugin(NamedTuple):
@@ -111,6 +113,16 @@ def plugins_of(home: Home) -> list[Plugin]:
 def providers_of(home: Home, kind: str) -> dict[str, Plugin]:
     """Returns the plugin for each name of a kind."""
     return {name: plugin for plugin in reversed(plugins_of(home)) for name in plugin.parts.get(kind, ())}
+
+
+def provider_of(home: Home, setting: Field[str], name: str) -> Plugin:
+    """Returns the plugin with the sandbox or the memory backend that a setting names, or raises Failure."""
+    providers = providers_of(home, BACKEND_KINDS[setting.name])
+    if name not in providers:
+        known = (*setting.rule.choices, *providers)
+        hint = f"{did_you_mean(name, known)}Use: {', '.join(known)}.{hint_at_broken(home)}"
+        raise Failure("INVALID_CONFIG", f"{setting.name} cannot be {name}.", hint)
+    return providers[name]
 
 
 def hint_at_broken(home: Home) -> str:

@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -13,13 +14,14 @@ from importlib.util import module_from_spec
 from typing import Any
 
 from batchcode import codec
-from batchcode.failure import Failure, did_you_mean
+from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.plugins import PluginError, Tool
-from batchcode.plugins.catalog import Plugin, hint_at_broken, providers_of
+from batchcode.plugins.catalog import BACKEND_KINDS, Plugin, provider_of
 from batchcode.settings.field import Field
 
 _lock = threading.Lock()
+_loaded: set[str] = set()  # the plugins' folders
 
 
 def broken(plugin: Plugin, cause: str) -> Failure:
@@ -32,10 +34,16 @@ def contained(*passed_on: type[Exception]) -> Iterator[None]:
     """Turns whatever else a plugin's code raises into a PluginError, so that it ends no more than its call."""
     try:
         yield
-    except (Exception, SystemExit) as error:
-        if isinstance(error, (PluginError, *passed_on)):
+    except BaseException as error:
+        if isinstance(error, (PluginError, KeyboardInterrupt, GeneratorExit, *passed_on)):
             raise
-        raise PluginError(f"{type(error).__name__}: {codec.one_line(str(error), 300)}") from None
+        frames = [
+            each
+            for each in traceback.extract_tb(error.__traceback__)
+            if each.filename.startswith((*_loaded,))
+        ]
+        place = f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
+        raise PluginError(f"{type(error).__name__}: {codec.one_line(str(error), 300)}{place}") from None
 
 
 def _package_of(plugin: Plugin) -> str:
@@ -53,6 +61,7 @@ def _package_of(plugin: Plugin) -> str:
 def load(plugin: Plugin, kind: str, name: str) -> Any:
     """Returns the object that the manifest names, or raises Failure."""
     module, _, attribute = (code := plugin.parts[kind][name]).partition(":")
+    _loaded.add(f"{plugin.folder}/")
     try:
         with contained():
             part = getattr(import_module(f"{_package_of(plugin)}.{module}"), attribute)
@@ -67,14 +76,9 @@ def load(plugin: Plugin, kind: str, name: str) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def load_backend(home: Home, kind: str, setting: Field[str], name: str) -> Any:
+def load_backend(home: Home, setting: Field[str], name: str) -> Any:
     """Returns the sandbox or the memory backend that a setting names, or raises Failure."""
-    providers = providers_of(home, kind)
-    if name not in providers:
-        known = (*setting.rule.choices, *providers)
-        hint = f"{did_you_mean(name, known)}Use: {', '.join(known)}.{hint_at_broken(home)}"
-        raise Failure("INVALID_CONFIG", f"{setting.name} cannot be {name}.", hint)
-    return load(providers[name], kind, name)
+    return load(provider_of(home, setting, name), BACKEND_KINDS[setting.name], name)
 
 
 def check_source(plugin: Plugin, code: str) -> None:

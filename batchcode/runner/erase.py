@@ -17,6 +17,7 @@ from batchcode.runner.stored_batches import outcome_of, result_of
 from batchcode.store import manage, tombstones
 from batchcode.store.batches import PLAN, RESULTS, BatchFolder, Line, all_batches, is_child_id
 from batchcode.store.blob_users import free_unused_blobs
+from batchcode.store.folder import Folder
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Store
 from batchcode.store.transaction import finish_transaction
@@ -162,9 +163,20 @@ def erase_history(store: Store, ref: SessionRef) -> None:
     manage.clear_history(store, ref)
 
 
+def _children_of(store: Store, ref: SessionRef) -> list[BatchFolder]:
+    """Returns the batches that a session's runs have delegated, which hold text of its own."""
+    runs = f"{Folder(store.home, ref.id).path}/runs"
+    paths = (Folder(store.home, ref.id).journal, *(f"{runs}/{name}" for name in files.list_folder(runs)))
+    delegated = [folder for folder in all_batches(store.home) if is_child_id(folder.id)]
+    audits = b"".join(files.read(path) or b"" for path in paths) if delegated else b""  # even damaged ones
+    return [folder for folder in delegated if f'"{folder.id}":['.encode() in audits]
+
+
 def erase_session(store: Store, ref: SessionRef) -> None:
     """Deletes a session, and its text from every batch record. What it spent stays on their accounts."""
     store.unused(ref)
+    for folder in _children_of(store, ref):
+        delete_batch(store, folder, with_sessions=True)
     is_scrubbed = files.attempt(lambda: _scrub_records(store.home, ref.id))
     forget_notes(store, [ref])
     if not is_scrubbed:

@@ -65,6 +65,17 @@ class Worktree:
     def written(self) -> list[str]:
         return [codec.parse(line.decode()) for line in files.whole_lines(files.read(self._written))]
 
+    def note_checked(self, tree: str | None) -> None:
+        """Records the tree that a check is running on, or that none is running."""
+        if tree:
+            files.replace(f"{self.metadata}/checking", tree.encode())
+        elif self.checked():
+            files.remove(f"{self.metadata}/checking")
+            files.sync([self.metadata])  # or a power cut could bring it back, and undo later work
+
+    def checked(self) -> str:
+        return (files.read(f"{self.metadata}/checking") or b"").decode(errors="replace")
+
     def remove(self) -> None:
         for folder in filter(os.path.lexists, (self.metadata, f"{self.checkout}.draft", self.checkout)):
             # Whatever a command left there must not stop a deletion, which every later call would try again.

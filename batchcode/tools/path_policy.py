@@ -46,6 +46,7 @@ class PathPolicy(NamedTuple):
     shared: tuple[str, ...] = ()  # what the checkout borrows: read-only, and open even if a parent is denied
     programs: tuple[str, ...] = ()  # the folders in those that a command has on its PATH
     skills: tuple[str, ...] = ()  # their folders, which are read-only and open in the same way
+    is_for_the_check: bool = False  # which must see all of the checkout, and none of the original
 
     @property
     def readable_roots(self) -> tuple[str, ...]:

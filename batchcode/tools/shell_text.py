@@ -10,9 +10,9 @@ from batchcode.tools.path_policy import PathPolicy
 
 _is_plain = re.compile(r"[\w@%+:,./-]+").fullmatch  # it means itself, however it is quoted
 _CLOSED_QUOTES = re.compile(r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\])*""", re.DOTALL)
-_SHELL = r"(?<![\w.-])(ba|da|k|z)?sh\b"
+_SHELL = r"((?<![\w.-])(a|ba|da|fi|k|z)?sh|SHELL|BASH|\bsu)\b"
 _RUNS_TEXT = re.compile(
-    rf"\b(eval|let|trap)\s|{_SHELL}\s+(-\S+\s+)*(-\w*c\b|<<)|\|\s*\S*{_SHELL}|\(\(|\[\[|\$\["
+    rf"\b(eval|let|trap)\s|{_SHELL}.*(\s[\"']?-\w*c|<<)|\|.*{_SHELL}|\(\(|\[\[|\$\[", re.DOTALL
 )
 # After one of these, what runs next, or where it is found, is not known.
 _UNFORESEEABLE = ". source export eval exec alias exit return function if for while until case time { ! [["

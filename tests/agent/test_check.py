@@ -1,5 +1,7 @@
 """--check: a command that must pass before an answer counts."""
 
+import itertools
+
 from support import call, calls, echo, say, stall, submit
 from support.worktrees import SANDBOXES, WorktreeCase, needs_a_sandbox, run, write
 
@@ -142,3 +144,43 @@ class Checking(WorktreeCase):
         self.assertEqual(
             (task["answer"], task["check"]["attempts"], self.changed(task)), ("mended", 2, ["src/a.txt"])
         )
+
+    def test_it_sees_all_of_the_copy_and_none_of_the_original(self):
+        self.write("repo/.rules", "strict\n")
+        self.git("add", ".")
+        self.provider.default = lambda _: calls(run("echo new >.new"), *submit("done").calls)
+        for sandbox, root in itertools.product(SANDBOXES, (self.repo, self.root)):
+            check = f"--check=cat .rules .new && ! cat {self.root}/rep?/src/a.txt"
+            flags = "--tools=exec_command", f"--sandbox={sandbox}", f'--read-roots=["{root}"]'
+            self.ok("task", "--content=go", *self.flags, check, "--check-attempts=1", *flags)
+
+    def test_a_kill_during_it_leaves_nothing_of_it_in_the_patch(self):
+        self.provider.script(calls(write("b")), submit("done"))
+        words = "task", "--name=a", "--content=go", "--batch=b", "--json", *self.flags
+        signal = rf"printf 'GET / HTTP/1.1\r\n\r\n' >/dev/tcp/127.0.0.1/{self.provider.port}"
+        check = f"--check=echo more >>src/a.txt; touch junk; {signal}; sleep 60"
+        running = self.start(*words, "--sandbox-network", check)
+        self.provider.wait_for_requests(3)
+        running.kill()
+
+        task = self.ok(*words, "--sandbox-network", "--check=true").tasks["a"]
+
+        self.assertEqual((self.changed(task), task["warnings"]), (["b"], []))
+
+    def test_a_new_check_is_run_on_stored_work_and_nothing_unchecked_is_applied(self):
+        self.by_name({"good": trying("right"), "bad": trying("wrong"), "moved": trying("right", "right")})
+        self.run_scripts(
+            dict.fromkeys(("good", "bad", "moved"), ()), *self.flags, "--batch=b", "--stop-on-submit"
+        )
+        self.ok("task", "moved", "--content=again")
+        asked = len(self.provider.requests)
+
+        result = self.batchcode("batch", "resume", "b", "--json", CHECK, "--check-attempts=1")
+
+        self.assert_outcomes(result, {"good": None, "bad": "CHECK_FAILED", "moved": None})
+        self.assertEqual((len(self.provider.requests), result.tasks["good"]["warnings"]), (asked, []))
+        applied = self.batchcode("batch", "apply", "b", "--json").tasks
+        self.assertEqual([task["state"] for task in applied.values()], ["applied", "left", "left"])
+        self.provider.default = lambda _: calls(write("more"), *submit("done").calls)
+        self.ok("task", "--content=go", "--reduce=Sum up", *self.flags, CHECK, "--stop-on-submit")
+        self.assertIn("A reduce is not checked", self.batchcode("batch", "apply", "last").stdout)

@@ -42,6 +42,10 @@ class Delegating(CliTestCase):
         data = json.loads(re.search('id="data"[^>]*>(.*?)</script>', (self.cwd / "page.html").read_text())[1])
         tree = [(task["prompt"], task.get("depth", 0)) for task in data["tasks"]][:7]
         self.assertEqual(tree, [(it, len(it) - 1) for it in ("a", "a1", "a11", "a12", "a2", "a21", "a22")])
+        for verb in ("resume", "del", "apply"):
+            self.assert_refused("INVALID_ARGUMENT", "batch", verb, *result.tasks["a"]["children"])
+        self.ok("session", "del", "all", "a")
+        self.assertEqual((len(self.home.names), len(list(self.home.path.glob("state/batches/*")))), (7, 4))
         self.ok("batch", "del", "last", "--sessions")
         self.assertEqual((self.home.names, list(self.home.path.glob("state/batches/*"))), ({}, []))
 

@@ -343,18 +343,24 @@ class RealWork(WorktreeCase):
             self.assertIn("echo other", seen["content"])
             self.assertEqual(self.changed(task), ["src/lib.py"])
         self.assertEqual(contents(self.repo), before)
+        outside = f"--worktree-share={(self.repo / '.venv').rename(self.root / 'outside')}"
+        _, ran = self.feedback([made[0], run("tool")], *self.flags, "--tools=+exec_command", outside)
+        self.assertEqual(ran["output"], "agents 'agents'\n")
 
     def test_a_folder_that_cannot_be_shared_fails_the_pre_check(self):
         origin = {"url": (self.repo / "src").as_uri(), "dir_info": {}}
         self.write(self.add_packages() / "lib-1.dist-info/direct_url.json", dumps(origin))
+        self.write("repo/a/pyproject.toml", '[project]\nversion = "1"\nname = "Our.Lib"\n')
+        self.write("outside/lib/python3/site-packages/our_lib-1.dist-info/direct_url.json", "null")
         (self.repo / "out").symlink_to(self.inbox)
-        self.git("add", "out")
+        self.git("add", "out", "a")
         cases = {
             "no folder": "gone",
             "tracks": "out",
-            "not inside": "../inbox",
+            "holds the repository": "..",
             "private": ".git",
             "-e": ".venv",
+            "a copy of": "../outside",
         }
         tasks = [{"name": f"x {name}", "content": "go", "worktree_share": it} for name, it in cases.items()]
         tasks.append({"name": "x --worktree", "content": "go", "worktree_share": ".venv", "worktree": False})

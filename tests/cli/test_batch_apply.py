@@ -1,5 +1,6 @@
 """`batch diff` and `batch apply`."""
 
+import json
 import shutil
 
 from support import call, calls, http_error, submit
@@ -53,7 +54,8 @@ class Applying(WorktreeCase):
         self.assertEqual(self.list.read_text(), edited(n1="first", n10="second", n18="mine"))
         self.assertEqual(self.git("status", "--short"), " M list.txt\n?? new/\n")
         self.assertRegex(
-            self.reasons["clash"] + self.reasons["failed"], "list.txt .* conflicts.*API_HTTP_ERROR"
+            self.reasons["clash"] + self.reasons["failed"],
+            "list.txt conflicts .* first, second.*API_HTTP",
         )
         after = contents(self.repo)
         self.assertEqual((self.apply()[:3], contents(self.repo)), (["already_applied"] * 2 + ["left"], after))
@@ -67,12 +69,14 @@ class Applying(WorktreeCase):
     def test_uncommitted_lines_that_the_agent_saw_are_not_overwritten_until_git_has_them(self):
         self.list.write_text(edited(n5="line 5\nmine"))
         self.write("repo/draft", "mine\n")
+        self.git("update-index", "--skip-worktree", "list.txt")
         rewrite = call("edit_file", path="list.txt", old="mine", new="theirs")
         self.work({"beside": (edit(15, "beside"),), "over": (rewrite,), "draft": (write("draft"),)})
 
         self.assertEqual(self.apply(), ["applied", "left", "left"])
 
         self.assertIn("uncommitted lines of draft", self.reasons["draft"])
+        self.git("update-index", "--no-skip-worktree", "list.txt")
         self.git("add", "--all")
         self.assertEqual(
             (self.apply(), self.result.returncode), (["already_applied", "applied", "applied"], 0)
@@ -125,6 +129,7 @@ class Applying(WorktreeCase):
 
         self.assertEqual(self.list.read_text(), edited(n1="two", n9="nine", n18="mine"))
         self.assertTrue((self.repo / "first").exists())
+        self.assertIn("-one\n+two\n", self.ok("batch", "diff", "last", "--where=name=b").stdout)
         self.assertEqual(self.apply(), ["already_applied"] * 2)
         self.ok("session", "del", "ctx", "a")
         shutil.rmtree(self.checkout("a"))
@@ -160,9 +165,48 @@ class Applying(WorktreeCase):
     def test_a_commit_that_fails_takes_its_files_back_and_a_batch_without_worktrees_is_refused(self):
         self.work({"a": (edit(1, "a"), write("new/file"))})
         before = contents(self.repo)
-        self.write("repo/.git/index.lock", "")
-
-        self.assertEqual((self.apply("--commit"), contents(self.repo)), (["left"], before))
+        for name in ("index.lock", "HEAD.lock"):
+            lock = self.write(f"repo/.git/{name}", "")
+            self.assertEqual((self.apply("--commit"), contents(self.repo)), (["left"], before))
+            lock.unlink()
+            self.assertEqual(self.git("status", "--short"), "")
 
         self.ok("task", "--content=Hello")
         self.assert_refused("NOT_FOUND", "batch", "apply", "last")
+
+    def test_a_repeat_goes_by_its_log_and_applies_again_only_what_was_undone(self):
+        short = self.write("repo/short", "z\nx\nz\n}\n}\n")
+        self.commit()
+        self.work(
+            {
+                "a": (write("short", "x\nz\n}\n}\n"), edit(3, "line 3\nnew")),
+                "b": (write("short", "z\nx\n\nx\nz\n}\n}\n"),),
+            }
+        )
+        self.apply()
+        merged, already = short.read_text(), ["already_applied"] * 2
+        self.assertEqual((self.apply(), short.read_text()), (already, merged))
+        for by_hand in (LINES + "new\n", edited(n3="line 3\nnew, and mine")):
+            self.list.write_text(by_hand)
+            self.assertEqual((self.apply(), self.list.read_text()), (already, by_hand))
+        self.git("checkout", ".")
+        self.list.write_text(edited(n18="mine"))
+
+        self.assertEqual((self.apply(), short.read_text()), (["applied"] * 2, merged))
+
+        self.assertEqual(self.list.read_text(), edited(n3="line 3\nnew", n18="mine"))
+        (log,) = self.home.path.glob("state/applied/*")
+        steps = [["6e9eee4c4d25b65c565ea378", "1c95697c242a538088efe4ef"]]
+        record = json.loads(log.read_text().splitlines()[1])
+        self.assertEqual(
+            (record["format"], record["change"].split()[0], record["steps"]), (1, self.home.names["b"], steps)
+        )
+
+    def test_a_change_that_two_tasks_made_is_not_doubled_by_a_repeat(self):
+        short = self.write("repo/short", "}\n}\nx\ny\n")
+        self.commit()
+        same = (write("short", "}\n}\nx\n}\nx\ny\n"),)
+        self.work({"a": same, "b": same, "c": (write("short", "}\nx\ny\n"),)})
+
+        self.assertEqual(self.apply(), ["applied", "already_applied", "applied"])
+        self.assertEqual((self.apply(), short.read_text()), (["already_applied"] * 3, "}\nx\n}\nx\ny\n"))

@@ -84,7 +84,7 @@ class Finding(PluginCase):
 
         others = {"unparsed": "TOOL_UNAVAILABLE", "typo": "INVALID_CONFIG", "plain": None}
         self.assert_outcomes(result, dict.fromkeys(settings, "PLUGIN_BROKEN") | others)
-        self.assertIn("SystemExit: no driver", result.tasks["exits"]["error"]["message"])
+        self.assertIn("SystemExit: no driver (part.py, line 2)", result.tasks["exits"]["error"]["message"])
         self.assertEqual({each.conversation.prompt for each in self.provider.requests}, {"plain"})
         for name, cause in {
             "garbled": "SyntaxError",
@@ -93,6 +93,7 @@ class Finding(PluginCase):
         }.items():
             self.assertIn(cause, problems[name])
         self.assert_failed(self.batchcode("plugins", "exits"), "PLUGIN_BROKEN", 2)
+        self.assert_refused("INVALID_CONFIG", "gconf", "set", "mock", "--sandbox=bwarp")
 
 
 class Parts(PluginCase):
@@ -101,7 +102,12 @@ class Parts(PluginCase):
         self.plugin("home/plugins/own", TOOL, tools={"own": "part:TOOL"})
         paths = self.write("inbox/a.txt", "to be or not to be"), self.home.path / "model/mock.txt", 7
         made = [call("count_words", path=path if path == 7 else str(path)) for path in paths]
-        codes = "1 / 0", "{'a': {1}}", f"{MODEL_KEY[::-1]!r}[::-1]", "context.write('a.bin', b'1')"
+        codes = (
+            "(_ for _ in ()).throw(BaseException)",
+            "{'a': {1}}",
+            f"{MODEL_KEY[::-1]!r}[::-1]",
+            "context.write('a.bin', b'1')",
+        )
         made += (call("own", code=code) for code in codes)
 
         counted, *told, key, saved = self.feedback(made, "--tools=count_words,own")

@@ -59,7 +59,9 @@ class Instructions(ProjectCase):
         self.write("repo/long/AGENTS.md", "é" * 20_000)
         self.write("repo/legacy/AGENTS.md", b"caf\xe9 au lait")
         links = {"out/AGENTS.md": self.write("notes.md", "SECRET"), "env/AGENTS.md": "../.env"}
-        for name, target in (links | {"out/.claude/skills": self.root / "other"}).items():
+        links |= {"out/.claude/skills": self.root / "other", "long/.agents/skills/top": self.repo}
+        self.write("repo/SKILL.md", skill("top", "SECRET"))
+        for name, target in links.items():
             (self.repo / name).parent.mkdir(parents=True, exist_ok=True)
             (self.repo / name).symlink_to(target)
         settings = {name: {"workdir": str(self.repo / name)} for name in ("out", "env", "long", "legacy")}
@@ -70,7 +72,8 @@ class Instructions(ProjectCase):
         self.assert_outcomes(result, {"out": None, "long": None, **codes})
         warned = {name: [each["code"] for each in result.tasks[name]["warnings"]] for name in ("out", "long")}
         self.assertEqual(
-            warned, {"out": ["PROJECT_FILE_SKIPPED", "SKILL_SKIPPED"], "long": ["INSTRUCTIONS_CUT"]}
+            warned,
+            {"out": ["PROJECT_FILE_SKIPPED", "SKILL_SKIPPED"], "long": ["INSTRUCTIONS_CUT", "SKILL_SKIPPED"]},
         )
         self.assertNotIn("SECRET", self.asked("out").system)
         self.assertEqual(self.asked("long").system.count("é"), 16 << 10)
@@ -83,7 +86,11 @@ class Skills(ProjectCase):
         self.write("home/skills/bare/SKILL.md", "# No frontmatter")
         self.write("repo/.agents/skills/pdf/SKILL.md", skill("pdf", "The project's"))
         (self.repo / ".claude").symlink_to(".agents")
-        settings = {"project": {"project": True}, "toolless": {"tools": "none"}}
+        settings = {
+            "project": {"project": True},
+            "toolless": {"tools": "none"},
+            "denied": {"deny_read_paths": ["skills"]},
+        }
 
         self.run_scripts(dict.fromkeys(("plain", *settings), ()), self.workdir, settings=settings)
         listed = self.ok("skills", self.workdir, "--json").json
@@ -95,6 +102,7 @@ class Skills(ProjectCase):
         self.assertNotRegex(
             self.asked("toolless").system + self.asked("plain").system[-60:], "skill_read|BODY"
         )
+        self.assertNotIn("skill_read", self.asked("denied").tools)
         rows = [(each["name"], each["origin"], each["usable"], len(each["problems"])) for each in listed]
         expected = [("Odd_Name", "home", True, 2), ("bare", "home", False, 1), ("pdf", "project", True, 0)]
         self.assertEqual(rows, [*expected, ("pdf", "home", False, 1)])

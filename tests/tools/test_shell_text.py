@@ -24,11 +24,19 @@ class ShellText(unittest.TestCase):
             )
 
     def test_a_value_that_another_shell_would_read_is_known(self):
-        for start in ("sh -c 'ls ", "bash -lc ", "eval ls ", "echo $((", "[[ 1 -eq ", "true | sh; echo "):
+        for start in (
+            "sh -c 'ls ",
+            "bash -euo pipefail -lc ",
+            '"$SHELL" -c ',
+            "eval ls ",
+            "echo $((",
+            "[[ 1 -eq ",
+            "true | sh; echo ",
+        ):
             self.assertEqual(
                 [would_run([start, ""], value) for value in ("a b", "a-b")], [True, False], start
             )
-        self.assertFalse(would_run(["sh test.sh ", " -c"], "a b"))
+        self.assertFalse(would_run(["sh test.sh ", " -q | tee a.sh"], "a b"))
 
     def test_only_programs_that_are_sure_to_run_are_named(self):
         cases = {

@@ -48,7 +48,15 @@ def _line(change: TaskChange, verb: str, state: str, **facts: object) -> str:
 
 def _print_diff(change: TaskChange, is_stat: bool) -> None:
     stats, earlier = change.stats(), max(0, len(change.trees) - 2)
-    terminal.out(_line(change, "diff", change.result.status, files=str(len(stats)), earlier_runs=earlier))
+    terminal.out(
+        _line(
+            change,
+            "diff",
+            change.result.status,
+            files=str(len({it.path for it in stats})),
+            earlier_runs=earlier,
+        )
+    )
     if is_stat:
         rows = ((f"  {path}", "binary" if new is None else f"+{new} -{old}") for path, new, old in stats)
         terminal.stream(f"{line}\n" for line in terminal.table(rows))
@@ -94,7 +102,7 @@ def _apply(arguments: Namespace) -> int:
     applications = []
     with opened_home() as home:
         changes, warnings = changes_of(StoredBatch.find(home, arguments.ref), arguments.where)
-        for done in apply_changes(changes, arguments.commit, arguments.dry_run):
+        for done in apply_changes(home, changes, arguments.commit, arguments.dry_run):
             applications.append(done)
             state = (
                 "would apply" if arguments.dry_run and done.state == APPLIED else done.state.replace("_", " ")

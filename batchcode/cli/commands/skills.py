@@ -23,7 +23,7 @@ def _declare(parser: Parser) -> None:
 
 def _as_json(skill: Skill) -> dict[str, object]:
     shown = {key: getattr(skill, key) for key in ("name", "description", "folder", "origin", "problems")}
-    return {**shown, "usable": bool(skill.description)}
+    return {**shown, "usable": bool(skill.description), "listed": skill.is_listed}
 
 
 def _skills(arguments: Namespace) -> None:

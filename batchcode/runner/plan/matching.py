@@ -26,6 +26,7 @@ class Match(NamedTuple):
     earlier: Result | None = None
     changed: Sequence[str] = ()  # the settings that shaped its answer, and are different now
     is_revived: bool = False
+    is_unchecked: bool = False  # its answer has not met the present check, and its run can go on to that
 
     @property
     def staleness(self) -> Diagnostic | None:
@@ -122,7 +123,10 @@ class Matcher:
 
     def _with(self, match: Match, entry: Entry) -> Match:
         earlier, changed = self._known.results.get(entry.key), self._staleness.changed(match.task, entry)
-        return match._replace(key=entry.key, entry=entry, earlier=earlier, changed=changed)
+        match = match._replace(key=entry.key, entry=entry, earlier=earlier, changed=changed)
+        if "check" in changed and match.task.change.values.get("check") and self._staleness.can_go_on(entry):
+            return match._replace(changed=[name for name in changed if name != "check"], is_unchecked=True)
+        return match
 
     def _revived(self, match: Match, questions: list[str], only_answered: bool = False) -> Match | None:
         """Takes back an entry that --redo-changed once replaced, so that its answer is not paid for again."""

@@ -119,7 +119,7 @@ class Planner(NamedTuple):
             identity, needed = match.identity(offset), [planned[at] for at in needs]
             sessions.note_recorded(match)
             is_beyond = any_held if match.task.role else position >= room
-            if result := match.standing_result(stage.keeps_overflows):
+            if not match.is_unchecked and (result := match.standing_result(stage.keeps_overflows)):
                 state: State = Done(result._replace(position=identity.position, staleness=match.staleness))
             elif is_beyond or any(isinstance(each.state, Held) for each in needed):
                 state = Held()

@@ -40,11 +40,18 @@ def find_past_run(match: Match, recorded: PastRun, identity: Result, session: Se
     if audit.answer_evt not in history.events:
         audit.submitted, audit.answer_evt = False, None
     result = build_result(recorded.blank(identity), audit, history)
-    if audit.status == "completed" and result.has_answer:
+    if audit.status == "completed" and result.has_answer and not match.is_unchecked:
         return PastRun(audit.run_id, result, is_complete=True)
     if is_asked or (info.extra.get("run_id") == audit.run_id and _stands_in(history, audit)):
         return PastRun(audit.run_id, result, Checkpoint(audit, must_restart(audit)))
     return PastRun(os.urandom(16).hex(), result)  # the session has moved on, so the task is put to it anew
+
+
+def can_go_on(session: Session, run_id: str) -> bool:
+    """Says whether a run is its session's last, with its history as it left it."""
+    audit, (info, history) = session.audit(run_id), session.stored()
+    is_last = audit and info.extra.get("run_id") == run_id and _stands_in(history, audit)
+    return bool(audit and is_last and (audit.answer_evt or audit.fallback_evt) in history.events)
 
 
 def _stands_in(history: History, audit: Audit) -> bool:

@@ -48,6 +48,15 @@ class Staleness:
             return []  # such as a profile that is gone, which no answer needs
         return [name for name in changed if name not in unknown or name in task.change.values]
 
+    def can_go_on(self, entry: Entry) -> bool:
+        """Says whether the task's run can be resumed at its end, with no step paid for again."""
+        from batchcode.runner.plan.resume import can_go_on
+
+        try:
+            return bool((session := self._session(entry)) and can_go_on(session, entry.run_id))
+        except (Failure, OSError):
+            return False
+
     def _shape(self, conf: Mapping[str, object]) -> Shape:
         if (memo := codec.compact(conf)) not in self._shapes:
             self._shapes[memo] = shape_of(self._resolver.merge(conf))

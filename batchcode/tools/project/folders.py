@@ -41,6 +41,14 @@ class Project(NamedTuple):
         real = os.path.realpath(path)
         return within(real, self.top) and not (in_git(real[len(self.top) :]) or self.paths.denies(real))
 
+    def holds_a_skill(self, path: str) -> bool:
+        """Says whether a path leads into a folder of skills. The agent may read all of a skill's, even ignored files."""
+        real = os.path.realpath(path)
+        is_among_skills = "skills" in real[len(self.top) :].split("/")[:-1]
+        return self.holds(path) and (
+            os.path.isfile(real) or (is_among_skills and not within(self.paths.start, real))
+        )
+
 
 def text_of(path: str) -> str:
     """Returns a Markdown file's text. A link to any other kind of file, such as a .env, is refused."""

@@ -25,4 +25,4 @@ def _scalar(source: str) -> str:
         with suppress(ValueError):  # YAML has a few escapes more than JSON
             return " ".join(json.loads(quoted[1]).split())
         return quoted[1][1:-1]
-    return re.sub(r"(^| )# .*", "", text)
+    return re.sub(r"(^| )# .*|^(\S+) #.*", r"\2", text)  # within a sentence, #1 is hardly meant as a comment

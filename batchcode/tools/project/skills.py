@@ -9,6 +9,7 @@ from batchcode.failure import Failure, warning
 from batchcode.home import Home
 from batchcode.settings.table import Settings
 from batchcode.tools.guidance import Guidance, Skill
+from batchcode.tools.path_policy import within
 from batchcode.tools.project import frontmatter
 from batchcode.tools.project.folders import Project, text_of
 
@@ -36,7 +37,9 @@ def _skill_in(folder: str, origin: str, is_allowed: Callable[[str], bool]) -> Sk
     own, path = os.path.basename(folder), f"{folder}/{SKILL_FILE}"
     unusable = Skill(own, "", os.path.realpath(folder), origin)
     if not (is_allowed(folder) and is_allowed(path)):
-        return unusable._replace(folder=folder, problems=("It is private, or leads out of the project.",))
+        return unusable._replace(
+            folder=folder, problems=("It is private, or a link to what is no skill of the project.",)
+        )
     try:
         fields, _ = frontmatter.split(text_of(path))
     except Failure as failure:
@@ -54,7 +57,10 @@ def _skill_in(folder: str, origin: str, is_allowed: Callable[[str], bool]) -> Sk
         f"Its description is cut to {_LONGEST_DESCRIPTION} characters.": len(description)
         > _LONGEST_DESCRIPTION,
     }
-    problems, is_listed = tuple(filter(flaws.get, flaws)), fields.get("disable-model-invocation") != "true"
+    problems, is_listed = (
+        tuple(filter(flaws.get, flaws)),
+        fields.get("disable-model-invocation", "").lower() != "true",
+    )
     return Skill(
         name,
         codec.well_formed(description[:_LONGEST_DESCRIPTION]),
@@ -67,14 +73,19 @@ def _skill_in(folder: str, origin: str, is_allowed: Callable[[str], bool]) -> Sk
 
 def skills_of_project(project: Project) -> Iterator[Skill]:
     places = (f"{folder}/{place}" for folder in reversed(project.folders()) for place in PLACES)
-    for folder in (folder for place in places for folder in _folders(place, project.holds)):
-        yield _skill_in(folder, "project", project.holds)
+    for folder in (folder for place in places for folder in _folders(place, project.holds_a_skill)):
+        yield _skill_in(folder, "project", project.holds_a_skill)
 
 
 def skills_of(home: Home, settings: Settings) -> list[Skill]:
     """Returns every skill by name, the unusable ones too. Of those with one name, the nearest to the workdir counts."""
     found = list(skills_of_project(Project.of(home, settings))) if settings.project else []
-    found += (_skill_in(folder, "home", bool) for folder in _folders(home.path("skills"), bool))
+    denied = list(map(home.resolve, settings.deny_read_paths))
+
+    def is_allowed(path: str) -> bool:
+        return not any(within(os.path.realpath(path), each) for each in denied)
+
+    found += (_skill_in(folder, "home", is_allowed) for folder in _folders(home.path("skills"), is_allowed))
     first: dict[str, Skill] = {}
     skills: dict[str, Skill] = {}  # by folder, as one place is often a link to another
     for skill in (skill for skill in found if skill.folder not in skills):

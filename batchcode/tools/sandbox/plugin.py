@@ -17,7 +17,7 @@ from batchcode.tools.sandbox.scratch import new_scratch
 
 
 def backend_of(home: Home, name: str) -> Callable[[SandboxPolicy, str], AbstractContextManager[Launch]]:
-    return functools.partial(_launch, load_backend(home, "sandboxes", Settings.sandbox, name))
+    return functools.partial(_launch, load_backend(home, Settings.sandbox, name))
 
 
 def _command(policy: SandboxPolicy, text: str) -> Command:

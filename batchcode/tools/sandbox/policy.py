@@ -17,7 +17,8 @@ _KEY_SUFFIXES = (".pem", ".key", ".model", ".search")
 _PROJECT_FILES = """.*ignore .gitattributes .gitkeep .keep .github .gitlab-ci.yml .ci .editorconfig .mailmap
     .*-version .nvmrc .tool-versions .babelrc* .eslintrc* .prettierrc* .mocharc* .browserslistrc .flake8
     .pylintrc .coverage* .clang-* .rspec .rubocop* .ruff.toml .rustfmt.toml .golangci* .pre-commit-*
-    .readthedocs* .venv .tox .nox .*_cache .hypothesis .deps .libs .fingerprint .cargo-lock .rustc_info.json"""
+    .readthedocs* .pytest.* .mypy.ini .venv .tox .nox .*_cache .hypothesis .deps .libs .fingerprint
+    .cargo-lock .rustc_info.json"""
 _IS_PROJECT_FILE = re.compile("|".join(map(fnmatch.translate, _PROJECT_FILES.split()))).match
 _HAS_KEY_SUFFIX = re.compile("|".join(map(re.escape, _KEY_SUFFIXES)), re.IGNORECASE).search
 _PACKAGES = ("node_modules", "site-packages")  # public code, with CA bundles that end in .pem
@@ -122,6 +123,12 @@ def policy_of(paths: PathPolicy, network: bool, skipped: Collection[str] = ()) -
     policy = SandboxPolicy(
         folder, paths.workspace, (), tuple(writable), denied, tuple(hidden), home, network, copies
     )
+    if paths.is_for_the_check and paths.checkout:
+        roots = [root for root in roots if root != paths.original]
+        original = (paths.original,) if inside(paths.original, roots) else ()
+        inner = [root for root in roots if within(root, paths.original)]
+        others = (path for path in hidden if not within(path, paths.original) or inside(path, inner))
+        policy = policy._replace(copies=(), hidden=(*others, *original))
     # Shared folders are not searched either: they hold installed packages, with dot names that those need.
     every_root = dict.fromkeys((*system, *roots, *usable(paths.shared)))
     readable = [

@@ -1,18 +1,34 @@
 """Brings a worktree's changes into the user's checkout, whole or not at all."""
 
 import os
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from batchcode.deadline import Deadline
 from batchcode.failure import Failure
+from batchcode.tools.worktree.apply_log import ApplyLog, Step, state_of
 from batchcode.tools.worktree.git import UserRepository
 from batchcode.tools.worktree.user_files import UserFiles, Versions, folders_above
 from batchcode.tools.worktree.user_index import UserIndex
-from batchcode.tools.worktree.versions import Conflict, History, Version, merged
+from batchcode.tools.worktree.versions import Conflict, History, Version, has_its_lines, lines_of, merged
 
 Histories = Mapping[str, History]
+_BY_HAND = "Merge it by hand from `batchcode batch diff`, or give the task to a new session."
+
+
+class Change(NamedTuple):
+    """Holds what one task did to files."""
+
+    id: str
+    name: str
+    histories: Histories
+
+    @property
+    def commit_id(self) -> str:
+        """Returns what the log calls its commit, which may come long after its change to the files."""
+        return f"{self.id} commit"
 
 
 class Plan(NamedTuple):
@@ -26,52 +42,73 @@ def _left(cause: str, next_step: str) -> Failure:
     return Failure("PATCH_LEFT", cause, next_step)
 
 
-def _lines(version: Version | None) -> Counter[bytes]:
-    return Counter(version.data.splitlines() if version else ())
+def _unmatched(lines: Sequence[bytes], other: Version | None) -> set[int]:
+    """Returns the positions of the lines that another version lacks."""
+    blocks = SequenceMatcher(None, lines, lines_of(other)).get_matching_blocks()
+    return set(range(len(lines))).difference(*(range(start, start + size) for start, _, size in blocks))
+
+
+def _loses_work(
+    copied: Version | None, staged: Version | None, current: Version | None, wanted: Version | None
+) -> bool:
+    """Says whether lines would go that the agent saw, and of which git has no copy. A merge keeps all others."""
+    if staged in (copied, current) or wanted == current:
+        return False
+    seen, lines = lines_of(copied), lines_of(current)
+    uncommitted = {seen[at] for at in _unmatched(seen, staged)}
+    return any(lines[at] in uncommitted for at in _unmatched(lines, staged) & _unmatched(lines, wanted))
 
 
 class Destination:
     """Applies one change after another to a repository. Each method raises Failure with why one is left."""
 
-    def __init__(self, top: str, commits: bool, is_dry_run: bool) -> None:
+    def __init__(self, top: str, log_path: str, commits: bool, is_dry_run: bool) -> None:
         self._files, self._commits, self._is_dry_run = UserFiles(top, is_dry_run), commits, is_dry_run
-        self._git = UserRepository(top, Deadline(float("inf")))
+        self._git, self._log = UserRepository(top, Deadline(float("inf"))), ApplyLog(log_path, is_dry_run)
         self._index = UserIndex(self._git)
         self._indexes = {"": self._index}  # also of submodules, by their folders
         self._staged: dict[str, Version | None] = {}
         self._committed: dict[str, Version | None] = {}
+        self._changed_by: dict[str, list[str]] = {}  # the tasks of this call, for each file
         if commits:
             self._index.require_identity()
             if self._index.is_merging():
                 raise _left(f"A merge is going on in {top}.", "Finish it, or leave out --commit.")
 
-    def plan(self, histories: Histories) -> Plan:
+    def plan(self, change: Change) -> Plan:
         files, commit = dict[str, Version | None](), dict[str, Version | None]()
-        for name, history in histories.items():
+        for name, history in change.histories.items():
             current, staged = self._files.version(name), self._staged_version(name)
-            wanted = self._merged(name, history, current, "has changed since the copy was made")
-            # The agent saw such lines, and may have changed them; but git has no other copy of them.
-            if (_lines(history[0]) - _lines(staged)) & (
-                _lines(current) - _lines(wanted)
-            ) and current != staged:
-                raise _left(
-                    f"It would overwrite uncommitted lines of {name}.",
-                    "Commit or `git add` that, then repeat.",
+            try:
+                wanted = self._merged(change, name, current, change.id)
+            except Conflict:
+                others = ", ".join(self._changed_by.get(name, ())[-5:])
+                what = "what has changed in it since the copy was made" + f", as by {others}" * bool(others)
+                raise _left(f"{name} conflicts with {what}.", _BY_HAND) from None
+            if _loses_work(history[0], staged, current, wanted):
+                hint = (
+                    "Commit that, then repeat." if self._commits else "Commit or `git add` that, then repeat."
                 )
+                raise _left(f"It would overwrite uncommitted lines of {name}.", hint)
             if wanted != current:
                 files[name] = wanted
-            if self._commits and (change := self._to_commit(name, history)):
-                commit.update(change)
+            if self._commits:
+                commit.update(self._to_commit(change, name))
         if obstacle := self._files.obstacle(files):
             raise _left(f"{obstacle} is in the way of one of its files.", "Move that, then repeat.")
         return Plan(files, commit)
 
-    def _merged(self, name: str, history: History, current: Version | None, how: str) -> Version | None:
-        try:
+    def _merged(self, change: Change, name: str, current: Version | None, logged_as: str) -> Version | None:
+        history = change.histories[name]
+        changes, states = self._log.past_of(state_of(name, current))
+        if current not in history and changes & {change.id, change.commit_id}:
+            return current
+        if logged_as not in self._log.changes or any(state_of(name, each) in states for each in history):
             return merged(self._git, history, current)
-        except Conflict:
-            hint = "Merge it by hand from `batchcode batch diff`, or give the task to a new session."
-            raise _left(f"{name} {how}, in a way that conflicts.", hint) from None
+        # It was applied once, and the user has worked on the file since.
+        with suppress(Conflict):
+            return current if has_its_lines(history, current) else merged(self._git, history, current)
+        return current
 
     def _owner(self, name: str) -> str:
         """Returns the folder of the submodule that a file is in, or ""."""
@@ -81,17 +118,16 @@ class Destination:
         """Returns the file as git has it. It is first called before any patch has changed the file."""
         if name not in self._staged:
             if (owner := self._owner(name)) not in self._indexes:
-                self._indexes[owner] = UserIndex(
-                    UserRepository(f"{self._files.top}/{owner}", self._git.deadline)
-                )
+                nested = UserRepository(f"{self._files.top}/{owner}", self._git.deadline)
+                self._indexes[owner] = UserIndex(nested)
             index, inner = self._indexes[owner], name[len(owner) :].lstrip("/")
-            is_clean = inner in index.staged and inner not in index.modified
-            self._staged[name] = (
-                self._files.version(name) if is_clean else index.version(inner, index.staged.get(inner))
-            )
+            if inner in index.clean:
+                self._staged[name] = self._files.version(name)
+            else:
+                self._staged[name] = index.version(inner, index.staged.get(inner))
         return self._staged[name]
 
-    def _to_commit(self, name: str, history: History) -> Versions:
+    def _to_commit(self, change: Change, name: str) -> Versions:
         """Merges into the last commit's file, so that uncommitted work stays uncommitted."""
         if owner := self._owner(name):
             raise _left(f"{name} is in the submodule {owner}.", "Leave out --commit.")
@@ -99,18 +135,37 @@ class Destination:
             entry = self._index.committed.get(name)
             is_as_staged = entry == self._index.staged.get(name)
             self._committed[name] = self._staged[name] if is_as_staged else self._index.version(name, entry)
-        last = self._committed[name]
-        wanted = self._merged(name, history, last, "differs in the last commit from what was copied")
+        try:
+            wanted = self._merged(change, name, last := self._committed[name], change.commit_id)
+        except Conflict:
+            cause = f"Its change to {name} builds on work that is not committed."
+            raise _left(cause, "Commit that, or leave out --commit.") from None
         if wanted != last and self._staged[name] not in (last, wanted):
             raise _left(f"{name} has staged changes.", "Commit or unstage them, or leave out --commit.")
         return {} if wanted == last else {name: wanted}
 
-    def carry_out(self, plan: Plan, message: str) -> str | None:
-        """Returns the ID of the commit, if it makes one."""
-        with self._files.changed_to(plan.files):
+    def carry_out(self, change: Change, plan: Plan, message: str) -> str | None:
+        """Returns the ID of the commit, if it makes one. A plan that changes nothing is logged too, once."""
+        before = {name: self._files.version(name) for name in change.histories}
+        in_files = (
+            _steps(before, {**before, **plan.files})
+            if plan.files or change.id not in self._log.changes
+            else []
+        )
+        with (
+            self._log.recording(change.id, in_files),
+            self._log.recording(change.commit_id, _steps(self._committed, plan.commit)),
+            self._files.changed_to(plan.files),
+        ):
             commit = (
                 self._index.commit(plan.commit, message) if plan.commit and not self._is_dry_run else None
             )
         self._committed.update(plan.commit)
         self._staged.update(plan.commit)
+        for name in plan.files:
+            self._changed_by.setdefault(name, []).append(change.name)
         return commit
+
+
+def _steps(before: Versions, after: Versions) -> list[Step]:
+    return [(state_of(name, before[name]), state_of(name, version)) for name, version in after.items()]

@@ -24,8 +24,13 @@ class Mirrors:
     """Makes the mirrors of one checkout's shared folders, in `folder`."""
 
     def __init__(self, paths: PathPolicy, names: Sequence[str], folder: str) -> None:
-        self._paths, self.names, self._folder = paths, names, folder
-        self._mirror_of = {os.path.realpath(f"{paths.original}/{name}"): f"{folder}/{name}" for name in names}
+        self._paths, self._folder = paths, folder
+        self.names = [name for name in names if not os.path.isabs(name)]  # those that are in the repository
+        originals = (os.path.realpath(os.path.join(paths.original, name)) for name in names)
+        mirrors = (
+            f"{folder}/.outside{name}" if os.path.isabs(name) else f"{folder}/{name}" for name in names
+        )
+        self._mirror_of = dict(zip(originals, mirrors, strict=True))
         self._moved = {**self._mirror_of, paths.original: paths.checkout}  # the deepest first
         either = b"|".join(re.escape(os.fsencode(path)) for path in self._moved)
         self._named = re.compile(rb"(?<![\w./-])(%b)(?![\w.-])" % either)

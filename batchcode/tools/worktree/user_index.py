@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping
 
 from batchcode import codec
+from batchcode.failure import Failure
 from batchcode.tools.worktree.git import Git, UserRepository, joined
 from batchcode.tools.worktree.user_files import Versions
 from batchcode.tools.worktree.versions import LINK, Version
@@ -15,12 +16,18 @@ Entries = Mapping[str, Entry | None]
 
 
 class UserIndex:
-    """Holds one repository's index and last commit, as they were before any patch."""
+    """Holds one repository's index and last commit, and which files were as staged before any patch."""
 
     def __init__(self, git: UserRepository) -> None:
-        self.git, self.modified = git, set(git.entries("ls-files", "--modified"))
-        rows = (line.split("\t", 1) for line in git.entries("ls-files", "--stage"))
-        self.staged: dict[str, Entry] = {name: (it.split()[0], it.split()[1]) for it, name in rows}
+        self.git, self.staged, self.clean = git, dict[str, Entry](), set[str]()
+        for line in git.entries("ls-files", "--stage", "-v"):
+            fields, name = line.split("\t", 1)
+            tag, mode, blob_id, _ = fields.split()
+            self.staged[name] = mode, blob_id
+            if tag == "H":  # git does not look at a file under --skip-worktree or --assume-unchanged
+                self.clean.add(name)
+        self.clean.difference_update(git.entries("ls-files", "--modified"))
+        self._last: dict[str, Entry | None] = {}  # what the commits since then have staged
 
     def _head(self) -> str:
         return self.git.text("rev-parse", "--quiet", "--verify", "HEAD", may_say_no=True)
@@ -66,8 +73,17 @@ class UserIndex:
             apart = git.with_variables(GIT_INDEX_FILE=os.path.join(folder, "index"))
             apart.run("read-tree", head or "--empty")
             self._stage(apart, entries)
+            if refused := sorted({name for name in entries if entries[name]} - {*apart.entries("ls-files")}):
+                raise Failure(
+                    "PATCH_LEFT", f"Git does not take the name {refused[0]}.", "Leave out --commit."
+                )
             tree = apart.text("write-tree")
         commit = git.text("commit-tree", tree, *["-p", head] * bool(head), given=codec.utf8(message))
         self._stage(git, entries)  # first, so that a repeat can finish what a kill cuts short
-        git.run("update-ref", "-m", "batchcode batch apply", "HEAD", commit, head)
+        try:
+            git.run("update-ref", "-m", "batchcode batch apply", "HEAD", commit, head)
+        except Failure:
+            self._stage(git, {name: self._last.get(name, self.staged.get(name)) for name in entries})
+            raise
+        self._last.update(entries)
         return commit

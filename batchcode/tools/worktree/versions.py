@@ -1,6 +1,7 @@
 """Holds the versions that a file has had in a worktree, and merges them into another version of it."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -60,6 +61,18 @@ def merged(git: Git, history: History, current: Version | None) -> Version | Non
     between = (each for each in reversed(history[1:-1]) if each != history[0])
     base = next((each for each in between if _includes(git, history[0], current, each)), history[0])
     return _three_way(git, base, current, history[-1])
+
+
+def has_its_lines(history: History, current: Version | None) -> bool:
+    """Says whether a file has the lines that a history adds, wherever they are; or lacks those, if it only removes."""
+    first, last, now = (Counter(lines_of(each)) for each in (history[0], history[-1], current))
+    if added := last - first:
+        return added <= now - first
+    return bool(removed := first - last) and removed <= first - now
+
+
+def lines_of(version: Version | None) -> list[bytes]:
+    return version.data.splitlines() if version else []
 
 
 def _includes(git: Git, base: Version | None, ours: Version | None, theirs: Version | None) -> bool:
