@@ -105,7 +105,8 @@ def _change_of(home: Home, task: Task, result: Result) -> TaskChange:
 def _objection(change: TaskChange, must_be_checked: bool) -> str:
     result, check = change.result, change.task.change.values.get("check")
     if result.status != "completed":
-        return f"Its status is {result.status}{f', with {result.error.code}' if result.error else ''}."
+        code = f", with {result.error.code}" if result.error else ""
+        return f"Its status is {result.status}{code}."
     if change.is_empty:
         return ""
     if check and not (result.check and result.check.command == check):
@@ -124,12 +125,9 @@ def changes_of(batch: StoredBatch, where: Sequence[str]) -> tuple[list[TaskChang
     if not any(each.trees or each.repository or not each.is_empty for each in changes):
         cause = f"No task of the batch {outcome.label} has worked in a worktree."
         raise Failure("NOT_FOUND", cause, "Only a task with --worktree makes a patch.")
-    must_be_checked = not where and any(each.result.check for each in changes)
-    shown = [
-        each._replace(objection=_objection(each, must_be_checked))
-        for each in changes
-        if outcome.shows(each.result)
-    ]
+    shown = [each for each in changes if outcome.shows(each.result)]
+    must_be_checked = len(shown) > 1 and any(each.result.check for each in changes)
+    shown = [each._replace(objection=_objection(each, must_be_checked)) for each in shown]
     problems = (problem for each in shown for problem in each.result.problems())
     return shown, [*outcome.warnings, *(each for each in problems if each.code == "CHECK_CHANGED_FILES")]
 

@@ -100,10 +100,8 @@ class Compaction:
         self._base = frame.fixed + (size_of(frame.messages[frame.request]) if frame.request >= 0 else 0)
         self._budget = int(frame.budget / frame.ratio)
         skills = _skills_within(frame, _SKILLS * (self._budget - self._base))
-        self.marks, self._base = (
-            marks._replace(skills=tuple(sorted(skills))),
-            self._base + sum(skills.values()),
-        )
+        self.marks = marks._replace(skills=tuple(sorted(skills)))
+        self._base += sum(skills.values())
         self._room = self._budget - self._base
         # A call and its results are one group, and no mark falls inside a group.
         self._groups = [position for position, message in enumerate(frame.messages) if message.role != "tool"]

@@ -27,10 +27,8 @@ def _exec_command(context: ToolContext, arguments: Arguments) -> dict[str, Any]:
         raise Refusal("INVALID_ARGUMENT", message)
     if seconds is not None and seconds < 1:
         raise Refusal("INVALID_ARGUMENT", "timeout_seconds must be 1 or more.")
-    before, command = (
-        dict(_workspace_files(context.paths)),
-        in_copy(command, context.paths, context.paths.subject),
-    )
+    before = dict(_workspace_files(context.paths))
+    command = in_copy(command, context.paths, context.paths.subject)
     outcome = run_command(context, command, min(seconds or _DEFAULT_SECONDS, 10**9))
     left = [path for path, stamp in _workspace_files(context.paths) if before.get(path) != stamp]
     for path in sorted(left[:_MOST_ARTIFACTS]):

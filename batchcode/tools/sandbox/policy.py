@@ -125,10 +125,7 @@ def policy_of(paths: PathPolicy, network: bool, skipped: Collection[str] = ()) -
     )
     if paths.is_for_the_check and paths.checkout:
         roots = [root for root in roots if root != paths.original]
-        original = (paths.original,) if inside(paths.original, roots) else ()
-        inner = [root for root in roots if within(root, paths.original)]
-        others = (path for path in hidden if not within(path, paths.original) or inside(path, inner))
-        policy = policy._replace(copies=(), hidden=(*others, *original))
+        policy = _with_only_the_copy(policy, paths.original, roots)
     # Shared folders are not searched either: they hold installed packages, with dot names that those need.
     every_root = dict.fromkeys((*system, *roots, *usable(paths.shared)))
     readable = [
@@ -140,6 +137,13 @@ def policy_of(paths: PathPolicy, network: bool, skipped: Collection[str] = ()) -
     if not ((folder in own or os.path.isdir(folder)) and policy.access(folder)):
         raise SandboxUnavailable(f"Its folder, {folder}, is missing or private.", "Choose another --workdir.")
     return policy
+
+
+def _with_only_the_copy(policy: SandboxPolicy, original: str, roots: Collection[str]) -> SandboxPolicy:
+    """Opens every file of the checkout, and closes the user's own but for the roots inside it."""
+    inner = [root for root in roots if within(root, original)]
+    hidden = [path for path in policy.hidden if not within(path, original) or inside(path, inner)]
+    return policy._replace(copies=(), hidden=(*hidden, *[original] * inside(original, roots)))
 
 
 @functools.cache
