@@ -19,10 +19,8 @@ def _declare(parser: Parser) -> None:
 
 
 def _as_json(plugin: Plugin) -> dict[str, object]:
-    origin, parts = (
-        "installed" if plugin.package else "home",
-        {kind: list(plugin.parts.get(kind, ())) for kind in KINDS},
-    )
+    origin = "installed" if plugin.package else "home"
+    parts = {kind: list(plugin.parts.get(kind, ())) for kind in KINDS}
     about = {
         "name": plugin.name,
         "version": plugin.version or None,

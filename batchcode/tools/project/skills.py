@@ -57,10 +57,8 @@ def _skill_in(folder: str, origin: str, is_allowed: Callable[[str], bool]) -> Sk
         f"Its description is cut to {_LONGEST_DESCRIPTION} characters.": len(description)
         > _LONGEST_DESCRIPTION,
     }
-    problems, is_listed = (
-        tuple(filter(flaws.get, flaws)),
-        fields.get("disable-model-invocation", "").lower() != "true",
-    )
+    problems = tuple(filter(flaws.get, flaws))
+    is_listed = fields.get("disable-model-invocation", "").lower() != "true"
     return Skill(
         name,
         codec.well_formed(description[:_LONGEST_DESCRIPTION]),

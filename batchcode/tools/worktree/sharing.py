@@ -42,11 +42,9 @@ remembered_names = functools.lru_cache(maxsize=64)(shared_names)  # for planning
 
 
 def _checked(paths: PathPolicy, top: str, folder: str) -> str:
-    git, real, above = (
-        UserRepository(top, Deadline(LOOKUP_SECONDS)),
-        os.path.realpath(folder),
-        os.path.dirname(folder),
-    )
+    git = UserRepository(top, Deadline(LOOKUP_SECONDS))
+    real = os.path.realpath(folder)
+    above = os.path.dirname(folder)
     name = os.path.relpath(folder, top) if within(above, top) else real
     if within(top, real) or (within(above, top) and os.path.realpath(above) != above):
         raise _refused(

@@ -44,10 +44,8 @@ def histories(git: PrivateRepository, trees: Sequence[str]) -> dict[str, History
 
 
 def _blobs(git: Git, ids: Sequence[str]) -> Iterator[bytes]:
-    output, end = (
-        git.run("cat-file", "--batch=%(objectsize)", given="".join(f"{it}\n" for it in ids).encode()),
-        -1,
-    )
+    output = git.run("cat-file", "--batch=%(objectsize)", given="".join(f"{it}\n" for it in ids).encode())
+    end = -1
     for _ in ids:
         start = output.index(b"\n", end + 1) + 1
         end = start + int(output[end + 1 : start])
