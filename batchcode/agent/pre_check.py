@@ -13,9 +13,9 @@ from batchcode.tools.tool import PathCheck, Tool
 from batchcode.tools.toolbox import chosen_tools
 
 
-def pre_check(home: Home, effective: Effective, session_id: str = "new", readable: str | None = None) -> None:
+def pre_check(effective: Effective, session_id: str = "new", readable: str | None = None) -> None:
     """Raises Failure if a plugin, the project, the worktree or the sandbox cannot be used."""
-    settings = effective.settings
+    home, settings = effective.home, effective.settings
     _require_backends(home, settings)
     guidance_for(effective, readable)
     repository = _repository(home, settings)

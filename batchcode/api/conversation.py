@@ -89,7 +89,7 @@ class Conversation:
     def checked(self) -> Effective:
         """Returns the next turn's settings. Raises Failure, before any session is made, if it could not start."""
         effective = Resolver(self.home).check(self._conf()[1])
-        pre_check(self.home, effective, self.ref.id if self.ref else "new")
+        pre_check(effective, self.ref.id if self.ref else "new")
         return effective
 
     def skill_file(self, name: str) -> str:

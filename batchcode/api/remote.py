@@ -58,7 +58,7 @@ class RemoteAccess:
         self.home, self._grant, self._encoding = home, grant, grant.attach_encoding.checked()
         granted = self.policy().settings
         self._parallel = grant.options.parallel or granted.parallel
-        pre_check(home, Resolver(home).check(grant.change.apply({})))
+        pre_check(Resolver(home).check(grant.change.apply({})))
         limits = Limits(grant.options.budget_tokens, grant.options.budget_cost)
         self._process = ProcessRuntime(self._parallel, limits)
         self._admitted: dict[str, float] = {}  # when each of its own batches began, as another may repeat one

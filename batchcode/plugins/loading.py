@@ -4,7 +4,6 @@ import ast
 import functools
 import os
 import sys
-import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +19,6 @@ from batchcode.plugins import PluginError, Tool
 from batchcode.plugins.catalog import BACKEND_KINDS, Plugin, provider_of
 from batchcode.settings.field import Field
 
-_lock = threading.Lock()
 _loaded: set[str] = set()  # the plugins' folders
 
 
@@ -53,8 +51,7 @@ def _package_of(plugin: Plugin) -> str:
     name = f"batchcode_plugin_{codec.digest(os.fsencode(plugin.folder))[:12]}"
     spec = ModuleSpec(name, None, is_package=True)
     spec.submodule_search_locations = [plugin.folder]
-    with _lock:
-        sys.modules.setdefault(name, module_from_spec(spec))
+    sys.modules.setdefault(name, module_from_spec(spec))
     return name
 
 

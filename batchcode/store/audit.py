@@ -43,9 +43,8 @@ class Audit:
     context_tokens = 0  # in its last request and that one's reply
     check: Mapping[str, Any] | None = None  # how that command last ended
     check_failures = 0
-    children: Mapping[
-        str, Sequence[Any]
-    ] = {}  # how many, and their usage in `usage`, by each delegation's ID
+    # By each delegation's ID: how many children it had, and their part of `usage`.
+    children: Mapping[str, Sequence[Any]] = {}
     trees: Sequence[str] = ()  # of its worktree: the copy, then the end of each run up to this one
     report: str | None = None  # printed in place of an answer by a run that has none
 

@@ -78,9 +78,7 @@ class Result(NamedTuple):
     agreement: float | None = None  # the share of a row's votes that its answer has
     borrowed: Usage | None = None  # what another batch paid for a row's answer
     check: CheckOutcome | None = None
-    trees: tuple[
-        str, ...
-    ] = ()  # git's IDs of its worktree: the copy, then the end of each run up to this one
+    trees: tuple[str, ...] = ()  # git's IDs of its worktree: the copy, then the end of each run so far
     children: tuple[str, ...] = ()  # the IDs of the batches that it delegated, whose usage is in its own
 
     @property

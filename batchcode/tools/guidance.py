@@ -43,9 +43,15 @@ def guidance_for(effective: Effective, subject: str | None = None) -> Guidance:
 @functools.lru_cache(maxsize=64)  # a batch has its own `settings`, so it sees the files afresh
 def _read(home: Home, settings: Settings, has_tools: bool, subject: str | None) -> Guidance:
     from batchcode.tools.project.instructions import instructions_of
-    from batchcode.tools.project.skills import listing_of, skills_of
 
     rules = instructions_of(home, settings, subject) if settings.project else _NONE
-    skills = listing_of(skills_of(home, settings) if has_tools else ())
+    skills = _skills(home, settings) if has_tools else _NONE
     text = "\n\n".join(filter(None, (skills.text, rules.text)))
     return Guidance(text, skills.skills, (*rules.warnings, *skills.warnings))
+
+
+@functools.lru_cache(maxsize=64)  # they are the same for every subject
+def _skills(home: Home, settings: Settings) -> Guidance:
+    from batchcode.tools.project.skills import listing_of, skills_of
+
+    return listing_of(skills_of(home, settings))

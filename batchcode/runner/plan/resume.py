@@ -12,6 +12,7 @@ from batchcode.failure import Failure
 from batchcode.runner.plan.matching import Match
 from batchcode.runner.plan.states import PastRun
 from batchcode.store.audit import Audit
+from batchcode.store.folder import Info
 from batchcode.store.index import SessionRef
 from batchcode.store.sessions import Session
 from batchcode.tasks.result import Result
@@ -42,7 +43,7 @@ def find_past_run(match: Match, recorded: PastRun, identity: Result, session: Se
     result = build_result(recorded.blank(identity), audit, history)
     if audit.status == "completed" and result.has_answer and not match.is_unchecked:
         return PastRun(audit.run_id, result, is_complete=True)
-    if is_asked or (info.extra.get("run_id") == audit.run_id and _stands_in(history, audit)):
+    if is_asked or _is_last(audit, info, history):
         return PastRun(audit.run_id, result, Checkpoint(audit, must_restart(audit)))
     return PastRun(os.urandom(16).hex(), result)  # the session has moved on, so the task is put to it anew
 
@@ -50,8 +51,13 @@ def find_past_run(match: Match, recorded: PastRun, identity: Result, session: Se
 def can_go_on(session: Session, run_id: str) -> bool:
     """Says whether a run is its session's last, with its history as it left it."""
     audit, (info, history) = session.audit(run_id), session.stored()
-    is_last = audit and info.extra.get("run_id") == run_id and _stands_in(history, audit)
-    return bool(audit and is_last and (audit.answer_evt or audit.fallback_evt) in history.events)
+    if audit is None:
+        return False
+    return _is_last(audit, info, history) and (audit.answer_evt or audit.fallback_evt) in history.events
+
+
+def _is_last(audit: Audit, info: Info, history: History) -> bool:
+    return info.extra.get("run_id") == audit.run_id and _stands_in(history, audit)
 
 
 def _stands_in(history: History, audit: Audit) -> bool:

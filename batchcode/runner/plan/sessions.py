@@ -109,7 +109,7 @@ class SessionPlanner:
             _require_answers(needed if begins else ())
             effective = self._resolver.check(conf)
             readable = task.origin.readable if task.origin else None
-            pre_check(self._store.home, effective, session_id, readable)
+            pre_check(effective, session_id, readable)
             if renamed := self._rename(match):
                 identity = identity._replace(name=renamed.name, renamed_from=name)
             blank = past.blank(identity)

@@ -36,7 +36,7 @@ class Respondent(NamedTuple):
     def of(cls, runtime: Runtime, call: MapCall, change: Change) -> "Respondent":
         resolver, conf, refusal = runtime.resolver, change.apply({}), None
         try:
-            pre_check(runtime.home, effective := resolver.check(conf))
+            pre_check(effective := resolver.check(conf))
         except Failure as failure:
             effective, refusal = resolver.describe(resolver.merge(conf)), failure
         return cls(change, effective, question_of(call, effective), refusal)

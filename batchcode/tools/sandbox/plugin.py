@@ -11,7 +11,7 @@ from batchcode.plugins import Command, PluginError, Sandbox
 from batchcode.plugins.loading import contained, load_backend
 from batchcode.settings.table import Settings
 from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable, inside, system_folders
-from batchcode.tools.sandbox.process import PATH, Launch, environment, shell
+from batchcode.tools.sandbox.process import Launch, environment, outer_path, shell
 from batchcode.tools.sandbox.reaper import ReaperConfig
 from batchcode.tools.sandbox.scratch import new_scratch
 
@@ -45,5 +45,5 @@ def _launch(sandbox: Sandbox, policy: SandboxPolicy, text: str) -> Iterator[Laun
         raise SandboxUnavailable(f"Its program {program} is not installed.")
     with new_scratch() as scratch:
         config = ReaperConfig([os.path.abspath(found), *arguments], scratch.folder, [], b"", [])
-        outer = {"PATH": f"{PATH}:{os.environ.get('PATH', '')}".rstrip(":"), "TMPDIR": scratch.temporary}
-        yield scratch.launch(config, {**outer, "HOME": os.path.expanduser("~")})
+        outer = {"PATH": outer_path(), "TMPDIR": scratch.temporary, "HOME": os.path.expanduser("~")}
+        yield scratch.launch(config, outer)

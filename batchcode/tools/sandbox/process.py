@@ -37,6 +37,11 @@ def environment(policy: SandboxPolicy, home: str, temporary: str) -> dict[str, s
     return {**fixed, "HOME": home, "TMPDIR": temporary, "WORKSPACE": policy.workspace}
 
 
+def outer_path() -> str:
+    """Returns the PATH of a program that starts a sandbox. The system's folders are first, as srt looks for a shell."""
+    return f"{PATH}:{os.environ.get('PATH', '')}".rstrip(":")
+
+
 def shell(command: str, program: str = "") -> list[str]:
     """Returns a command's argv. It first prints a marker, to tell a failed sandbox from a failed command.
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from batchcode.tools.sandbox import seccomp
 from batchcode.tools.sandbox.policy import SandboxPolicy, SandboxUnavailable, inside
-from batchcode.tools.sandbox.process import PATH, Launch, environment, shell
+from batchcode.tools.sandbox.process import Launch, environment, outer_path, shell
 from batchcode.tools.sandbox.reaper import ReaperConfig
 from batchcode.tools.sandbox.scratch import Scratch, new_scratch
 
@@ -43,7 +43,7 @@ def launch(policy: SandboxPolicy, command: str) -> Iterator[Launch]:
         argv = [program, "--settings", f"{scratch.folder}/srt.json", "-c", inner]
         # Not started in the command's folder, where it would leave empty files of its own.
         config = ReaperConfig(argv, scratch.folder, [], b"", [])
-        yield scratch.launch(config, {"PATH": _path(), "HOME": scratch.folder, "TMPDIR": scratch.folder})
+        yield scratch.launch(config, {"PATH": outer_path(), "HOME": scratch.folder, "TMPDIR": scratch.folder})
 
 
 def _write_script(policy: SandboxPolicy, scratch: Scratch, command: str) -> None:
@@ -60,11 +60,6 @@ def _write_script(policy: SandboxPolicy, scratch: Scratch, command: str) -> None
     words += [*map("=".join, variables.items()), *shell(command)]
     with open(f"{scratch.folder}/run", "wb") as file:
         file.write(os.fsencode(f"exec {shlex.join(words)} 9<{shlex.quote(scratch.folder)}/filter"))
-
-
-def _path() -> str:
-    """Returns PATH with the system's folders first, as srt finds its shell outside the sandbox."""
-    return f"{PATH}:{os.environ.get('PATH', '')}".rstrip(":")
 
 
 def _filesystem(policy: SandboxPolicy, scratch: Scratch, helper: str) -> dict[str, list[str]]:

@@ -66,8 +66,7 @@ def check(home: Home, settings: Settings, paths: PathPolicy, judged: tuple[str, 
         reasons.append(f"{backend}: {reason}")
     else:
         raise SandboxUnavailable(" ".join(reasons))
-    # Beyond the trial's paths, only a folder can hold an obstacle, if the backend is
-    # one that takes any name.
+    # Beyond the trial's paths, only a folder can hold an obstacle, if the backend takes any name.
     if backend not in ("bwrap", "landlock") or any(
         os.path.isdir(root) for root in paths.roots if root not in judged
     ):

@@ -23,9 +23,8 @@ class ApplyLog:
     def __init__(self, path: str, is_dry_run: bool) -> None:
         self._path, self._is_dry_run = path, is_dry_run
         self.changes: set[str] = set()
-        self._origins: dict[
-            str, set[tuple[str, str]]
-        ] = {}  # for a state: each change that led to it, and from where
+        # For a state: each change that led to it, and from where.
+        self._origins: dict[str, set[tuple[str, str]]] = {}
         for line in files.whole_lines(files.read(path)):
             with suppress(ValueError, LookupError, TypeError):  # then the files alone decide
                 if (record := codec.parse_stored(line))["format"] == _FORMAT:

@@ -93,11 +93,10 @@ class PrivateRepository(Git):
         """Changes the files from the last snapshot, which is `current`, to another tree."""
         self.run("read-tree", "-m", "-u", current, wanted)
 
-    def compare(self, before: str, after: str, *options: str) -> bytes:
-        return self.run("diff-tree", "-r", "--no-renames", *options, before, after)
-
     def patch(self, before: str, after: str) -> bytes:
-        return self.compare(before, after, "--patch", "--binary", "--full-index")
+        return self.run(
+            "diff-tree", "-r", "--no-renames", "--patch", "--binary", "--full-index", before, after
+        )
 
     def ignore(self, names: Iterable[str]) -> None:
         path = f"{self.metadata}/info/exclude"

@@ -19,7 +19,7 @@ class UserIndex:
     """Holds one repository's index and last commit, and which files were as staged before any patch."""
 
     def __init__(self, git: UserRepository) -> None:
-        self.git, self.staged, self.clean = git, dict[str, Entry](), set[str]()
+        self.git, self.staged, self.clean = git, dict[str, Entry | None](), set[str]()
         for line in git.entries("ls-files", "--stage", "-v"):
             fields, name = line.split("\t", 1)
             tag, mode, blob_id, _ = fields.split()
@@ -27,7 +27,6 @@ class UserIndex:
             if tag == "H":  # git does not look at a file under --skip-worktree or --assume-unchanged
                 self.clean.add(name)
         self.clean.difference_update(git.entries("ls-files", "--modified"))
-        self._last: dict[str, Entry | None] = {}  # what the commits since then have staged
 
     def _head(self) -> str:
         return self.git.text("rev-parse", "--quiet", "--verify", "HEAD", may_say_no=True)
@@ -83,7 +82,7 @@ class UserIndex:
         try:
             git.run("update-ref", "-m", "batchcode batch apply", "HEAD", commit, head)
         except Failure:
-            self._stage(git, {name: self._last.get(name, self.staged.get(name)) for name in entries})
+            self._stage(git, {name: self.staged.get(name) for name in entries})
             raise
-        self._last.update(entries)
+        self.staged.update(entries)
         return commit
