@@ -18,7 +18,7 @@ class Worker:
     """Runs jobs in order, polls while it has none, and collects messages. Any error becomes a notice."""
 
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Work] = queue.SimpleQueue()
+        self._jobs: queue.Queue[Work] = queue.Queue()  # a SimpleQueue can miss its timeout before Python 3.13
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self.doorbell, self._bell_push = os.pipe()  # the first is readable while there are messages
         os.set_blocking(self._bell_push, False)

@@ -71,7 +71,7 @@ def hosts_in_use(home: Home, conf: Mapping[str, object]) -> list[str]:
 
 
 def _sample(host: str, timeout: float) -> Sample:
-    outcome: queue.SimpleQueue[str] = queue.SimpleQueue()
+    outcome: queue.Queue[str] = queue.Queue()
 
     def look_up() -> None:
         try:

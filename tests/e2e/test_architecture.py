@@ -105,6 +105,16 @@ class Architecture(unittest.TestCase):
         ]
         self.assertEqual(found, [])
 
+    def test_no_simple_queue_is_read_with_a_timeout(self):
+        """Before Python 3.13 such a wait never ends if its time is up just as it begins. A Queue's does."""
+        found = [
+            f"{path.relative_to(PACKAGE)}: {name}"
+            for path, text in ((path, path.read_text(encoding="utf-8")) for path in self.modules)
+            for name in re.findall(r"(\w+)(?::.*)? = (?:queue\.)?SimpleQueue\b", text)
+            if re.search(rf"\b{name}\.get\([^)]", text)
+        ]
+        self.assertEqual(found, [])
+
     def test_every_module_and_public_class_opens_with_a_sentence(self):
         lacking = []
         for path in self.modules:
