@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from typing import IO, Any
 
 from batchcode import codec
@@ -12,6 +13,7 @@ from batchcode.scripting.request import camel
 from batchcode.scripting.script_api import Script, ScriptApi
 
 _SHIMS = os.path.dirname(__file__) + "/shims"
+_EXIT_SECONDS = 3
 _LUAS = ("lua", "lua5.5", "lua5.4", "lua5.3", "lua54", "lua53")
 _ARITY = {"open_tab": 1, "tab_exists": 1, "resolve_model": 1, "render": 2}
 _ARITY |= dict.fromkeys(("args", "current_workdir", "script_dir", "list_tabs", "list_models", "run"), 0)
@@ -81,6 +83,13 @@ def _serve(script: Script, api: ScriptApi, calls: IO[bytes], replies: IO[bytes])
     return False
 
 
+def _exit_status(child: subprocess.Popen[bytes], is_finished: bool) -> int:
+    """Waits only briefly once the plan is whole, as Node can deadlock with its own threads while it exits."""
+    with suppress(subprocess.TimeoutExpired):
+        return child.wait(_EXIT_SECONDS if is_finished else None)
+    return 0
+
+
 def run_foreign(script: Script, api: ScriptApi) -> None:
     command = _command(script)
     (calls_in, calls_out), (replies_in, replies_out) = os.pipe(), os.pipe()
@@ -94,7 +103,7 @@ def run_foreign(script: Script, api: ScriptApi) -> None:
             os.close(replies_in)
         try:
             finished = _serve(script, api, calls, replies)
-            status = child.wait()
+            status = _exit_status(child, finished)
         finally:
             child.kill()
             child.wait()

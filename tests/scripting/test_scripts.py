@@ -333,6 +333,12 @@ mixcode.open_tab({ name = "t", prompt = b.args()[1], context_limit = 32e3 })"""
             )
         self.assert_script_error(self.write("cwd/bad.mjs", "export default 1"), "", "default export")
 
+    @needs_node
+    def test_the_plan_runs_though_the_interpreter_never_exits(self):
+        text = """process.on("exit", () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0));
+export default (b) => b.openTab({ name: "t", prompt: "go" });"""
+        self.assertEqual(self.answers(self.script(self.write("cwd/stuck.mjs", text))), ["echo: go"])
+
     def test_a_missing_or_old_interpreter_says_what_to_install(self):
         self.write("old/node", "#!/bin/sh\necho v20.1.0").chmod(0o755)
         self.write("old/lua", "#!/bin/sh\necho Lua 5.1.5 >&2").chmod(0o755)
