@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
 from batchcode.plugins.catalog import Plugin, plugins_of, providers_of
-from batchcode.plugins.loading import check_source, load
+from batchcode.plugins.loading import PluginBroken, check_source, load
 from batchcode.tools.plugin_tools import plugin_tool
 
 
@@ -21,8 +21,8 @@ def _problems(home: Home, plugin: Plugin, may_import: bool) -> Iterator[str]:
                     plugin_tool(home, name)
                 else:
                     load(plugin, kind, name)
-            except Failure as failure:
-                yield failure.cause.partition(" is broken. ")[2]
+            except PluginBroken as failure:
+                yield failure.problem
 
 
 def examined(home: Home, name: str | None) -> list[Plugin]:

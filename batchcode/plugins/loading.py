@@ -22,9 +22,13 @@ from batchcode.settings.field import Field
 _loaded: set[str] = set()  # the plugins' folders
 
 
-def broken(plugin: Plugin, cause: str) -> Failure:
-    hint = f"Mend or remove it; `batchcode plugins {plugin.name}` tries it again."
-    return Failure("PLUGIN_BROKEN", f"The plugin {plugin.name} is broken. {cause}", hint)
+class PluginBroken(Failure):
+    """Says that a part of a plugin cannot be used. `problem` says why, without the plugin's name."""
+
+    def __init__(self, plugin: Plugin, problem: str) -> None:
+        hint = f"Mend or remove it; `batchcode plugins {plugin.name}` tries it again."
+        super().__init__("PLUGIN_BROKEN", f"The plugin {plugin.name} is broken. {problem}", hint)
+        self.problem = problem
 
 
 @contextmanager
@@ -64,9 +68,9 @@ def load(plugin: Plugin, kind: str, name: str) -> Any:
             part = getattr(import_module(f"{_package_of(plugin)}.{module}"), attribute)
     except PluginError as error:
         cause = str(error).replace(f"{_package_of(plugin)}.", "")
-        raise broken(plugin, f"{code} cannot be loaded: {cause.rstrip('.')}.") from None
+        raise PluginBroken(plugin, f"{code} cannot be loaded: {cause.rstrip('.')}.") from None
     if not (isinstance(part, Tool) if kind == "tools" else callable(part)):
-        raise broken(
+        raise PluginBroken(
             plugin, f"{code} is not {'a batchcode.plugins.Tool' if kind == 'tools' else 'callable'}."
         )
     return part
@@ -82,9 +86,9 @@ def check_source(plugin: Plugin, code: str) -> None:
     """Raises Failure if a part's module is missing or is not Python, which can be told without running it."""
     stem = f"{plugin.folder}/{code.partition(':')[0].replace('.', '/')}"
     if not (path := next(filter(os.path.isfile, (f"{stem}/__init__.py", f"{stem}.py")), None)):
-        raise broken(plugin, f"There is no {stem}.py.")
+        raise PluginBroken(plugin, f"There is no {stem}.py.")
     try:
         with contained(), open(path, "rb") as file:
             ast.parse(file.read(), path)
     except PluginError as error:
-        raise broken(plugin, f"{error}.") from None
+        raise PluginBroken(plugin, f"{error}.") from None

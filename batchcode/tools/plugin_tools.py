@@ -11,7 +11,7 @@ from batchcode.documents.text import MAX_INPUT_BYTES, read_stream
 from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
 from batchcode.plugins.catalog import hint_at_broken, providers_of
-from batchcode.plugins.loading import broken, contained, load
+from batchcode.plugins.loading import PluginBroken, contained, load
 from batchcode.schema.schema import schema_of
 from batchcode.settings.merge import Effective
 from batchcode.settings.tools import ALWAYS, TOOLS, ToolEntry
@@ -74,8 +74,8 @@ def plugin_tool(home: Home, name: str) -> Tool:
             schema_of(schema)
     except (Failure, plugins.PluginError) as error:
         cause = error.cause if isinstance(error, Failure) else f"{error}."
-        raise broken(plugin, f"The parameters of {name} are no JSON Schema: {cause}") from None
+        raise PluginBroken(plugin, f"The parameters of {name} are no JSON Schema: {cause}") from None
     if parameters.get("type") != "object" or not isinstance(tool.description, str):
-        raise broken(plugin, f'{name} needs a description, and parameters with "type": "object".')
+        raise PluginBroken(plugin, f'{name} needs a description, and parameters with "type": "object".')
     spec = ToolSpec(name, tool.description, {"properties": {}, **parameters})
     return Tool(spec, functools.partial(_run, tool, schema), bool(tool.repeatable), validates_arguments=True)

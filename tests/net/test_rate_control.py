@@ -207,7 +207,8 @@ class Throttling(CliTestCase):
         self.assertEqual(statuses.count(200), 400)
         self.assertTrue(0 < statuses.count(429) < 200, statuses.count(429))
 
-    def test_the_number_in_flight_shrinks_and_grows_back(self):
+    def widths_after_8_refusals(self):
+        """Returns a list that gets, for each later request, how many are in flight."""
         crowd, serving, widths = self.provider.gate(opens_at=8), [], []
 
         def serve(request):
@@ -219,12 +220,27 @@ class Throttling(CliTestCase):
 
         self.provider.script(*[crowd.hold(http_error(429, headers=AT_ONCE))] * 8)
         self.provider.default = serve
+        return widths
+
+    def test_the_number_in_flight_shrinks_and_grows_back(self):
+        widths = self.widths_after_8_refusals()
 
         result = self.batch(numbered(48), "--parallel=8")
 
         self.assert_all_complete(result, 48)
         self.assertEqual(widths[:4], [1] * 4)
         self.assertGreaterEqual(max(widths), 5)
+
+    def test_the_children_of_several_tasks_slow_down_as_one(self):
+        widths = self.widths_after_8_refusals()
+        for name in ("t0", "t1"):
+            self.provider.script_for(name, calls(call("delegate", tasks=["child"] * 4)))
+
+        result = self.batch(numbered(2), "--parallel=8", "--tools=+delegate")
+
+        self.assert_all_complete(result, 2)
+        self.assertEqual(len(self.provider.requests_for("child")), 8 + 2 * 8)
+        self.assertEqual(widths[:4], [1] * 4)
 
     def test_a_task_is_refused_more_often_than_it_has_retries_while_others_get_through(self):
         refusals, all_started = [], self.provider.gate(opens_at=5)
