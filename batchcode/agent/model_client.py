@@ -132,7 +132,7 @@ class ModelClient:
 
     def _note_wait(self, fault: Fault) -> None:
         limited = fault.remedy is Remedy.SLOW_DOWN
-        self._runtime.rate_waits += limited
+        self._runtime.network.rate_waits += limited
         self._log.doing = RATE_LIMITED if limited else f"{RETRYING} after {fault.code}"
 
     def _note_pause(self) -> None:

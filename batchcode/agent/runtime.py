@@ -74,7 +74,6 @@ class Runtime:
         self.network = Network(self.process.network)
         self.budget, self.cancellation = Budget(parent=self.process.budget), Cancellation()
         self.windows: dict[tuple[str, str, str], int] = {}  # the sizes that endpoints have named in refusals
-        self.rate_waits = 0
         self.now = codec.timestamp()  # on every input, so that sibling runs share a cacheable prefix
         self._halts: list[Failure] = []
         self._stopped: dict[tuple[str, str, str], Failure] = {}

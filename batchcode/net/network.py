@@ -12,6 +12,7 @@ class Network:
         self.client: Client = parent.client if parent else Client()
         self._parent, self._most_in_flight = parent, most_in_flight
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
+        self.rate_waits = 0  # of the model requests, for the progress display
 
     def endpoint(self, url: str, key: str) -> Endpoint:
         if known := self._endpoints.get((url, key)):

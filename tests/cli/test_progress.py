@@ -7,7 +7,7 @@ import select
 import unicodedata
 import unittest
 
-from support import PATIENCE, CliTestCase, echo, http_error
+from support import PATIENCE, CliTestCase, call, calls, echo, http_error, stall
 
 from batchcode.cli.render.progress import lines_of
 from batchcode.context.exchange import Usage
@@ -74,6 +74,13 @@ class Following(CliTestCase):
         watched = watcher.finish()
         self.assertIn("incomplete, completed=2, failed=1]", watched.stdout)
         self.assertEqual(watched.returncode, 1)
+
+    def test_the_rate_limit_waits_of_a_child_are_counted(self):
+        self.provider.script_for("parent", calls(call("delegate", tasks=["child"])))
+        self.provider.script_for("child", http_error(429, headers={"Retry-After": 0}), stall())
+        terminal, _ = self.at_terminal("task", "--content=parent", "--tools=+delegate")
+
+        terminal.expect("1 rate-limit waits")
 
     def test_jsonl_prints_each_task_as_it_ends_and_stored_ones_again_on_a_repeat(self):
         running = self.start("task", "--jsonl", "--batch=b", *self.tasks)

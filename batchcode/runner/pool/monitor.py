@@ -81,7 +81,7 @@ class Monitor:
             len(running),
             self._runtime.budget.spent,
             round(elapsed / done_now * (self.total - self.done), 1) if done_now else None,
-            self._runtime.rate_waits,
+            self._runtime.network.rate_waits,
             sum(each.doing == RATE_LIMITED for each in running),
             tuple(running[:_OLDEST]),
             self._runtime.paused_seconds(),
