@@ -186,9 +186,12 @@ class Applying(WorktreeCase):
         self.apply()
         merged, already = short.read_text(), ["already_applied"] * 2
         self.assertEqual((self.apply(), short.read_text()), (already, merged))
-        for by_hand in (LINES + "new\n", edited(n3="line 3\nnew, and mine")):
+        for by_hand, states in {
+            LINES + "new\n": already,
+            edited(n3="line 3\nnew, and mine"): ["left", "already_applied"],
+        }.items():
             self.list.write_text(by_hand)
-            self.assertEqual((self.apply(), self.list.read_text()), (already, by_hand))
+            self.assertEqual((self.apply(), self.list.read_text()), (states, by_hand))
         self.git("checkout", ".")
         self.list.write_text(edited(n18="mine"))
 
@@ -201,6 +204,23 @@ class Applying(WorktreeCase):
         self.assertEqual(
             (record["format"], record["change"].split()[0], record["steps"]), (1, self.home.names["b"], steps)
         )
+
+    def test_a_change_that_was_applied_and_discarded_is_not_applied_in_part_over_a_conflict(self):
+        def deleting(_):
+            (self.checkout("deletes") / "src/a.txt").unlink()
+            return calls(write("c"), *submit("done").calls)
+
+        self.work({"edits": (edit(1, "new"), write("b")), "deletes": [deleting]})
+        self.apply("--commit")
+        self.git("reset", "--hard", "HEAD~2")
+        self.list.write_text(edited(n1="line 1\nnew", n2="upstream"))
+        self.write("repo/src/a.txt", "upstream\n")
+        self.commit()
+        before = contents(self.repo)
+
+        for flags in ((), ("--commit",)):
+            self.assertEqual((self.apply(*flags), contents(self.repo)), (["left", "left"], before))
+            self.assertIn("applied once", self.reasons["edits"])
 
     def test_a_change_that_two_tasks_made_is_not_doubled_by_a_repeat(self):
         short = self.write("repo/short", "}\n}\nx\ny\n")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from batchcode.tools.worktree.user_index import UserIndex
 from batchcode.tools.worktree.versions import Conflict, History, Version, has_its_lines, lines_of, merged
 
 Histories = Mapping[str, History]
-_BY_HAND = "Merge it by hand from `batchcode batch diff`, or give the task to a new session."
+_BY_HAND = "merge it by hand from `batchcode batch diff`, or give the task to a new session."
 
 
 class Change(NamedTuple):
@@ -82,9 +81,7 @@ class Destination:
             try:
                 wanted = self._merged(change, name, current, change.id)
             except Conflict:
-                others = ", ".join(self._changed_by.get(name, ())[-5:])
-                what = "what has changed in it since the copy was made" + f", as by {others}" * bool(others)
-                raise _left(f"{name} conflicts with {what}.", _BY_HAND) from None
+                raise self._conflict(change, name) from None
             if _loses_work(history[0], staged, current, wanted):
                 hint = (
                     "Commit that, then repeat." if self._commits else "Commit or `git add` that, then repeat."
@@ -103,12 +100,20 @@ class Destination:
         changes, states = self._log.past_of(state_of(name, current))
         if current not in history and changes & {change.id, change.commit_id}:
             return current
-        if logged_as not in self._log.changes or any(state_of(name, each) in states for each in history):
-            return merged(self._git, history, current)
-        # It was applied once, and the user has worked on the file since.
-        with suppress(Conflict):
-            return current if has_its_lines(history, current) else merged(self._git, history, current)
-        return current
+        is_edited_since = logged_as in self._log.changes and not any(
+            state_of(name, each) in states for each in history
+        )
+        if is_edited_since and has_its_lines(history, current):  # a merge would repeat those that were moved
+            return current
+        return merged(self._git, history, current)
+
+    def _conflict(self, change: Change, name: str) -> Failure:
+        others = ", ".join(self._changed_by.get(name, ())[-5:])
+        cause = f"{name} conflicts with what has changed in it since the copy was made"
+        if change.id in self._log.changes:  # whether that was kept or discarded, only the user knows
+            cause += ", though the task was applied once."
+            return _left(cause, f"If you have built on that, nothing is missing. Otherwise {_BY_HAND}")
+        return _left(f"{cause}, as by {others}." if others else f"{cause}.", _BY_HAND.capitalize())
 
     def _owner(self, name: str) -> str:
         """Returns the folder of the submodule that a file is in, or ""."""

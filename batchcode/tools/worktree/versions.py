@@ -62,11 +62,11 @@ def merged(git: Git, history: History, current: Version | None) -> Version | Non
 
 
 def has_its_lines(history: History, current: Version | None) -> bool:
-    """Says whether a file has the lines that a history adds, wherever they are; or lacks those, if it only removes."""
-    first, last, now = (Counter(lines_of(each)) for each in (history[0], history[-1], current))
-    if added := last - first:
-        return added <= now - first
-    return bool(removed := first - last) and removed <= first - now
+    """Says whether a file has the lines that a history adds, wherever they are, and lacks those that it removes."""
+    if not (current and history[-1] and current.mode == history[-1].mode):
+        return False
+    *earlier, last, now = (Counter(lines_of(each)) for each in (*history, current))
+    return last != earlier[0] and all(last - old <= now - old and old - last <= old - now for old in earlier)
 
 
 def lines_of(version: Version | None) -> list[bytes]:
