@@ -347,6 +347,21 @@ class RealWork(WorktreeCase):
         _, ran = self.feedback([made[0], run("tool")], *self.flags, "--tools=+exec_command", outside)
         self.assertEqual(ran["output"], "agents 'agents'\n")
 
+    def test_the_scripts_of_each_shared_environment_run_under_its_own_python(self):
+        names = "a", "b", "with space", "long" * 30
+        for name in names:
+            venv.create(folder := self.repo / "envs" / name, symlinks=True)
+            script = (
+                f"#!{folder}/bin/python\nimport sys\nprint(sys.prefix.rpartition('/')[2], *sys.argv[1:])\n"
+            )
+            self.write(folder / "bin/tool", script).chmod(0o755)
+        self.write("repo/.gitignore", "envs/\n")
+        made = [run(f"'envs/{name}/bin/tool' 'x  y'") for name in names]
+
+        ran = self.feedback(made, *self.flags, "--tools=+exec_command", "--worktree-share=envs/*")
+
+        self.assertEqual([each["output"] for each in ran], [f"{name} x  y\n" for name in names])
+
     def test_a_folder_that_cannot_be_shared_fails_the_pre_check(self):
         origin = {"url": (self.repo / "src").as_uri(), "dir_info": {}}
         self.write(self.add_packages() / "lib-1.dist-info/direct_url.json", dumps(origin))

@@ -8,6 +8,7 @@ links of a Node workspace.
 import glob
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 from batchcode import files
@@ -16,7 +17,9 @@ from batchcode.tools.path_policy import PathPolicy, open_folder, within
 _PROGRAMS = ("bin", ".bin")
 _IS_OPENED = re.compile(r"\.?bin|@[^/]+|lib(/(python|pypy)[^/]*(/site-packages)?)?").fullmatch
 _MAY_NAME_CODE = re.compile(r"\.?bin/[^/]+|lib/[^/]+/site-packages/[^/]+\.(pth|py|egg-link)").fullmatch
+_PYTHON_LINE = re.compile(rb"#!/.*/bin/(python[0-9.]*)$", re.MULTILINE)
 _LARGEST_SCRIPT = 1 << 20
+_LONGEST_FIRST_LINE = 127
 _CONFIG = "pyvenv.cfg"
 
 
@@ -95,9 +98,23 @@ class Mirrors:
         ):
             return None
         moved = self._named.sub(lambda found: os.fsencode(self._moved[os.fsdecode(found[0])]), text)
-        # By the PATH, as a first line cannot have a space in its path.
-        moved = re.sub(rb"\A#!/.*/bin/(python[0-9.]*)$", rb"#!/usr/bin/env \1", moved, flags=re.MULTILINE)
+        if first := _PYTHON_LINE.match(moved):
+            python = os.fsdecode(first[1])
+            is_own = os.path.exists(f"{original}/bin/{python}")
+            start = (
+                _start_with(f"{self._mirror_of[original]}/bin/{python}")
+                if is_own
+                else f"#!/usr/bin/env {python}"
+            )
+            moved = os.fsencode(start) + moved[first.end() :]
         return moved if moved != text else None
+
+
+def _start_with(python: str) -> str:
+    """Returns the start of a script. The shell steps in if the path is too long for a first line, or has a space."""
+    if len(os.fsencode(line := f"#!{python}")) <= _LONGEST_FIRST_LINE and " " not in line:
+        return line
+    return f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\" # '''"  # a string, to Python
 
 
 def _read(path: str) -> bytes:
