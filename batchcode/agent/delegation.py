@@ -62,7 +62,8 @@ def delegate(
         results = run(Delegation(key, tasks, owner, unhurried.cancellation, charged(), on_spent))
     for result in results:
         if result.error:
-            audit.note(warning("CHILD_FAILED", f"{result.name}: {result.error.code}: {result.error.text}"))
+            text = f"{result.name}: {result.error.code}: {result.error.text}"
+            audit.note(warning("CHILD_FAILED", f"{text} Its parent was told, so no resume repeats it."))
     return list(map(_told, results))
 
 

@@ -1,6 +1,7 @@
 """Adds plugins' tools to the table of tools, and runs them as a built-in one is run."""
 
 import functools
+import inspect
 import json
 import time
 from typing import Any
@@ -77,5 +78,7 @@ def plugin_tool(home: Home, name: str) -> Tool:
         raise PluginBroken(plugin, f"The parameters of {name} are no JSON Schema: {cause}") from None
     if parameters.get("type") != "object" or not isinstance(tool.description, str):
         raise PluginBroken(plugin, f'{name} needs a description, and parameters with "type": "object".')
+    if inspect.iscoroutinefunction(tool.run):
+        raise PluginBroken(plugin, f"The function of {name} is async; call asyncio.run from a plain one.")
     spec = ToolSpec(name, tool.description, {"properties": {}, **parameters})
     return Tool(spec, functools.partial(_run, tool, schema), bool(tool.repeatable), validates_arguments=True)

@@ -71,8 +71,12 @@ class Finding(PluginCase):
         self.plugin("home/plugins/garbled", "def (", tools={"garbled": "part:TOOL"})
         self.plugin("home/plugins/shadows", TOOL, tools={"read_file": "part:TOOL"})
         self.plugin("home/plugins/untyped", "TOOL = print", tools={"untyped": "part:TOOL"})
+        waits = TOOL + "async def run(*_): ...\nTOOL = TOOL._replace(run=run)"
+        self.plugin("home/plugins/waits", waits, tools={"waits": "part:TOOL"})
         self.write("home/plugins/unparsed/batchcode-plugin.json", "{")
-        settings = {name: {"tools": f"+{name}"} for name in ("exits", "garbled", "untyped", "unparsed")}
+        settings = {
+            name: {"tools": f"+{name}"} for name in ("exits", "garbled", "untyped", "waits", "unparsed")
+        }
         settings |= {
             "box": {"sandbox": "box"},
             "db": {"memory": "m", "memory_backend": "db"},
