@@ -45,6 +45,7 @@ class Check:
         if ended.exit_code == _NOT_FOUND:
             hint = "Install it under /usr, or lend its folder with --worktree-share=.venv."
             hint += f" If the agent is to make it, begin the check with `test -x {said} &&`." * ("/" in said)
+            hint += " A template's value is one word, and cannot be a whole command." * (" " in said)
             raise Failure(
                 "CHECK_UNAVAILABLE", f"The check cannot start: the sandbox has no program {said}.", hint
             )

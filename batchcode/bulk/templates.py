@@ -86,7 +86,7 @@ class Template:
 
     def render_command(self, values: Mapping[str, str]) -> str:
         """Fills in a shell command, in which each value is data whatever it holds."""
-        from batchcode.tools.shell_text import filled, would_run
+        from batchcode.tools.shell_text import filled, is_quoting_unclear, would_run
 
         if name := next((name for name in self.names if would_run(self.literals, values[name])), None):
             cause = (
@@ -94,6 +94,11 @@ class Template:
             )
             hint = f"Leave out `sh -c`, `eval`, `((` and `[[`, or put them in a script that takes {{{name}}} as an argument."
             raise Failure("INVALID_TEMPLATE", cause, hint)
+        for count, name in enumerate(self.names, 1):
+            if is_quoting_unclear(self.literals[:count], values[name]):
+                cause = f"{self._flag} has {{{name}}} after quotes in a comment, a substitution or a here-document."
+                hint = f'Begin the command with `value={{{name}}};`, and use "$value" in its place.'
+                raise Failure("INVALID_TEMPLATE", cause, hint)
         return filled(self.literals, [values[name] for name in self.names])
 
 

@@ -10,6 +10,9 @@ from batchcode.tools.path_policy import PathPolicy
 
 _is_plain = re.compile(r"[\w@%+:,./-]+").fullmatch  # it means itself, however it is quoted
 _CLOSED_QUOTES = re.compile(r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\])*""", re.DOTALL)
+_has_no_quoting = re.compile(r"[\w@%+:,./ =&|;!-]*").fullmatch
+# Comments, substitutions and here-documents have their own rules for quotes.
+_UNCLEAR_QUOTES = re.compile(r"""(\$\(|`|(?<!\S)#|<<).*'|\$'[^']*\\'|<<-?\s*["\\]""", re.DOTALL)
 _SHELL = r"((?<![\w.-])(a|ba|da|fi|k|z)?sh|SHELL|BASH|\bsu)\b"
 _RUNS_TEXT = re.compile(
     rf"\b(eval|let|trap)\s|{_SHELL}.*(\s[\"']?-\w*c|<<)|\|.*{_SHELL}|\(\(|\[\[|\$\[", re.DOTALL
@@ -23,12 +26,19 @@ def would_run(literals: Sequence[str], value: str) -> bool:
     return not _is_plain(value) and bool(_RUNS_TEXT.search(" ".join(literals)))
 
 
+def is_quoting_unclear(before: Sequence[str], value: str) -> bool:
+    """Says whether `filled` could lose a value after these literals, by mistaking which quotes are open."""
+    return not _is_plain(value) and bool(_UNCLEAR_QUOTES.search("x".join(before)))
+
+
 def filled(literals: Sequence[str], values: Sequence[str], prefix: str = "batchcode_value") -> str:
-    """Returns the command with a value between each two literals. One that the shell would read goes in a variable."""
+    """Returns the command with a value between each two literals. Among quotes, an unusual one goes in a variable."""
     names: dict[str, str] = {}
-    command = literals[0]
+    command, is_unquoted = literals[0], _has_no_quoting("".join(literals[:-1]))
     for value, literal in zip(values, literals[1:], strict=True):
-        if not _is_plain(value):
+        if is_unquoted and not _is_plain(value):
+            value = "'" + value.replace("'", "'\"'\"'") + "'"  # shlex.quote would leave a=b an assignment
+        elif not _is_plain(value):
             name = names.setdefault(value, f"{prefix}{len(names) + 1}")
             closed = _CLOSED_QUOTES.match(command)
             quote = "'" * bool(closed and command.startswith("'", closed.end()))
@@ -65,7 +75,8 @@ def _programs(words: Iterator[str]) -> Iterator[str]:
     while simple := list(takewhile(lambda word: word not in ("&&", ";", "|"), words)):
         program = next(dropwhile(re.compile(r"(?!PATH=)\w+=").match, simple), "")
         has_syntax = any(set(word) & set("()`") or word.startswith("<<") for word in simple)
-        if program and (has_syntax or not _is_plain(program) or program in _UNFORESEEABLE.split()):
+        is_literal = _is_plain(program) or (" " in program and not set(program) & set("$*?[~"))  # so quoted
+        if program and (has_syntax or not is_literal or program in _UNFORESEEABLE.split()):
             return
         if program and (is_first or "/" not in program):  # an earlier command may have built it
             yield program

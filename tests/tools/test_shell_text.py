@@ -4,7 +4,7 @@ import random
 import subprocess
 import unittest
 
-from batchcode.tools.shell_text import filled, programs_of, would_run
+from batchcode.tools.shell_text import filled, is_quoting_unclear, programs_of, would_run
 
 
 class ShellText(unittest.TestCase):
@@ -38,6 +38,18 @@ class ShellText(unittest.TestCase):
             )
         self.assertFalse(would_run(["sh test.sh ", " -q | tee a.sh"], "a b"))
 
+    def test_a_value_arrives_whole_wherever_its_quoting_is_taken_for_clear(self):
+        starts = ("", "# it's\n", '# a "b\n', ": '#' \"it's\"; ", "x=$(echo 'a'); ", ": <<E\nit's\nE\n")
+        places = ("echo @", "echo '@'", 'echo "$(echo @)"', "echo \"$(echo '@')\"", "echo \"`echo '@'`\"")
+        documents = ("cat <<E\n@\nE", "cat <<'E'\n@\nE", 'cat <<-"E"\n@\nE', "cat <<\\E\n@\nE")
+        commands = [(start + place).split("@") for start in starts for place in (*places, *documents)]
+        clear = [each for each in commands if not is_quoting_unclear(each[:1], "a  b")]
+
+        printed = subprocess.check_output(["bash", "-c", "\n".join(filled(it, ["a  b"]) for it in clear)])
+
+        self.assertEqual((printed.decode(), len(clear)), ("a  b\n" * len(clear), 11))
+        self.assertFalse(any(is_quoting_unclear(each[:1], "plain") for each in commands))
+
     def test_only_programs_that_are_sure_to_run_are_named(self):
         cases = {
             "cd a && CI=1 pytest -q | tee log": ["cd", "pytest", "tee"],
@@ -50,5 +62,7 @@ class ShellText(unittest.TestCase):
             "cat <<E\nnot a program\nE": [],
             "make; for x in a; do y; done": ["make"],
             "echo 'open": [],
+            "'grep -q x' && ls": ["grep -q x", "ls"],
+            '"$HOME/my tool"': [],
         }
         self.assertEqual({command: programs_of(command) for command in cases}, cases)
