@@ -122,6 +122,8 @@ class Agent:
             audit.answer_schema = spec.answer_schema
         if not (isinstance(spec.action, Chore) or audit.submitted):
             audit.shape = spec.effective.shape
+        elif not settings.check:  # it will complete without the one that it began under
+            audit.shape = {name: digest for name, digest in audit.shape.items() if name != "check"}
         read = self._runtime.attachment_reader(spec.effective, self._deadline, audit.note)
         log = RunLog(start_of(spec, history, read), audit, self._recorder, self._frontend)
         about_input = spec.action.warnings() if isinstance(spec.action, Prompt) else ()

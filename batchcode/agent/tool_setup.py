@@ -61,6 +61,9 @@ class ToolSetup:
         if settings.check and not is_chore:
             from batchcode.agent.check import Check
 
+            if not self._checkout and spec.checkpoint and len(spec.checkpoint.audit.trees) > 1:
+                cause = "The check would not see the changes that the run has made in its worktree."
+                raise Failure("CHECK_UNAVAILABLE", cause, "Pass --worktree, or --unset=check.")
             self.check = Check(self._context, self._checkout)
 
     def _in_checkout(self, paths: PathPolicy, parent_id: str | None, deadline: Deadline) -> PathPolicy:
@@ -73,6 +76,8 @@ class ToolSetup:
         if spec.checkout_of:
             self._checkout.join()
         else:
+            if spec.checkpoint:
+                self._checkout.resume(spec.checkpoint.audit)
             self._checkout.open(parent_id, deadline)
         return self._checkout.paths.about(spec.readable) if spec.readable else self._checkout.paths
 

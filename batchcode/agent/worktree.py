@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from batchcode import files
 from batchcode.agent.run_log import RunLog
 from batchcode.deadline import Deadline
+from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.settings.table import Settings
 from batchcode.settings.tools import entries_of
+from batchcode.store.audit import Audit
 from batchcode.store.worktree import Baseline, Worktree
 from batchcode.tools.path_policy import PathPolicy, open_folder, path_policy_of, replace_regular
 from batchcode.tools.worktree.git import UserRepository
@@ -32,6 +34,19 @@ class Checkout:
         self.paths = paths.in_checkout(self._repository, self._tree.checkout)
         names = shared_names(path_policy_of(home, settings), self._repository, tuple(patterns))
         self._mirrors = Mirrors(self.paths, names, self._tree.mirrors)
+
+    def resume(self, audit: Audit) -> None:
+        """Keeps what a run has made so far, before it goes on. Raises Failure if only its patch is left of that."""
+        baseline, patch = self._tree.baseline(), self._patch_path(audit)
+        if not baseline and os.path.lexists(patch):
+            hint = f"`git apply` takes its patch, {patch}. To go on in a new copy without it, move that file away."
+            raise Failure("WORKTREE_UNAVAILABLE", "The copy that the run has worked in is gone.", hint)
+        if baseline and baseline.run_id == audit.run_id and audit.status == "completed":
+            # The user may have applied that tree, and a later apply must know it to merge from it.
+            self._tree.save(baseline._replace(between=(*baseline.between, baseline.after)))
+
+    def _patch_path(self, audit: Audit) -> str:
+        return f"{self.paths.workspace}/{audit.run_id}.patch"
 
     def open(self, parent_id: str | None, deadline: Deadline) -> None:
         """Makes the checkout if there is none: from that of the session `parent_id`, or from the user's."""
@@ -91,7 +106,7 @@ class Checkout:
         patch = (
             self._git().patch(baseline.before, baseline.after) if baseline.before != baseline.after else b""
         )
-        path = f"{self.paths.workspace}/{audit.run_id}.patch"
+        path = self._patch_path(audit)
         audit.trees = baseline.trees()
         if patch:
             replace_regular(path, patch)
@@ -121,7 +136,7 @@ class Checkout:
                 )
                 for objects in (f"{parent.metadata}/objects", parent.copied_objects):  # of the earlier trees
                     link_objects(Files(objects, object_files(objects)), f"{tree.metadata}/objects")
-                baseline = theirs._replace(before=start, after=start, run_id="", earlier=theirs.trees())
+                baseline = Baseline(self._repository, start, start, "", theirs.is_screened, theirs.trees())
             else:
                 names = files_to_copy(self._home, self.paths, self._mirrors.names, deadline)
                 start = self._fill(Files(self._repository, names), deadline)

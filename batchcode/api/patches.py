@@ -109,7 +109,7 @@ def _objection(change: TaskChange, must_be_checked: bool) -> str:
         return f"Its status is {result.status}{code}."
     if change.is_empty:
         return ""
-    if check and not (result.check and result.check.command == check):
+    if result.lacks_check(check):
         return "It has not passed the batch's present check, as its session has moved on."
     if must_be_checked and change.task.role == REDUCE and not result.check:
         return f"A reduce is not checked. --where=name={result.name} applies it all the same."

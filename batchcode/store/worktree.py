@@ -20,16 +20,18 @@ class Baseline(NamedTuple):
     run_id: str = ""
     is_screened: bool = False  # untracked dot files and key files were left out of the copy
     earlier: Sequence[str] = ()  # the trees that led to `before`, from the copy of the user's files on
+    between: Sequence[str] = ()  # those with which the run had completed, before a new check sent it on
 
     def trees(self) -> tuple[str, ...]:
         """Returns each state that the files have had at the end of a run, after the one that was copied."""
-        return tuple(tree for tree, _ in groupby((*self.earlier, self.before, self.after)))
+        return tuple(tree for tree, _ in groupby((*self.earlier, self.before, *self.between, self.after)))
 
     def advanced(self, run_id: str, tree: str) -> "Baseline":
         """Returns the baseline after a run has ended with this tree. A resumed run extends its patch."""
         if run_id == self.run_id:
             return self._replace(after=tree)
-        return self._replace(before=self.after, after=tree, run_id=run_id, earlier=self.trees()[:-1])
+        earlier = self.trees()[:-1]
+        return self._replace(before=self.after, after=tree, run_id=run_id, earlier=earlier, between=())
 
 
 class Worktree:

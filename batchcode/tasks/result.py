@@ -116,6 +116,10 @@ class Result(NamedTuple):
     def has_answer(self) -> bool:
         return self.submitted or self.answer is not None
 
+    def lacks_check(self, command: object) -> bool:
+        """Says whether a task's check, if it has one, is not the one that this result has passed."""
+        return bool(command) and not (self.check and self.check.passed and self.check.command == command)
+
     @property
     def answer_text(self) -> str:
         return self.answer if isinstance(self.answer, str) else codec.compact(self.answer)

@@ -1,6 +1,8 @@
 """--check: a command that must pass before an answer counts."""
 
 import itertools
+import os
+import shutil
 
 from support import call, calls, echo, say, stall, submit
 from support.worktrees import SANDBOXES, WorktreeCase, needs_a_sandbox, run, write
@@ -108,8 +110,9 @@ class Checking(WorktreeCase):
         self.batchcode(*flags, "--check=false", "--check-attempts=1", "--reduce=Sum up")
         resumed = self.ok("batch", "resume", "last", "--check=ls each/{name}/mark", "--json").json["tasks"]
         self.assertEqual([task.get("check", {}).get("passed") for task in resumed], [True, True, True, None])
-        self.assert_refused("INVALID_TEMPLATE", *flags, "--check=sh -c 'ls {name}'")
-        self.assert_refused("INVALID_TEMPLATE", *flags, "--check=ls {nam}")
+        self.assertEqual(resumed[1]["check"]["command"], "ls each/'a b'/mark")
+        for unclear in ("sh -c 'ls {name}'", """test -z "$(ls '{name}')\"""", "ls {nam}"):
+            self.assert_refused("INVALID_TEMPLATE", *flags, f"--check={unclear}")
 
     def test_a_check_that_cannot_start_costs_no_request_and_a_slow_one_fails(self):
         checks = {
@@ -184,3 +187,46 @@ class Checking(WorktreeCase):
         self.provider.default = lambda _: calls(write("more"), *submit("done").calls)
         self.ok("task", "--content=go", "--reduce=Sum up", *self.flags, CHECK, "--stop-on-submit")
         self.assertIn("A reduce is not checked", self.batchcode("batch", "apply", "last").stdout)
+
+    def test_what_a_new_check_has_the_agent_take_back_is_taken_out_of_files_that_have_it(self):
+        self.provider.script(calls(write("src/a.txt", "wrong\n"), write("kept")), submit("done"))
+        self.ok("task", "--content=go", "--batch=b", *self.flags, "--stop-on-submit")
+        self.ok("batch", "apply", "b")
+        self.provider.script(calls(write("src/a.txt", "one\n")), submit("mended"))
+        (task,) = self.ok("batch", "resume", "b", "--check=! grep wrong src/a.txt", "--json").json["tasks"]
+
+        self.ok("batch", "apply", "b")
+
+        self.assertEqual(
+            (self.git("status", "--short"), self.changed(task)), ("A  src/a.txt\n?? kept\n", ["kept"])
+        )
+
+    def test_a_run_that_was_completed_without_the_check_or_under_another_is_checked_when_it_is_asked_for(
+        self,
+    ):
+        self.provider.default = trying("wrong")
+        flags = CHECK, "--check-attempts=1", "--stop-on-submit", "--json"
+        for name, unchecked in {"a": ("batch", "resume", "a"), "b": ("task", "b", "--resume")}.items():
+            words = "task", f"--name={name}", "--content=go", f"--batch={name}", *self.flags, *flags
+            self.batchcode(*words)
+            self.ok(*unchecked, "--unset=check")
+            self.assert_outcomes(self.batchcode(*words), {name: "CHECK_FAILED"})
+        self.ok("task", "a", "--resume", "--check=true")
+
+        self.assert_outcomes(self.batchcode("task", "a", "--resume", *flags), {"a": "CHECK_FAILED"})
+        self.assertEqual(len(self.provider.requests), 4)
+
+    def test_a_run_is_not_checked_without_its_copy_and_keeps_its_patch(self):
+        self.provider.default = trying("right")
+        words = "task", "--name=a", "--content=go", "--batch=b", "--json", *self.flags, "--stop-on-submit"
+        (patch,) = self.ok(*words).tasks["a"]["artifacts"]
+        elsewhere = self.batchcode("task", "a", "--resume", "--unset=worktree", "--check=true", "--json")
+        self.assert_outcomes(elsewhere, {"a": "CHECK_UNAVAILABLE"})
+        shutil.rmtree(self.checkout("a"))
+
+        result = self.batchcode(*words, "--check=true")
+
+        self.assert_outcomes(result, {"a": "WORKTREE_UNAVAILABLE"})
+        self.assertIn(patch, result.tasks["a"]["error"]["message"])
+        self.assertTrue(os.path.exists(patch))
+        self.assertEqual(self.ok(*words).tasks["a"]["artifacts"], [patch])
