@@ -349,12 +349,11 @@ class RealWork(WorktreeCase):
 
     def test_the_scripts_of_each_shared_environment_run_under_its_own_python(self):
         names = "a", "b", "with space", "long" * 30
+        script = "'Prints.'\nfrom __future__ import annotations\nimport sys\n"
+        script += "print(sys.prefix.rpartition('/')[2], *sys.argv[1:])\n"
         for name in names:
             venv.create(folder := self.repo / "envs" / name, symlinks=True)
-            script = (
-                f"#!{folder}/bin/python\nimport sys\nprint(sys.prefix.rpartition('/')[2], *sys.argv[1:])\n"
-            )
-            self.write(folder / "bin/tool", script).chmod(0o755)
+            self.write(folder / "bin/tool", f"#!{folder}/bin/python\n{script}").chmod(0o755)
         self.write("repo/.gitignore", "envs/\n")
         made = [run(f"'envs/{name}/bin/tool' 'x  y'") for name in names]
 

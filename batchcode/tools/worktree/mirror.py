@@ -11,15 +11,13 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from batchcode import files
+from batchcode import codec, files
 from batchcode.tools.path_policy import PathPolicy, open_folder, within
 
 _PROGRAMS = ("bin", ".bin")
 _IS_OPENED = re.compile(r"\.?bin|@[^/]+|lib(/(python|pypy)[^/]*(/site-packages)?)?").fullmatch
 _MAY_NAME_CODE = re.compile(r"\.?bin/[^/]+|lib/[^/]+/site-packages/[^/]+\.(pth|py|egg-link)").fullmatch
-_PYTHON_LINE = re.compile(rb"#!/.*/bin/(python[0-9.]*)$", re.MULTILINE)
 _LARGEST_SCRIPT = 1 << 20
-_LONGEST_FIRST_LINE = 127
 _CONFIG = "pyvenv.cfg"
 
 
@@ -54,6 +52,10 @@ class Mirrors:
         files.remove_tree(self._folder)
         for original, mirror in self._mirror_of.items():
             self._fill(original, mirror, "")
+            if (launcher := _launcher_of(original)) and not os.path.islink(f"{mirror}/bin"):
+                script = f'#!/bin/sh\nexec {shlex.quote(mirror)}/bin/python "$@"\n'
+                files.write(f"{mirror}/bin/{launcher}", os.fsencode(script))
+                os.chmod(f"{mirror}/bin/{launcher}", 0o755)
         self.link()
 
     def link(self) -> None:
@@ -98,23 +100,17 @@ class Mirrors:
         ):
             return None
         moved = self._named.sub(lambda found: os.fsencode(self._moved[os.fsdecode(found[0])]), text)
-        if first := _PYTHON_LINE.match(moved):
-            python = os.fsdecode(first[1])
-            is_own = os.path.exists(f"{original}/bin/{python}")
-            start = (
-                _start_with(f"{self._mirror_of[original]}/bin/{python}")
-                if is_own
-                else f"#!/usr/bin/env {python}"
-            )
-            moved = os.fsencode(start) + moved[first.end() :]
+        # By the PATH, as a first line must be short and cannot have a space in its path.
+        python = _launcher_of(original).encode() or rb"\1"
+        moved = re.sub(
+            rb"\A#!/.*/bin/(python[0-9.]*)$", b"#!/usr/bin/env " + python, moved, flags=re.MULTILINE
+        )
         return moved if moved != text else None
 
 
-def _start_with(python: str) -> str:
-    """Returns the start of a script. The shell steps in if the path is too long for a first line, or has a space."""
-    if len(os.fsencode(line := f"#!{python}")) <= _LONGEST_FIRST_LINE and " " not in line:
-        return line
-    return f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\" # '''"  # a string, to Python
+def _launcher_of(folder: str) -> str:
+    """Returns the name by which scripts find their own environment's Python among several, or "" if it has none."""
+    return f"python-{codec.digest(os.fsencode(folder))[:8]}" if os.path.exists(f"{folder}/bin/python") else ""
 
 
 def _read(path: str) -> bytes:
