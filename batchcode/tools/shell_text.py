@@ -9,10 +9,11 @@ from itertools import dropwhile, takewhile
 from batchcode.tools.path_policy import PathPolicy
 
 _is_plain = re.compile(r"[\w@%+:,./-]+").fullmatch  # it means itself, however it is quoted
-_CLOSED_QUOTES = re.compile(r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\])*""", re.DOTALL)
+_QUOTED = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]"""
+_CLOSED_QUOTES = re.compile(rf"""(?:{_QUOTED}|[^'"\\])*""", re.DOTALL)
 _has_no_quoting = re.compile(r"[\w@%+:,./ =&|;!-]*").fullmatch
 # Comments, substitutions and here-documents have their own rules for quotes.
-_UNCLEAR_QUOTES = re.compile(r"""(\$\(|`|(?<!\S)#|<<).*'|\$'[^']*\\'|<<-?\s*["\\]""", re.DOTALL)
+_UNCLEAR_QUOTES = re.compile(r"""(\$\(|`|(?<![^\s;&|()])#|<<).*'|\$'[^']*\\'|<<-?\s*["\\]""", re.DOTALL)
 _SHELL = r"((?<![\w.-])(a|ba|da|fi|k|z)?sh|SHELL|BASH|\bsu)\b"
 _RUNS_TEXT = re.compile(
     rf"\b(eval|let|trap)\s|{_SHELL}.*(\s[\"']?-\w*c|<<)|\|.*{_SHELL}|\(\(|\[\[|\$\[", re.DOTALL
@@ -62,6 +63,8 @@ def in_copy(command: str, paths: PathPolicy, original: str) -> str:
 
 def programs_of(command: str) -> list[str]:
     """Returns programs without which the command is sure to fail. It stops at the first doubt."""
+    # shlex does not tell an operator from a quoted one.
+    command = re.sub(_QUOTED, lambda it: "_" if re.fullmatch(r"\W[;&|]+\W?", it[0]) else it[0], command)
     reader = shlex.shlex(command.replace("\n", "\n;"), posix=True, punctuation_chars=True)
     reader.whitespace_split = True
     with suppress(ValueError):  # the shell names what is wrong with it

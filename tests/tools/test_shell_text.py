@@ -39,7 +39,15 @@ class ShellText(unittest.TestCase):
         self.assertFalse(would_run(["sh test.sh ", " -q | tee a.sh"], "a b"))
 
     def test_a_value_arrives_whole_wherever_its_quoting_is_taken_for_clear(self):
-        starts = ("", "# it's\n", '# a "b\n', ": '#' \"it's\"; ", "x=$(echo 'a'); ", ": <<E\nit's\nE\n")
+        starts = (
+            "",
+            "# it's\n",
+            ":;# it's\n",
+            '# a "b\n',
+            ": '#' \"it's\"; ",
+            "x=$(echo 'a'); ",
+            ": <<E\nit's\nE\n",
+        )
         places = ("echo @", "echo '@'", 'echo "$(echo @)"', "echo \"$(echo '@')\"", "echo \"`echo '@'`\"")
         documents = ("cat <<E\n@\nE", "cat <<'E'\n@\nE", 'cat <<-"E"\n@\nE', "cat <<\\E\n@\nE")
         commands = [(start + place).split("@") for start in starts for place in (*places, *documents)]
@@ -64,5 +72,6 @@ class ShellText(unittest.TestCase):
             "echo 'open": [],
             "'grep -q x' && ls": ["grep -q x", "ls"],
             '"$HOME/my tool"': [],
+            "grep ';' a \"&&\" b|find . -exec ls {} \\; -print": ["grep", "find"],
         }
         self.assertEqual({command: programs_of(command) for command in cases}, cases)
