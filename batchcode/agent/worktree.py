@@ -36,10 +36,10 @@ class Checkout:
         self._mirrors = Mirrors(self.paths, names, self._tree.mirrors)
 
     def resume(self, audit: Audit) -> None:
-        """Keeps what a run has made so far, before it goes on. Raises Failure if only its patch is left of that."""
-        baseline, patch = self._tree.baseline(), self._patch_path(audit)
-        if not baseline and os.path.lexists(patch):
-            hint = f"`git apply` takes its patch, {patch}. To go on in a new copy without it, move that file away."
+        """Keeps what a run has made so far, before it goes on. Raises Failure if only patches are left of that."""
+        baseline = self._tree.baseline()
+        if not baseline and (len(audit.trees) > 1 or os.path.lexists(self._patch_path(audit))):
+            hint = f"Its patches are in {self.paths.workspace}. A new task in the session gets a new copy."
             raise Failure("WORKTREE_UNAVAILABLE", "The copy that the run has worked in is gone.", hint)
         if baseline and baseline.run_id == audit.run_id and audit.status == "completed":
             # The user may have applied that tree, and a later apply must know it to merge from it.
@@ -128,8 +128,8 @@ class Checkout:
         tree = self._tree
         tree.remove()
         try:
-            parent = Worktree(self._home, parent_id) if parent_id else None
-            if parent and (theirs := parent.baseline()) and theirs.repository == self._repository:
+            parent = Worktree(self._home, parent_id or "none")
+            if parent_id and (theirs := parent.baseline()) and theirs.repository == self._repository:
                 names = PrivateRepository(parent.checkout, parent.metadata, deadline).files()
                 start = self._fill(
                     Files(parent.checkout, self._permitted((*names, *parent.written()))), deadline
@@ -137,6 +137,7 @@ class Checkout:
                 for objects in (f"{parent.metadata}/objects", parent.copied_objects):  # of the earlier trees
                     link_objects(Files(objects, object_files(objects)), f"{tree.metadata}/objects")
                 baseline = Baseline(self._repository, start, start, "", theirs.is_screened, theirs.trees())
+                baseline = baseline._replace(ancestors=(*theirs.ancestors, parent_id))
             else:
                 names = files_to_copy(self._home, self.paths, self._mirrors.names, deadline)
                 start = self._fill(Files(self._repository, names), deadline)

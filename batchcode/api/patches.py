@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from typing import NamedTuple
@@ -39,6 +39,7 @@ class TaskChange(NamedTuple):
     trees: Sequence[str] = ()
     repository: str = ""
     git: PrivateRepository | None = None  # that has the trees, unless the session is gone
+    ancestors: Sequence[str] = ()  # the sessions that made its first trees, if it is a fork
     objection: str = ""  # to applying it
 
     @property
@@ -57,9 +58,13 @@ class TaskChange(NamedTuple):
     def is_empty(self) -> bool:
         return len(self.trees) < 2 and not _patches_of(self.result)
 
-    def to_files(self) -> Change:
+    def to_files(self, applied: Container[str]) -> Change:
+        """Includes an earlier tree only if that was applied. Otherwise lines like its own are someone else's."""
         key = f"{self.result.sessionid} {self.trees[-1] if self.trees else ''}"
-        return Change(key, self.result.name, {} if self.is_empty else histories(self._opened(), self.trees))
+        makers = self.result.sessionid, *self.ancestors
+        between = [tree for tree in self.trees[1:-1] if any(f"{it} {tree}" in applied for it in makers)]
+        trees = *self.trees[:1], *between, *self.trees[-1:]
+        return Change(key, self.result.name, {} if self.is_empty else histories(self._opened(), trees))
 
     def _runs(self) -> list[tuple[PrivateRepository, str, str]]:
         """Returns the trees before and after each run. Their sum would hide what a later run took back."""
@@ -97,8 +102,9 @@ def _change_of(home: Home, task: Task, result: Result) -> TaskChange:
     is_last = any(path.endswith(f"/{baseline.run_id}.patch") for path in result.artifacts)
     trees = result.trees or (baseline.trees() if is_last else ())
     git = PrivateRepository(tree.checkout, tree.metadata, Deadline(float("inf")))
+    has_trees = trees and trees[0] in baseline.trees()
     return TaskChange(
-        task, result, trees, baseline.repository, git if trees and trees[0] in baseline.trees() else None
+        task, result, trees, baseline.repository, git if has_trees else None, baseline.ancestors
     )
 
 
@@ -142,8 +148,10 @@ class Collision(NamedTuple):
 
 def collisions_of(changes: Sequence[TaskChange]) -> list[Collision]:
     found: dict[tuple[str, str], tuple[Collision, Version | None]] = {}
+    applied = set[str]()
     for change, git in ((each, each.git) for each in changes if each.git and not each.objection):
-        for path, history in change.to_files().histories.items():
+        applied.add((own := change.to_files(applied)).id)
+        for path, history in own.histories.items():
             collision, version = found.get((change.repository, path), (Collision(path, [], []), history[0]))
             collision.tasks.append(change.result.name)
             try:
@@ -189,7 +197,7 @@ def apply_changes(
 def _applied(task: TaskChange, destination: Destination | None, later: Sequence[TaskChange]) -> Application:
     if task.objection:
         return Application(task, LEFT, reason=task.objection)
-    if not (change := task.to_files()).histories:
+    if not (change := task.to_files(destination.applied if destination else ())).histories:
         return Application(task, UNCHANGED)
     if not destination:
         return Application(task, LEFT, reason=f"The repository {task.repository} is gone.")
@@ -201,6 +209,6 @@ def _applied(task: TaskChange, destination: Destination | None, later: Sequence[
 
 def _is_in(destination: Destination, task: TaskChange) -> bool:
     try:
-        return not any(destination.plan(task.to_files()))
+        return not any(destination.plan(task.to_files(destination.applied)))
     except Failure:
         return False

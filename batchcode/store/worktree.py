@@ -21,6 +21,7 @@ class Baseline(NamedTuple):
     is_screened: bool = False  # untracked dot files and key files were left out of the copy
     earlier: Sequence[str] = ()  # the trees that led to `before`, from the copy of the user's files on
     between: Sequence[str] = ()  # those with which the run had completed, before a new check sent it on
+    ancestors: Sequence[str] = ()  # the sessions whose copies this one descends from
 
     def trees(self) -> tuple[str, ...]:
         """Returns each state that the files have had at the end of a run, after the one that was copied."""

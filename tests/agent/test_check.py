@@ -175,7 +175,8 @@ class Checking(WorktreeCase):
         self.run_scripts(
             dict.fromkeys(("good", "bad", "moved"), ()), *self.flags, "--batch=b", "--stop-on-submit"
         )
-        self.ok("task", "moved", "--content=again")
+        self.batchcode("batch", "resume", "b", "--check=nosuchtool")
+        self.ok("task", "moved", "--content=again", "--unset=check")
         asked = len(self.provider.requests)
 
         result = self.batchcode("batch", "resume", "b", "--json", CHECK, "--check-attempts=1")
@@ -227,6 +228,12 @@ class Checking(WorktreeCase):
         result = self.batchcode(*words, "--check=true")
 
         self.assert_outcomes(result, {"a": "WORKTREE_UNAVAILABLE"})
-        self.assertIn(patch, result.tasks["a"]["error"]["message"])
+        self.assertIn(os.path.dirname(patch), result.tasks["a"]["error"]["message"])
         self.assertTrue(os.path.exists(patch))
         self.assertEqual(self.ok(*words).tasks["a"]["artifacts"], [patch])
+        for model in (trying("right", "right"), echo):  # in a new copy, and then without a patch of its own
+            self.provider.default = model
+            self.ok("task", "a", "--content=again")
+        shutil.rmtree(self.checkout("a"))
+        again = self.batchcode("task", "a", "--resume", "--check=true", "--json")
+        self.assert_outcomes(again, {"a": "WORKTREE_UNAVAILABLE"})

@@ -222,6 +222,22 @@ class Applying(WorktreeCase):
             self.assertEqual((self.apply(*flags), contents(self.repo)), (["left", "left"], before))
             self.assertIn("applied once", self.reasons["edits"])
 
+    def test_a_repeat_does_not_double_lines_that_were_moved_and_partly_rewritten(self):
+        self.work({"a": (edit(1, "line 1\ndef helper():\n    pass"),)})
+        self.apply()
+        self.list.write_text(moved := LINES + "def helper():\n    return 1\n")
+
+        self.assertEqual((self.apply(), self.list.read_text()), (["left"], moved))
+
+    def test_what_a_later_run_takes_back_stays_if_another_task_has_added_it(self):
+        self.work({name: (edit(1, "line 1\nneeded"),) for name in "ab"})
+        self.ok("batch", "apply", "last", "--where=name=a")
+        undo = call("edit_file", path="list.txt", old="needed\n", new="")
+        self.turn("b", [calls(undo, edit(10, "b")), submit("done")], "--content=2")
+
+        self.assertEqual(self.apply(), ["applied"])
+        self.assertEqual(self.list.read_text(), edited(n1="line 1\nneeded", n10="b"))
+
     def test_a_change_that_two_tasks_made_is_not_doubled_by_a_repeat(self):
         short = self.write("repo/short", "}\n}\nx\ny\n")
         self.commit()

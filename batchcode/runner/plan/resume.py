@@ -41,7 +41,8 @@ def find_past_run(match: Match, recorded: PastRun, identity: Result, session: Se
     if audit.answer_evt not in history.events:
         audit.submitted, audit.answer_evt = False, None
     result = build_result(recorded.blank(identity), audit, history)
-    is_unchecked = result.lacks_check(match.task.change.values.get("check"))
+    # A run that cannot go on to a new check is kept, with the warning that its settings have changed.
+    is_unchecked = result.lacks_check(match.task.change.values.get("check")) and "check" not in match.changed
     if audit.status == "completed" and result.has_answer and not is_unchecked:
         return PastRun(audit.run_id, result, is_complete=True)
     if is_asked or _is_last(audit, info, history):

@@ -1,7 +1,7 @@
 """Brings a worktree's changes into the user's checkout, whole or not at all."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from batchcode.tools.worktree.apply_log import ApplyLog, Step, state_of
 from batchcode.tools.worktree.git import UserRepository
 from batchcode.tools.worktree.user_files import UserFiles, Versions, folders_above
 from batchcode.tools.worktree.user_index import UserIndex
-from batchcode.tools.worktree.versions import Conflict, History, Version, has_its_lines, lines_of, merged
+from batchcode.tools.worktree.versions import Conflict, History, Version, lines_of, merged, merged_again
 
 Histories = Mapping[str, History]
 _BY_HAND = "merge it by hand from `batchcode batch diff`, or give the task to a new session."
@@ -74,6 +74,11 @@ class Destination:
             if self._index.is_merging():
                 raise _left(f"A merge is going on in {top}.", "Finish it, or leave out --commit.")
 
+    @property
+    def applied(self) -> Container[str]:
+        """Returns the IDs of the changes that have ever been applied here."""
+        return self._log.changes
+
     def plan(self, change: Change) -> Plan:
         files, commit = dict[str, Version | None](), dict[str, Version | None]()
         for name, history in change.histories.items():
@@ -103,9 +108,7 @@ class Destination:
         is_edited_since = logged_as in self._log.changes and not any(
             state_of(name, each) in states for each in history
         )
-        if is_edited_since and has_its_lines(history, current):  # a merge would repeat those that were moved
-            return current
-        return merged(self._git, history, current)
+        return (merged_again if is_edited_since else merged)(self._git, history, current)
 
     def _conflict(self, change: Change, name: str) -> Failure:
         others = ", ".join(self._changed_by.get(name, ())[-5:])

@@ -1,5 +1,6 @@
 """Holds the versions that a file has had in a worktree, and merges them into another version of it."""
 
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -61,7 +62,18 @@ def merged(git: Git, history: History, current: Version | None) -> Version | Non
     return _three_way(git, base, current, history[-1])
 
 
-def has_its_lines(history: History, current: Version | None) -> bool:
+def merged_again(git: Git, history: History, current: Version | None) -> Version | None:
+    """As `merged`, for a file that once had the changes. It repeats none of their lines that have been moved."""
+    if _has_its_lines(history, current):
+        return current
+    first, last, now = (Counter(lines_of(each)) for each in (history[0], history[-1], current))
+    has_some = any(re.search(rb"\w", line) for line in (last - first) & (now - first))
+    if (wanted := merged(git, history, current)) != current and has_some:
+        raise Conflict
+    return wanted
+
+
+def _has_its_lines(history: History, current: Version | None) -> bool:
     """Says whether a file has the lines that a history adds, wherever they are, and lacks those that it removes."""
     if not (current and history[-1] and current.mode == history[-1].mode):
         return False
