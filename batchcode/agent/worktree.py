@@ -136,8 +136,7 @@ class Checkout:
                 )
                 for objects in (f"{parent.metadata}/objects", parent.copied_objects):  # of the earlier trees
                     link_objects(Files(objects, object_files(objects)), f"{tree.metadata}/objects")
-                baseline = Baseline(self._repository, start, start, "", theirs.is_screened, theirs.trees())
-                baseline = baseline._replace(ancestors=(*theirs.ancestors, parent_id))
+                baseline = theirs.forked(parent_id, start)
             else:
                 names = files_to_copy(self._home, self.paths, self._mirrors.names, deadline)
                 start = self._fill(Files(self._repository, names), deadline)

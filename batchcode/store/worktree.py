@@ -34,6 +34,11 @@ class Baseline(NamedTuple):
         earlier = self.trees()[:-1]
         return self._replace(before=self.after, after=tree, run_id=run_id, earlier=earlier, between=())
 
+    def forked(self, session_id: str, start: str) -> "Baseline":
+        """Returns the baseline of a fork of this session, whose copy begins as the tree `start`."""
+        earlier, ancestors = self.trees(), (*self.ancestors, session_id)
+        return Baseline(self.repository, start, start, "", self.is_screened, earlier, ancestors=ancestors)
+
 
 class Worktree:
     """A Worktree manages the files of a session's private checkout, which exists once a baseline is saved.

@@ -74,19 +74,21 @@ def batch_page(
 ) -> bytes:
     """`runs` are those of the record, which a map does not have. A task's descendants follow it."""
     whole, findings = outcome.with_rows_as_tasks("A report"), findings_of(outcome)
-    lines, results = list[Line](), list[Result]()
-    for place, (result, task) in enumerate(zip(whole.results, whole.tasks, strict=True)):
+    lines, results, places = list[Line](), list[Result](), list[int]()
+    for result, task in zip(whole.results, whole.tasks, strict=True):
         family = list(descendants(result))
-        lines.append(_task(result, task) | {"tags": findings.tags.get(place, ())})
+        places.append(len(lines))
+        lines.append(_task(result, task))
         lines += (_descendant(each) | {"index": result.position} for each in family)
         results += (result, *(each.result for each in family))
+    findings.move_tags(places)
     about = _about(whole, _runs_in(whole) if outcome.rows else runs, results, lines)
     return page(about | {"isMap": bool(outcome.rows)}, findings, lines)
 
 
 def _descendant(child: Descendant) -> Line:
     line = _task(child.result, child.task._replace(origin=None))
-    return line | {"depth": child.depth, "parent": child.parent, "tags": ()}
+    return line | {"depth": child.depth, "parent": child.parent}
 
 
 def _attempts(runs: Iterable[Interval]) -> dict[int, Interval]:

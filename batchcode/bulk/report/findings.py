@@ -26,6 +26,11 @@ class Findings:
         self.tags: defaultdict[int, list[int]] = defaultdict(list)
         self._numbers = count(1)
 
+    def move_tags(self, places: Iterable[int]) -> None:
+        """Takes the new place of each line, once others have been put between them."""
+        moved = {new: self.tags[old] for old, new in enumerate(places) if old in self.tags}
+        self.tags = defaultdict(list, moved)
+
     def _tag(self, places: Iterable[int]) -> int:
         tag = next(self._numbers)
         for place in places:

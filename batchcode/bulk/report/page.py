@@ -30,7 +30,7 @@ def page(about: Mapping[str, Any], findings: Findings, lines: Sequence[Line]) ->
         "findings": findings.blocks,
         "inputColumns": _columns(line["row"] for line in lines),
         "answerColumns": _columns(line["properties"] for line in lines),
-        "tasks": [{"tags": findings.tags.get(place, ())} | line for place, line in enumerate(lines)],
+        "tasks": [line | {"tags": findings.tags.get(place, ())} for place, line in enumerate(lines)],
     }
     # Without a `<`, no text can end its element or open a comment.
     data = codec.compact(document).replace("<", "\\u003c")
