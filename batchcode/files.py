@@ -152,6 +152,13 @@ def remove(path: str) -> None:
         pass
 
 
+def remove_older(folder: str, cutoff: float) -> None:
+    """Removes the folder's files that were last written before a Unix time."""
+    for path in (f"{folder}/{name}" for name in list_folder(folder)):
+        if modified(path) < cutoff:
+            remove(path)
+
+
 def remove_tree(path: str) -> None:
     import shutil
 

@@ -55,6 +55,8 @@ class Budget:
     budget is exceeded and refuses all that follow, unless it is shared: another group's request may be smaller.
     """
 
+    _next_step_if_shared = "Only its operator can grant more."
+
     def __init__(self, limits: Limits = NO_LIMITS, parent: "Budget | None" = None, is_shared: bool = False):
         self._parent, self._is_shared = parent, is_shared
         self._lock = threading.Lock()
@@ -191,5 +193,5 @@ class Budget:
             flag, figures = "cost", f"{self._spent_cost:g} of its budget of {cost:g}"
         owner, hint = "batch", f"Resume it with a larger --budget-{flag}."
         if self._is_shared:
-            owner, hint = "server", "Only its operator can grant more."
+            owner, hint = "server", self._next_step_if_shared
         return Failure("BUDGET_EXCEEDED", f"The {owner} has spent {figures}, and {trouble}.", hint)

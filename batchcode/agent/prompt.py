@@ -13,6 +13,10 @@ IN_A_CHAT = (
     "You are an assistant in a chat at a terminal. Use tools only where they are needed, and ask if a request is unclear. "
     f"{_IS_DATA}"
 )
+IN_A_MESSENGER = (
+    "You are an assistant in a messaging app, which shows your replies as plain text, so keep them short and use no "
+    f"Markdown. Use tools only where they are needed, and ask if a request is unclear. {_IS_DATA}"
+)
 _PROTOCOL = (
     "The caller sees only what you pass to submit_answer. Call it at least once for every request: when you are "
     "done, when you cannot go on, and also for a mere greeting or test. Put only the answer itself in it, with no "

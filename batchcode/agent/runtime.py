@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from batchcode import codec
-from batchcode.agent.budget import NO_LIMITS, Budget, Limits
+from batchcode.agent.budget import Budget
 from batchcode.context.attachments import ReadAttachment
 from batchcode.deadline import Cancellation, Deadline, Latch
 from batchcode.documents.blobs import Blobs
@@ -32,9 +32,9 @@ _MOST_PREFIXES = 10_000
 class ProcessRuntime:
     """Owns a process's connections, rate control and MCP servers, and limits that all its runs share."""
 
-    def __init__(self, most_in_flight: float = float("inf"), limits: Limits = NO_LIMITS) -> None:
+    def __init__(self, most_in_flight: float = float("inf"), budget: Budget | None = None) -> None:
         """`most_in_flight` bounds the requests to each endpoint."""
-        self.network, self.budget = Network(None, most_in_flight), Budget(limits, is_shared=True)
+        self.network, self.budget = Network(None, most_in_flight), budget or Budget()
         self._lock = threading.Lock()
         self._children = 0
         self._mcp_servers: Servers | None = None

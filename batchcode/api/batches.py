@@ -109,6 +109,17 @@ class StoredBatch(NamedTuple):
         """Says whether it has rows to send to a batch API or to collect, and no process that does."""
         return not self.folder.is_live() and record.load(self.folder).is_deferred
 
+    @property
+    def was_cut_short(self) -> bool:
+        """Says whether a signal or a kill has ended it, and not `batch cancel` or its own end."""
+        is_cancelled = os.path.lexists(self.folder.path(CANCEL))
+        return not is_cancelled and record.load(self.folder).state in (None, "interrupted", "deferred")
+
+    def table(self) -> str | None:
+        """Returns the path of its own table, if that is there."""
+        path = record.load(self.folder).header.out
+        return path if path and os.path.exists(path) else None
+
     def cancel(self) -> bool:
         """Stops the batch's process and waits for its end. Returns whether there was one."""
         if was_live := self.folder.is_live():

@@ -31,7 +31,7 @@ from batchcode.store.index import SessionRef, check_name
 from batchcode.store.sessions import Session, Store
 from batchcode.tasks.events import ConfirmationWanted, Event, StepRecorded, Verdict
 from batchcode.tasks.options import Options
-from batchcode.tasks.result import Ended, Result
+from batchcode.tasks.result import Ended, Outcome, Result
 from batchcode.tasks.stage import Stage
 from batchcode.tasks.task import Task
 
@@ -64,6 +64,8 @@ class Conversation:
 
     _handle: Handle[list[Ended]] | None = None
     _has_begun = False  # the last turn has recorded a step
+
+    outcome: Outcome | None = None  # of the last turn
 
     def __init__(self, home: Home, session: str | None, change: Change, name: str | None = None) -> None:
         """`change` is saved in the session with the next turn, and `name` names a new one."""
@@ -135,7 +137,8 @@ class Conversation:
         with ExitStack() as on_refusal:
             batch = on_refusal.enter_context(StagedBatch(self.home, options.replace(stream_text=True)))
             self._handle, self._has_begun = batch.admit(Stage([task])), False
-            self._batch = on_refusal.pop_all()
+            self._batch = batch
+            on_refusal.pop_all()
         (planned,) = self._handle.planned
         if planned.sessionid:
             self.ref = SessionRef(planned.name, planned.sessionid)
@@ -145,10 +148,11 @@ class Conversation:
         assert self._handle
         with self._batch:
             ((_, _, result),) = self._handle.follow(partial(self._relay, on_event))
+            self.outcome = self._batch.conclude()
         if self._has_begun:
             self.change = Change()
         # After a failed save, the record may alone have the answer.
-        if not (result.error and result.error.code == "SAVE_FAILED"):
+        if not (self._handle.batch_name or (result.error and result.error.code == "SAVE_FAILED")):
             drop_record(BatchFolder(self.home, self._handle.batch_id))
         return result
 
@@ -167,7 +171,8 @@ class Conversation:
     def _relay(self, on_event: Callable[[Event], None], event: Event) -> None:
         if isinstance(event, StepRecorded) and not self._has_begun:
             self._has_begun = True
-            remember_conversation(self.home, event.sessionid)
+            if not self._batch.options.name:  # which a program has run, such as a schedule
+                remember_conversation(self.home, event.sessionid)
         if not isinstance(event, ConfirmationWanted):
             return on_event(event)
         folder = Folder(self.home, event.sessionid)

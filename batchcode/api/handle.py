@@ -108,6 +108,16 @@ class Handle(Generic[T]):
         self.start()
         return self._events.until(self._ended)
 
+    def listen(self, on_event: Callable[[Event], None], on_end: Callable[[], None]) -> None:
+        """Begins the work, and reads its events on a further thread."""
+
+        def relay() -> None:
+            for event in self.events():
+                on_event(event)
+            on_end()
+
+        threading.Thread(target=relay, daemon=True).start()
+
     def wait(self, seconds: float | None = None) -> bool:
         """Returns whether the work has ended, with its results saved."""
         self.start()

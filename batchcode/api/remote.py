@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from batchcode import codec
-from batchcode.agent.budget import Limits
+from batchcode.agent.budget import NO_LIMITS, Budget, Limits
 from batchcode.agent.pre_check import pre_check
 from batchcode.agent.runtime import ProcessRuntime
 from batchcode.api.attachments import AttachmentReader
@@ -42,6 +42,8 @@ from batchcode.tasks.task import Task
 from batchcode.tools.path_policy import PathPolicy, open_regular
 from batchcode.tools.refusal import Refusal
 
+_AS_GRANTED = Change()
+
 
 class Grant(NamedTuple):
     """Holds what the operator gives all clients together."""
@@ -49,6 +51,16 @@ class Grant(NamedTuple):
     change: Change
     options: Options  # of which `parallel` and the budgets count
     attach_encoding: Encoding = UNICODE
+    is_daily: bool = False  # the budgets are for each day, and not for the life of the process
+
+
+def _budget_of(home: Home, grant: Grant) -> Budget:
+    limits = Limits(grant.options.budget_tokens, grant.options.budget_cost)
+    if not grant.is_daily or limits == NO_LIMITS:
+        return Budget(limits, is_shared=True)
+    from batchcode.agent.daily_budget import DailyBudget
+
+    return DailyBudget(home, limits)
 
 
 class RemoteAccess:
@@ -59,14 +71,27 @@ class RemoteAccess:
         granted = self.policy().settings
         self._parallel = grant.options.parallel or granted.parallel
         pre_check(Resolver(home).check(grant.change.apply({})))
-        limits = Limits(grant.options.budget_tokens, grant.options.budget_cost)
-        self._process = ProcessRuntime(self._parallel, limits)
+        self._process = ProcessRuntime(self._parallel, _budget_of(home, grant))
         self._admitted: dict[str, float] = {}  # when each of its own batches began, as another may repeat one
 
-    def policy(self) -> OperatorPolicy:
-        """Reads the profiles anew, as the operator may have changed them."""
+    def policy(self, narrowing: Change = _AS_GRANTED) -> OperatorPolicy:
+        """Reads the profiles anew, as the operator may have changed them. `narrowing` is for one client alone."""
         needs_prices = self._grant.options.budget_cost is not None
-        return OperatorPolicy(Resolver(self.home), self._grant.change, needs_prices)
+        return OperatorPolicy(Resolver(self.home), self._grant.change.then(narrowing), needs_prices)
+
+    def keep_open(self) -> Callable[[], None]:
+        """Keeps connections and MCP servers open between batches, until the returned function is called."""
+        self._process.retain()
+        return self._process.release
+
+    def admit_stage(self, stage: Stage, options: Options) -> Handle[Outcome]:
+        """Admits a stage that has a guard, within the shared limits."""
+        assert stage.guard
+        return admit(self.home, [stage], options, self._process)
+
+    def read_sent(self, name: str, content: BinaryIO) -> Attachment:
+        """Reads a file that a client has sent itself, so that no path is opened for it."""
+        return AttachmentReader(self._encoding, home=self.home).read_open(name, content)
 
     def admit(self, records: Sequence[object], name: str | None) -> Handle[Outcome]:
         """Admits a client's batch objects. The caller starts the handle."""
@@ -74,7 +99,7 @@ class RemoteAccess:
         parser = TaskParser(policy.change, self._reader(policy))
         check_count(len(records))
         tasks = [_task(parser, policy, record, f"Task {number}") for number, record in enumerate(records, 1)]
-        handle = admit(self.home, [Stage(tasks, guard=policy)], options, self._process)
+        handle = self.admit_stage(Stage(tasks, guard=policy), options)
         self._admitted[handle.batch_id] = BatchFolder(self.home, handle.batch_id).last_start()
         return handle
 
@@ -98,7 +123,7 @@ class RemoteAccess:
         assert stage.rows
         check_fits_in_memory(stage.rows.size, "A remote map", "Split the rows, or use `batchcode map`.")
         stage = stage._replace(guard=policy, warnings=[*stage.warnings, *form.doubled_braces(table)])
-        return admit(self.home, [stage], options, self._process)
+        return self.admit_stage(stage, options)
 
     def check(self, batch: StoredBatch) -> None:
         """Raises Failure unless clients may see this batch."""

@@ -19,7 +19,11 @@ _POLL_SECONDS, _CANCEL_SECONDS = 0.05, 30
 
 
 def send(
-    home: Home, name: str, text: str, check: Callable[[Store, SessionRef], None] | None = None
+    home: Home,
+    name: str,
+    text: str,
+    check: Callable[[Store, SessionRef], None] | None = None,
+    message_id: str = "",
 ) -> Accepted:
     """Returns once the message is on disk. Raises Failure, with nothing kept, if no run is left to read it.
 
@@ -34,7 +38,9 @@ def send(
         if check:
             check(store, session.ref)
         inbox = Inbox(session.folder)
-        message = inbox.offer(codec.well_formed(text), lambda: QUEUED in open_states(store, session))
+        message = inbox.offer(
+            codec.well_formed(text), lambda: QUEUED in open_states(store, session), message_id
+        )
     if message is None:
         cause = f"The message was not delivered, as {session.ref.name} has no run that would still read it."
         raise Failure("TOO_LATE", cause, "Continue the session with it as a new task.")

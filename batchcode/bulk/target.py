@@ -31,12 +31,17 @@ def checked_page(path: str, instead: str = "Correct it.") -> str:
     return target
 
 
-def checked_target(path: str, inputs: Iterable[str]) -> str:
-    """Returns the absolute path."""
-    target = os.path.realpath(os.path.expanduser(path))
-    if not target.lower().endswith(ENDINGS):
+def table_path(path: str) -> str:
+    """Returns the absolute path, if that names a format."""
+    if not (target := os.path.realpath(os.path.expanduser(path))).lower().endswith(ENDINGS):
         cause = f"--out={path} names no known format."
         raise Failure("INVALID_ARGUMENT", cause, f"End it in {', '.join(ENDINGS)}.")
+    return target
+
+
+def checked_target(path: str, inputs: Iterable[str]) -> str:
+    """Returns the absolute path."""
+    target = table_path(path)
     if _is_same_file(target, _STDIN) or any(target == each or _is_same_file(target, each) for each in inputs):
         raise Failure("INPUT_CONFLICT", f"--out={path} is one of the inputs.", "Choose another file.")
     if os.path.relpath(target, locate().root).partition("/")[0] in _HOME_DATA:

@@ -9,6 +9,7 @@ from batchcode import codec
 from batchcode.api.handle import Handle
 from batchcode.api.start import admit
 from batchcode.cli import terminal
+from batchcode.cli.delivery import Recipients
 from batchcode.cli.render.results import print_outcome
 from batchcode.cli.run_flags import OutputFormat, format_of
 from batchcode.store.lifecycle import opened_home
@@ -76,10 +77,10 @@ def _redo_line(done: int, chosen: int) -> str:
 
 def launch(stages: Sequence[Stage], options: Options, arguments: Namespace) -> int:
     """Runs a batch as the run flags say, prints its outcome and returns the exit status."""
-    output = format_of(arguments)
+    output, recipients = format_of(arguments), Recipients(arguments)
     with Console(output, arguments.detach) as console, opened_home() as home:
         handle = admit(home, stages, options)
         if stages[0].redo:
             terminal.err(_redo_line(*handle.counts))
         outcome = console.follow(handle)
-    return print_outcome(outcome, output, streamed=True)
+    return print_outcome(recipients.told(outcome), output, streamed=True)

@@ -146,6 +146,9 @@ class Command(NamedTuple):
     example: str
     declare: Callable[[Parser], None]
     run: Callable[[argparse.Namespace], int | None]
+    check: Callable[[argparse.Namespace], object] | None = (
+        None  # finds bad flags and reads no input, for `cron add`
+    )
 
 
 class Group(NamedTuple):

@@ -88,7 +88,13 @@ def add_table_flags(parser: Parser) -> None:
     )
 
 
+def add_deliver(parser: Parser) -> None:
+    about = "Send the result to CHANNEL:CHAT, a webhook's URL, or env:VARIABLE that holds one; repeatable."
+    parser.flag("--deliver", about, action="append", metavar="TARGET")
+
+
 def add_batch_flags(parser: Parser) -> None:
+    add_deliver(parser)
     parser.switch("--detach", "Print the batch's ID and go on in the background.")
     add_budget_flags(parser, "the batch may use, over all resumes")
     parser.switch("--fail-fast", "Start no further task after the first failure.")

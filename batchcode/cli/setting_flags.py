@@ -87,9 +87,9 @@ def heredoc(table: type[SettingsTable]) -> Change:
     return _with_known_backends(Change(table.from_caller(values)))
 
 
-def key_from_stdin(command: str) -> str:
-    example = f'printf %s "$KEY" | batchcode {command} --api-key-stdin'
-    key = terminal.piped_stdin("--api-key-stdin", example).read(65536).decode("utf-8-sig", "replace").strip()
+def key_from_stdin(command: str, flag: str = "--api-key-stdin") -> str:
+    example = f'printf %s "$KEY" | batchcode {command} {flag}'
+    key = terminal.piped_stdin(flag, example).read(65536).decode("utf-8-sig", "replace").strip()
     if not key or not key.isascii() or not key.isprintable():
         cause = "Standard input does not hold one line with a key."
         raise Failure("INVALID_CONFIG", cause, f"Try: {example}")

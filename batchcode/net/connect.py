@@ -41,7 +41,7 @@ class Route(NamedTuple):
     proxy: Proxy | None
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)  # a gateway meets ever new URLs
 def route_to(url: str) -> Route:
     parts = urlsplit(url)
     host, secure = parts.hostname or "", parts.scheme == "https"

@@ -23,6 +23,7 @@ _BUILT_IN = {
     "tools": (*TOOLS, "none"),
     "sandboxes": Settings.sandbox.rule.choices,
     "memory_backends": Settings.memory_backend.rule.choices,
+    "channels": ("feishu", "telegram", "http", "https", "env"),  # the last three begin a webhook's address
 }
 KINDS = tuple(_BUILT_IN)
 BACKEND_KINDS = {"sandbox": "sandboxes", "memory_backend": "memory_backends"}  # by the setting that names one

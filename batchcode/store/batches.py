@@ -30,6 +30,15 @@ def batch_id_for(name: str | None) -> str:
     return "b_" + (codec.digest(codec.utf8(name))[:16] if name else os.urandom(8).hex())
 
 
+def scheduled_name(job: str, time: str) -> str:
+    """Returns a new name for the batch of a job's run. `time` is such as 20260131-090000."""
+    return f"{job}.{time}.{os.urandom(3).hex()}"
+
+
+def is_scheduled_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[\w-]+\.\d{8}-\d{6}\.[0-9a-f]{6}", name))
+
+
 def rows_name(digest: str) -> str:
     return f"{_ROWS}{digest}.jsonl"
 

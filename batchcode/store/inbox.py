@@ -51,13 +51,15 @@ class Inbox:
         hint = "Mend it, or delete it and send its messages again."
         raise Failure("SESSION_CORRUPT", f"{self._path} is damaged: it is not a list of messages.", hint)
 
-    def offer(self, text: str, is_queued: Callable[[], bool]) -> SentMessage | None:
-        """Stores a message durably and returns it, unless no run is left to read it."""
+    def offer(self, text: str, is_queued: Callable[[], bool], message_id: str = "") -> SentMessage | None:
+        """Stores a message durably and returns it, unless no run is left to read it. No run reads one ID twice."""
         with self._locked():
             before, is_early = self.messages(), not self.has_reader()
             if is_early and not (is_queued() or self.has_reader()):
                 return None
-            message = SentMessage(os.urandom(8).hex(), codec.timestamp(), text, is_early)
+            if known := next((each for each in before if each.id == message_id), None):
+                return known
+            message = SentMessage(message_id or os.urandom(8).hex(), codec.timestamp(), text, is_early)
             self._save([*before, message])
             if self.has_reader() or is_queued() or self.has_reader():  # it may begin between the first two
                 return message

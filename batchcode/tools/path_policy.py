@@ -37,7 +37,7 @@ class PathPolicy(NamedTuple):
     start: str  # where relative paths begin
     roots: tuple[str, ...]
     denied: tuple[str, ...]
-    workspace: str = ""
+    workspace: str = ""  # open even if its parent is denied
     write_roots: tuple[str, ...] = ()  # beyond the workspace; they are among `roots` too
     checkout: str = ""  # the session's worktree: a write root, and open even if its parent is denied
     original: str = ""  # the repository that it is a copy of
@@ -93,7 +93,7 @@ class PathPolicy(NamedTuple):
 
     def denials(self, real: str) -> Iterable[str]:
         """Returns the denied paths that apply to this path."""
-        for folder in (self.checkout, *self.shared, *self.skills):
+        for folder in (self.checkout, *self.shared, *self.skills, self.workspace):
             if folder and within(real, folder):
                 return (path for path in self.denied if path.startswith(f"{folder}/"))
         return self.denied

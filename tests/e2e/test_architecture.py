@@ -29,7 +29,8 @@ DEPTH = {room: depth for depth, rooms in enumerate(ROWS) for room in rooms}
 NEVER = (  # rooms, and what their source may not hold
     (DEPTH.keys() - {"cli"}, r"signal\.signal\("),
     ({room for room in DEPTH if DEPTH[room] >= DEPTH["api"]} - {"tools"}, r"\bprint\(|sys\.std(out|err)"),
-    ({"bulk", "channels"}, r"batchcode\.(providers|net|agent)\b"),
+    ({"bulk"}, r"batchcode\.(providers|net|agent)\b"),
+    ({"channels"}, r"batchcode\.(providers|agent)\b"),
     ({"agent"}, r"batchcode\.store\.batches\b"),
     (
         {"tasks", "context"},

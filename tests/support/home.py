@@ -16,6 +16,7 @@ MAY_HOLD_KEYS = (
     "session/*/.transaction.json",
     "state/index-transaction.json",
     "state/config-backup-*",
+    "state/channels/*",
 )
 
 

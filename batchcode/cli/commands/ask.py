@@ -11,10 +11,11 @@ from batchcode.cli import terminal
 from batchcode.cli.ask_console import AskConsole
 from batchcode.cli.commands.answer_flags import add_answer_flags, answer_form
 from batchcode.cli.commands.conversation_flags import add_conversation_flags, conversation_of
+from batchcode.cli.delivery import Recipients, status_after
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.piped_input import PATIENCE_SECONDS, PipedInput
 from batchcode.cli.render.results import usage_text
-from batchcode.cli.run_flags import attach_encoding_of
+from batchcode.cli.run_flags import add_deliver, attach_encoding_of
 from batchcode.documents.text import decode
 from batchcode.failure import Diagnostic, Failure, interrupted, warning
 from batchcode.settings.merge import Effective
@@ -50,6 +51,8 @@ def _declare(parser: Parser) -> None:
     parser.flag("--answer-schema", "Print JSON that fits this JSON Schema.", metavar="FILE|JSON")
     parser.switch("--json", "Print one JSON document at the end, as `task` does.")
     parser.switch("--usage", "Print tokens and cost on standard error.")
+    parser.flag("--batch", "Name the call. Repeating the command then resumes it.", metavar="NAME")
+    add_deliver(parser)
     add_conversation_flags(parser)
 
 
@@ -75,7 +78,7 @@ def _task_of(arguments: Namespace, stdin: PipedInput) -> Task:
 def _streams(arguments: Namespace, task: Task, effective: Effective) -> bool:
     """With tools, a reply may turn out to be a remark on the way, which a person can skip but a pipe cannot."""
     is_plain = effective.settings.answer_via == "text" and not (task.answer_schema or arguments.json)
-    return is_plain and (os.isatty(1) or not effective.tools.offers_any)
+    return is_plain and (os.isatty(1) or not (effective.tools.offers_any or arguments.batch))
 
 
 def _is_lost_input(problem: Diagnostic, result: Result) -> bool:
@@ -90,7 +93,18 @@ def _print_problems(result: Result) -> None:
         terminal.err(terminal.diagnostic_line(problem))
 
 
+def _check(arguments: Namespace) -> None:
+    if not "".join(arguments.words).strip():
+        raise Failure("MISSING_CONTENT", "There is no prompt.", "Give the question after `ask`.")
+
+
 def _ask(arguments: Namespace) -> int:
+    recipients, options = Recipients(arguments), Options(name=arguments.batch)
+    if arguments.batch is not None and (arguments.name is not None or arguments.continues):
+        hint = "Use --session, or `batchcode task --batch`."
+        raise Failure(
+            "INPUT_CONFLICT", "--batch cannot go with --name or -c, as a repeat would differ.", hint
+        )
     with opened_home() as home:
         conversation = conversation_of(home, arguments)
         effective = conversation.checked()
@@ -103,7 +117,7 @@ def _ask(arguments: Namespace) -> int:
             from batchcode.cli.questions import Keyboard
 
             console.keyboard = Keyboard.find()
-        conversation.start(task, Options(is_text_final=streams, can_confirm=bool(console.keyboard)))
+        conversation.start(task, options.replace(is_text_final=streams, can_confirm=bool(console.keyboard)))
         try:
             result = conversation.follow(console.show)
         finally:
@@ -112,15 +126,19 @@ def _ask(arguments: Namespace) -> int:
         result = result.failed(late)
     if not console.printer.has_reader:
         return 0  # it has taken what it wanted
+    assert conversation.outcome
+    undelivered = recipients.tell(conversation.outcome._replace(results=[result]))
+    status = status_after(result.exit_status, undelivered)
     if arguments.json:
         usage = result.usage._asdict()
-        terminal.out(codec.compact({"tasks": [result.public()], "usage": usage, "exit": result.exit_status}))
+        terminal.out(codec.compact({"tasks": [result.public()], "usage": usage, "exit": status}))
     elif result.submitted or (result.has_answer and not result.error):
         console.printer.finish(result.answer["label"] if arguments.labels else result.answer_text)
+    terminal.hold(undelivered)
     _print_problems(result)
     if arguments.usage:
         terminal.err(f"[usage {usage_text(result.usage)}]")
-    return result.exit_status
+    return status
 
 
-COMMANDS = {"ask": Command(_SUMMARY, _EXAMPLE, _declare, _ask)}
+COMMANDS = {"ask": Command(_SUMMARY, _EXAMPLE, _declare, _ask, _check)}

@@ -14,10 +14,12 @@ from batchcode.cli.commands.batch_merge import MERGE
 from batchcode.cli.commands.batch_patches import APPLY, DIFF
 from batchcode.cli.commands.batch_redo import REDO
 from batchcode.cli.commands.batch_report import REPORT
+from batchcode.cli.delivery import Recipients
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.render.results import cost_text, counts_line, how_to_go_on, print_counts, print_outcome
 from batchcode.cli.run_flags import (
     OutputFormat,
+    add_deliver,
     add_gold,
     add_output_flags,
     add_run_flags,
@@ -68,6 +70,7 @@ def _declare_results(parser: Parser) -> None:
     parser.batch()
     add_output_flags(parser)
     add_gold(parser)
+    add_deliver(parser)
 
 
 def _declare_show(parser: Parser) -> None:
@@ -76,12 +79,12 @@ def _declare_show(parser: Parser) -> None:
 
 
 def _show(arguments: Namespace) -> int:
-    output = format_of(arguments)
+    output, recipients = format_of(arguments), Recipients(arguments)
     with opened_home() as home:
         outcome = StoredBatch.find(home, arguments.ref).outcome(
             arguments.out, view_of(arguments), arguments.where
         )
-    return print_outcome(outcome, output)
+    return print_outcome(recipients.told(outcome), output)
 
 
 def _declare_wait(parser: Parser) -> None:
@@ -100,7 +103,7 @@ def _outcome_of(handle: "Handle[Outcome] | None") -> Outcome | None:
 def _wait(arguments: Namespace) -> int:
     from batchcode.api.collecting import collection
 
-    output = format_of(arguments)
+    output, recipients = format_of(arguments), Recipients(arguments)
     with opened_home() as home:
         batch = StoredBatch.find(home, arguments.ref)
         out = checked_out(arguments.out, batch.source().layout.inputs)
@@ -113,8 +116,8 @@ def _wait(arguments: Namespace) -> int:
         terminal.hold(outcome.warnings if outcome.state == "deferred" else ())
         return print_counts(outcome, output._replace(usage=output.usage or bool(out)))
     if out or goes_on:  # its own table is left to its runner, which may be writing it now
-        return print_outcome(write_table(outcome, out), output)
-    return print_outcome(batch.with_own_table(outcome), output)
+        return print_outcome(recipients.told(write_table(outcome, out)), output)
+    return print_outcome(recipients.told(batch.with_own_table(outcome)), output)
 
 
 def _follow(batch: StoredBatch, seconds: float | None, log: bool) -> None:

@@ -5,13 +5,15 @@ from argparse import Namespace
 from batchcode import codec
 from batchcode.api.start import StagedBatch
 from batchcode.cli import terminal
+from batchcode.cli.delivery import Recipients, status_after
 from batchcode.cli.launch import Console
 from batchcode.cli.parser import Command, Parser
-from batchcode.cli.render.scores import print_scores
+from batchcode.cli.render.scores import score_lines
 from batchcode.cli.run_flags import (
     OutputFormat,
     add_attach_encoding,
     add_budget_flags,
+    add_deliver,
     attach_encoding_of,
     options_of,
     session_change,
@@ -41,6 +43,7 @@ def _declare(parser: Parser) -> None:
     parser.flag("--batch", "Name the batch. Repeating the command then resumes it.", metavar="NAME")
     parser.switch("--redo-changed", "Accept that a named batch's cases have changed, and run the new ones.")
     add_budget_flags(parser, "the eval may use")
+    add_deliver(parser)
     add_attach_encoding(parser)
     parser.flag("--modelconf", "A profile to score; repeatable.", action="append", default=[], metavar="NAME")
     add_settings(parser, ("parallel", "workdir"))
@@ -48,20 +51,22 @@ def _declare(parser: Parser) -> None:
 
 def _eval(arguments: Namespace) -> int:
     suite = read_suite(arguments.suite, session_change(arguments), attach_encoding_of(arguments))
-    options = options_of(arguments)
+    options, recipients = options_of(arguments), Recipients(arguments)
     targets = checked_targets(Targets(arguments.save, arguments.junit), suite, arguments.baseline)
     with opened_home() as home, StagedBatch(home, options) as batch:
         profiles = profiles_of(batch, arguments.modelconf)
         baseline = None if arguments.baseline is None else read_baseline(arguments.baseline, suite, profiles)
         card = evaluate(batch, suite, profiles, arguments.repeat, Console(OutputFormat()).follow)
     status, comparison, problems = conclude(card, baseline, targets)
+    lines = score_lines(card, comparison)
+    status = status_after(status, undelivered := recipients.tell(card.outcome, "\n".join(lines), status))
     if arguments.json:
         verdict = {"baseline": comparison and comparison.public(), "exit": status}
         terminal.out(codec.compact(card.public() | verdict))
     else:
-        print_scores(card, comparison)
-    terminal.report(problems)
+        terminal.out(*lines)
+    terminal.report([*problems, *undelivered])
     return status
 
 
-COMMANDS = {"eval": Command(_SUMMARY, _EXAMPLE, _declare, _eval)}
+COMMANDS = {"eval": Command(_SUMMARY, _EXAMPLE, _declare, _eval, options_of)}

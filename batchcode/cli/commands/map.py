@@ -113,6 +113,17 @@ def _table(
     return nullcontext(matches_of(arguments.each, own_table(home, options, of_any_batch=True)))
 
 
+def _check(arguments: Namespace) -> None:
+    _sort_words(arguments)
+    encoding_of(arguments)
+    method_of(arguments).checked()
+    options_with_reduce(arguments, change_with_shard(arguments))
+    if arguments.content_file is None:
+        map_form(arguments.content, "The prompt", arguments.attach)
+    if "," in (arguments.labels or ",") and arguments.answer_schema is None:  # otherwise they are in a file
+        answer_form(arguments)
+
+
 def _map(arguments: Namespace) -> int:
     _sort_words(arguments)
     home, change = locate(), change_with_shard(arguments)
@@ -135,4 +146,4 @@ def _map(arguments: Namespace) -> int:
     return run_or_rehearse(stage, options, arguments)
 
 
-COMMANDS = {"map": Command(_SUMMARY, _EXAMPLE, _declare, _map)}
+COMMANDS = {"map": Command(_SUMMARY, _EXAMPLE, _declare, _map, _check)}

@@ -19,6 +19,7 @@ from batchcode.store.lifecycle import opened_home
 
 def _declare(parser: Parser) -> None:
     add_budget_flags(parser, "all calls may use together")
+    parser.switch("--daily", "The budgets are for each day, counted over restarts and with the gateway's.")
     add_attach_encoding(parser)
     add_settings(parser, ("parallel", "modelconf", "workdir", "tools", "max_model_calls"))
 
@@ -38,7 +39,9 @@ def _mcp(arguments: Namespace) -> None:
     from batchcode.serve.server import Server
     from batchcode.serve.service import Service
 
-    grant = Grant(session_change(arguments), options_of(arguments), attach_encoding_of(arguments))
+    grant = Grant(
+        session_change(arguments), options_of(arguments), attach_encoding_of(arguments), arguments.daily
+    )
     source, sink = _take_streams()
     with opened_home() as home, open(source, "rb") as lines:
         service = Service(home, grant, terminal.report)

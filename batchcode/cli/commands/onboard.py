@@ -181,16 +181,20 @@ def _onboard(arguments: Namespace) -> None:
         given["api_key"] = key_from_stdin("onboard")
     with opened_home() as home:
         name = arguments.name and free_name(home, arguments.name)
-        interview = _Interview(home, Keyboard.find() if os.isatty(0) else None)
+        interview = _Interview(home, person := Keyboard.find() if os.isatty(0) else None)
         try:
             setup = Setup(arguments.provider or interview.provider(), given)
             setup = interview.tried(interview.key(interview.url(setup)))
         except KeyboardInterrupt:
             raise Failure("INTERRUPTED", "The setup was interrupted.", "Nothing is saved.") from None
         name = setup.save(home, name)
-        path = Profiles(home).path(name)
-    commands = (f"  {terminal.program()} {words}" for words in _NEXT)
-    terminal.out("", f"Ready. The default profile is now {name}, in {path}. Try:", "", *commands)
+        terminal.out("", f"Ready. The default profile is now {name}, in {Profiles(home).path(name)}.")
+        further = ["channels enable --help"]
+        if person and not arguments.provider:  # whoever gives flags may be a script at a terminal
+            from batchcode.cli.commands.onboard_channel import offer_channel
+
+            further = offer_channel(home, person)
+    terminal.out("Try:", "", *(f"  {terminal.program()} {words}" for words in (*_NEXT, *further)))
 
 
 COMMANDS = {"onboard": Command(_SUMMARY, _EXAMPLE, _declare, _onboard)}

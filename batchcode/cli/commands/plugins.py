@@ -44,7 +44,7 @@ def _row(plugin: Plugin) -> list[str | None]:
 def _plugins(arguments: Namespace) -> int:
     with opened_home() as home:
         plugins = examined(home, arguments.name)
-    heading = ["NAME", "VERSION", "STATE", "TOOLS", "SANDBOXES", "MEMORY", "FOLDER"]
+    heading = ["NAME", "VERSION", "STATE", "TOOLS", "SANDBOXES", "MEMORY", "CHANNELS", "FOLDER"]
     if arguments.json:
         terminal.out(codec.compact(list(map(_as_json, plugins))))
     elif plugins:
@@ -56,6 +56,6 @@ def _plugins(arguments: Namespace) -> int:
     return REFUSED if arguments.name and broken else 0
 
 
-_SUMMARY = """List the plugins, which add tools, sandboxes and memory backends, and say why any is broken.
+_SUMMARY = """List the plugins, which add tools, sandboxes, memory backends and channels, and say why any is broken.
 No plugin's code runs unless you name it."""
 COMMANDS = {"plugins": Command(_SUMMARY, "batchcode plugins --json", _declare, _plugins)}

@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from batchcode.api.start import StagedBatch
 from batchcode.cli import terminal
+from batchcode.cli.delivery import Recipients
 from batchcode.cli.launch import Console
 from batchcode.cli.parser import Command, Parser
 from batchcode.cli.render.dry_run import print_script_plan
@@ -34,19 +35,24 @@ def _declare(parser: Parser) -> None:
 
 def run_script(call: ScriptCall, options: Options, arguments: Namespace) -> int:
     script, output = script_at(*call[:3]), format_of(arguments)
-    console = Console(output, arguments.detach)
+    console, recipients = Console(output, arguments.detach), Recipients(arguments)
     with console, opened_home() as home, StagedBatch(home, options) as batch:
         outcome = ScriptRun(batch, script, call.change, console.follow).outcome()
-    return print_outcome(outcome, output, streamed=True)
+    return print_outcome(recipients.told(outcome), output, streamed=True)
+
+
+def _check(arguments: Namespace) -> None:
+    if arguments.path is None:
+        hint = "Give its FILE; see `batchcode help scripts`."
+        raise Failure("INVALID_ARGUMENT", "No script is named.", hint)
+    format_of(arguments)
 
 
 def _script(arguments: Namespace) -> int:
     if arguments.stubs:
         terminal.out(*STUBS)
         return 0
-    if arguments.path is None:
-        hint = "Give its FILE; see `batchcode help scripts`."
-        raise Failure("INVALID_ARGUMENT", "No script is named.", hint)
+    _check(arguments)
     (values, unset), options = session_change(arguments), options_of(arguments)
     change = Change({name: value for name, value in values.items() if name != "workdir"}, unset)
     call = ScriptCall(arguments.path, arguments.passed_on, str(values.get("workdir") or os.getcwd()), change)
@@ -58,4 +64,4 @@ def _script(arguments: Namespace) -> int:
     return 0
 
 
-COMMANDS = {"script": Command(_SUMMARY, _EXAMPLE, _declare, _script)}
+COMMANDS = {"script": Command(_SUMMARY, _EXAMPLE, _declare, _script, _check)}

@@ -10,7 +10,7 @@ from batchcode.cli.commands.bulk_flags import (
     options_with_reduce,
     run_or_rehearse,
 )
-from batchcode.cli.commands.task_input import add_input_flags, read_stage
+from batchcode.cli.commands.task_input import add_input_flags, check_input_flags, read_stage
 from batchcode.cli.launch import launch
 from batchcode.cli.parser import Command, Group, Parser
 from batchcode.cli.run_flags import add_run_flags, attach_encoding_of, format_of, options_of, session_change
@@ -36,13 +36,24 @@ def _declare(parser: Parser) -> None:
     add_run_flags(parser)
 
 
-def _task(arguments: Namespace) -> int:
+def _refuse_map_flags(arguments: Namespace) -> None:
     if arguments.chunk is not None:
         hint = "Use `batchcode map --each=FILE --attach='{path}' PROMPT --chunk=TOKENS`, also for one file."
         raise Failure("INVALID_ARGUMENT", "A task's session needs its attachment whole.", hint)
     if arguments.defer:
         hint = "Use `batchcode map --defer`, or --service-tier=flex."
         raise Failure("INVALID_ARGUMENT", "An agent's steps would each wait for the batch API.", hint)
+
+
+def _check(arguments: Namespace) -> None:
+    _refuse_map_flags(arguments)
+    options_with_reduce(arguments, change_with_shard(arguments))
+    format_of(arguments)
+    check_input_flags(arguments)
+
+
+def _task(arguments: Namespace) -> int:
+    _refuse_map_flags(arguments)
     change, reader = change_with_shard(arguments), AttachmentReader(attach_encoding_of(arguments))
     read = reader.read_or_report if arguments.skip_unreadable else reader.read
     options = options_with_reduce(arguments, change)
@@ -73,5 +84,5 @@ _RERUN_SUMMARY = "Run an earlier user message again. All that follows it is disc
 _RERUN = Command(_RERUN_SUMMARY, "batchcode task rerun pilot --msg_id=1", _declare_rerun, _rerun)
 _SUMMARY = """Run agents in parallel, each in its own session, and print their answers.
 `batchcode task rerun` runs an earlier input again."""
-_TASK = Command(_SUMMARY, _EXAMPLE, _declare, _task)
+_TASK = Command(_SUMMARY, _EXAMPLE, _declare, _task, _check)
 COMMANDS = {"task": Group(_SUMMARY, _EXAMPLE, {"rerun": _RERUN}, _TASK)}

@@ -15,6 +15,8 @@ from batchcode.cli.parser import Parser
 from batchcode.documents.text import MAX_INPUT_BYTES, MAX_TASK_BYTES, read_bytes, read_stream
 from batchcode.failure import Failure
 from batchcode.home import locate
+from batchcode.settings.profiles import Change
+from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser, check_count
 from batchcode.tasks.stage import Source, Stage
@@ -70,6 +72,18 @@ def _refuse_conflicts(arguments: Namespace) -> None:
     if arguments.rows == [STDIN] and (arguments.content_stdin or arguments.content_file == STDIN):
         cause = "The rows and the content cannot both come from standard input."
         raise Failure("INPUT_CONFLICT", cause, "Use --content or --content-file.")
+
+
+def check_input_flags(arguments: Namespace) -> None:
+    """Checks what can be checked with no file read."""
+    _refuse_conflicts(arguments)
+    encoding_of(arguments)
+    if not (_given(arguments, "--content-file", "--tasks-file", "--rows", "--each")):
+        parser = TaskParser(Change(), lambda path: Attachment.of(path, ""))
+        for record, place in _records(arguments):
+            parser.task(record, place)
+    elif (arguments.rows or arguments.each) and not (arguments.content or arguments.content_file):
+        raise Failure("MISSING_CONTENT", "There is no content.", "Give a template with --content.")
 
 
 def _file(path: str, flag: str, limit: int = MAX_INPUT_BYTES) -> InputFile:

@@ -1,4 +1,4 @@
-"""Prints an eval's scores, its failing cases and its comparison with a baseline."""
+"""Lays out an eval's scores, its failing cases and its comparison with a baseline."""
 
 from collections.abc import Iterator
 
@@ -43,11 +43,11 @@ def _comparison_lines(comparison: Comparison) -> Iterator[str]:
         yield from () if kind == "worse" else _rest(len(shifts))
 
 
-def print_scores(card: Scorecard, comparison: Comparison | None) -> None:
+def score_lines(card: Scorecard, comparison: Comparison | None) -> list[str]:
     size = f"cases={len(card.suite.cases)}, repeat={card.repeats}, batch={card.outcome.label}"
     columns = (_column(card.score(profile)) for profile in card.profiles)
     title = f"[eval {card.suite.path}{' interrupted' if card.is_interrupted else ''}, {size}]"
     lines = [title, *terminal.table(zip((*_HEADINGS, *_HEADINGS_OF_LATENCY), *columns, strict=True))]
     for section in (list(_failure_lines(card)), list(_comparison_lines(comparison)) if comparison else []):
         lines += ["", *section] if section else []
-    terminal.out(*map(terminal.flat, lines))
+    return list(map(terminal.flat, lines))

@@ -1,0 +1,1 @@
+"""Keeps scheduled jobs, works out when they are due, and runs them."""

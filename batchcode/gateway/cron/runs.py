@@ -1,0 +1,130 @@
+"""Takes one run of a job from its claim to its end, also a run that a killed process has left."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+
+from batchcode import files
+from batchcode.api.batches import StoredBatch
+from batchcode.channels.outbox import Outbox
+from batchcode.failure import REFUSED, Failure, as_failure, exit_status_of
+from batchcode.gateway.cron.child import start_child, status_of
+from batchcode.gateway.cron.jobs import ERRORS, STATUS, Job, JobFiles, Run
+from batchcode.gateway.cron.reports import draft_of
+from batchcode.store.batches import BatchFolder, batch_id_for, scheduled_name
+
+_MOST_KILLS = 5
+_INTERRUPTED, _BY_A_SIGNAL = exit_status_of("INTERRUPTED"), 128
+
+
+def _with_new_run(place: JobFiles, job: Job, due: float) -> Job:
+    name = scheduled_name(place.name, job.schedule.local(due).strftime("%Y%m%d-%H%M%S"))
+    return job._replace(run=Run(name, due, time.time()))
+
+
+def claim(place: JobFiles, is_asked_for: bool = False) -> "Attempt | None":
+    """Takes the job's unfinished run, or else a new one if it is due. Returns None if it is running or has none."""
+    with place.locked():
+        stored, now = place.load(), time.time()
+        job = stored.planned_from(now) if stored.schedule.restarts_after(stored.planned - now) else stored
+        due = job.next_at if job.next_at is not None and job.next_at <= now else None
+        has_work = is_asked_for or (not job.is_paused and (job.run or due is not None))
+        lock = files.lock(place.run_lock, wait=False) if has_work else None
+        try:
+            if lock is not None and not job.run:
+                if is_asked_for or due is None:
+                    job = _with_new_run(place, job, now)
+                else:
+                    job = _with_new_run(place, job, job.schedule.latest(due, now)).planned_from(now)
+            if job != stored:
+                place.save(job)
+        except BaseException:
+            files.unlock(lock)
+            raise
+    return None if lock is None else Attempt(place, job, lock)
+
+
+class Attempt:
+    """Holds a job's lock, and gives its run one try."""
+
+    def __init__(self, place: JobFiles, job: Job, lock: int) -> None:
+        assert job.run
+        self.place, self.job, self.run = place, job, job.run
+        self._lock: int | None = lock
+        self._batch = StoredBatch(BatchFolder(place.home, batch_id_for(self.run.batch)))
+        self._guard, self._is_stopped = threading.Lock(), False
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def stop(self) -> None:
+        """Interrupts the command, which saves its work. A later attempt goes on from there."""
+        with self._guard, suppress(ProcessLookupError):
+            self._is_stopped = True
+            if self._child and self._child.returncode is None:
+                os.killpg(self._child.pid, signal.SIGTERM)
+
+    def carry_out(self) -> None:
+        """Leaves `run` with an exit status, unless it was cut short and is to be resumed."""
+        try:
+            if (status := self._final_status()) is None:
+                self._run_command()
+                status = self._final_status()
+            if status is None and not self._is_stopped:
+                self.run = self.run._replace(kills=self.run.kills + 1)
+                status = self._give_up() if self.run.kills >= _MOST_KILLS else None
+            if status is not None:
+                self._conclude(status)
+            with self.place.locked():
+                self.place.save(self.place.load()._replace(run=self.run if status is None else None))
+                files.unlock(self._lock)  # here, so that nobody sees a job that has no run as running
+                self._lock = None
+        finally:
+            files.unlock(self._lock)
+
+    def _final_status(self) -> int | None:
+        """Returns the status of a command that has ended by itself, or was cancelled on purpose."""
+        status = status_of(self.place, self.run)
+        if status == _INTERRUPTED:
+            return None if not self._batch.folder.exists() or self._batch.was_cut_short else status
+        return None if status is None or status > _BY_A_SIGNAL else status
+
+    def _run_command(self) -> None:
+        assert self._lock is not None
+        job = self.job
+        if "--fresh" in job.command and self._batch.folder.exists() and not self._batch.was_cut_short:
+            # It was killed after its last row, and the flag would have all of them asked again.
+            job = job._replace(command=tuple(word for word in job.command if word != "--fresh"))
+        with self._guard:
+            if self._is_stopped:
+                return
+            try:
+                self._child = start_child(self.place, job, self.run, self._lock)
+            except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+                return self._fail(as_failure(error).within("The job's folder"), REFUSED)
+        self._child.wait()
+
+    def _fail(self, failure: Failure, status: int) -> None:
+        """Ends the run as its command would have with this error."""
+        files.append_lines(
+            self.place.log(self.run, ERRORS), f"critical/{failure.code}:  {failure.message}\n".encode()
+        )
+        files.write(self.place.log(self.run, STATUS), b"%d" % status)
+
+    def _give_up(self) -> int:
+        hint = (
+            f"If memory ran out, lower --parallel. `batchcode batch resume {self.run.batch}` goes on with it."
+        )
+        self._fail(failure := Failure("WORKER_FAILED", f"The run was killed {_MOST_KILLS} times.", hint), 1)
+        return failure.exit_status
+
+    def _conclude(self, status: int) -> None:
+        """Every step can be repeated, so that a kill in between loses and doubles nothing."""
+        run = self.run._replace(ended=time.time(), exit=status)
+        if targets := self.job.deliver:
+            draft = draft_of(self.place, self.job, run)
+            for target in targets:
+                Outbox(self.place.home).add(target, draft)
+        self.place.record(run)
+        self.run = run

@@ -1,0 +1,151 @@
+#!/usr/bin/env python3
+"""Runs the gateway at length against the Feishu mock: through kills, and for many turns. It needs Linux's /proc.
+
+    python3 scripts/checks/check_gateway.py [Kills | Flat]
+
+SEED chooses the kills. With MODEL_URL and MODEL_NAME, `RealModel` passes one message to that local server.
+"""
+
+import os
+import random
+import re
+import sys
+import threading
+import time
+import unittest
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+
+from support.resident import ChatCase
+from support.steps import say
+
+CHATS = [f"oc_{number}" for number in range(50)]
+
+
+class LongCase(ChatCase):
+    def wait_until_all_is_sent(self):
+        due, state = time.monotonic() + 300, self.home.path / "state"
+        while (
+            self.feishu.unacked
+            or any(state.glob("gateway/inbox/*.json"))
+            or any(state.glob("outbox/pending/*.json"))
+        ):
+            self.assertLess(time.monotonic(), due, "messages are left")
+            time.sleep(0.1)
+
+
+class Kills(LongCase):
+    MESSAGES, KILLS = 1000, 30
+
+    def answer(self, request):
+        """Names every message since the model's last reply, so that each must be in exactly one reply."""
+        turns = request.conversation.turns
+        last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
+        time.sleep(random.uniform(0, 0.3))  # the model's time, during which others steer and kills strike
+        return say(" ".join(re.search(r"m\d+$", turn.text)[0] for turn in turns[last + 1 :]))
+
+    def write_messages(self, rng, numbers):
+        for number in numbers:
+            chat = self.chat_of[number] = rng.choice([*CHATS, *[self.chat_of.get(number - 1, CHATS[0])] * 15])
+            self.ids.append(self.feishu.say(f"m{number}", chat, parts=rng.choice((1, 1, 3))))
+            if rng.random() < 0.1:
+                self.feishu.push(rng.choice(self.ids))
+            time.sleep(rng.uniform(0, 0.1))
+
+    def test_no_message_or_reply_is_lost_or_doubled(self):
+        rng, self.chat_of, self.ids = random.Random(int(os.environ.get("SEED", 1))), {}, []
+        self.provider.default, left = self.answer, Counter()
+        for kill in range(self.KILLS):
+            gateway = self.gateway(until="CHANNEL_LIVE")
+            numbers = range(kill * self.MESSAGES // self.KILLS, (kill + 1) * self.MESSAGES // self.KILLS)
+            (
+                writer := threading.Thread(
+                    target=self.write_messages, args=(random.Random(rng.random()), numbers)
+                )
+            ).start()
+            time.sleep(rng.uniform(0.2, 1.8))
+            gateway.kill()
+            writer.join()
+            left["messages"] += len(list(self.home.path.glob("state/gateway/inbox/*.json")))
+            left["turns"] += len(list(self.home.path.glob("state/batches/*/plan.jsonl")))
+            left.update(
+                "sends" if each["in_doubt"] else "replies"
+                for each in self.outbox()
+                if each["state"] == "pending"
+            )
+        gateway = self.gateway()
+        self.wait_until_all_is_sent()
+        self.assertEqual(gateway.stop(), 0)
+
+        for chat in CHATS:
+            written = [f"m{number}" for number in range(self.MESSAGES) if self.chat_of[number] == chat]
+            (name,) = (each for each in self.home.names if each.startswith(f"feishu-{chat}-"))
+            self.assertEqual(self.home.session(name).values("user_content"), written, chat)
+            self.assertEqual(
+                self.feishu.texts(chat), self.home.session(name).values("assistant_content"), chat
+            )
+            self.assertEqual(" ".join(self.feishu.texts(chat)).split(), written, chat)
+        self.assertEqual(list(self.home.path.glob("state/batches/*/plan.jsonl")), [])
+        print(
+            f"\n{self.MESSAGES} messages, {len(self.feishu.sent)} replies, {len(self.provider.requests)} requests."
+        )
+        print(f"Under way at the {self.KILLS} kills: {dict(left)}. Throttled sends: {self.feishu.throttled}.")
+
+
+class Flat(LongCase):
+    TURNS, SAMPLES, TURNS_IN_A_SESSION = 10_000, 10, 20
+
+    def sample(self, pid):
+        self.wait_until_all_is_sent()
+        time.sleep(1)  # for the last threads to end
+        status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+        return (
+            int(status["VmRSS"].split()[0]) / 1024,
+            int(status["Threads"]),
+            len(os.listdir(f"/proc/{pid}/fd")),
+        )
+
+    def everyone_says(self, text):
+        count = len(self.feishu.sent) + len(CHATS)
+        for chat in CHATS:
+            self.feishu.say(text, chat)
+        self.feishu.wait_until(lambda: len(self.feishu.sent) == count, "the replies")
+
+    def test_memory_threads_and_descriptors_stay_flat(self):
+        gateway, samples, rounds = (
+            self.gateway("--budget-tokens=1e12", until="CHANNEL_LIVE"),
+            [],
+            self.TURNS // len(CHATS),
+        )
+        for number in range(1, rounds + 1):
+            self.everyone_says(f"message {number}")
+            if number % self.TURNS_IN_A_SESSION == 0 and not os.environ.get("ONE_SESSION"):
+                self.everyone_says("/new")
+            if number % (rounds // self.SAMPLES) == 0:
+                samples.append(self.sample(gateway.pid))
+                print(
+                    "\n{} turns: {:.1f} MiB, {} threads, {} descriptors".format(
+                        number * len(CHATS), *samples[-1]
+                    ),
+                    end="",
+                )
+        self.assertEqual(len(self.provider.requests), self.TURNS)
+        for kind, (early, last) in enumerate(zip(samples[1], samples[-1], strict=True)):
+            self.assertLess(last, early * 1.15 + 4, ("memory", "threads", "descriptors")[kind])
+
+
+@unittest.skipUnless(os.environ.get("MODEL_URL"), "needs a local server")
+class RealModel(ChatCase):
+    def test_a_message_gets_the_models_answer(self):
+        server = f"--url={os.environ['MODEL_URL']}", f"--model={os.environ['MODEL_NAME']}"
+        self.ok("gconf", "add", "local", "--preset=llamacpp", *server, "--temperature=0", "--websearch=none")
+        self.gateway("--modelconf=local", "--max-output-tokens=200")
+        print(f"\n{(answer := self.exchange('What is the capital of France?'))}")
+        self.assertIn("Paris", answer)
+        self.assertEqual(self.provider.requests, [])
+
+
+if __name__ == "__main__":
+    unittest.main(verbosity=2)

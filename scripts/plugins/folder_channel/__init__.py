@@ -1,0 +1,1 @@
+"""An example of a plugin that adds a channel."""

@@ -1,0 +1,72 @@
+"""Nothing is lost or doubled by a redelivery, a kill, a signal or a disk error."""
+
+from support.messaging import after_arrival
+from support.resident import ChatCase, echo
+from support.steps import call, calls, stall
+
+
+class Restarts(ChatCase):
+    def test_a_redelivery_is_known_after_a_restart_and_what_was_delivered_is_not_resent(self):
+        gateway = self.gateway()
+        first = self.feishu.say("once")
+        self.feishu.push(first)
+        self.feishu.wait_for(1)
+        gateway.stop()
+
+        self.feishu.push(first)
+        self.gateway()
+        self.assertEqual(self.exchange("later"), "echo: later")
+        self.assertEqual(self.feishu.texts(), ["echo: once", "echo: later"])
+        self.assertEqual((len(self.provider.requests), self.feishu.sends), (2, 2))
+
+    def test_an_acknowledged_turn_and_its_steering_go_on_after_a_kill_or_a_signal(self):
+        self.write("cwd/a.txt", "A")
+        flags, gate = (f"--workdir={self.cwd}", "--tools=read_file"), self.provider.gate()
+        self.provider.script(calls(call("read_file", path="a.txt")), gate.hold(echo), gate.hold(echo))
+        gateway = self.gateway(*flags)
+        self.feishu.say("read")
+        gate.wait_for(1)
+        self.feishu.say("and hurry")
+        self.exchange("/status")
+        self.feishu.wait_for_acks()
+
+        gateway.kill()
+        gateway = self.gateway(*flags)
+        gate.wait_for(2)
+        self.assertEqual(gateway.stop(), 0)
+        self.gateway(*flags)
+
+        self.assertEqual(self.feishu.wait_for(2)[1], "echo: and hurry")
+        self.assertEqual(self.exchange("next"), "echo: next")
+        last = self.provider.requests[-1].conversation
+        self.assertEqual(last.prompts, ["read", "and hurry", "next"])
+        self.assertEqual((sum(len(turn.calls) for turn in last.turns), len(self.provider.requests)), (1, 5))
+
+    def test_a_kill_during_a_send_neither_loses_nor_doubles_the_reply(self):
+        self.feishu.faults += [stall(), after_arrival(stall())]
+        self.feishu.say("hello")
+        for sends in (1, 2):
+            gateway = self.gateway()
+            self.feishu.wait_until(lambda sends=sends: self.feishu.sends == sends, "a send")
+            gateway.kill()
+            self.assertEqual(
+                [(each["state"], each["in_doubt"]) for each in self.outbox()], [("pending", True)]
+            )
+
+        self.gateway()
+        self.assertEqual(self.exchange("next"), "echo: next")
+        self.assertEqual(self.feishu.texts(), ["echo: hello", "echo: next"])
+        self.assertEqual(len(self.provider.requests), 2)
+
+    def test_a_message_that_cannot_be_stored_is_not_acknowledged_and_an_answer_waits_for_the_outbox(self):
+        gateway = self.gateway()
+        blocks = [self.write(f"home/state/{name}", "") for name in ("gateway/inbox", "outbox")]
+        message_id = self.feishu.say("keep me")
+        self.feishu.wait_until(lambda: self.feishu.acks, "an acknowledgement")
+        self.assertEqual(self.feishu.acks, [(message_id, 500)])
+
+        blocks[0].unlink()
+        self.feishu.push(message_id)
+        gateway.wait_for("The chat feishu:oc_alice waits")
+        blocks[1].unlink()
+        self.assertEqual((self.feishu.wait_for(1), len(self.provider.requests)), (["echo: keep me"], 1))
