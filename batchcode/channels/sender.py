@@ -16,7 +16,7 @@ from batchcode.plugins import ChannelError, Outgoing
 
 REPEAT_MARK = "(Sent again, as the last try may not have arrived.)\n"
 _MOST_REPEATS = 2
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60
+_FIRST_PAUSE, _LONGEST_PAUSE, _POLL_SECONDS = 0.25, 60, 0.05
 
 
 class Patience(NamedTuple):
@@ -59,9 +59,8 @@ class Sender:
         return set(map(target_key_in, self.outbox.pending_ids()))
 
     def drain(self, target_key: str) -> None:
-        """Sends a target's messages, unless another sender is at it."""
-        path = self.outbox.home.path("state", "outbox", "locks", target_key)
-        if (lock := files.lock(path, wait=False)) is None:
+        """Sends a target's messages, after any other sender that is at it."""
+        if (lock := self._take_lock(target_key)) is None:
             return
         try:
             own = [each for each in self.outbox.pending_ids() if target_key_in(each) == target_key]
@@ -73,6 +72,14 @@ class Sender:
                     return
         finally:
             files.unlock(lock)
+
+    def _take_lock(self, target_key: str) -> int | None:
+        path = self.outbox.home.path("state", "outbox", "locks", target_key)
+        due = time.monotonic() + self._patience.seconds
+        while (lock := files.lock(path, wait=False)) is None and time.monotonic() < due:
+            if self._stopped.wait(_POLL_SECONDS):
+                break
+        return lock
 
     def _finish(self, delivery: Delivery, lock: int) -> bool:
         """Returns whether the message has ended, so that the next may go."""

@@ -20,7 +20,7 @@ from collections import Counter
 from contextlib import closing
 from datetime import datetime, timezone
 from importlib.util import find_spec
-from itertools import islice
+from itertools import count, islice, takewhile
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -38,18 +38,12 @@ PEERS = "lark-oapi==1.7.5", "python-telegram-bot==22.8", "websockets==15.0.1", "
 SCHEDULES, TIMES = 3000, 12
 
 
-class MockCase(unittest.TestCase):
-    def serve(self, mock):
-        self.addCleanup(lambda: self.assertEqual(mock.problems, []))
-        self.addCleanup(mock.stop)
-        return mock
-
-
-class Lark(MockCase):
+class Lark(unittest.TestCase):
     def setUp(self):
         import lark_oapi
 
-        self.lark, self.mock = lark_oapi, self.serve(feishu.Feishu())
+        self.lark, self.mock = lark_oapi, feishu.Feishu()  # left running, as its client cannot be closed
+        self.addCleanup(lambda: self.assertEqual(self.mock.problems, []))
 
     def test_its_long_connection_gets_split_events_acknowledges_them_and_reconnects(self):
         got = queue.Queue()
@@ -77,7 +71,6 @@ class Lark(MockCase):
         later = self.mock.say("while it is away")
         self.assertEqual(got.get(timeout=20).event.message.message_id, later)
         self.mock.wait_for_acks()
-        client._auto_reconnect = False  # it has no way to be closed
 
     def test_its_rest_client_sends_replies_and_downloads(self):
         from lark_oapi.api.im import v1
@@ -129,9 +122,10 @@ class Lark(MockCase):
             self.assertEqual(Theirs.FromString(ours.acknowledgement(200, 5)), frame)
 
 
-class PythonTelegramBot(MockCase):
+class PythonTelegramBot(unittest.TestCase):
     def test_it_polls_sends_downloads_and_understands_the_errors(self):
-        asyncio.run(self.converse(self.serve(telegram.Telegram())))
+        asyncio.run(self.converse(mock := telegram.Telegram()))
+        self.assertEqual(mock.problems, [])
 
     async def converse(self, mock):
         from telegram import Bot, LinkPreviewOptions, ReplyParameters, error
@@ -232,6 +226,8 @@ class Croniter(unittest.TestCase):
         for _ in range(SCHEDULES):
             text = " ".join(random_field(rng, *span) for span in ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6)))
             zone, now = ZoneInfo(rng.choice(self.ZONES)), rng.randrange(1_800_000_000, 1_900_000_000)
+            if rng.random() < 0.3 and (change := self.next_change(now, zone)):
+                text, now = " ".join((*text.split()[:2], "* * *")), change - rng.randrange(4 * 3600)
             peer = croniter(
                 text, datetime.fromtimestamp(now, zone), implement_cron_bug=True, max_years_between_matches=41
             )
@@ -241,12 +237,22 @@ class Croniter(unittest.TestCase):
                 self.assertRaises(CroniterBadDateError, peer.get_next, float)
                 tally["never, for both"] += 1
                 continue
-            theirs = [peer.get_next(float) for _ in ours]
-            differing = [min(pair) for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]]
+            theirs = set(takewhile(float(ours[-1]).__ge__, (float(peer.get_next(float)) for _ in count())))
             with self.subTest(text, zone=zone.key, now=now):
-                self.assertTrue(not differing or self.is_at_a_change(differing[0], zone), (ours, theirs))
-            tally["differ at a clock change" if differing else "agree"] += 1
+                self.assertEqual(set(ours) - theirs, set())
+                self.assertEqual(
+                    [each for each in theirs - set(ours) if not self.is_at_a_change(each, zone)], []
+                )
+            tally["agree" if theirs == set(ours) else "croniter adds a run at a clock change"] += 1
         print(f"\n{SCHEDULES} schedules, up to {TIMES} times each: {dict(tally)}")
+
+    @staticmethod
+    def next_change(moment, zone):
+        hours = range(moment, moment + 250 * 86400, 3600)
+        offset = datetime.fromtimestamp(moment, zone).utcoffset()
+        return next(
+            (each for each in hours if datetime.fromtimestamp(each, zone).utcoffset() != offset), None
+        )
 
     @staticmethod
     def is_at_a_change(moment, zone):

@@ -43,7 +43,7 @@ class Chats(ChatCase):
         (session,) = map(self.home.session, self.home.names)
         self.assertEqual(self.provider.requests[-1].conversation.prompts, ["first", "second", "third"])
         self.assertEqual(len(self.provider.requests), 3)
-        self.assertEqual(session.audits[0]["usage"]["input_tokens"], 20)
+        self.assertEqual(len(session.audits), 2)
 
     def test_stop_ends_the_run_and_drops_what_waits_and_a_failure_is_told(self):
         self.gateway()

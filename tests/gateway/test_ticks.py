@@ -81,10 +81,8 @@ class Ticks(ResidentCase):
     def test_a_run_that_outlives_its_tick_is_not_run_again(self):
         self.with_webhook()
         self.provider.script((gate := self.provider.gate()).hold(submit("kept")), say("Done."))
-        self.write(
-            "cwd/job.py",
-            "open('ran', 'a').write('x')\ndef main(batch):\n    batch.open_tab(name='tab', prompt='hello')\n",
-        )
+        script = "def main(batch):\n    open('ran', 'a').write('x')\n    batch.open_tab(name='tab', prompt='hello')"
+        self.write("cwd/job.py", script)
         self.add_job("once", "--deliver=env:HOOK", "--", "script", "job.py")
         tick = self.start("cron", "tick")
         gate.wait_for()
