@@ -50,7 +50,7 @@ class Installed(CliTestCase):
         for prompt in ("Staging uses port 8443", "Which port has staging?"):
             self.ok("task", f"--content={prompt}", "--memory=ops", "--memory-backend=sqlite", **installed)
 
-        self.assertEqual([(each["origin"], each["problem"]) for each in listed], [("installed", None)] * 3)
+        self.assertEqual([(each["origin"], each["problem"]) for each in listed], [("installed", None)] * 4)
         self.assertEqual(told["words"], 6)
         self.assertIn("8443", self.provider.requests[-1].conversation.prompts[0])
         self.ok("plugins", "boxlite_sandbox", **installed)

@@ -83,21 +83,29 @@ class AtATerminal(Case):
         terminal.enter("", "That failed.*401", r"API key \(not shown\):")
         terminal.enter(MODEL_KEY, "3  small\nModel:")
         terminal.enter("BIG", "2  big-2\nModel:")
-        terminal.enter("9\r2", r"Hello there\.\n\nReady")
+        terminal.enter("9\r2", r"Hello there\.\n\nReady", "Enter to skip")
+        terminal.enter("", "Try:")
 
         self.assertEqual(running.finish().returncode, 0)
         self.assertEqual(
             [self.home.profile("groq")[key] for key in ("model", "api_key")], ["big-2", MODEL_KEY]
         )
 
-    def test_a_model_can_be_typed_where_none_is_listed(self):
+    def test_a_model_can_be_typed_where_none_is_listed_and_a_channel_is_offered_last(self):
+        service = self.serve(telegram.Telegram())
+        self.secrets.add(telegram.TOKEN)
         self.provider.models, self.provider.keys = None, {None}
         terminal, running = self.at_terminal("onboard")
 
         terminal.enter("other", "Server's URL:")
         terminal.enter(self.provider.origin, "does not list its models", "Model:")
-        terminal.enter("mine", "Ready")
+        terminal.enter("mine", "Ready", "Enter to skip")
+        terminal.enter("telegram", "Bot token")
+        terminal.enter(telegram.TOKEN, "Service's URL")
+        terminal.enter(service.origin, "Your own ID")
+        terminal.enter("1001", "delivered to telegram:1001", "batchcode gateway")
 
+        self.assertEqual([each.chat for each in service.sent], ["1001"])
         self.assertEqual((running.finish().returncode, self.home.profile("other")["auth"]), (0, "none"))
 
     def test_ctrl_c_at_the_key_turns_the_echo_on_again(self):

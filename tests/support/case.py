@@ -83,8 +83,8 @@ class CliTestCase(unittest.TestCase):
 
     def copy_fixture(self, folder):
         """Copy a stored `home/` and `cwd/` here, with this test's folder and provider filled in."""
-        for path in folder.glob("*/**/*.*"):
-            if "__pycache__" not in path.parts:
+        for path in folder.glob("*/**/*"):
+            if path.is_file() and "__pycache__" not in path.parts:
                 data = path.read_bytes().replace(b"@ROOT@", bytes(self.root))
                 self.write(path.relative_to(folder), data.replace(b"@ORIGIN@", self.provider.origin.encode()))
         for record in self.home.path.glob("state/batches/*"):
