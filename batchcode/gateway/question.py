@@ -23,9 +23,9 @@ class Question:
 
     def settle(self) -> bool:
         """Gives the run its answer if there is one by now, and returns whether there was."""
-        delivery = Outbox(self._chat.services.home).find(self._id)
+        waiting, delivery = self._chat.waiting[:], Outbox(self._chat.services.home).find(self._id)
         is_out = delivery and (delivery.state == DELIVERED or delivery.in_doubt_since is not None)
-        for each in self._chat.waiting[:]:
+        for each in waiting:
             if not is_out:
                 self._too_early.add(each)
             elif each not in self._too_early and each.is_plain_text and self._is_of_the_asker(each):

@@ -3,7 +3,7 @@
 import signal
 import termios
 
-from support import MODEL_KEY, anthropic, cut, http_error, say
+from support import MODEL_KEY, anthropic, cut, http_error, say, telegram
 from support.in_process import InProcessCase
 
 
