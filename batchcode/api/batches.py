@@ -111,7 +111,7 @@ class StoredBatch(NamedTuple):
 
     @property
     def was_cut_short(self) -> bool:
-        """Says whether a signal or a kill has ended it, and not `batch cancel` or its own end."""
+        """Says whether a signal or a kill has ended it, even before its start, and not `batch cancel` or its own end."""
         is_cancelled = os.path.lexists(self.folder.path(CANCEL))
         return not is_cancelled and record.load(self.folder).state in (None, "interrupted", "deferred")
 

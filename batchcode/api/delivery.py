@@ -1,8 +1,10 @@
 """Tells a chat or a webhook how a batch has ended, through the outbox."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from batchcode import codec, files
 from batchcode.channels.catalog import Channels
@@ -12,6 +14,7 @@ from batchcode.channels.target import Target
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
 from batchcode.home import Home
 from batchcode.tasks.result import Outcome, Result
+from batchcode.tasks.tally import RowResults
 
 _LISTED, _LONGEST_LISTED = 20, 4000
 _GATEWAY_SECONDS, _POLL_SECONDS = 15, 0.05
@@ -29,6 +32,22 @@ def _said(result: Result, is_whole: bool) -> str:
     return "\n".join(filter(None, (answer, error))) or result.status
 
 
+def _of_rows(rows: RowResults, has_table: bool) -> Iterator[str]:
+    """Yields a map's errors, and how often each label was given. Other answers are listed only if no table has them."""
+    problems = rows.tally.problems
+    for kind in sorted(kind for kind in problems.counts if kind[0] == "critical"):
+        example = next(iter(problems.examples[kind].values()))
+        yield f"{example.code} in {problems.counts[kind]:,} rows: {codec.shorten(example.text, 400)}"
+    answered = (result for _, result in rows.read() if result.status == "completed")
+    if list(rows.tally.answer_keys) == ["label"] and not rows.tally.has_other_answers:
+        labels = Counter(codec.cell_text(each.answer.get("label")) for each in answered).most_common(_LISTED)
+        yield "\n".join(f"{codec.one_line(label, 80)}: {count:,}" for label, count in labels)
+    elif not has_table:
+        yield from (
+            f"{each.position + 1}: {_said(each, is_whole=False)}" for each in islice(answered, _LISTED)
+        )
+
+
 def _paragraphs(outcome: Outcome) -> Iterator[str]:
     counts = ", ".join(f"{count:,} {status}" for status, count in sorted(outcome.counts.items()))
     usage = outcome.usage
@@ -36,10 +55,8 @@ def _paragraphs(outcome: Outcome) -> Iterator[str]:
     table = f"\nTable: {outcome.table}" if outcome.table else ""
     yield f"Batch {outcome.label}: {outcome.state}.\n{counts or 'No tasks'}; {spent}.{table}"
     yield from (f"{each.code}: {each.text}" for each in outcome.warnings if each.level == "critical")
-    if problems := outcome.rows and outcome.rows.tally.problems:
-        for kind in sorted(kind for kind in problems.counts if kind[0] == "critical"):
-            example = next(iter(problems.examples[kind].values()))
-            yield f"{example.code} in {problems.counts[kind]:,} rows: {codec.shorten(example.text, 400)}"
+    if outcome.rows and outcome.state != "interrupted":  # which must not wait for millions of rows to be read
+        yield from _of_rows(outcome.rows, bool(outcome.table))
     # A table has the answers. What is left to tell is a reduce's, and the failures.
     pairs = zip(outcome.tasks, outcome.results, strict=True)
     told = [
@@ -60,7 +77,7 @@ def report_of(outcome: Outcome) -> str:
 def draft_for(outcome: Outcome, text: str, status: int) -> Draft:
     """Returns a message that is the same for a repeat of the batch which has changed nothing."""
     details = {"batch": outcome.batch_id, "batch_name": outcome.batch_name, "exit": status}
-    key = codec.compact([outcome.batch_id, outcome.usage, outcome.counts, status, text])
+    key = codec.compact([outcome.batch_id, outcome.usage, sorted(outcome.counts.items()), status])
     return Draft(key, f"result of {outcome.label}", text, details=details)
 
 

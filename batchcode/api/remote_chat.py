@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from batchcode import codec
 from batchcode.agent.prompt import IN_A_MESSENGER
 from batchcode.api import steering
 from batchcode.api.batches import StoredBatch
@@ -20,48 +21,112 @@ from batchcode.context.history import Turn
 from batchcode.context.steps import steps_of
 from batchcode.failure import Failure
 from batchcode.home import Home
+from batchcode.runner import record
+from batchcode.settings.mcp_servers import servers_in
+from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
-from batchcode.store.batches import BatchFolder, batch_id_for
+from batchcode.store.batches import BatchFolder, batch_id_for, turn_name
 from batchcode.store.sessions import Session, Store
 from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser
-from batchcode.tasks.result import Outcome
+from batchcode.tasks.result import Outcome, Result
 from batchcode.tasks.stage import Stage
 from batchcode.tasks.task import Task
 
 _OPTIONS = Options(parallel=1, stream_text=True, can_confirm=True)
+# These decide what can get into a history, and who is sent it.
+_REACH = ("model", "workdir", "read_roots", "write_roots", "deny_read_paths", "tools", "memory")
 
 
 class Exchanges(NamedTuple):
-    """Holds what has happened in a session's last run beside its input and its answer."""
+    """Holds what has happened in a turn's run beside its input and its answer."""
 
     read_ids: frozenset[str] = frozenset()  # of the messages that steered it
     replies: Sequence[tuple[int, str]] = ()  # by msg ID: those that were whole when such a message came
 
 
+class TurnRecord(NamedTuple):
+    """Gives access to the batch of the turn that has this key, whether or not it has begun."""
+
+    home: Home
+    key: str
+
+    @property
+    def batch(self) -> StoredBatch:
+        return StoredBatch(BatchFolder(self.home, batch_id_for(turn_name(self.key))))
+
+    @property
+    def has_begun(self) -> bool:
+        return self.batch.folder.exists()
+
+    def result(self) -> Result | None:
+        """Returns that of a turn which has come to its own end. A resume would pay again for one that failed."""
+        return self.batch.unscored().results[0] if self.has_begun and not self.batch.was_cut_short else None
+
+    def forget(self) -> None:
+        """Removes the record, as the session has all of it."""
+        if self.has_begun:
+            drop_record(self.batch.folder)
+
+    def _session(self) -> tuple[Session, str] | None:
+        """Returns its session, and the ID of its run there."""
+        store = Store(self.home)
+        for entry in record.load(self.batch.folder).entries:
+            if ref := store.index.find(entry.sessionid or ""):
+                return Session(store, ref), entry.run_id
+        return None
+
+    def take_back(self, message_ids: Collection[str]) -> None:
+        """Withdraws those of these steering messages that it has not read."""
+        if found := self._session():
+            steering.withdraw(self.home, found[0].ref.id, message_ids)
+
+    def exchanges(self) -> Exchanges:
+        audit = found[0].audit(found[1]) if (found := self._session()) else None
+        if not (found and audit and (first := audit.input_msg_id)):
+            return Exchanges()
+        history = found[0].stored().history
+        turns = [history.turn(msg) for msg in history.msgs if msg.id > first]
+        read = (turn.msg.extra.get("native", {}).get(SENT) for turn in turns)
+        return Exchanges(frozenset(filter(None, read)), list(_overtaken_replies(turns)))
+
+
+def _kinds(turn: Turn) -> set[str]:
+    return {step.kind for step in steps_of(turn)} - {"reasoning"}
+
+
+def _overtaken_replies(turns: Sequence[Turn]) -> Iterator[tuple[int, str]]:
+    for turn, following in pairwise(turns):
+        if turn.msg.complete and (_kinds(turn), _kinds(following)) == ({"text"}, {"message"}):
+            yield turn.msg.id, "".join(step.text for step in steps_of(turn) if step.kind == "text")
+
+
+def steer(home: Home, session: str, message_id: str, text: str) -> bool:
+    """Offers the session's run a message, and returns False if that is too late. It may be offered again."""
+    try:
+        steering.send(home, session, text, message_id=message_id)
+    except Failure:
+        return False
+    return True
+
+
 class _Guard(NamedTuple):
-    """Checks a turn as the policy does, but for its record, which only this module writes."""
+    """Checks the settings that a turn would run with. Its session is checked by `may_continue`."""
 
     policy: OperatorPolicy
 
     def check_stored(self, store: Store, folder: BatchFolder, tasks: Sequence[Task]) -> None:
-        for ref in filter(None, (store.index.find(task.label or "") for task in tasks)):
-            self.policy.check_session(store, ref)
+        """Passes, as only this module writes a turn's record."""
 
     def check_resolved(self, names: Mapping[Settings, str]) -> None:
         self.policy.check_resolved(names)
 
 
-def record_of(home: Home, batch_name: str) -> BatchFolder:
-    return BatchFolder(home, batch_id_for(batch_name))
-
-
-def forget_turn(home: Home, batch_name: str) -> None:
-    """Removes an ended turn's record, as its session has all of it."""
-    if (folder := record_of(home, batch_name)).exists():
-        drop_record(folder)
+def _reach_of(settings: Settings) -> str:
+    values = [getattr(settings, name) for name in _REACH]
+    return codec.digest(codec.encode([*values, sorted(servers_in(settings.mcp_servers))]))[:16]
 
 
 class RemoteChat:
@@ -75,69 +140,34 @@ class RemoteChat:
         if granted.system_prompt is None:
             own["system_prompt"] = IN_A_MESSENGER
         self._policy = access.policy(Change(own))
-        self.model = granted.model
+        self.reach = _reach_of(self._policy.settings)  # a hash of the model, the folders and the tools
 
-    def may_continue(self, session: str) -> bool:
-        """Says no for a session that has had more than the operator now grants, as its history may show that."""
+    def _conf(self, session: str) -> Mapping[str, object] | None:
         with Store.open(self._access.home) as store:
-            try:
-                if ref := store.index.find(session):
-                    self._policy.check_session(store, ref)
-            except Failure as failure:
-                if failure.code != "POLICY_DENIED":
-                    raise
-                return False
-        return True
+            return Session(store, ref).conf() if (ref := store.index.find(session)) else None
 
-    def admit(self, batch_name: str, session: str, text: str, files: Sequence[Attachment]) -> Handle[Outcome]:
+    def may_continue(self, session: str, reach: str) -> bool:
+        """Says no if the session began with another `reach`, or was given one since, as its history may show that."""
+        if reach != self.reach:
+            return False
+        return (conf := self._conf(session)) is None or _reach_of(
+            Resolver(self._access.home).merge(conf)
+        ) == reach
+
+    def admit(
+        self, turn: TurnRecord, session: str, text: str, files: Sequence[Attachment]
+    ) -> Handle[Outcome]:
         """Admits a new turn, in a session that is made if need be."""
-        with Store.open(self._access.home) as store:
-            ref = store.index.find(session)
-            stored = tuple(Session(store, ref).conf()) if ref else ()
-        by_place = {str(place): each for place, each in enumerate(files)}
-        parser = TaskParser(Change({}, stored).then(self._policy.change), by_place.__getitem__)
-        task = parser.task({"content": text, "attach": list(by_place), "session" if ref else "name": session})
-        return self._access.admit_stage(
-            Stage([task], guard=_Guard(self._policy)), _OPTIONS.replace(name=batch_name)
-        )
+        by_place, conf = {str(place): each for place, each in enumerate(files)}, self._conf(session)
+        asked = {"content": text, "attach": list(by_place), "name" if conf is None else "session": session}
+        task = TaskParser(Change(), by_place.__getitem__).task(asked)
+        return self._admit(task, conf, _OPTIONS.replace(name=turn_name(turn.key)))
 
-    def resume(self, batch_name: str) -> Handle[Outcome]:
-        batch = StoredBatch(record_of(self._access.home, batch_name))
-        (stage,), options, _ = resumption(batch, _OPTIONS, self._policy.change)
-        return self._access.admit_stage(stage._replace(guard=_Guard(self._policy)), options)
+    def resume(self, turn: TurnRecord, session: str) -> Handle[Outcome]:
+        (stage,), options, _ = resumption(turn.batch, _OPTIONS, Change())
+        return self._admit(stage.tasks[0], self._conf(session), options)
 
-
-def steer(home: Home, session: str, message_id: str, text: str) -> bool:
-    """Offers the session's run a message, and returns False if that is too late. It may be offered again."""
-    try:
-        steering.send(home, session, text, message_id=message_id)
-    except Failure:
-        return False
-    return True
-
-
-def take_back(home: Home, session: str, message_ids: Collection[str]) -> None:
-    """Withdraws those of these messages that no run has read."""
-    if ref := Store(home).index.find(session):
-        steering.withdraw(home, ref.id, message_ids)
-
-
-def exchanges_in(home: Home, session: str) -> Exchanges:
-    store = Store(home)
-    if not (ref := store.index.find(session)):
-        return Exchanges()
-    turns = list(Session(store, ref).stored().history.turns())
-    inputs = (at for at in reversed(range(len(turns))) if _kinds(turns[at]) == {"input"})
-    own = turns[next(inputs, 0) :]
-    read = (turn.msg.extra.get("native", {}).get(SENT) for turn in own)
-    return Exchanges(frozenset(filter(None, read)), list(_overtaken_replies(own)))
-
-
-def _kinds(turn: Turn) -> set[str]:
-    return {step.kind for step in steps_of(turn)} - {"reasoning"}
-
-
-def _overtaken_replies(turns: Sequence[Turn]) -> Iterator[tuple[int, str]]:
-    for turn, following in pairwise(turns):
-        if turn.msg.complete and (_kinds(turn), _kinds(following)) == ({"text"}, {"message"}):
-            yield turn.msg.id, "".join(step.text for step in steps_of(turn) if step.kind == "text")
+    def _admit(self, task: Task, conf: Mapping[str, object] | None, options: Options) -> Handle[Outcome]:
+        """Leaves the session just the operator's present settings."""
+        task = task._replace(change=Change({}, tuple(conf or ())).then(self._policy.change))
+        return self._access.admit_stage(Stage([task], guard=_Guard(self._policy)), options)

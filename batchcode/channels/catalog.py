@@ -24,6 +24,7 @@ def check_channel_name(home: Home, name: str) -> str:
 
     if name not in (known := [*BUILT_IN, *providers_of(home, "channels")]):
         hint = f"{did_you_mean(name[:80], known)}Choose from: {', '.join(known)}.{hint_at_broken(home)}"
+        hint = "Use feishu, with --url=https://open.larksuite.com." if name == "lark" else hint
         raise Failure("NOT_FOUND", f"There is no channel {name.partition(':')[0][:40]}.", hint)
     return name
 

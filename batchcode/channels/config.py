@@ -26,8 +26,8 @@ class ChannelConfig(NamedTuple):
     def secret_value(self, name: str) -> str:
         value = self.secret or os.environ.get(self.secret_env, "").strip()
         if self.lacks_secret:
-            cause = f"The secret of the channel {name} is to be in {self.secret_env}, which is empty."
-            raise Failure("MISSING_API_KEY", cause, "Export it, also for the gateway or the crontab.")
+            cause = f"The variable {self.secret_env}, for the {name} channel, is empty in the process that needs it."
+            raise Failure("MISSING_API_KEY", cause, "Export it there; a gateway must then be restarted.")
         if not (value.isascii() and value.isprintable()) or " " in value:
             cause = f"The secret of the channel {name} has a space or a character beyond ASCII."
             raise Failure("INVALID_CONFIG", cause, "Copy it in again.")

@@ -9,12 +9,15 @@ from batchcode.channels.sender import ENDLESS, Sender
 from batchcode.channels.target import Target
 from batchcode.failure import Diagnostic, as_failure
 
+Report = Callable[[Diagnostic], None]
+
 
 class Drainer:
     """Sends for a long-lived process, so that a slow or throttled target holds up no other."""
 
-    def __init__(self, channels: Channels, report: Callable[[Diagnostic], None]) -> None:
-        self._sender, self._report = Sender(channels, ENDLESS, report), report
+    def __init__(self, channels: Channels, report: Report, on_error: Report) -> None:
+        """`report` is told of messages that fail, and `on_error` of what keeps a whole target from being sent to."""
+        self._sender, self._on_error = Sender(channels, ENDLESS, report), on_error
         self.outbox, self._changed = self._sender.outbox, threading.Condition()
         self._has_news: dict[str, bool] = {}  # for each target that has a thread
 
@@ -46,7 +49,7 @@ class Drainer:
             try:
                 self._sender.drain(key)
             except Exception as error:
-                self._report(as_failure(error).within("The outbox waits").diagnostic())
+                self._on_error(as_failure(error).within("The outbox waits").diagnostic())
 
     def stop(self, seconds: float) -> None:
         """Waits for the sends in flight, which would otherwise be left in doubt."""

@@ -52,7 +52,7 @@ class Feishu:
     def __init__(self, options: Mapping[str, str], secret: str) -> None:
         self._origin = origin_in(options, "https://open.feishu.cn", ("app_id",))
         if not (options.get("app_id") and secret):
-            raise ChannelError("It needs --app-id, and --app-secret-env or --app-secret-stdin.")
+            raise ChannelError("It needs an app's ID and its secret.")
         self._app_id, self._secret, self._http = options["app_id"], secret, Transport()
         self._lock, self._token, self._renew_at, self._bot = threading.Lock(), "", 0.0, ""
 

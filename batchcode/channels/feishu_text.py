@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -60,8 +61,10 @@ def _addressed(sender: Mapping[str, Any], message: Mapping[str, Any], bot: str) 
     if sender.get("sender_type") != "user" or (is_group and not own):
         return None
     names = {each["key"]: "" if each["key"] in own else f"@{each.get('name')}" for each in mentions}
-    message_id, content = str(message["message_id"]), codec.parse_tolerantly(codec.utf8(message["content"]))
-    elements = list(_elements(message["message_type"], content))
+    message_id, elements = str(message["message_id"]), []
+    with suppress(ValueError, LookupError, TypeError):  # then its sender is told that it cannot be read
+        content = codec.parse_tolerantly(codec.utf8(message["content"]))
+        elements = [{**each} for each in _elements(message["message_type"], content)]
     text = re.sub(_MENTION, lambda found: names.get(found[0], found[0]), "".join(map(_text_of, elements)))
     attached = [
         _file(message_id, "file", each["file_key"], str(each.get("file_name") or "file"))
@@ -71,4 +74,5 @@ def _addressed(sender: Mapping[str, Any], message: Mapping[str, Any], bot: str) 
         if each.keys() & {"file_key", "image_key"} and each.get("tag") != "media"
     ]
     chat, person = str(message["chat_id"]), str(sender["sender_id"]["open_id"])
-    return Incoming(message_id, chat, person, text.strip(), tuple(attached), is_group)
+    written = (int(message["create_time"]) + 1) / 1000 if message.get("create_time") else None
+    return Incoming(message_id, chat, person, text.strip(), tuple(attached), is_group, written)

@@ -47,11 +47,15 @@ class Delivery(NamedTuple):
     may_be_doubled: bool = False
     error: str = ""
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.in_doubt_since is not None
+
     def public(self) -> dict[str, object]:
         shown = {
             key: getattr(self, key) for key in ("id", "state", "to", "about", "attempts", "may_be_doubled")
         }
-        doubt = {"in_doubt": self.in_doubt_since is not None, "error": self.error or None}
+        doubt = {"in_doubt": self.is_in_doubt, "error": self.error or None}
         return {**shown, "added": codec.timestamp(self.added), **doubt}
 
 

@@ -30,9 +30,12 @@ class ChannelChange(NamedTuple):
             raise Failure(
                 "INVALID_CONFIG", "That is not the name of a variable.", "Give its name, with no $."
             )
-        for sender in (each for each in self.allow if not re.fullmatch(r"[^\s*]+", each)):
+        for sender in (each for each in self.allow if not re.fullmatch(r"[^\s*@][^\s*]*", each)):
             hint = "Give each sender's own ID, which the gateway's log shows once they write."
             raise Failure("INVALID_CONFIG", f"{sender[:60]!r} cannot be on the allow-list.", hint)
+        for sender in (each for each in self.deny if each not in config.allow):
+            hint = "Nothing is changed. `batchcode channels list` shows who is."
+            raise Failure("NOT_FOUND", f"{sender[:60]} is not on the allow-list.", hint)
         if self.secret or self.secret_env:
             config = config._replace(secret=self.secret, secret_env=self.secret_env)
         allowed = (each for each in dict.fromkeys((*config.allow, *self.allow)) if each not in self.deny)
@@ -48,6 +51,18 @@ def enable(home: Home, name: str, change: ChannelChange) -> ChannelConfig:
         OpenChannel.named(home, name, config._replace(secret="0:absent") if config.lacks_secret else config)
     save_config(home, name, config)
     return config
+
+
+def enable_if_it_works(home: Home, name: str, change: ChannelChange) -> Target:
+    """Enables a channel and sends a test message. If that fails, its settings are put back."""
+    before = config_of(home, name)
+    try:
+        enable(home, name, change)
+        send_trial(home, target := Target(name, change.allow[0]))
+    except BaseException:
+        save_config(home, name, before)
+        raise
+    return target
 
 
 def disable(home: Home, name: str) -> None:

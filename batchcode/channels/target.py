@@ -1,5 +1,6 @@
 """Reads and shows where a message goes: a chat of a channel, or a webhook."""
 
+import os
 import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -33,6 +34,8 @@ class Target(NamedTuple):
         ):
             raise Failure("INVALID_ARGUMENT", "That is no place to deliver to.", _FORMS)
         target = cls(channel, chat)
+        if "," in chat and not target.url:
+            raise Failure("INVALID_ARGUMENT", "A target is one chat.", "For several, repeat --deliver.")
         if target.url:
             try:
                 endpoint_host(target.url, allow_http=True)
@@ -41,6 +44,15 @@ class Target(NamedTuple):
         elif channel != _IN_A_VARIABLE:
             enabled_config(home, check_channel_name(home, channel))
         return target
+
+    def resolved(self, home: Home) -> "Target":
+        """Returns the webhook that a variable names here, as it may name another in the process that sends."""
+        if self.channel != _IN_A_VARIABLE:
+            return self
+        if not (url := os.environ.get(self.chat, "").strip()).startswith(("http://", "https://")):
+            cause = f"The variable {self.chat} holds no webhook's URL in the process that needs it."
+            raise Failure("INVALID_ARGUMENT", cause, "Export it there; a gateway must then be restarted.")
+        return self.parse(home, url)
 
     @property
     def url(self) -> str:
@@ -62,5 +74,4 @@ class Target(NamedTuple):
             return channels.get(self.channel)
         from batchcode.channels.webhook import Webhook
 
-        config = ChannelConfig(secret=self.url) if self.url else ChannelConfig(secret_env=self.chat)
-        return OpenChannel("webhook", Webhook, config)
+        return OpenChannel("webhook", Webhook, ChannelConfig(secret=self.resolved(channels.home).url))

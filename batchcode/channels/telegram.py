@@ -1,6 +1,7 @@
 """Implements the Telegram channel, by long polling. Every URL holds the token, so no error names one."""
 
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -64,10 +65,9 @@ def message_in(message: Mapping[str, Any], bot: Mapping[str, Any]) -> Incoming |
     for start, end in own:
         del units[start:end]
     chat, text = str(message["chat"]["id"]), units.decode("utf-16-le", "replace").strip()
-    # Each bot numbers the messages of each chat from 1.
-    return Incoming(
-        f"{bot['id']}:{chat}:{message['message_id']}", chat, str(sender["id"]), text, attached, is_group
-    )
+    own_id = f"{bot['id']}:{chat}:{message['message_id']}"  # each bot numbers each chat's messages from 1
+    written = message["date"] + 1 if "date" in message else None
+    return Incoming(own_id, chat, str(sender["id"]), text, attached, is_group, written)
 
 
 class Telegram:
@@ -82,7 +82,7 @@ class Telegram:
             Transport(),
         )
         if not re.fullmatch(r"\d+:[\w-]+", secret):
-            raise ChannelError("It needs a token of the form 123456:ABC, from --token-env or --token-stdin.")
+            raise ChannelError("It needs a bot's token, which has the form 123456:ABC.")
 
     def _call(self, method: str, body: Mapping[str, object]) -> Answer:
         url = f"{self._origin}/bot{self._token}/{method}"
@@ -92,6 +92,7 @@ class Telegram:
         # The first poll returns at once, and so shows that polling works.
         bot, poll = _result(self._call("getMe", {})), {"timeout": 0, "allowed_updates": ["message"]}
         while listener.is_wanted:
+            soonest = time.monotonic() + bool(poll["timeout"])  # in case a proxy answers every poll at once
             updates, poll["timeout"] = _result(self._call("getUpdates", poll)), _POLL_SECONDS
             listener.alive(_POLL_SECONDS + _SPARE_SECONDS + 1)
             for update in updates:
@@ -103,6 +104,7 @@ class Telegram:
                 poll["offset"] = update["update_id"] + 1  # the next poll acknowledges it
             if not updates:
                 poll.pop("offset", None)  # after a quiet week, Telegram numbers updates anew
+                time.sleep(max(0, soonest - time.monotonic()))
 
     def send(self, message: Outgoing) -> None:
         # No parse_mode, so no markup. And no preview, for which Telegram would fetch a URL that the model chose.

@@ -14,6 +14,7 @@ from batchcode.settings.merge import endpoint_host
 
 SECONDS = 30
 _MOST_BYTES = 100 << 20  # the largest file that Feishu hands out
+_MOST_IDLE = 2  # or each burst of replies would leave its connections open for good
 _GATEWAY_TIMEOUT = 504
 
 
@@ -60,7 +61,7 @@ class Transport:
     """Keeps connections alive until it is dropped."""
 
     def __init__(self) -> None:
-        self._client = Client()
+        self._client = Client(_MOST_IDLE)
         weakref.finalize(self, self._client.close)
 
     def request(

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from batchcode.channels.transport import Transport
 from batchcode.plugins import ChannelError, ChannelLimits, IncomingFile, Listener, Outgoing
-from batchcode.settings.merge import endpoint_host
 
 
 def inert(text: str) -> str:
@@ -20,7 +19,6 @@ class Webhook:
     limits = ChannelLimits(16 << 20, chat_seconds=1)
 
     def __init__(self, _options: Mapping[str, str], url: str) -> None:
-        endpoint_host(url, allow_http=True)
         self._url, self._http = url, Transport()
 
     def send(self, message: Outgoing) -> None:

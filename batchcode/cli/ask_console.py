@@ -34,6 +34,7 @@ class AskConsole:
         self._conversation, self._stdin, self._streams = conversation, stdin, streams
         self.printer, self._panel, self._text = AnswerPrinter(), terminal.Panel(), ""
         self.keyboard: Keyboard | None = None
+        self.has_recipients = False  # who want the answer even if the reader has gone
 
     def show(self, event: Event) -> None:
         self._panel.erase()
@@ -48,7 +49,7 @@ class AskConsole:
             event.answer(self._verdict(event))
         elif isinstance(event, Progress):
             self._show_delay(event)
-        if not self.printer.has_reader:
+        if not (self.printer.has_reader or self.has_recipients):
             self._conversation.stop()
 
     def close(self) -> None:

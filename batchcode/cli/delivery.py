@@ -25,7 +25,7 @@ class Recipients:
     """Holds where a command's result is to go. Make it before the work, as that raises Failure for a bad target."""
 
     def __init__(self, arguments: Namespace) -> None:
-        self._targets = targets_of(arguments)
+        self._targets = [each.resolved(locate()) for each in targets_of(arguments)]
 
     def tell(self, outcome: "Outcome", text: str = "", status: int | None = None) -> Sequence[Diagnostic]:
         """Sends the text, or else the outcome's own report, and returns what went wrong."""

@@ -90,7 +90,8 @@ class Parser(argparse.ArgumentParser):
         if short := next((word[:2] for word in rest if re.match(r"-[A-Za-z](=|$)", word)), None):
             self.error(f"the flag {short} is unknown; flags have long names, such as --model=NAME")
         if rest:
-            self.error(f"{len(rest)} unexpected word(s) in the command; quote text that has spaces")
+            fix = "put -- before the words to pass on" if self.passes_on else "quote text that has spaces"
+            self.error(f"{len(rest)} unexpected word(s) in the command; {fix}")
         arguments.passed_on = passed_on
         return arguments
 

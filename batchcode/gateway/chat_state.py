@@ -8,12 +8,16 @@ from typing import NamedTuple
 from batchcode import files
 from batchcode.api.remote import RemoteAccess
 from batchcode.channels.catalog import Channels
+from batchcode.channels.config import config_of
 from batchcode.channels.outbox import Delivery, Draft
 from batchcode.channels.target import Target
-from batchcode.failure import Diagnostic
+from batchcode.failure import as_failure
 from batchcode.gateway.inbox import STOP, Inbox, Received
+from batchcode.gateway.log import Log
 from batchcode.home import Home
 from batchcode.store.value_file import ValueFile
+
+_PAUSE_SECONDS = 1
 
 
 class Services(NamedTuple):
@@ -24,17 +28,20 @@ class Services(NamedTuple):
     channels: Channels
     inbox: Inbox
     send: Callable[[Target, Draft], Delivery]  # adds to the outbox
-    log: Callable[[Diagnostic], None]
+    log: Log
     stopping: threading.Event
     confirm_seconds: float
 
 
-class _Link(NamedTuple):
+class SessionLink(NamedTuple):
+    """Says which session a chat has, and what its agent could reach when that began."""
+
     chat: Target
     session: str
+    reach: str
 
 
-_FILE = ValueFile(_Link, "GATEWAY_CORRUPT", "Send /new, or delete the file.")
+_FILE = ValueFile(SessionLink, "GATEWAY_CORRUPT", "Send /new, or delete the file.")
 
 
 class ChatState:
@@ -51,18 +58,36 @@ class ChatState:
     def stop_request(self) -> Received | None:
         return next((each for each in self.waiting[:] if each.command == STOP), None)
 
-    def session(self) -> str | None:
-        return link.session if (link := _FILE.read(self._link)) else None
+    def link(self) -> SessionLink | None:
+        return _FILE.read(self._link)
 
-    def open_session(self, first: Received) -> str:
+    def open_session(self, first: Received, reach: str) -> str:
         """Names the session that this message begins."""
-        name = re.sub(r"[^\w]+", "-", f"{self.target.channel}-{self.target.chat}")[:100] + f"-{first.key[:6]}"
-        _FILE.write(self._link, _Link(self.target, name))
+        name = (
+            re.sub(r"[^\w]+", "-", f"{self.target.channel}-{self.target.chat}")[:100]
+            + f"-{first.key[:6]}{reach[:4]}"
+        )
+        _FILE.write(self._link, SessionLink(self.target, name, reach))
         return name
 
     def close_session(self) -> None:
         files.remove(self._link)
         files.sync([self._link.rpartition("/")[0]])
+
+    def drop_denied(self, start: int) -> bool:
+        """Forgets the messages from this place on whose senders have been taken off the allow-list since."""
+        later = self.waiting[start:]
+        allowed = config_of(self.services.home, self.target.channel).allow if later else ()
+        for each in (denied := [each for each in later if each.message.sender not in allowed]):
+            self.finish(each)
+        return bool(denied)
+
+    def pause_after(self, error: Exception) -> bool:
+        """Reports an error such as a full disk, and waits a moment. Returns False if the gateway is stopping."""
+        self.services.log.trouble(
+            as_failure(error).within(f"The chat {self.target.label} waits").diagnostic()
+        )
+        return not self.services.stopping.wait(_PAUSE_SECONDS)
 
     def say(self, draft: Draft) -> Delivery:
         return self.services.send(self.target, draft)

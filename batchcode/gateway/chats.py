@@ -2,17 +2,15 @@
 
 import threading
 
-from batchcode.api.remote_chat import record_of
+from batchcode.api.remote_chat import TurnRecord
 from batchcode.channels.config import config_of
 from batchcode.channels.target import Target
-from batchcode.failure import as_failure, warning
+from batchcode.failure import warning
 from batchcode.gateway.chat_state import ChatState, Services
 from batchcode.gateway.commands import answer_command, answer_stop
 from batchcode.gateway.inbox import Received
 from batchcode.gateway.turn import Turn
 from batchcode.plugins import Incoming
-
-_PAUSE_SECONDS = 2  # after an error such as a full disk
 
 
 class Chats:
@@ -37,18 +35,16 @@ class Chats:
 
     def receive(self, channel: str, message: Incoming) -> None:
         """Returns once the message is on disk, or is known to need no answer."""
-        if self._is_allowed(channel, message) and (received := self._services.inbox.add(channel, message)):
-            with self._changed:
-                self._enqueue(received)
-
-    def _is_allowed(self, channel: str, message: Incoming) -> bool:
-        if not (is_allowed := message.sender in config_of(self._services.home, channel).allow):
+        if message.sender not in config_of(self._services.home, channel).allow:
             text = (
                 "A message is ignored. `batchcode channels enable CHANNEL --allow=SENDER` admits its sender."
             )
-            where = {"channel": channel, "sender": message.sender, "chat": message.chat}
-            self._services.log(warning("SENDER_DENIED", text, **where))
-        return is_allowed
+            self._services.log(
+                warning("SENDER_DENIED", text, channel=channel, sender=message.sender, chat=message.chat)
+            )
+        elif received := self._services.inbox.add(channel, message):
+            with self._changed:
+                self._enqueue(received)
 
     def _enqueue(self, received: Received) -> None:
         chat = self._active.setdefault(received.chat, ChatState(self._services, received.chat))
@@ -70,23 +66,19 @@ class Chats:
             try:
                 self._answer_oldest(chat)
             except Exception as error:
-                self._services.log(
-                    as_failure(error).within(f"The chat {chat.target.label} waits").diagnostic()
-                )
-                self._services.stopping.wait(_PAUSE_SECONDS)
+                chat.pause_after(error)
 
     def _answer_oldest(self, chat: ChatState) -> None:
-        head = chat.waiting[0]
-        has_begun = record_of(self._services.home, head.batch_name).exists()
-        if not (has_begun or self._is_allowed(head.channel, head.message)):  # the list may have changed
-            chat.finish(head)
-        elif not has_begun and (stop := chat.stop_request):
+        has_begun = TurnRecord(self._services.home, (head := chat.waiting[0]).key).has_begun
+        if chat.drop_denied(start=int(has_begun)):
+            return
+        if not has_begun and (stop := chat.stop_request):
             answer_stop(chat, stop, has_stopped_a_run=False)
         elif head.command or not (head.message.text or head.message.files):
             answer_command(chat, head)
         else:
             (turn := Turn(chat, head)).run()
-            if turn.was_stopped and not self._services.stopping.is_set() and (stop := chat.stop_request):
+            if turn.was_stopped and head not in chat.waiting and (stop := chat.stop_request):
                 answer_stop(chat, stop, has_stopped_a_run=True)
 
     def wait(self, seconds: float) -> None:

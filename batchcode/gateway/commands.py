@@ -10,14 +10,14 @@ from batchcode.gateway.inbox import HELP, NEW, START, STATUS, Received
 AT_ONCE = (STATUS, HELP, START)  # also while a turn runs
 _HELP = """Send me text, pictures or files. A message that comes while I work steers that work.
 /stop stops it, /new starts a new session, and /status says what I am doing."""
-_UNREADABLE = "I can read text, pictures and files, but not that. /help says more."
+_UNREADABLE = "I found no text, picture or file in that. /help says more."
 
 
 def _status(chat: ChatState, is_running: bool) -> str:
     later = sum(not each.command for each in chat.waiting[1:])
     doing = f"Working, with {later} later message(s)." if is_running else "Idle."
     with suppress(Failure):  # it may have no session yet
-        view = SessionWatcher(chat.services.home, chat.session() or "").view()
+        view = SessionWatcher(chat.services.home, link.session if (link := chat.link()) else "").view()
         return f"{doing} The session {view.ref.name} has used {view.usage.total:,} tokens."
     return f"{doing} The next message starts a session."
 

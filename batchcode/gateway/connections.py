@@ -8,6 +8,7 @@ from collections.abc import Callable
 from batchcode.channels.catalog import Channels, OpenChannel
 from batchcode.channels.config import config_of, configured
 from batchcode.failure import Diagnostic, Failure, as_failure, warning
+from batchcode.gateway.log import Log
 from batchcode.gateway.status import ChannelStatus
 from batchcode.plugins import ChannelError, Incoming
 
@@ -16,7 +17,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_AFTER_A_REFUSAL = 0.5, 120, 300
 _STABLE_SECONDS = 60
 
 Receive = Callable[[str, Incoming], None]
-Log = Callable[[Diagnostic], None]
 
 
 class _Connection:
@@ -47,7 +47,9 @@ class _Connection:
         try:
             self._receive(self._name, message)
         except (Failure, OSError) as error:
-            self._log(as_failure(error).within("A message is left to be delivered again").diagnostic())
+            self._log.trouble(
+                as_failure(error).within("A message is left to be delivered again").diagnostic()
+            )
             raise
 
     @property

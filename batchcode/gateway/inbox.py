@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from batchcode import codec, files
-from batchcode.api.remote_chat import forget_turn
+from batchcode.api.remote_chat import TurnRecord
 from batchcode.channels.outbox import Draft
 from batchcode.channels.target import Target
 from batchcode.failure import Diagnostic, Failure, as_failure
@@ -32,10 +32,6 @@ class Received(NamedTuple):
     @property
     def chat(self) -> Target:
         return Target(self.channel, self.message.chat)
-
-    @property
-    def batch_name(self) -> str:
-        return f"chat-{self.key}"
 
     @property
     def command(self) -> str | None:
@@ -80,7 +76,7 @@ class Inbox:
         files.write(mark := f"{self._seen}/{received.key}", b"")
         files.sync([mark, self._seen])
         if not keeps_record:
-            forget_turn(self._home, received.batch_name)
+            TurnRecord(self._home, received.key).forget()
         files.remove(f"{self._open}/{received.key}.json")
 
     def unanswered(self) -> tuple[list[Received], list[Diagnostic]]:

@@ -35,7 +35,8 @@ class Gateway:
         self._stopping, self._held, self._lock = threading.Event(), ExitStack(), threading.Lock()
         self._remote: RemoteAccess | None = None
         self._channels, self._inbox = Channels(home), Inbox(home)
-        self._drainer, self._scheduler = Drainer(self._channels, log), Scheduler(home, self._log_run, log)
+        self._drainer = Drainer(self._channels, log, log.trouble)
+        self._scheduler = Scheduler(home, self._log_run, log.trouble)
         shared = self._channels, self._inbox, self._drainer.send, log, self._stopping, confirm_seconds
         self._chats = Chats(Services(home, self._access, *shared))
         self._connections = Connections(self._channels, self._chats.receive, log)
@@ -93,7 +94,7 @@ class Gateway:
             try:
                 chore()
             except Exception as error:
-                self._log(as_failure(error).diagnostic())
+                self._log.trouble(as_failure(error).diagnostic())
             self._stopping.wait(seconds)
 
     def _tick(self) -> None:
@@ -101,6 +102,8 @@ class Gateway:
         self._ticked = time.time()
 
     def _log_run(self, attempt: Attempt) -> None:
+        if attempt.run.exit is None and self._stopping.is_set():
+            return
         self._log(
             problem_of(attempt)
             or Diagnostic("info", "JOB_ENDED", f"The run {attempt.run.batch} has completed.")
@@ -111,15 +114,11 @@ class Gateway:
         self._drainer.outbox.prune()
 
     def _tend(self) -> None:
-        last = self._beat
+        last, channels = self._beat, self._connections.tend()
         beat = Heartbeat(
-            last.pid, time.time(), self._ticked, self._chats.unanswered, self._connections.tend()
+            last.pid, time.time(), self._ticked, self._chats.unanswered, channels, self._log.standing()
         )
-        has_news = (beat.channels, beat.unanswered, not beat.ticked) != (
-            last.channels,
-            last.unanswered,
-            not last.ticked,
-        )
+        has_news = beat._replace(time=last.time, ticked=last.ticked or beat.ticked) != last
         if has_news or not 0 <= beat.time - last.time < _BEAT_SECONDS:
             save_heartbeat(self._home, beat)
             self._beat = beat

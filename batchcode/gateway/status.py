@@ -11,6 +11,7 @@ from batchcode import files
 from batchcode.api.delivery import is_gateway_running
 from batchcode.channels.config import config_of, configured
 from batchcode.channels.outbox import DELIVERED, FAILED, PENDING, Outbox
+from batchcode.channels.sender import problem_with
 from batchcode.failure import Diagnostic, Failure
 from batchcode.gateway.cron.jobs import all_jobs
 from batchcode.home import Home
@@ -34,6 +35,7 @@ class Heartbeat(NamedTuple):
     ticked: float = 0  # when its scheduler last finished a tick
     unanswered: int = 0
     channels: Mapping[str, ChannelStatus] = {}
+    troubles: tuple[str, ...] = ()
 
 
 _FILE = ValueFile(Heartbeat, "GATEWAY_CORRUPT", "")
@@ -63,14 +65,6 @@ class Health(NamedTuple):
         return not any(each.level == "critical" for each in self.problems)
 
 
-def _damage(home: Home) -> Iterator[Diagnostic]:
-    for place in all_jobs(home):
-        try:
-            place.load()
-        except (Failure, OSError) as error:
-            yield place.problem(error)._replace(level="warning")
-
-
 def _enabled(home: Home) -> Iterator[str]:
     for name in configured(home):
         with suppress(
@@ -91,6 +85,7 @@ def _faults(beat: Heartbeat | None, down: list[str]) -> Iterator[Failure]:
             yield Failure(
                 "SCHEDULER_STALLED", "The scheduler has not ticked of late.", "See the gateway's log."
             )
+        yield from (Failure("GATEWAY_STUCK", text) for text in beat.troubles)
         for name in down:
             reason = beat.channels.get(name, ChannelStatus()).error or "It is connecting."
             yield Failure("CHANNEL_DOWN", reason, channel=name)
@@ -102,6 +97,7 @@ def health_of(home: Home) -> Health:
     live = {name: known.get(name, ChannelStatus()).live_until > time.time() for name in _enabled(home)}
     deliveries, unreadable = Outbox(home).everything()
     counts = Counter(each.state for each in deliveries)
+    held_up = [problem_with(each) for each in deliveries if each.state == PENDING and each.error]
     faults = (each.diagnostic() for each in _faults(beat, [name for name in live if not live[name]]))
     outbox = {state: counts[state] for state in (PENDING, DELIVERED, FAILED)}
-    return Health(beat, live, len(all_jobs(home)), outbox, [*faults, *_damage(home), *unreadable])
+    return Health(beat, live, len(all_jobs(home)), outbox, [*faults, *held_up[:3], *unreadable])

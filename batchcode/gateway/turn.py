@@ -12,7 +12,7 @@ from itertools import takewhile
 from batchcode import codec
 from batchcode.api.conversation import warnings_of
 from batchcode.api.handle import Handle
-from batchcode.api.remote_chat import RemoteChat, exchanges_in, record_of, steer, take_back
+from batchcode.api.remote_chat import RemoteChat, TurnRecord, steer
 from batchcode.channels.outbox import Outbox, id_for
 from batchcode.failure import Diagnostic, Failure, cancelled, interrupted
 from batchcode.gateway.chat_state import ChatState
@@ -35,6 +35,7 @@ class Turn:
 
     def __init__(self, chat: ChatState, head: Received) -> None:
         self._chat, self._head, self._services, self._home = chat, head, chat.services, chat.services.home
+        self._record = TurnRecord(self._home, head.key)
         self._session, self._offered = "", set[Received]()
         self._events: deque[Event] = deque()
         self._question: Question | None = None
@@ -44,25 +45,33 @@ class Turn:
         """Returns with the message answered, unless the gateway is stopping."""
         result, is_answered = None, Outbox(self._home).find(id_for(self._chat.target, self._head.key))
         try:
-            self._session = self._chat.session() or ""
             if not is_answered:
-                result = self._follow(self._admit())
+                result = self._record.result() or self._follow(self._admit())
         except Failure as failure:
-            result = Result(0, self._session, None).failed(failure)
+            result = Result(0, "", None).failed(failure)
         if result and result.status == "interrupted" and self._services.stopping.is_set():
             return
-        self._end(result)
+        self.was_stopped &= result is not None and result.status == "interrupted"
+        if result:
+            self._log(result)
+        while True:
+            try:
+                return self._end(result)
+            except (Failure, OSError) as error:  # the result is paid for, so only this is repeated
+                if not self._chat.pause_after(error):
+                    return
 
     def _admit(self) -> Handle[Outcome]:
         head, remote = self._head, RemoteChat(self._services.access(), self._chat.target.key)
-        if record_of(self._home, head.batch_name).exists():
-            return remote.resume(head.batch_name)
-        attachments = list(map(self._attachment, head.message.files))
-        if self._session and not remote.may_continue(self._session):
+        if (link := self._chat.link()) and not remote.may_continue(link.session, link.reach):
             self._chat.say(head.reply(_SETTINGS_CHANGED, "!"))
-            self._session = ""
-        self._session = self._session or self._chat.open_session(head)
-        return remote.admit(head.batch_name, self._session, head.message.text or _WITHOUT_WORDS, attachments)
+            self._record.forget()
+            link = None
+        self._session = link.session if link else self._chat.open_session(head, remote.reach)
+        if self._record.has_begun:
+            return remote.resume(self._record, self._session)
+        attachments = list(map(self._attachment, head.message.files))
+        return remote.admit(self._record, self._session, head.message.text or _WITHOUT_WORDS, attachments)
 
     def _attachment(self, file: IncomingFile) -> Attachment:
         name, pauses = codec.one_line(codec.well_formed(file.name), 200), iter(_DOWNLOAD_PAUSES)
@@ -82,6 +91,7 @@ class Turn:
             handle.listen(self._note, self._chat.changed.set)
             while not handle.has_ended:
                 self._chat.changed.clear()
+                self._chat.drop_denied(start=1)
                 self._heed_stops(handle)
                 self._look()
                 if not handle.has_ended:
@@ -124,20 +134,18 @@ class Turn:
 
     def _pass_on_replies(self) -> frozenset[str]:
         """Sends the replies that a later message has overtaken, and returns the keys of the messages that were read."""
-        exchanges = exchanges_in(self._home, self._session)
+        exchanges = self._record.exchanges()
         for msg_id, text in exchanges.replies:
             self._chat.say(self._head.reply(text, f"#{msg_id}"))
         return exchanges.read_ids
 
     def _end(self, result: Result | None) -> None:
         later, read = self._chat.waiting[1:], frozenset[str]()
-        if later and record_of(self._home, self._head.batch_name).exists():
+        if later:
             with suppress(Failure):  # a damaged session is reported by the turn of each of them
-                take_back(self._home, self._session, [each.key for each in later])
+                self._record.take_back([each.key for each in later])
                 read = self._pass_on_replies()
-        self.was_stopped &= result is not None and result.status == "interrupted"
         if result and not self.was_stopped:
-            self._log(result)
             self._chat.say(self._head.reply(_reply_for(result)))
         for each in later:
             if each.key in read:
@@ -146,7 +154,7 @@ class Turn:
         self._chat.finish(self._head, keeps_record=is_unsaved)
 
     def _log(self, result: Result) -> None:
-        where = (("chat", self._chat.target.label), ("session", self._session or "none"))
+        where = (("chat", self._chat.target.label), ("session", result.name or "none"))
         done = Diagnostic(
             "info", "TURN_ENDED", f"{result.status}, {result.usage.total} tokens, {result.elapsed:.1f}s"
         )

@@ -176,7 +176,8 @@ class _Request(urllib.request.Request):
 
 
 class _KeepAliveHandler(urllib.request.BaseHandler):
-    def __init__(self) -> None:
+    def __init__(self, most_idle: float) -> None:
+        self._most_idle = most_idle
         self.idle: dict[Route, list[_Request]] = {}
 
     def request_to(self, url: str) -> _Request:
@@ -194,7 +195,10 @@ class _KeepAliveHandler(urllib.request.BaseHandler):
 
     def keep(self, request: _Request) -> None:
         del request.post  # which may be large
-        self.idle.setdefault(request.route, []).append(request)
+        if len(idle := self.idle.setdefault(request.route, [])) < self._most_idle:
+            idle.append(request)
+        else:
+            request.hang_up()
 
     def http_open(self, request: _Request) -> Response:
         """Sends the request once. The server may have got it, so only the caller can decide to send it again."""
@@ -221,8 +225,9 @@ class _KeepAliveHandler(urllib.request.BaseHandler):
 class Client:
     """Sends requests over kept-alive connections. Threads may share it."""
 
-    def __init__(self) -> None:
-        self._handler = _KeepAliveHandler()
+    def __init__(self, most_idle: float = float("inf")) -> None:
+        """`most_idle` bounds the connections that are kept to each server."""
+        self._handler = _KeepAliveHandler(most_idle)
         self._opener = urllib.request.OpenerDirector()  # bare: it has no handler that would follow a redirect
         self._opener.add_handler(self._handler)
 

@@ -109,6 +109,7 @@ class Incoming(NamedTuple):
     text: str  # without the bot's own mention
     files: tuple[IncomingFile, ...] = ()
     is_group: bool = False
+    written: float | None = None  # a Unix time that is not before the service got it
 
 
 class Outgoing(NamedTuple):

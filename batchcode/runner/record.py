@@ -10,7 +10,7 @@ from batchcode.context.exchange import Usage
 from batchcode.failure import Diagnostic, Failure, warning
 from batchcode.runner.row_state import RowState
 from batchcode.settings.profiles import Change
-from batchcode.store.batches import PLAN, RESULTS, STATUS, BatchFolder, Line, is_scheduled_name
+from batchcode.store.batches import PLAN, RESULTS, STATUS, BatchFolder, Line, is_unattended
 from batchcode.tasks.events import Activity, Progress
 from batchcode.tasks.result import Result
 from batchcode.tasks.stage import Layout, ScriptCall, Source
@@ -194,7 +194,7 @@ def is_named(folder: BatchFolder) -> bool:
     with suppress(*MISSHAPEN):
         if header["notes"]["rows"]["has_derived_name"]:
             return False
-    return bool(name := header.get("name")) and not is_scheduled_name(str(name))
+    return bool(name := header.get("name")) and not is_unattended(str(name))
 
 
 def _with_results(known: Record, lines: Sequence[Line], folder: BatchFolder) -> Record:

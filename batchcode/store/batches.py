@@ -35,8 +35,14 @@ def scheduled_name(job: str, time: str) -> str:
     return f"{job}.{time}.{os.urandom(3).hex()}"
 
 
-def is_scheduled_name(name: str) -> bool:
-    return bool(re.fullmatch(r"[\w-]+\.\d{8}-\d{6}\.[0-9a-f]{6}", name))
+def turn_name(key: str) -> str:
+    """Returns the name of the batch that answers a chat's message. `key` is 32 hex digits."""
+    return f"chat-{key}"
+
+
+def is_unattended(name: str | None) -> bool:
+    """Says whether this is one of the two kinds of name above, which no caller has chosen."""
+    return bool(re.fullmatch(r"[\w-]+\.\d{8}-\d{6}\.[0-9a-f]{6}|chat-[0-9a-f]{32}", name or ""))
 
 
 def rows_name(digest: str) -> str:
@@ -189,7 +195,7 @@ def find_batch(home: Home, ref: str) -> BatchFolder:
         return folder
     batches = callers_batches(home)
     if ref == "last" and batches:
-        return batches[-1]
+        return next((each for each in reversed(batches) if not is_unattended(each.name())), batches[-1])
     near = did_you_mean(ref, filter(None, map(BatchFolder.name, batches[-2000:])))
     hint = f"{near}`batchcode batch list` shows them." if batches else f"The home {home.root} has no batches."
     raise Failure("NOT_FOUND", f"There is no batch {codec.shorten(ref, 128)}.", hint)

@@ -121,7 +121,7 @@ class Flat(LongCase):
         )
         for number in range(1, rounds + 1):
             self.everyone_says(f"message {number}")
-            if number % self.TURNS_IN_A_SESSION == 0 and not os.environ.get("ONE_SESSION"):
+            if number % self.TURNS_IN_A_SESSION == 0:
                 self.everyone_says("/new")
             if number % (rounds // self.SAMPLES) == 0:
                 samples.append(self.sample(gateway.pid))

@@ -38,7 +38,7 @@ class Setup(ResidentCase):
     def test_bad_settings_are_refused_and_no_secret_is_shown(self):
         self.ok("channels", "list")
         self.assert_all_refused("channels", {
-            "NOT_FOUND": ["enable feishoo", "disable ../x", "outbox --retry=../x"],
+            "NOT_FOUND": ["enable feishoo", "disable ../x", "outbox --retry=../x", "enable telegram --deny=1"],
             "CHANNEL_DISABLED": ["test telegram"],
             "INVALID_CONFIG": [
                 "enable feishu --app-secret-env=FEISHU_SECRET", "enable telegram",

@@ -1,5 +1,6 @@
 """`--deliver` and the outbox: what is sent, and what happens when a service fails."""
 
+import os
 import time
 
 from support import feishu, telegram
@@ -32,7 +33,7 @@ class Delivery(ResidentCase):
         self.assertLessEqual(
             {"exit": 1, "batch_name": "pair", "raw": text}.items(), self.webhook.requests[0].json.items()
         )
-        again = self.batchcode("batch", "show", "pair", f"--deliver={self.webhook.url}")
+        again = self.batchcode("batch", "show", "pair", "--out=pair.csv", f"--deliver={self.webhook.url}")
         self.assertIn("ALREADY_DELIVERED", again.codes("warning"))
         self.assertEqual(
             [(each["state"], each["to"]) for each in self.outbox()],
@@ -137,3 +138,14 @@ class Delivery(ResidentCase):
         self.gateway(until="CHANNEL_LIVE")
         self.batchcode("ask", "hello", "--deliver=feishu:oc_1", env={"FEISHU_SECRET": ""})
         self.assertEqual(self.feishu.wait_for(1), ["echo: hello"])
+
+    def test_a_variable_names_the_commands_own_webhook_and_a_closed_pipe_does_not_stop_it(self):
+        of_the_gateway = self.with_webhook()
+        self.gateway()
+        self.with_webhook()
+        source, sink = os.pipe()
+        os.close(source)
+        self.addCleanup(os.close, sink)
+
+        self.ok("ask", "hello", "--deliver=env:HOOK", stdout=sink)
+        self.assertEqual((self.webhook.texts(), of_the_gateway.sends), (["echo: hello"], 0))

@@ -83,7 +83,7 @@ class AtATerminal(Case):
         terminal.enter("", "That failed.*401", r"API key \(not shown\):")
         terminal.enter(MODEL_KEY, "3  small\nModel:")
         terminal.enter("BIG", "2  big-2\nModel:")
-        terminal.enter("9\r2", r"Hello there\.\n\nReady", "Enter to skip")
+        terminal.enter("9\r2", r"Hello there\.\n\nReady", "chat app")
         terminal.enter("", "Try:")
 
         self.assertEqual(running.finish().returncode, 0)
@@ -99,8 +99,9 @@ class AtATerminal(Case):
 
         terminal.enter("other", "Server's URL:")
         terminal.enter(self.provider.origin, "does not list its models", "Model:")
-        terminal.enter("mine", "Ready", "Enter to skip")
-        terminal.enter("telegram", "Bot token")
+        terminal.enter("mine", "Ready", "chat app")
+        terminal.enter(f"telegram\r4242:wrong\r{service.origin}\r1001", "That failed")
+        terminal.enter("telegram", r"Bot token \(not shown\):\s*$")
         terminal.enter(telegram.TOKEN, "Service's URL")
         terminal.enter(service.origin, "Your own ID")
         terminal.enter("1001", "delivered to telegram:1001", "batchcode gateway")

@@ -1,9 +1,9 @@
 """A chat is a session: its messages, its commands, and what comes while a turn runs."""
 
 from support.documents import png
-from support.feishu import BOB, BOT, mention
+from support.feishu import BOB, BOT, event_for, mention
 from support.resident import ChatCase
-from support.steps import call, calls, http_error, say
+from support.steps import call, calls, hang_up, http_error, say
 
 TO_THE_BOT = [mention("@_user_1", BOT)]
 
@@ -45,6 +45,22 @@ class Chats(ChatCase):
         self.assertEqual(len(self.provider.requests), 3)
         self.assertEqual(len(session.audits), 2)
 
+    def test_a_turn_that_never_starts_does_not_repeat_the_replies_of_the_last(self):
+        self.gateway()
+        gate = self.hold("first")
+        self.feishu.say("second")
+        self.exchange("/status")
+        self.feishu.files["img_1"] = png()
+        self.feishu.say({"image_key": "img_1"}, kind="image")
+        self.feishu.say("after")
+        self.feishu.wait_for_acks()
+        self.home.update_profile("mock", vision=False)
+        gate.open()
+
+        _, first, second, refusal, last = self.feishu.wait_for(5)
+        self.assertEqual((first, second, last), ("echo: first", "echo: second", "echo: after"))
+        self.assertIn("UNSUPPORTED_MEDIA", refusal)
+
     def test_stop_ends_the_run_and_drops_what_waits_and_a_failure_is_told(self):
         self.gateway()
         self.assertEqual(self.exchange("/stop"), "Nothing is running.")
@@ -79,7 +95,9 @@ class Chats(ChatCase):
             "UNSUPPORTED_FILE", self.exchange({"file_key": "file_2", "file_name": "a.bin"}, kind="file")
         )
         self.assertIn("DOWNLOAD_FAILED", self.exchange({"image_key": "img_gone"}, kind="image"))
-        self.assertIn("but not that", self.exchange({"file_key": "file_1", "duration": 3}, kind="audio"))
+        self.assertIn(
+            "no text, picture or file", self.exchange({"file_key": "file_1", "duration": 3}, kind="audio")
+        )
         self.assertEqual(len(self.provider.requests), 3)
 
     def test_in_a_group_only_the_bots_own_mention_is_answered(self):
@@ -127,3 +145,19 @@ class Confirmation(ChatCase):
         self.assertIn("No answer came", self.feishu.wait_for(4)[2])
         self.assertIn("NOT_CONFIRMED", self.provider.requests[-1].body.decode())
         self.assertEqual(self.written(), 0)
+
+    def test_a_yes_that_was_written_before_the_question_showed_does_not_count(self):
+        self.gateway("--tools=write_file", "--confirm=write_file")
+        self.provider.script(self.WRITE, say("Done."))
+        self.feishu.events["om_old"] = event_for("om_old", "oc_alice", {"text": "yes"})
+        self.feishu.faults.append((gate := self.feishu.gate()).hold(hang_up()))
+        self.feishu.say("write")
+        gate.wait_for()
+        self.feishu.say("yes")
+        self.feishu.wait_for_acks()
+        gate.open()
+        self.assertIn("does not count", self.feishu.wait_for(2)[1])
+
+        self.feishu.push("om_old")
+        self.assertEqual(("does not count" in self.feishu.wait_for(3)[2], self.written()), (True, 0))
+        self.assertEqual((self.exchange("yes"), self.written()), ("Done.", 1))

@@ -36,7 +36,8 @@ class Health(ResidentCase):
         self.add_job("job", "ask", "hello", due_since=None)
         with open(self.home.path / "locks/cron.lock") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            gateway = self.gateway()
+            self.with_feishu()
+            gateway = self.gateway(until="CHANNEL_LIVE")
             self.status_with("SCHEDULER_STALLED")
         self.status_with()
 
@@ -76,6 +77,7 @@ class Health(ResidentCase):
         self.write("home/state/cron/broken.json", "")
         self.provider.script((gate := self.provider.gate()).hold(echo))
         gateway = self.gateway(until="JOB_CORRUPT")
+        self.assertIn("broken.json is damaged", self.status_with("GATEWAY_STUCK").stderr)
         self.add_job(
             "news", "--deliver=feishu:oc_news", "--", "ask", "news", schedule="--at=2s", due_since=None
         )

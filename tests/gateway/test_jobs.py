@@ -47,16 +47,19 @@ class Jobs(ResidentCase):
             "INVALID_ARGUMENT": [
                 "", "session list", "task rerun s --msg_id=1", "ask hi --batch=b", "ask hi --deliver=env:HOOK", "ask -c hi",
                 "task --content=hi --detach", "task --tasks-stdin", "map - {text}", "ask hi --colour", "ask --help",
-                "map a.csv {text} --out=a.doc", "map a.csv {text} --json", "task --content=hi --name=same", "script",
+                "map a.csv {text} --out=a.doc", "map a.csv {text} --json", "task --content=hi --name={run_date}", "script",
                 f"ask hi --api-key={key}", f"ask hi --url=https://x.test/?key={key}", "eval s.jsonl --budget-tokens=0",
                 f'task --task={{"content":"hi","headers":{{"X-Key":"{key}"}}}}',
             ],
             "MISSING_CONTENT": ["ask", "task", "map a.csv"],
             "INVALID_CONFIG": ["ask hi --temperature=9"],
+            "INVALID_ENDPOINT": [f"ask hi --url=https://me:{key}@x.test/"],
             "INVALID_TEMPLATE": ["map a.csv {text"],
             "INVALID_JSON": ["task --task={", "ask hi --modelconf=nobody"],
         })  # fmt: skip
-        self.ok("cron", "add", "a", "--every=1d", "--", "task", "--content=hi", "--name=day-{run_date}")
+        self.ok(
+            "cron", "add", "a", "--every=1d", "--", "task", "--content=hi", "--name={run_date}-{run_time}"
+        )
 
     def test_a_damaged_job_is_reported_and_stops_no_other(self):
         self.add_job("sound", "ask", "hello")

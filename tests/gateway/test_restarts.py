@@ -2,7 +2,7 @@
 
 from support.messaging import after_arrival
 from support.resident import ChatCase, echo
-from support.steps import call, calls, stall
+from support.steps import call, calls, say, stall
 
 
 class Restarts(ChatCase):
@@ -58,15 +58,25 @@ class Restarts(ChatCase):
         self.assertEqual(self.feishu.texts(), ["echo: hello", "echo: next"])
         self.assertEqual(len(self.provider.requests), 2)
 
-    def test_a_message_that_cannot_be_stored_is_not_acknowledged_and_an_answer_waits_for_the_outbox(self):
-        gateway = self.gateway()
-        blocks = [self.write(f"home/state/{name}", "") for name in ("gateway/inbox", "outbox")]
+    def test_a_message_that_cannot_be_stored_is_not_acknowledged(self):
+        self.gateway()
+        block = self.write("home/state/gateway/inbox", "a file where the folder should be")
         message_id = self.feishu.say("keep me")
         self.feishu.wait_until(lambda: self.feishu.acks, "an acknowledgement")
         self.assertEqual(self.feishu.acks, [(message_id, 500)])
 
-        blocks[0].unlink()
+        block.unlink()
         self.feishu.push(message_id)
-        gateway.wait_for("The chat feishu:oc_alice waits")
-        blocks[1].unlink()
-        self.assertEqual((self.feishu.wait_for(1), len(self.provider.requests)), (["echo: keep me"], 1))
+        self.assertEqual(self.feishu.wait_for(1), ["echo: keep me"])
+
+    def test_a_failed_turn_whose_reply_cannot_be_stored_is_not_paid_for_again(self):
+        gateway = self.gateway()
+        gate = self.hold("hello", say("Cut", finish="length"))
+        block = self.write("home/state/outbox", "a file where the folder should be")
+        gate.open()
+        gateway.wait_for("The chat feishu:oc_alice waits").kill()
+
+        block.unlink()
+        self.gateway()
+        self.assertIn("MODEL_INCOMPLETE", self.feishu.wait_for(1)[0])
+        self.assertEqual(len(self.provider.requests), 1)

@@ -38,7 +38,8 @@ class Ticks(ResidentCase):
         self.assertEqual((self.cwd / f"l-{day}.csv").read_text().count("bug"), 2)
         (text,) = self.feishu.texts("oc_team")
         self.assertRegex(
-            text, rf"Batch triage\.\S+: completed\.\n2 completed; 26 tokens\.\nTable: .*/l-{day}\.csv$"
+            text,
+            rf"Batch triage\.\S+: completed\.\n2 completed; 26 tokens\.\nTable: .*/l-{day}\.csv\n\nbug: 2$",
         )
         self.assertIn("[map 2/2 done", self.ok("cron", "logs", "triage").stdout)
         self.assertEqual((len(self.provider.requests), len(self.job("triage")["runs"])), (2, 1))
@@ -81,12 +82,15 @@ class Ticks(ResidentCase):
     def test_a_run_that_outlives_its_tick_is_not_run_again(self):
         self.with_webhook()
         self.provider.script((gate := self.provider.gate()).hold(submit("kept")), say("Done."))
-        script = "def main(batch):\n    open('ran', 'a').write('x')\n    batch.open_tab(name='tab', prompt='hello')"
-        self.write("cwd/job.py", script)
+        os.mkfifo(left := self.cwd / "left")  # which keeps what the script leaves in the background alive
+        self.addCleanup(lambda: os.close(os.open(left, os.O_RDWR)))
+        script = "import os\ndef main(batch):\n    os.system('printf x >>ran; cat left >&- 2>&- &')"
+        self.write("cwd/job.py", f"{script}\n    batch.open_tab(name='tab', prompt='hello')")
         self.add_job("once", "--deliver=env:HOOK", "--", "script", "job.py")
         tick = self.start("cron", "tick")
         gate.wait_for()
         tick.kill()
+        self.ok("cron", "pause", "once")
         self.assertEqual((self.ok("cron", "tick").stdout, self.job("once")["state"]), ("", "running"))
         gate.open()
         with open(self.home.path / "state/cron/once.runs/lock") as lock:
@@ -123,5 +127,18 @@ class Ticks(ResidentCase):
 
         self.assertRegex(self.ok("cron", "run", "scores").stdout, r"pass rate +100%")
         self.assertEqual(self.job("scores")["next"], coming)
+        self.ok("ask", "mine", "--batch=mine")
+        self.ok("cron", "run", "scores")
+        self.assertEqual(self.ok("batch", "show", "last", "--json").json["batch_name"], "mine")
         self.ok("session", "prune", "--older-than=0s")
-        self.assertEqual(list(self.home.path.glob("state/batches/*")), [])
+        self.assertEqual(len(list(self.home.path.glob("state/batches/*"))), 1)
+
+    def test_ctrl_c_ends_a_run_that_was_asked_for(self):
+        self.provider.script((gate := self.provider.gate()).hold(echo))
+        self.add_job("trial", "--deliver=env:HOOK", "--", "ask", "hello", due_since=None)
+        running = self.start("cron", "run", "trial")
+        gate.wait_for()
+
+        self.assert_failed(running.signal(signal.SIGINT), "INTERRUPTED", 4)
+        job = self.job("trial")
+        self.assertEqual((job["state"], job["runs"][0]["exit"], self.outbox()), ("scheduled", 4, []))

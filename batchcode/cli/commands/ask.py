@@ -113,6 +113,7 @@ def _ask(arguments: Namespace) -> int:
         if stdin.is_given_up:
             terminal.err(terminal.diagnostic_line(warning("STDIN_SILENT", _SILENT)))
         console = AskConsole(conversation, stdin, streams := _streams(arguments, task, effective))
+        console.has_recipients = bool(arguments.deliver)
         if effective.tools.confirmed:
             from batchcode.cli.questions import Keyboard
 
@@ -124,16 +125,21 @@ def _ask(arguments: Namespace) -> int:
             console.close()
     if late := stdin.lateness():
         result = result.failed(late)
-    if not console.printer.has_reader:
-        return 0  # it has taken what it wanted
     assert conversation.outcome
-    undelivered = recipients.tell(conversation.outcome._replace(results=[result]))
+    has_answer = result.submitted or (result.has_answer and not result.error)
+    answer = (result.answer["label"] if arguments.labels else result.answer_text) if has_answer else ""
+    undelivered = recipients.tell(
+        conversation.outcome._replace(results=[result]), "" if result.error else answer
+    )
+    if not console.printer.has_reader:
+        terminal.report(undelivered)
+        return status_after(0, undelivered)  # the reader has taken what it wanted
     status = status_after(result.exit_status, undelivered)
     if arguments.json:
         usage = result.usage._asdict()
         terminal.out(codec.compact({"tasks": [result.public()], "usage": usage, "exit": status}))
-    elif result.submitted or (result.has_answer and not result.error):
-        console.printer.finish(result.answer["label"] if arguments.labels else result.answer_text)
+    elif has_answer:
+        console.printer.finish(answer)
     terminal.hold(undelivered)
     _print_problems(result)
     if arguments.usage:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from batchcode.api.attachments import AttachmentReader
 from batchcode.api.defaults import for_a_reduce
 from batchcode.api.start import dry_run
-from batchcode.cli.delivery import targets_of
+from batchcode.cli.delivery import Recipients
 from batchcode.cli.launch import launch
 from batchcode.cli.parser import Parser
 from batchcode.cli.run_flags import add_attach_encoding, format_of, options_of, session_change
@@ -99,5 +99,5 @@ def run_or_rehearse(stage: Stage, options: Options, arguments: Namespace) -> int
         return launch([stage], options, arguments)
     from batchcode.cli.render.dry_run import print_forecast
 
-    targets_of(arguments)
+    Recipients(arguments)  # which checks them
     return print_forecast(dry_run(locate(), stage, options), options.reduce is not None, format_of(arguments))

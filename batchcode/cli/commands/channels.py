@@ -32,12 +32,8 @@ def _declare_enable(parser: Parser) -> None:
         parser.flag(
             f"--{noun}-env", f"{about}: the variable with the secret.", dest="variable", metavar="NAME"
         )
-        parser.flag(
-            f"--{noun}-stdin",
-            "Or read it from standard input, and store it.",
-            dest="piped",
-            action="store_true",
-        )
+        stored, flag = "Or read it from standard input, and store it.", f"--{noun}-stdin"
+        parser.flag(flag, stored, dest="piped", action="store_const", const=flag)
     ids = {"action": "append", "default": [], "metavar": "ID,ID"}
     parser.flag("--allow", "Serve these senders too: open_ids, or Telegram's user IDs.", **ids)
     parser.flag("--deny", "Take these off the allow-list.", **ids)
@@ -57,7 +53,7 @@ def _change_of(arguments: Namespace) -> setup.ChannelChange:
         key: value.strip() for key in ("app_id", "url") if (value := getattr(arguments, key)) is not None
     }
     secret = (
-        key_from_stdin(f"channels enable {arguments.channel}", "--secret-stdin") if arguments.piped else ""
+        key_from_stdin(f"channels enable {arguments.channel}", arguments.piped) if arguments.piped else ""
     )
     allow, deny = (",".join(given).replace(",", " ").split() for given in (arguments.allow, arguments.deny))
     return setup.ChannelChange(options, arguments.variable or "", secret, allow, deny)
@@ -148,7 +144,7 @@ def _outbox(arguments: Namespace) -> int:
 
 
 def _note(delivery: Delivery) -> str | None:
-    doubt = "It may have arrived." * (delivery.in_doubt_since is not None)
+    doubt = "It may have arrived." * delivery.is_in_doubt
     return (
         " ".join(
             filter(None, (delivery.error, doubt, "It may have arrived twice." * delivery.may_be_doubled))

@@ -4,7 +4,6 @@ import os
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from itertools import islice
 
 from batchcode import codec
 from batchcode.cli import terminal
@@ -14,7 +13,7 @@ from batchcode.cli.render.jobs import job_json, job_lines, list_lines, run_line
 from batchcode.cli.run_flags import add_deliver
 from batchcode.failure import Diagnostic, Failure, exit_status_of, warning
 from batchcode.gateway.cron.jobs import ERRORS, OUTPUT, Job, JobFiles, Run, all_jobs, check_job_name
-from batchcode.gateway.cron.schedule import AT, CRON, EVERY, Schedule
+from batchcode.gateway.cron.schedule import AT, CRON, EVERY, Schedule, zone_of_this_process
 from batchcode.home import Home
 from batchcode.settings.secrets import masked_url
 from batchcode.store.lifecycle import opened_home
@@ -38,9 +37,12 @@ def _declare_add(parser: Parser) -> None:
         "--cron", "Minute, hour, day of month, month and day of week; or such as @daily.", metavar="EXPR"
     )
     parser.flag("--every", "An interval, such as 30s, 5m or 1d, counted from now.", metavar="DURATION")
-    parser.flag("--at", "Once: 2030-01-31T09:00, the next 09:00, or in 20m.", metavar="TIME")
+    parser.flag("--at", "Once: such as 2030-01-31T09:00, 09:00 or 20m.", metavar="TIME")
     parser.flag(
-        "--tz", "A time zone such as Europe/Berlin (default: the machine's).", default="", metavar="ZONE"
+        "--tz",
+        "A time zone such as Europe/Berlin (default: TZ, or the machine's).",
+        default="",
+        metavar="ZONE",
     )
     add_deliver(parser)
     parser.switch("--json", "Print the job as JSON.")
@@ -53,7 +55,9 @@ def _schedule_of(arguments: Namespace, now: float) -> Schedule:
         raise Failure(
             code, "A job needs exactly one schedule.", "Give --cron, --every or --at, before the --."
         )
-    return Schedule.checked(kinds[0], getattr(arguments, kinds[0]), arguments.tz, now)
+    return Schedule.checked(
+        kinds[0], getattr(arguments, kinds[0]), arguments.tz or zone_of_this_process(), now
+    )
 
 
 def _add(arguments: Namespace) -> None:
@@ -69,13 +73,22 @@ def _add(arguments: Namespace) -> None:
             "INVALID_ARGUMENT", "A job is stored as text, and this webhook's query holds a key.", hint
         )
     words = arguments.passed_on[arguments.passed_on[:1] == ["batchcode"] :]
-    first, *second = (filled_in(words, schedule.local(each)) for each in islice(schedule.times_after(now), 2))
-    check_command(first, second[0] if second else None)
+    first = schedule.next_after(now) or now
+    # `cron run` can add a run at any time, so a name must change with both the day and the second.
+    times = (first,) if schedule.kind == AT else (first, first + 1, first + 86400)
+    check_command([filled_in(words, schedule.local(each)) for each in times])
     job = Job(schedule, tuple(words), os.getcwd(), tuple(targets), None, now).planned_from(now)
     with opened_home() as home:
         (place := _place(home, arguments)).add(job)
         _print_job(place, job, arguments.json)
-        terminal.report([] if is_gateway_running(home) else [warning("NO_GATEWAY", _NOBODY_TICKS)])
+        problems = [] if is_gateway_running(home) else [warning("NO_GATEWAY", _NOBODY_TICKS)]
+        for target in targets:
+            try:
+                target.resolved(home)
+            except Failure:
+                text = f"{target.chat} holds no webhook's URL here. Export it for the gateway or the crontab."
+                problems.append(warning("MISSING_API_KEY", text))
+    terminal.report(problems)
 
 
 def _print_job(place: JobFiles, job: Job, as_json: bool) -> None:

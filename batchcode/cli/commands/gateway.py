@@ -73,7 +73,7 @@ def _status(arguments: Namespace) -> int:
 
 _SUMMARY = """Stay up to answer the enabled channels' chats, run the schedules and drain the outbox.
 The flags and the profile fix what a chat's agent may do; it has no tools until you name some, or a workdir.
-`batchcode gateway status` says whether it is well. See `batchcode help gateway`."""
+`batchcode gateway status` says whether it is well, and SIGTERM or Ctrl-C stops it. See `batchcode help gateway`."""
 _EXAMPLE = "batchcode gateway --workdir=. --budget-tokens=2000000"
 _ABOUT_STATUS = (
     "Show the gateway, its channels and the outbox. It exits 0 only if all are live, and otherwise 1."

@@ -11,7 +11,7 @@ from batchcode.cli.run_flags import attach_encoding_of
 from batchcode.cli.setting_flags import change_of
 from batchcode.failure import Failure, did_you_mean
 from batchcode.home import locate
-from batchcode.settings.merge import Resolver
+from batchcode.settings.merge import Resolver, endpoint_host
 from batchcode.settings.table import Settings
 
 _SCHEDULABLE = ("task", "map", "ask", "script", "eval")
@@ -78,8 +78,9 @@ def _parsed(words: Sequence[str]) -> Namespace:
     return arguments
 
 
-def check_command(words: Sequence[str], next_words: Sequence[str] | None) -> None:
-    """Takes the command as its first run would have it, and as its second would, if it has one."""
+def check_command(runs: Sequence[Sequence[str]]) -> None:
+    """Takes the command as its first run would have it, and as any later ones would."""
+    words = runs[0]
     if not words or words[0] not in _SCHEDULABLE:
         cause = (
             f"`{words[0].partition('=')[0][:40]}` cannot be scheduled."
@@ -98,12 +99,15 @@ def check_command(words: Sequence[str], next_words: Sequence[str] | None) -> Non
     records = list(_records(arguments))
     for record in records:
         _refuse_keys(record)
+        if url := record.get("url"):
+            endpoint_host(str(url), allow_http=True)  # which refuses a login in it
     profiles = (*getattr(arguments, "modelconf", ()), *(record.get("modelconf") for record in records))
     for profile in filter(None, profiles):
         Resolver(locate()).profile_of(Settings.from_caller({"modelconf": profile}))
-    later = _records(_parsed(next_words)) if next_words else ()
-    for record, again in zip(records, later, strict=False):
+    for record, again in (
+        pair for run in runs[1:] for pair in zip(records, _records(_parsed(run)), strict=True)
+    ):
         is_new = not (record.get("session") or getattr(arguments, "session", None))
         if (name := record.get("name")) and is_new and again.get("name") == name:
-            hint = "Leave the name out, or put {run_date} and {run_time} in it."
-            raise Failure("INVALID_ARGUMENT", f"The second run would find the name {name} taken.", hint)
+            hint = "Leave the name out, or put both {run_date} and {run_time} in it."
+            raise Failure("INVALID_ARGUMENT", f"A later run would find the name {name} taken.", hint)

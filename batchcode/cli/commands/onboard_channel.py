@@ -1,5 +1,7 @@
 """Offers to connect a messaging channel, as the last step of `onboard`."""
 
+from contextlib import suppress
+
 from batchcode.channels import setup
 from batchcode.channels.catalog import BUILT_IN
 from batchcode.cli import terminal
@@ -23,23 +25,23 @@ def _change_for(name: str, person: Keyboard) -> setup.ChannelChange:
     )
 
 
+def _connect(home: Home, name: str, change: setup.ChannelChange) -> None:
+    if change.allow:
+        target = setup.enable_if_it_works(home, name, change)
+        terminal.out(terminal.flat(f"A test message was delivered to {target.label}."))
+    else:
+        setup.enable(home, name, change)
+        terminal.out("Saved, but not tested. Write to the bot, and the gateway's log shows how to admit you.")
+
+
 def offer_channel(home: Home, person: Keyboard) -> list[str]:
-    """Returns the commands to try next. The profile is saved by now, so a failure here only warns."""
-    try:
-        while (name := person.require(_OFFER).lower()) not in ("", "n", "no", *BUILT_IN):
-            pass
-        if name not in BUILT_IN:
-            return []
-        if setup.enable(home, name, _change_for(name, person)).allow:
-            setup.send_trial(home, target := setup.trial_target(home, name))
-            terminal.out(terminal.flat(f"A test message was delivered to {target.label}."))
-        else:
-            terminal.out(
-                "Saved, but not tested. Write to the bot, and the gateway's log shows how to admit you."
-            )
-    except KeyboardInterrupt:
-        return []
-    except Failure as failure:
-        terminal.err(terminal.diagnostic_line(failure.diagnostic()._replace(level="warning")))
-        return ["channels enable --help"]
-    return ["gateway"]
+    """Returns the commands to try next. The profile is saved by now, so Ctrl-C only skips this."""
+    with suppress(KeyboardInterrupt):
+        while (name := person.require(_OFFER).lower()) not in ("", "n", "no"):
+            try:
+                if name in BUILT_IN:
+                    _connect(home, name, _change_for(name, person))
+                    return ["gateway"]
+            except Failure as failure:
+                terminal.err(terminal.flat(f"That failed, and is not saved. {failure.cause}"))
+    return []

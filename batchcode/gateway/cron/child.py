@@ -12,8 +12,12 @@ from batchcode.gateway.cron.jobs import ERRORS, OUTPUT, STATUS, Job, JobFiles, R
 
 # The shell outlives a signal and notes the exit status, so that a run is not repeated just because its parent died.
 _WRAPPER = 'trap : HUP INT TERM; "$@"; echo $? >"$0"'
-# With this process's own path, as `-m` would import from the job's folder.
-_LAUNCH = "import sys; sys.path[:] = sys.argv.pop(1).split(':'); from batchcode.cli.main import run; run()"
+# With this process's own path, as `-m` would import from the job's folder. What a script leaves running gets no lock.
+_LAUNCH = """import os, sys
+sys.path[:] = sys.argv.pop(1).split(":")
+os.set_inheritable(int(sys.argv.pop(1)), False)
+from batchcode.cli.main import run
+run()"""
 _PLACEHOLDERS = {"run_date": "%Y-%m-%d", "run_time": "%H-%M-%S"}
 
 
@@ -31,7 +35,7 @@ def start_child(place: JobFiles, job: Job, run: Run, lock: int) -> "subprocess.P
     """Starts an attempt in a process group of its own, which shares the job's lock."""
     name, *rest = filled_in(job.command, job.schedule.local(run.due))
     python = [sys.executable, *["-S"] * sys.flags.no_site, "-X", "utf8", "-c", _LAUNCH]
-    python.append(":".join(map(os.path.abspath, sys.path)))
+    python += ":".join(map(os.path.abspath, sys.path)), str(lock)
     files.remove(status := place.log(run, STATUS))
     creating = os.O_WRONLY | os.O_CREAT
     with (

@@ -5,11 +5,13 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from batchcode import files
 from batchcode.api.batches import StoredBatch
 from batchcode.channels.outbox import Outbox
+from batchcode.channels.target import Target
 from batchcode.failure import REFUSED, Failure, as_failure, exit_status_of
 from batchcode.gateway.cron.child import start_child, status_of
 from batchcode.gateway.cron.jobs import ERRORS, STATUS, Job, JobFiles, Run
@@ -25,13 +27,25 @@ def _with_new_run(place: JobFiles, job: Job, due: float) -> Job:
     return job._replace(run=Run(name, due, time.time()))
 
 
+def _batch_of(place: JobFiles, run: Run) -> StoredBatch:
+    return StoredBatch(BatchFolder(place.home, batch_id_for(run.batch)))
+
+
+def _final_status(place: JobFiles, run: Run) -> int | None:
+    """Returns the status of a command that has ended by itself, or was cancelled on purpose."""
+    if (status := status_of(place, run)) == _INTERRUPTED:
+        return None if _batch_of(place, run).was_cut_short else status
+    return None if status is None or status > _BY_A_SIGNAL else status
+
+
 def claim(place: JobFiles, is_asked_for: bool = False) -> "Attempt | None":
     """Takes the job's unfinished run, or else a new one if it is due. Returns None if it is running or has none."""
     with place.locked():
         stored, now = place.load(), time.time()
         job = stored.planned_from(now) if stored.schedule.restarts_after(stored.planned - now) else stored
         due = job.next_at if job.next_at is not None and job.next_at <= now else None
-        has_work = is_asked_for or (not job.is_paused and (job.run or due is not None))
+        has_ended = job.run and _final_status(place, job.run) is not None
+        has_work = is_asked_for or has_ended or (not job.is_paused and (job.run or due is not None))
         lock = files.lock(place.run_lock, wait=False) if has_work else None
         try:
             if lock is not None and not job.run:
@@ -44,17 +58,18 @@ def claim(place: JobFiles, is_asked_for: bool = False) -> "Attempt | None":
         except BaseException:
             files.unlock(lock)
             raise
-    return None if lock is None else Attempt(place, job, lock)
+    return None if lock is None else Attempt(place, job, lock, is_extra=is_asked_for and not stored.run)
 
 
 class Attempt:
     """Holds a job's lock, and gives its run one try."""
 
-    def __init__(self, place: JobFiles, job: Job, lock: int) -> None:
+    def __init__(self, place: JobFiles, job: Job, lock: int, is_extra: bool) -> None:
+        """A run `is_extra` if somebody has just asked for it. If they stop it, it is over."""
         assert job.run
+        self._is_extra = is_extra
         self.place, self.job, self.run = place, job, job.run
         self._lock: int | None = lock
-        self._batch = StoredBatch(BatchFolder(place.home, batch_id_for(self.run.batch)))
         self._guard, self._is_stopped = threading.Lock(), False
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -68,14 +83,16 @@ class Attempt:
     def carry_out(self) -> None:
         """Leaves `run` with an exit status, unless it was cut short and is to be resumed."""
         try:
-            if (status := self._final_status()) is None:
+            if (status := _final_status(self.place, self.run)) is None:
                 self._run_command()
-                status = self._final_status()
+                status = _final_status(self.place, self.run)
             if status is None and not self._is_stopped:
                 self.run = self.run._replace(kills=self.run.kills + 1)
                 status = self._give_up() if self.run.kills >= _MOST_KILLS else None
             if status is not None:
-                self._conclude(status)
+                self._conclude(status, self.job.deliver)
+            elif self._is_stopped and self._is_extra:
+                self._conclude(status := _INTERRUPTED, ())
             with self.place.locked():
                 self.place.save(self.place.load()._replace(run=self.run if status is None else None))
                 files.unlock(self._lock)  # here, so that nobody sees a job that has no run as running
@@ -83,17 +100,10 @@ class Attempt:
         finally:
             files.unlock(self._lock)
 
-    def _final_status(self) -> int | None:
-        """Returns the status of a command that has ended by itself, or was cancelled on purpose."""
-        status = status_of(self.place, self.run)
-        if status == _INTERRUPTED:
-            return None if not self._batch.folder.exists() or self._batch.was_cut_short else status
-        return None if status is None or status > _BY_A_SIGNAL else status
-
     def _run_command(self) -> None:
         assert self._lock is not None
         job = self.job
-        if "--fresh" in job.command and self._batch.folder.exists() and not self._batch.was_cut_short:
+        if "--fresh" in job.command and not _batch_of(self.place, self.run).was_cut_short:
             # It was killed after its last row, and the flag would have all of them asked again.
             job = job._replace(command=tuple(word for word in job.command if word != "--fresh"))
         with self._guard:
@@ -119,10 +129,10 @@ class Attempt:
         self._fail(failure := Failure("WORKER_FAILED", f"The run was killed {_MOST_KILLS} times.", hint), 1)
         return failure.exit_status
 
-    def _conclude(self, status: int) -> None:
+    def _conclude(self, status: int, targets: Sequence[Target]) -> None:
         """Every step can be repeated, so that a kill in between loses and doubles nothing."""
         run = self.run._replace(ended=time.time(), exit=status)
-        if targets := self.job.deliver:
+        if targets:
             draft = draft_of(self.place, self.job, run)
             for target in targets:
                 Outbox(self.place.home).add(target, draft)

@@ -1,8 +1,10 @@
 """Says when a job is due: by a cron expression, at an interval, or once."""
 
+import os
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, time, timedelta, tzinfo
 from itertools import count, takewhile
 from typing import NamedTuple
@@ -45,6 +47,14 @@ def _zone_named(name: str) -> tzinfo | None:
         raise Failure("INVALID_SCHEDULE", f"There is no time zone {codec.shorten(name, 60)}.", hint) from None
 
 
+def zone_of_this_process() -> str:
+    """Returns the zone that TZ names, which a crontab would not share, or else nothing."""
+    with suppress(Failure):
+        _zone_named(name := os.environ.get("TZ", "").lstrip(":"))
+        return name
+    return ""
+
+
 def _moment_in(text: str, zone: tzinfo | None, now: float) -> float:
     text = text.strip()
     if re.fullmatch(f"\\+?({_DURATION})+", text):
@@ -56,10 +66,14 @@ def _moment_in(text: str, zone: tzinfo | None, now: float) -> float:
             )
             return (today if today.timestamp() > now else today + timedelta(1)).timestamp()
         given = datetime.fromisoformat(re.sub("Z$", "+00:00", text))
-        return given.replace(tzinfo=given.tzinfo or zone).astimezone(zone).timestamp()
+        if (moment := given.replace(tzinfo=given.tzinfo or zone).timestamp()) > now + _LONGEST:
+            raise ValueError
+        return moment
     except (ValueError, OverflowError):
         hint = "Give one such as 2030-01-31T09:00, 2030-01-31T08:00Z, 09:00 or 20m."
-        raise Failure("INVALID_SCHEDULE", f"--at={codec.shorten(text, 40)} is no time.", hint) from None
+        raise Failure(
+            "INVALID_SCHEDULE", f"--at={codec.shorten(text, 40)} is no time within ten years.", hint
+        ) from None
 
 
 class Schedule(NamedTuple):
