@@ -9,6 +9,7 @@ SEED chooses the kills. With MODEL_URL and MODEL_NAME, `RealModel` passes one me
 import os
 import random
 import re
+import signal
 import sys
 import threading
 import time
@@ -96,16 +97,27 @@ class Kills(LongCase):
 
 class Flat(LongCase):
     TURNS, SAMPLES, TURNS_IN_A_SESSION = 10_000, 10, 20
+    # The count of Python's own allocations shows a leak that the allocator's slack would hide.
+    LAUNCH = """import os, signal, sys
+signal.signal(signal.SIGUSR1, lambda *_: os.write(2, b"BLOCKS %d\\n" % sys.getallocatedblocks()))
+from batchcode.cli.main import run
+run()"""
 
-    def sample(self, pid):
+    def sample(self, gateway):
         self.wait_until_all_is_sent()
         time.sleep(1)  # for the last threads to end
-        status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-        return (
-            int(status["VmRSS"].split()[0]) / 1024,
-            int(status["Threads"]),
-            len(os.listdir(f"/proc/{pid}/fd")),
+        count = gateway.log.count("BLOCKS")
+        gateway.send_signal(signal.SIGUSR1)
+        blocks = re.findall(r"BLOCKS (\d+)", gateway.wait_for("BLOCKS", count + 1).log)[-1]
+        status = dict(
+            line.split(":") for line in Path(f"/proc/{gateway.pid}/status").read_text().splitlines()
         )
+        own = {"MiB": round(int(status["VmRSS"].split()[0]) / 1024, 1), "blocks": int(blocks)}
+        return {
+            **own,
+            "threads": int(status["Threads"]),
+            "descriptors": len(os.listdir(f"/proc/{gateway.pid}/fd")),
+        }
 
     def everyone_says(self, text):
         count = len(self.feishu.sent) + len(CHATS)
@@ -114,26 +126,25 @@ class Flat(LongCase):
         self.feishu.wait_until(lambda: len(self.feishu.sent) == count, "the replies")
 
     def test_memory_threads_and_descriptors_stay_flat(self):
-        gateway, samples, rounds = (
-            self.gateway("--budget-tokens=1e12", until="CHANNEL_LIVE"),
-            [],
-            self.TURNS // len(CHATS),
-        )
+        command, rounds, samples = (sys.executable, "-S", "-c", self.LAUNCH), self.TURNS // len(CHATS), []
+        gateway = self.gateway("--budget-tokens=1e12", "--parallel=4", until="CHANNEL_LIVE", command=command)
         for number in range(1, rounds + 1):
             self.everyone_says(f"message {number}")
             if number % self.TURNS_IN_A_SESSION == 0:
                 self.everyone_says("/new")
             if number % (rounds // self.SAMPLES) == 0:
-                samples.append(self.sample(gateway.pid))
-                print(
-                    "\n{} turns: {:.1f} MiB, {} threads, {} descriptors".format(
-                        number * len(CHATS), *samples[-1]
-                    ),
-                    end="",
-                )
+                samples.append(self.sample(gateway))
+                print(f"{number * len(CHATS)} turns: {samples[-1]}", flush=True)
         self.assertEqual(len(self.provider.requests), self.TURNS)
-        for kind, (early, last) in enumerate(zip(samples[1], samples[-1], strict=True)):
-            self.assertLess(last, early * 1.15 + 4, ("memory", "threads", "descriptors")[kind])
+        # Up to --parallel connections to the model stay open, and two to Feishu.
+        early, last = samples[1], samples[-1]
+        for kind, room in {
+            "MiB": 0.15 * early["MiB"],
+            "blocks": 2000,
+            "threads": 0,
+            "descriptors": 4,
+        }.items():
+            self.assertLessEqual(last[kind], early[kind] + room, kind)
 
 
 @unittest.skipUnless(os.environ.get("MODEL_URL"), "needs a local server")
