@@ -46,6 +46,8 @@ def _of_rows(rows: RowResults, has_table: bool) -> Iterator[str]:
         yield from (
             f"{each.position + 1}: {_said(each, is_whole=False)}" for each in islice(answered, _LISTED)
         )
+        if (more := rows.tally.counts["completed"] - _LISTED) > 0:
+            yield f"And {more:,} more."
 
 
 def _paragraphs(outcome: Outcome) -> Iterator[str]:
@@ -74,10 +76,12 @@ def report_of(outcome: Outcome) -> str:
     return "\n\n".join(_paragraphs(outcome))
 
 
-def draft_for(outcome: Outcome, text: str, status: int) -> Draft:
-    """Returns a message that is the same for a repeat of the batch which has changed nothing."""
+def draft_for(outcome: Outcome, own_text: str, status: int) -> Draft:
+    """Returns the report, or a text in its place. A repeat of the batch that has changed nothing gives the same key."""
+    text = own_text or report_of(outcome)
+    gist = report_of(outcome._replace(table=None)) if outcome.table and not own_text else text
     details = {"batch": outcome.batch_id, "batch_name": outcome.batch_name, "exit": status}
-    key = codec.compact([outcome.batch_id, outcome.usage, sorted(outcome.counts.items()), status])
+    key = codec.compact([outcome.batch_id, outcome.usage, status, gist])
     return Draft(key, f"result of {outcome.label}", text, details=details)
 
 

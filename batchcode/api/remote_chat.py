@@ -6,6 +6,7 @@ Each turn is a named batch, so that a turn that was killed goes on where it was.
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from batchcode import codec
 from batchcode.agent.prompt import IN_A_MESSENGER
@@ -22,6 +23,7 @@ from batchcode.context.steps import steps_of
 from batchcode.failure import Failure
 from batchcode.home import Home
 from batchcode.runner import record
+from batchcode.runner.plan.resume import is_last
 from batchcode.settings.mcp_servers import servers_in
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
@@ -33,10 +35,10 @@ from batchcode.tasks.options import Options
 from batchcode.tasks.parse import TaskParser
 from batchcode.tasks.result import Outcome, Result
 from batchcode.tasks.stage import Stage
-from batchcode.tasks.task import Task
+from batchcode.tasks.task import Erased, Task
 
 _OPTIONS = Options(parallel=1, stream_text=True, can_confirm=True)
-# These decide what can get into a history, and who is sent it.
+# With the model's host and the MCP servers, these decide what can get into a history, and who is sent it.
 _REACH = ("model", "workdir", "read_roots", "write_roots", "deny_read_paths", "tools", "memory")
 
 
@@ -77,6 +79,18 @@ class TurnRecord(NamedTuple):
             if ref := store.index.find(entry.sessionid or ""):
                 return Session(store, ref), entry.run_id
         return None
+
+    def has_run(self) -> bool:
+        """Says whether its agent has begun, so that starting anew might do something twice."""
+        found, entries = self._session(), record.load(self.batch.folder).entries
+        return bool(found and found[0].audit(found[1])) or any(
+            isinstance(it.task.action, Erased) for it in entries
+        )
+
+    def is_intact(self) -> bool:
+        """Says whether its session is as its run has left it, and not deleted, edited or compacted."""
+        audit = found[0].audit(found[1]) if (found := self._session()) else None
+        return bool(found and audit and is_last(audit, *found[0].stored()))
 
     def take_back(self, message_ids: Collection[str]) -> None:
         """Withdraws those of these steering messages that it has not read."""
@@ -125,7 +139,7 @@ class _Guard(NamedTuple):
 
 
 def _reach_of(settings: Settings) -> str:
-    values = [getattr(settings, name) for name in _REACH]
+    values = [urlsplit(settings.url).hostname, *(getattr(settings, name) for name in _REACH)]
     return codec.digest(codec.encode([*values, sorted(servers_in(settings.mcp_servers))]))[:16]
 
 

@@ -31,11 +31,9 @@ class Recipients:
         """Sends the text, or else the outcome's own report, and returns what went wrong."""
         if not self._targets:
             return ()
-        from batchcode.api.delivery import deliver, draft_for, report_of
+        from batchcode.api.delivery import deliver, draft_for
 
-        draft = draft_for(
-            outcome, text or report_of(outcome), outcome.exit_status if status is None else status
-        )
+        draft = draft_for(outcome, text, outcome.exit_status if status is None else status)
         return deliver(locate(), self._targets, draft, may_wait=outcome.state != "interrupted")
 
     def told(self, outcome: "Outcome") -> "Outcome":

@@ -74,13 +74,11 @@ class ChatState:
         files.remove(self._link)
         files.sync([self._link.rpartition("/")[0]])
 
-    def drop_denied(self, start: int) -> bool:
-        """Forgets the messages from this place on whose senders have been taken off the allow-list since."""
+    def denied(self, start: int) -> list[Received]:
+        """Returns the messages from this place on whose senders have been taken off the allow-list since."""
         later = self.waiting[start:]
         allowed = config_of(self.services.home, self.target.channel).allow if later else ()
-        for each in (denied := [each for each in later if each.message.sender not in allowed]):
-            self.finish(each)
-        return bool(denied)
+        return [each for each in later if each.message.sender not in allowed]
 
     def pause_after(self, error: Exception) -> bool:
         """Reports an error such as a full disk, and waits a moment. Returns False if the gateway is stopping."""

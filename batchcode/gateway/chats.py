@@ -26,7 +26,7 @@ class Chats:
 
     def recover(self) -> None:
         """Takes up what the last gateway has left."""
-        found, problems = self._services.inbox.unanswered()
+        found, problems = self._services.inbox.recover()
         for problem in problems:
             self._services.log(problem)
         with self._changed:  # so that no chat begins before all of its messages are there
@@ -70,9 +70,10 @@ class Chats:
 
     def _answer_oldest(self, chat: ChatState) -> None:
         has_begun = TurnRecord(self._services.home, (head := chat.waiting[0]).key).has_begun
-        if chat.drop_denied(start=int(has_begun)):
-            return
-        if not has_begun and (stop := chat.stop_request):
+        if not has_begun and (denied := chat.denied(start=0)):
+            for each in denied:
+                chat.finish(each)
+        elif not has_begun and (stop := chat.stop_request):
             answer_stop(chat, stop, has_stopped_a_run=False)
         elif head.command or not (head.message.text or head.message.files):
             answer_command(chat, head)

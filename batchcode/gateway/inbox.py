@@ -51,7 +51,7 @@ _FILE = ValueFile(Received, "GATEWAY_CORRUPT", "That message is not answered. Me
 
 
 class Inbox:
-    """Reads and writes the incoming messages of a home. Only its gateway does."""
+    """Reads and writes the incoming messages of a home. Only its gateway writes them."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._lock, self._order = home, threading.Lock(), 0
@@ -79,21 +79,23 @@ class Inbox:
             TurnRecord(self._home, received.key).forget()
         files.remove(f"{self._open}/{received.key}.json")
 
-    def unanswered(self) -> tuple[list[Received], list[Diagnostic]]:
-        """Returns what the last gateway has left, in order, and an error for each file that cannot be read."""
+    def read_all(self) -> tuple[list[Received], list[Diagnostic]]:
+        """Returns the stored messages in order, and an error for each that cannot be read. Any process may call it."""
         found, problems = list[Received](), list[Diagnostic]()
         for key in stems_in(self._open):
             try:
-                if not (received := _FILE.read(f"{self._open}/{key}.json")):
-                    continue
-                if os.path.lexists(f"{self._seen}/{key}"):
-                    self.finish(received)
-                else:
-                    found.append(received)
+                found += filter(None, [_FILE.read(f"{self._open}/{key}.json")])
             except (Failure, OSError) as error:
                 problems.append(as_failure(error).diagnostic())
-        self._order = max((each.order for each in found), default=0)  # the clock may have been set back
         return sorted(found, key=lambda each: each.order), problems
+
+    def recover(self) -> tuple[list[Received], list[Diagnostic]]:
+        """Returns what the last gateway has left unanswered, and forgets what it had all but forgotten."""
+        found, problems = self.read_all()
+        self._order = max((each.order for each in found), default=0)  # the clock may have been set back
+        for each in (answered := [it for it in found if os.path.lexists(f"{self._seen}/{it.key}")]):
+            self.finish(each)
+        return [each for each in found if each not in answered], problems
 
     def prune(self) -> None:
         files.remove_older(self._seen, time.time() - _KEPT_SECONDS)

@@ -45,7 +45,8 @@ class Question:
             return False
         verdict = Verdict.typed(message.text) or Verdict(False, message.text)
         # A service may deliver a message hours late, such as a yes to a question from before a restart.
-        if send != question.attempts or (message.written or float("inf")) < question.added:
+        is_blind = send != question.attempts if verdict.is_yes else not send
+        if is_blind or (message.written or float("inf")) < question.added:
             self._passed_over.add(received)
             if verdict.is_yes:
                 self._chat.finish(received, _TOO_EARLY)

@@ -14,6 +14,7 @@ from batchcode.channels.outbox import DELIVERED, FAILED, PENDING, Outbox
 from batchcode.channels.sender import problem_with
 from batchcode.failure import Diagnostic, Failure
 from batchcode.gateway.cron.jobs import all_jobs
+from batchcode.gateway.inbox import Inbox
 from batchcode.home import Home
 from batchcode.store.value_file import ValueFile
 
@@ -100,4 +101,10 @@ def health_of(home: Home) -> Health:
     held_up = [problem_with(each) for each in deliveries if each.state == PENDING and each.error]
     faults = (each.diagnostic() for each in _faults(beat, [name for name in live if not live[name]]))
     outbox = {state: counts[state] for state in (PENDING, DELIVERED, FAILED)}
-    return Health(beat, live, len(all_jobs(home)), outbox, [*faults, *held_up[:3], *unreadable])
+    return Health(
+        beat,
+        live,
+        len(all_jobs(home)),
+        outbox,
+        [*faults, *Inbox(home).read_all()[1], *held_up[:3], *unreadable],
+    )

@@ -12,7 +12,7 @@ from itertools import takewhile
 from batchcode import codec
 from batchcode.api.conversation import warnings_of
 from batchcode.api.handle import Handle
-from batchcode.api.remote_chat import RemoteChat, TurnRecord, steer
+from batchcode.api.remote_chat import Exchanges, RemoteChat, TurnRecord, steer
 from batchcode.channels.outbox import Outbox, id_for
 from batchcode.failure import Diagnostic, Failure, cancelled, interrupted
 from batchcode.gateway.chat_state import ChatState
@@ -26,6 +26,9 @@ from batchcode.tasks.result import Outcome, Result
 
 _WITHOUT_WORDS = "(Sent without a comment.)"
 _SETTINGS_CHANGED = "The operator has changed my settings, so this is a new session."
+_CANNOT_GO_ON = (
+    "I was stopped midway, and my settings or this session have changed since. Some of it may be done."
+)
 _DOWNLOAD_PAUSES = (1, 4, 15)
 _LOOK_SECONDS = 0.25
 
@@ -63,7 +66,11 @@ class Turn:
 
     def _admit(self) -> Handle[Outcome]:
         head, remote = self._head, RemoteChat(self._services.access(), self._chat.target.key)
-        if (link := self._chat.link()) and not remote.may_continue(link.session, link.reach):
+        link = self._chat.link()
+        is_outdated = bool(link and not remote.may_continue(link.session, link.reach))
+        if self._record.has_run() and (is_outdated or not self._record.is_intact()):
+            raise Failure("INTERRUPTED", _CANNOT_GO_ON, "Send it again if you still want it.")
+        if is_outdated:
             self._chat.say(head.reply(_SETTINGS_CHANGED, "!"))
             self._record.forget()
             link = None
@@ -91,9 +98,11 @@ class Turn:
             handle.listen(self._note, self._chat.changed.set)
             while not handle.has_ended:
                 self._chat.changed.clear()
-                self._chat.drop_denied(start=1)
                 self._heed_stops(handle)
-                self._look()
+                try:
+                    self._look()
+                except (Failure, OSError) as error:  # which is no reason to give up the run
+                    self._chat.pause_after(error)
                 if not handle.has_ended:
                     self._chat.changed.wait(_LOOK_SECONDS)
         return handle.outcome().results[0]
@@ -111,11 +120,16 @@ class Turn:
             handle.cancel(cancelled("run"))
 
     def _look(self) -> None:
+        if denied := self._chat.denied(start=1):
+            self._record.take_back([each.key for each in denied])
+            for each in denied:
+                self._chat.finish(each)
         while self._events:
-            if isinstance(event := self._events.popleft(), ConfirmationWanted):
+            if isinstance(event := self._events[0], ConfirmationWanted):
                 self._question = Question(self._chat, self._head, event)
             else:
-                self._pass_on_replies()
+                self._pass_on(self._record.exchanges())
+            self._events.popleft()
         commands = [each for each in self._chat.waiting[1:] if each.command in AT_ONCE]
         if self._question and self._question.settle():
             self._question = None
@@ -132,23 +146,22 @@ class Turn:
         ahead = takewhile(lambda each: each.is_plain_text, later)
         return (each for each in ahead if each not in self._offered)
 
-    def _pass_on_replies(self) -> frozenset[str]:
-        """Sends the replies that a later message has overtaken, and returns the keys of the messages that were read."""
-        exchanges = self._record.exchanges()
+    def _pass_on(self, exchanges: Exchanges) -> None:
+        """Sends the replies that a later message has overtaken."""
         for msg_id, text in exchanges.replies:
             self._chat.say(self._head.reply(text, f"#{msg_id}"))
-        return exchanges.read_ids
 
     def _end(self, result: Result | None) -> None:
-        later, read = self._chat.waiting[1:], frozenset[str]()
-        if later:
+        later, exchanges = self._chat.waiting[1:], Exchanges()
+        if later or self._offered:
             with suppress(Failure):  # a damaged session is reported by the turn of each of them
                 self._record.take_back([each.key for each in later])
-                read = self._pass_on_replies()
+                exchanges = self._record.exchanges()
+        self._pass_on(exchanges)
         if result and not self.was_stopped:
             self._chat.say(self._head.reply(_reply_for(result)))
         for each in later:
-            if each.key in read:
+            if each.key in exchanges.read_ids:
                 self._chat.finish(each)
         is_unsaved = bool(result and result.error and result.error.code == "SAVE_FAILED")
         self._chat.finish(self._head, keeps_record=is_unsaved)

@@ -97,9 +97,12 @@ class Kills(LongCase):
 
 class Flat(LongCase):
     TURNS, SAMPLES, TURNS_IN_A_SESSION = 10_000, 10, 20
-    # The count of Python's own allocations shows a leak that the allocator's slack would hide.
-    LAUNCH = """import os, signal, sys
-signal.signal(signal.SIGUSR1, lambda *_: os.write(2, b"BLOCKS %d\\n" % sys.getallocatedblocks()))
+    # The count of Python's live allocations shows a leak that the allocator's slack would hide.
+    LAUNCH = """import gc, os, signal, sys
+def report(*_):
+    gc.collect()
+    os.write(2, b"BLOCKS %d\\n" % sys.getallocatedblocks())
+signal.signal(signal.SIGUSR1, report)
 from batchcode.cli.main import run
 run()"""
 
@@ -140,7 +143,7 @@ run()"""
         early, last = samples[1], samples[-1]
         for kind, room in {
             "MiB": 0.15 * early["MiB"],
-            "blocks": 2000,
+            "blocks": 500,
             "threads": 0,
             "descriptors": 4,
         }.items():

@@ -40,6 +40,19 @@ class Delivery(ResidentCase):
             [("delivered", f"{self.webhook.origin}/…")],
         )
 
+    def test_a_result_that_has_changed_at_no_cost_is_sent_again(self):
+        self.with_feishu()
+        for word in ("echo", "other"):
+            self.write(
+                "cwd/s.jsonl", f'{{"content":"hi","answer_via":"text","expect":{{"contains":"{word}"}}}}'
+            )
+            for _ in range(2):
+                self.batchcode("eval", "s.jsonl", "--batch=e", "--deliver=feishu:oc_1")
+        self.assertEqual(
+            (["100%" in text for text in self.feishu.texts()], len(self.provider.requests)),
+            ([True, False], 1),
+        )
+
     def test_a_bad_target_is_refused_before_any_request(self):
         self.ok("channels", "list")
         for code, target in {

@@ -23,11 +23,13 @@ class Policy(ChatCase):
         self.ok("channels", "enable", "feishu", f"--allow={BOB}")
         self.gateway()
         gate = self.hold("first")
-        self.feishu.say({"image_key": "img_1"}, kind="image", sender=BOB)
-        self.feishu.wait_for_acks()
+        self.feishu.say("steering", sender=BOB)
+        self.exchange("/status")
         self.ok("channels", "enable", "feishu", f"--deny={BOB}")
+        self.exchange("/status")
+        self.assertIn("with 0 later", self.exchange("/status"))
         gate.open()
-        self.feishu.wait_for(1)
+        self.assertEqual(self.feishu.wait_for(4)[3], "echo: first")
         self.assertEqual(self.exchange("next"), "echo: next")
 
     def test_no_message_changes_a_setting(self):
@@ -50,9 +52,10 @@ class Policy(ChatCase):
 
         self.home.update_profile("mock", read_roots=[])
         self.gateway()
-        notice, answer = self.feishu.wait_for(4)[2:]
-        self.assertEqual(("new session" in notice, answer), (True, "echo: three"))
-        self.assertEqual(self.provider.requests[-1].conversation.prompts, ["three"])
+        self.assertIn("Some of it may be done", self.feishu.wait_for(3)[2])
+        self.assertIn("new session", self.exchange("four"))
+        self.assertEqual(self.feishu.wait_for(5)[4], "echo: four")
+        self.assertEqual([each.conversation.prompts for each in self.provider.requests[4:]], [["four"]])
 
     def test_one_chat_reaches_neither_the_files_nor_the_memory_of_another(self):
         self.gateway(

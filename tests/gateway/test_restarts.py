@@ -80,3 +80,13 @@ class Restarts(ChatCase):
         self.gateway()
         self.assertIn("MODEL_INCOMPLETE", self.feishu.wait_for(1)[0])
         self.assertEqual(len(self.provider.requests), 1)
+
+    def test_a_turn_whose_session_was_changed_meanwhile_is_not_run_anew(self):
+        gateway = self.gateway()
+        self.hold("order it")
+        gateway.stop()
+        self.ok("session", "del", "ctx", *self.home.names)
+
+        self.gateway()
+        self.assertIn("Some of it may be done", self.feishu.wait_for(1)[0])
+        self.assertEqual(len(self.provider.requests), 1)

@@ -250,10 +250,7 @@ class Landlock(Confinement, SandboxCase):
         self.assert_unavailable(r"cannot protect \S+/project/\.git", *self.flags, self.writing("project"))
 
     def test_a_folder_that_no_command_could_start_in_fails_the_run_the_dry_run_and_doctor(self):
-        for flag in (
-            f"--workdir={self.home.path}/model",
-            '--deny-read-paths=["sub_workspace"]',
-        ):
+        for flag in (f"--workdir={self.home.path}/model", f"--workdir={self.home.path}/state"):
             self.assert_unavailable("is missing or private", *self.flags, flag)
             self.assert_unavailable("is missing or private", *self.flags, flag, "--dry-run")
             self.assert_failed(self.batchcode("doctor", "--sandbox", flag), "SANDBOX_UNAVAILABLE", 1)

@@ -125,15 +125,14 @@ def _ask(arguments: Namespace) -> int:
             console.close()
     if late := stdin.lateness():
         result = result.failed(late)
+    if not (console.printer.has_reader or console.has_recipients):
+        return 0  # it has taken what it wanted
     assert conversation.outcome
     has_answer = result.submitted or (result.has_answer and not result.error)
     answer = (result.answer["label"] if arguments.labels else result.answer_text) if has_answer else ""
     undelivered = recipients.tell(
         conversation.outcome._replace(results=[result]), "" if result.error else answer
     )
-    if not console.printer.has_reader:
-        terminal.report(undelivered)
-        return status_after(0, undelivered)  # the reader has taken what it wanted
     status = status_after(result.exit_status, undelivered)
     if arguments.json:
         usage = result.usage._asdict()

@@ -45,7 +45,7 @@ def find_past_run(match: Match, recorded: PastRun, identity: Result, session: Se
     is_unchecked = result.lacks_check(match.task.change.values.get("check")) and "check" not in match.changed
     if audit.status == "completed" and result.has_answer and not is_unchecked:
         return PastRun(audit.run_id, result, is_complete=True)
-    if is_asked or _is_last(audit, info, history):
+    if is_asked or is_last(audit, info, history):
         return PastRun(audit.run_id, result, Checkpoint(audit, must_restart(audit)))
     return PastRun(os.urandom(16).hex(), result)  # the session has moved on, so the task is put to it anew
 
@@ -55,10 +55,11 @@ def can_go_on(session: Session, run_id: str) -> bool:
     audit, (info, history) = session.audit(run_id), session.stored()
     if audit is None:
         return False
-    return _is_last(audit, info, history) and (audit.answer_evt or audit.fallback_evt) in history.events
+    return is_last(audit, info, history) and (audit.answer_evt or audit.fallback_evt) in history.events
 
 
-def _is_last(audit: Audit, info: Info, history: History) -> bool:
+def is_last(audit: Audit, info: Info, history: History) -> bool:
+    """Says whether nothing has happened to the session since this run."""
     return info.extra.get("run_id") == audit.run_id and _stands_in(history, audit)
 
 
