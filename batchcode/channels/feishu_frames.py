@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-CONTROL, DATA = 0, 1
+CONTROL = 0  # the method of pings and pongs
 _NUMBER, _BYTES = 0, 2  # wire types
 _FIXED_SIZES = {1: 8, 5: 4}
 _SERVICE, _METHOD, _HEADER, _PAYLOAD = 3, 4, 5, 8

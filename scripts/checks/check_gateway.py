@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Runs the gateway at length against the Feishu mock: through kills, and for many turns. It needs Linux's /proc.
 
-    python3 scripts/checks/check_gateway.py [Kills | Flat]
+    python3 scripts/checks/check_gateway.py [Kills | EveryWrite | Flat | SilentTelegram]
 
 SEED chooses the kills. With MODEL_URL and MODEL_NAME, `RealModel` passes one message to that local server.
 """
 
+import itertools
 import os
 import random
 import re
+import shutil
 import signal
 import sys
 import threading
@@ -19,10 +21,18 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
-from support.resident import ChatCase
-from support.steps import say
+from support import injector
+from support.resident import ChatCase, ResidentCase
+from support.steps import json_body, say, stall
 
 CHATS = [f"oc_{number}" for number in range(50)]
+
+
+def name_the_messages(request):
+    """Names every message since the model's last reply, so that each must be in exactly one reply."""
+    turns = request.conversation.turns
+    last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
+    return say(" ".join(re.search(r"m\d+$", turn.text)[0] for turn in turns[last + 1 :]))
 
 
 class LongCase(ChatCase):
@@ -40,12 +50,10 @@ class LongCase(ChatCase):
 class Kills(LongCase):
     MESSAGES, KILLS = 1000, 30
 
-    def answer(self, request):
-        """Names every message since the model's last reply, so that each must be in exactly one reply."""
-        turns = request.conversation.turns
-        last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=-1)
+    @staticmethod
+    def answer(request):
         time.sleep(random.uniform(0, 0.3))  # the model's time, during which others steer and kills strike
-        return say(" ".join(re.search(r"m\d+$", turn.text)[0] for turn in turns[last + 1 :]))
+        return name_the_messages(request)
 
     def write_messages(self, rng, numbers):
         for number in numbers:
@@ -93,6 +101,60 @@ class Kills(LongCase):
             f"\n{self.MESSAGES} messages, {len(self.feishu.sent)} replies, {len(self.provider.requests)} requests."
         )
         print(f"Under way at the {self.KILLS} kills: {dict(left)}. Throttled sends: {self.feishu.throttled}.")
+
+
+class EveryWrite(LongCase):
+    """Kills a gateway or a tick at its first change to the disk, then at its second, and so on."""
+
+    def killed_at(self, number, *words):
+        code = f"""import os, runpy
+saboteur = runpy.run_path({injector.__file__!r})["Saboteur"]
+saboteur("kill", {number}, os.open(os.devnull, os.O_WRONLY)).install()
+from batchcode.cli.main import run
+run()"""
+        return self.start(*words, command=(sys.executable, "-S", "-c", code))
+
+    def sweep(self, is_killed_at):
+        shutil.copytree(self.home.path, blank := self.root / "blank")
+        for number in itertools.count(1):
+            self.provider.requests.clear()
+            self.feishu.sent.clear()
+            if not is_killed_at(number):
+                break
+            shutil.rmtree(self.home.path)
+            shutil.copytree(blank, self.home.path)
+        print(f"\nKilled at each of {number - 1} changes to the disk.")
+
+    def test_a_steered_turn_and_a_new_session(self):
+        def is_killed_at(number):
+            for text in ("m1", "m2", "/new", "m3"):
+                self.feishu.say(text)
+            process = (running := self.killed_at(number, "gateway")).process
+            while process.poll() is None and "m3" not in self.feishu.texts():
+                time.sleep(0.02)
+            is_killed, gateway = running.signal(signal.SIGTERM).returncode != 0, self.gateway()
+            self.wait_until_all_is_sent()
+            gateway.stop()
+            answers = " ".join(self.feishu.texts()).replace("The next message starts a new session.", "/new")
+            self.assertEqual(answers, "m1 m2 /new m3", number)
+            sessions = sorted(self.home.session(name).values("user_content") for name in self.home.names)
+            self.assertEqual(sessions, [["m1", "m2"], ["m3"]], number)
+            self.assertLessEqual(len(self.provider.requests), 4, number)
+            return is_killed
+
+        self.provider.default = name_the_messages
+        self.sweep(is_killed_at)
+
+    def test_a_tick(self):
+        def is_killed_at(number):
+            self.add_job("job", "--deliver=feishu:oc_1", "--", "ask", "m1")
+            is_killed = self.killed_at(number, "cron", "tick").finish().returncode != 0
+            self.ok("cron", "tick")
+            self.assertEqual((self.feishu.texts(), len(self.provider.requests)), (["echo: m1"], 1), number)
+            self.assertEqual([each["exit"] for each in self.job("job")["runs"]], [0], number)
+            return is_killed
+
+        self.sweep(is_killed_at)
 
 
 class Flat(LongCase):
@@ -148,6 +210,17 @@ run()"""
             "descriptors": 4,
         }.items():
             self.assertLessEqual(last[kind], early[kind] + room, kind)
+
+
+class SilentTelegram(ResidentCase):
+    def test_a_poll_that_hangs_is_given_up_and_made_anew(self):
+        self.with_telegram().poll_faults += [json_body({"ok": True, "result": []}), stall()]
+        gateway = self.gateway(until="CHANNEL_LIVE")
+        self.telegram.wait_until(lambda: not self.telegram.poll_faults, "the poll that hangs")
+        self.telegram.say("hello")
+        time.sleep(30)  # most of the 40 seconds, which are more than a test's wait allows
+        self.assertEqual(self.telegram.wait_for(1), ["echo: hello"])
+        self.assertIn("CHANNEL_DOWN", gateway.log)
 
 
 @unittest.skipUnless(os.environ.get("MODEL_URL"), "needs a local server")

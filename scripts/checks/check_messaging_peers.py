@@ -8,8 +8,10 @@ websockets package, and next times against croniter. The peers are installed int
 import asyncio
 import io
 import json
+import os
 import queue
 import random
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -166,7 +168,7 @@ class Websockets(unittest.TestCase):
         server = serve(handler, "127.0.0.1", 0, max_size=None, **options)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.addCleanup(server.shutdown)
-        return f"ws://127.0.0.1:{server.socket.getsockname()[1]}/path?a=1"
+        return f"ws{'s' * ('ssl' in options)}://127.0.0.1:{server.socket.getsockname()[1]}/path?a=1"
 
     def test_messages_of_every_size_fragments_pings_and_a_clean_close(self):
         seen = queue.Queue()
@@ -185,6 +187,36 @@ class Websockets(unittest.TestCase):
                 client.send(data := random.Random(size).randbytes(size))
                 self.assertEqual(client.receive(10), (2, data))
         self.assertEqual(seen.get(timeout=20), ("/path?a=1", 1000))
+
+    def test_over_tls_a_wait_that_times_out_loses_nothing(self):
+        def echo(peer):
+            for data in peer:
+                peer.send(data)
+
+        with tempfile.TemporaryDirectory() as folder:
+            names = "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"
+            make = (
+                "openssl",
+                "req",
+                "-x509",
+                "-newkey",
+                "rsa:2048",
+                "-nodes",
+                "-keyout",
+                "key",
+                "-out",
+                "cert",
+            )
+            subprocess.run([*make, *names], cwd=folder, check=True, capture_output=True)
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(
+                f"{folder}/cert", f"{folder}/key"
+            )
+            os.environ["SSL_CERT_FILE"] = f"{folder}/cert"
+            client = WebSocket(self.serve(echo, ssl=context), 10)
+        with closing(client):
+            self.assertIsNone(client.receive(0.2))
+            client.send(data := random.Random(1).randbytes(3_000_000))
+            self.assertEqual(next(filter(None, (client.receive(0.001) for _ in range(20_000)))), (2, data))
 
     def test_a_close_and_a_refusal_are_errors(self):
         with (

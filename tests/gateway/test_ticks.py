@@ -6,6 +6,7 @@ import signal
 import time
 from pathlib import Path
 
+from support.home import read_json
 from support.resident import ResidentCase, echo
 from support.steps import http_error, say, submit
 
@@ -142,3 +143,14 @@ class Ticks(ResidentCase):
         self.assert_failed(running.signal(signal.SIGINT), "INTERRUPTED", 4)
         job = self.job("trial")
         self.assertEqual((job["state"], job["runs"][0]["exit"], self.outbox()), ("scheduled", 4, []))
+
+    def test_a_run_that_keeps_being_killed_fails_and_a_clock_set_back_delays_no_interval(self):
+        self.write("cwd/job.py", "import os\nos.killpg(0, 9)")
+        self.add_job("doomed", "script", "job.py")
+        self.assert_failed(self.batchcode("cron", "tick"), "WORKER_INTERRUPTED", 4)
+        run, later = read_json(self.home.path / "state/cron/doomed.json")["run"], time.time() + 86400
+        self.edit("cron/doomed.json", run=run | {"kills": 4}, planned=later, next_at=later)
+
+        self.assertIn("killed 5 times", self.batchcode("cron", "tick").diagnostic("JOB_FAILED"))
+        job = read_json(self.home.path / "state/cron/doomed.json")
+        self.assertEqual((job["run"], job["next_at"] < time.time() + 3600), (None, True))

@@ -241,6 +241,14 @@ class Calls(CliTestCase):
         host = Host(self, "--budget-cost=0.0015")
         self.assertEqual([statuses(host.run({"content": "Hi"})) for _ in "12"], [["completed"], ["failed"]])
 
+    def test_a_daily_budget_is_one_count_for_the_servers_of_a_home(self):
+        self.add_profile("mock", stop_on_submit=True, price_input=1, price_output=1)
+        self.provider.default = submit("ok", usage=Usage(1000, 0, 0))
+        hosts = [Host(self, "--budget-cost=0.0015", "--daily") for _ in "12"]
+        self.assertEqual(
+            [statuses(each.run({"content": "Hi"})) for each in hosts], [["completed"], ["failed"]]
+        )
+
 
 class Limits(CliTestCase):
     def assert_denied(self, host, key, tool="run_tasks", **arguments):
