@@ -78,9 +78,13 @@ class Connection:
             socket.send(frame.acknowledgement(status, round(1000 * (time.monotonic() - start))))
 
     def _handle(self, payload: bytes) -> int:
+        """Returns the acknowledgement's status. After a 500, Feishu delivers the event again."""
         try:
             if message := message_in(payload, self._bot):
                 self._listener.received(message)
-        except (Failure, OSError, ValueError):
-            return 500  # so Feishu delivers it again
-        return 200
+            return 200
+        except ValueError:
+            self._listener.unreadable()
+        except (Failure, OSError):
+            pass  # which the listener has reported
+        return 500

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -70,6 +69,15 @@ def message_in(message: Mapping[str, Any], bot: Mapping[str, Any]) -> Incoming |
     return Incoming(own_id, chat, str(sender["id"]), text, attached, is_group, written)
 
 
+def _pass_on(message: Mapping[str, Any], bot: Mapping[str, Any], listener: Listener) -> None:
+    try:
+        incoming = message_in(message, bot)
+    except (LookupError, TypeError, AttributeError):  # or one odd update would hold up all that follow
+        return listener.unreadable()
+    if incoming:
+        listener.received(incoming)
+
+
 class Telegram:
     """Talks to Telegram as one bot."""
 
@@ -96,11 +104,8 @@ class Telegram:
             updates, poll["timeout"] = _result(self._call("getUpdates", poll)), _POLL_SECONDS
             listener.alive(_POLL_SECONDS + _SPARE_SECONDS + 1)
             for update in updates:
-                message = None
-                with suppress(LookupError, TypeError):  # or one odd update would hold up all that follow
-                    message = message_in(update["message"], bot)
-                if message:
-                    listener.received(message)
+                if "message" in update:
+                    _pass_on(update["message"], bot, listener)
                 poll["offset"] = update["update_id"] + 1  # the next poll acknowledges it
             if not updates:
                 poll.pop("offset", None)  # after a quiet week, Telegram numbers updates anew

@@ -97,7 +97,7 @@ class Parser(argparse.ArgumentParser):
 
     def repeats(self, words: Sequence[str]) -> Iterator[Diagnostic]:
         """Warns of each flag whose earlier values are dropped, but shows none, as it may be a key."""
-        flags = [word.partition("=")[0] for word in _before_dashes(words)]
+        flags = [word.partition("=")[0] for word in before_dashes(words)]
         for action in self._single_valued:
             if (count := sum(map(flags.count, action.option_strings))) > 1:
                 text = f"{flag_of(action)} takes one value but is given {count} times. The last is used."
@@ -105,7 +105,7 @@ class Parser(argparse.ArgumentParser):
 
     def _refuse_unknown_flags(self, words: Sequence[str]) -> None:
         """Names the flag but never its value, which may be a key."""
-        for word in _before_dashes(words):
+        for word in before_dashes(words):
             flag = word.partition("=")[0]
             if flag.startswith("--") and " " not in flag and flag not in self.by_flag:
                 known = map(flag_of, Parser(self.prog, self.command).by_flag.values())
@@ -122,7 +122,7 @@ def _seconds(text: str) -> float:
     raise Failure("INVALID_ARGUMENT", "--timeout is not a number from 0.", "Give the seconds to wait.")
 
 
-def _before_dashes(words: Sequence[str]) -> Sequence[str]:
+def before_dashes(words: Sequence[str]) -> Sequence[str]:
     return words[: words.index("--")] if "--" in words else words
 
 

@@ -52,6 +52,10 @@ class _Connection:
             )
             raise
 
+    def unreadable(self) -> None:
+        text = "A message is not answered, as the service has sent it in an unknown form."
+        self._log(warning("MESSAGE_UNREADABLE", text, channel=self._name))
+
     @property
     def error(self) -> ChannelError | None:
         return self._error or (

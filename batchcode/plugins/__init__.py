@@ -156,6 +156,9 @@ class Listener(Protocol):
     def received(self, message: Incoming) -> None:
         """Returns once the message is on disk. Acknowledge it only then."""
 
+    def unreadable(self) -> None:
+        """Tells the operator that a message has come in a form which the channel cannot read."""
+
 
 class Channel(Protocol):
     """Talks to one messaging service. Several threads use it at once."""

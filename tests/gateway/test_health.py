@@ -72,6 +72,16 @@ class Health(ResidentCase):
         self.with_feishu().say("hello")
         self.assertEqual(self.feishu.wait_for(1), ["echo: hello"])
 
+    def test_a_message_that_cannot_be_read_is_logged_and_holds_up_no_other(self):
+        del self.with_feishu().events[self.feishu.say("odd")]["event"]["sender"]
+        del self.with_telegram().say("odd")["chat"]
+        gateway = self.gateway()
+
+        for service in (self.feishu, self.telegram):
+            service.say("sound")
+            self.assertEqual(service.wait_for(1), ["echo: sound"])
+        gateway.wait_for("MESSAGE_UNREADABLE", 2)
+
     def test_it_runs_jobs_beside_a_damaged_one_and_a_signal_leaves_a_run_to_be_resumed(self):
         self.with_feishu()
         self.write("home/state/cron/broken.json", "")

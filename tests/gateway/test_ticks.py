@@ -134,6 +134,22 @@ class Ticks(ResidentCase):
         self.ok("session", "prune", "--older-than=0s")
         self.assertEqual(len(list(self.home.path.glob("state/batches/*"))), 1)
 
+    def test_the_words_for_a_script_are_not_taken_for_flags(self):
+        self.write("cwd/job.py", "def main(batch):\n    open('words', 'w').write(' '.join(batch.args()))")
+        self.add_job("words", "--", "script", "job.py", "--", "-h", "--fresh")
+
+        self.ok("cron", "tick")
+        self.assertEqual((self.cwd / "words").read_text(), "-h --fresh")
+
+    def test_a_run_is_not_resumed_while_its_end_could_not_be_saved(self):
+        self.write("cwd/job.py", "import os\nos.system('printf x >>ran')\nos.killpg(0, 9)")
+        self.add_job("full", "script", "job.py")
+        self.assert_failed(self.batchcode("cron", "tick"), "WORKER_INTERRUPTED", 4)
+        (self.home.path / "state/cron/full.json.draft").mkdir()
+
+        self.assertEqual(self.batchcode("cron", "tick").codes("critical"), ["LOCAL_OPERATION_FAILED"])
+        self.assertEqual((self.cwd / "ran").read_text(), "x")
+
     def test_ctrl_c_ends_a_run_that_was_asked_for(self):
         self.provider.script((gate := self.provider.gate()).hold(echo))
         self.add_job("trial", "--deliver=env:HOOK", "--", "ask", "hello", due_since=None)

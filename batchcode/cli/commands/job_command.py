@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from batchcode import codec
 from batchcode.bulk.target import table_path
 from batchcode.cli import main
-from batchcode.cli.parser import Group, Parser
+from batchcode.cli.parser import Group, Parser, before_dashes
 from batchcode.cli.run_flags import attach_encoding_of
 from batchcode.cli.setting_flags import change_of
 from batchcode.failure import Failure, did_you_mean
@@ -71,7 +71,7 @@ def _parsed(words: Sequence[str]) -> Namespace:
         raise Failure(
             "INVALID_ARGUMENT", f"`{name} {rest[0]}` cannot be scheduled.", f"Schedule `{name}` itself."
         )
-    if {"-h", "--help"} & {*rest}:
+    if {"-h", "--help"} & {*before_dashes(rest)}:
         raise Failure("INVALID_ARGUMENT", "A job cannot have --help.", f"Run `batchcode {name} --help`.")
     _refuse_unfit(arguments := Parser(f"batchcode {name}", command, rest).parse(rest), name)
     command.check(arguments)

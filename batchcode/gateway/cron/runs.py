@@ -27,6 +27,12 @@ def _with_new_run(place: JobFiles, job: Job, due: float) -> Job:
     return job._replace(run=Run(name, due, time.time()))
 
 
+def _without(flag: str, words: tuple[str, ...]) -> tuple[str, ...]:
+    """Leaves what follows a -- as it is."""
+    end = (*words, "--").index("--")
+    return (*(word for word in words[:end] if word != flag), *words[end:])
+
+
 def _batch_of(place: JobFiles, run: Run) -> StoredBatch:
     return StoredBatch(BatchFolder(place.home, batch_id_for(run.batch)))
 
@@ -53,7 +59,7 @@ def claim(place: JobFiles, is_asked_for: bool = False) -> "Attempt | None":
                     job = _with_new_run(place, job, now)
                 else:
                     job = _with_new_run(place, job, job.schedule.latest(due, now)).planned_from(now)
-            if job != stored:
+            if job != stored or lock is not None:  # or a full disk would have each tick start the run again
                 place.save(job)
         except BaseException:
             files.unlock(lock)
@@ -105,7 +111,7 @@ class Attempt:
         job = self.job
         if "--fresh" in job.command and not _batch_of(self.place, self.run).was_cut_short:
             # It was killed after its last row, and the flag would have all of them asked again.
-            job = job._replace(command=tuple(word for word in job.command if word != "--fresh"))
+            job = job._replace(command=_without("--fresh", job.command))
         with self._guard:
             if self._is_stopped:
                 return
