@@ -21,6 +21,11 @@ def exit_status_of(code: str) -> int:
     return _EXIT_STATUS.get(code, REFUSED)
 
 
+def overall_status(statuses: set[int]) -> int:
+    """Returns the exit status that all have, or 1 if they differ."""
+    return 1 if len(statuses) > 1 else max(statuses, default=0)
+
+
 class Diagnostic(NamedTuple):
     """A diagnostic is a warning or an error as it is printed and stored: a level, a code and a text."""
 

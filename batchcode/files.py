@@ -204,6 +204,12 @@ def replace(path: str, data: bytes) -> None:
     replace_all([(path, data)])
 
 
+def replace_unsynced(path: str, data: bytes, writer: str = "") -> None:
+    """Replaces a file atomically but not durably. Where there is no lock, each `writer` has a draft of its own."""
+    write(draft := f"{path}{writer and '.'}{writer}.draft", data)
+    os.replace(draft, path)
+
+
 def replace_all(contents: Sequence[tuple[str, Data]], also_sync: Iterable[str] = ()) -> None:
     """Replaces files in order, each one atomically and durably. The caller holds their lock."""
     renamed = 0

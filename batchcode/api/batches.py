@@ -43,6 +43,11 @@ class StoredBatch(NamedTuple):
         """Finds it by its name, its ID or `last`."""
         return cls(find_batch(home, ref))
 
+    @classmethod
+    def named(cls, home: Home, name: str) -> "StoredBatch":
+        """Returns the one of this name, which need not exist."""
+        return cls(BatchFolder(home, batch_id_for(name)))
+
     def outcome(self, out: str | None = None, view: View = AS_RECORDED, where: Sequence[str] = ()) -> Outcome:
         """Returns the results so far, and writes them to the table `out`. `view` goes over the batch's own."""
         outcome = self.unscored(view, bool(out))

@@ -151,8 +151,7 @@ class Conversation:
             self.outcome = self._batch.conclude()
         if self._has_begun:
             self.change = Change()
-        # After a failed save, the record may alone have the answer.
-        if not (self._handle.batch_name or (result.error and result.error.code == "SAVE_FAILED")):
+        if not (self._handle.batch_name or result.is_unsaved):
             drop_record(BatchFolder(self.home, self._handle.batch_id))
         return result
 

@@ -28,7 +28,8 @@ from batchcode.settings.mcp_servers import servers_in
 from batchcode.settings.merge import Resolver
 from batchcode.settings.profiles import Change
 from batchcode.settings.table import Settings
-from batchcode.store.batches import BatchFolder, batch_id_for, turn_name
+from batchcode.store.audit import Audit
+from batchcode.store.batches import BatchFolder, turn_name
 from batchcode.store.sessions import Session, Store
 from batchcode.tasks.attachment import Attachment
 from batchcode.tasks.options import Options
@@ -49,6 +50,17 @@ class Exchanges(NamedTuple):
     replies: Sequence[tuple[int, str]] = ()  # by msg ID: those that were whole when such a message came
 
 
+class _Run(NamedTuple):
+    """Holds what a turn's record says of its one run."""
+
+    session: Session | None  # unless that was deleted
+    id: str
+    is_erased: bool
+
+    def audit(self) -> Audit | None:
+        return self.session.audit(self.id) if self.session else None
+
+
 class TurnRecord(NamedTuple):
     """Gives access to the batch of the turn that has this key, whether or not it has begun."""
 
@@ -57,7 +69,7 @@ class TurnRecord(NamedTuple):
 
     @property
     def batch(self) -> StoredBatch:
-        return StoredBatch(BatchFolder(self.home, batch_id_for(turn_name(self.key))))
+        return StoredBatch.named(self.home, turn_name(self.key))
 
     @property
     def has_begun(self) -> bool:
@@ -72,36 +84,32 @@ class TurnRecord(NamedTuple):
         if self.has_begun:
             drop_record(self.batch.folder)
 
-    def _session(self) -> tuple[Session, str] | None:
-        """Returns its session, and the ID of its run there."""
-        store = Store(self.home)
-        for entry in record.load(self.batch.folder).entries:
-            if ref := store.index.find(entry.sessionid or ""):
-                return Session(store, ref), entry.run_id
-        return None
+    def _run(self) -> _Run | None:
+        if not (entries := record.load(self.batch.folder).entries):
+            return None
+        store, entry = Store(self.home), entries[0]
+        session = Session(store, ref) if (ref := store.index.find(entry.sessionid or "")) else None
+        return _Run(session, entry.run_id, isinstance(entry.task.action, Erased))
 
     def has_run(self) -> bool:
         """Says whether its agent has begun, so that starting anew might do something twice."""
-        found, entries = self._session(), record.load(self.batch.folder).entries
-        return bool(found and found[0].audit(found[1])) or any(
-            isinstance(it.task.action, Erased) for it in entries
-        )
+        return bool((run := self._run()) and (run.audit() or run.is_erased))
 
     def is_intact(self) -> bool:
         """Says whether its session is as its run has left it, and not deleted, edited or compacted."""
-        audit = found[0].audit(found[1]) if (found := self._session()) else None
-        return bool(found and audit and is_last(audit, *found[0].stored()))
+        run = self._run()
+        return bool(run and run.session and (audit := run.audit()) and is_last(audit, *run.session.stored()))
 
     def take_back(self, message_ids: Collection[str]) -> None:
         """Withdraws those of these steering messages that it has not read."""
-        if found := self._session():
-            steering.withdraw(self.home, found[0].ref.id, message_ids)
+        if (run := self._run()) and run.session:
+            steering.withdraw(self.home, run.session.ref.id, message_ids)
 
     def exchanges(self) -> Exchanges:
-        audit = found[0].audit(found[1]) if (found := self._session()) else None
-        if not (found and audit and (first := audit.input_msg_id)):
+        run = self._run()
+        if not (run and run.session and (audit := run.audit()) and (first := audit.input_msg_id)):
             return Exchanges()
-        history = found[0].stored().history
+        history = run.session.stored().history
         turns = [history.turn(msg) for msg in history.msgs if msg.id > first]
         read = (turn.msg.extra.get("native", {}).get(SENT) for turn in turns)
         return Exchanges(frozenset(filter(None, read)), list(_overtaken_replies(turns)))
@@ -164,9 +172,8 @@ class RemoteChat:
         """Says no if the session began with another `reach`, or was given one since, as its history may show that."""
         if reach != self.reach:
             return False
-        return (conf := self._conf(session)) is None or _reach_of(
-            Resolver(self._access.home).merge(conf)
-        ) == reach
+        conf = self._conf(session)
+        return conf is None or _reach_of(Resolver(self._access.home).merge(conf)) == reach
 
     def admit(
         self, turn: TurnRecord, session: str, text: str, files: Sequence[Attachment]

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import cast
 
 from batchcode import codec
@@ -12,9 +11,10 @@ from batchcode.failure import Failure, did_you_mean
 from batchcode.home import Home
 from batchcode.plugins import ChannelError, ChannelFactory, IncomingFile, Listener, Outgoing, PluginError
 from batchcode.plugins.loading import contained, load
+from batchcode.settings.loading import load_object
 from batchcode.settings.secrets import secrets_of
 
-BUILT_IN = {"feishu": "feishu:Feishu", "telegram": "telegram:Telegram"}  # MODULE:NAME in this room
+BUILT_IN = {"feishu": "batchcode.channels.feishu:Feishu", "telegram": "batchcode.channels.telegram:Telegram"}
 
 
 def check_channel_name(home: Home, name: str) -> str:
@@ -31,8 +31,7 @@ def check_channel_name(home: Home, name: str) -> str:
 
 def _factory_of(home: Home, name: str) -> ChannelFactory:
     if code := BUILT_IN.get(check_channel_name(home, name)):
-        module, _, attribute = code.partition(":")
-        return cast(ChannelFactory, getattr(import_module(f"batchcode.channels.{module}"), attribute))
+        return cast(ChannelFactory, load_object(code))
     from batchcode.plugins.catalog import providers_of
 
     return cast(ChannelFactory, load(providers_of(home, "channels")[name], "channels", name))

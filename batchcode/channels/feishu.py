@@ -72,11 +72,9 @@ class Feishu:
             answer = self._http.request(self._origin + path, body, {"Authorization": f"Bearer {token}"})
             if (answer.status == 200 and body is None) or answer.document.get("code") not in _BAD_TOKEN:
                 break
-        return (
-            answer
-            if answer.status == 200
-            else answer._replace(body=answer.body.replace(token.encode(), b"[key]"))
-        )
+        if answer.status != 200:
+            return answer._replace(body=answer.body.replace(token.encode(), b"[key]"))
+        return answer
 
     def listen(self, listener: Listener) -> None:
         self._bot = self._bot or _field(self._call("/open-apis/bot/v3/info"), "bot", "open_id")

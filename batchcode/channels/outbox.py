@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from batchcode import codec, files
@@ -62,6 +62,10 @@ class Delivery(NamedTuple):
 _FILE = ValueFile(Delivery, "OUTBOX_CORRUPT", "It is not sent. Mend it, or delete it.")
 
 
+def counts_of(deliveries: Sequence[Delivery]) -> dict[str, int]:
+    return {state: sum(each.state == state for each in deliveries) for state in (PENDING, DELIVERED, FAILED)}
+
+
 def id_for(target: Target, key: str) -> str:
     """Returns a message's ID, which begins with its target's key."""
     return target.key + codec.digest(codec.utf8(key))[:16]
@@ -76,10 +80,8 @@ class Outbox:
 
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._pending, self._ended = (
-            home.path("state", "outbox", PENDING),
-            home.path("state", "outbox", "ended"),
-        )
+        self._pending = home.path("state", "outbox", PENDING)
+        self._ended = home.path("state", "outbox", "ended")
 
     def add(self, target: Target, draft: Draft) -> Delivery:
         """Returns once it is on disk, or returns the earlier one that has its key."""
@@ -131,7 +133,8 @@ class Outbox:
             try:
                 found += filter(None, [self.find(message_id)])
             except (Failure, OSError) as error:
-                problems.append(warning(as_failure(error).code, as_failure(error).message))
+                failure = as_failure(error)
+                problems.append(warning(failure.code, failure.message))
         return sorted(found, key=lambda each: each.added), problems
 
     def everything(self) -> tuple[list[Delivery], list[Diagnostic]]:

@@ -84,11 +84,8 @@ class Telegram:
     limits = ChannelLimits(4096, 1, 3, 1 / 30, is_group=lambda chat: not chat.isdecimal())
 
     def __init__(self, options: Mapping[str, str], secret: str) -> None:
-        self._origin, self._token, self._http = (
-            origin_in(options, "https://api.telegram.org"),
-            secret,
-            Transport(),
-        )
+        self._origin = origin_in(options, "https://api.telegram.org")
+        self._token, self._http = secret, Transport()
         if not re.fullmatch(r"\d+:[\w-]+", secret):
             raise ChannelError("It needs a bot's token, which has the form 123456:ABC.")
 

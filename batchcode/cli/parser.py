@@ -147,9 +147,8 @@ class Command(NamedTuple):
     example: str
     declare: Callable[[Parser], None]
     run: Callable[[argparse.Namespace], int | None]
-    check: Callable[[argparse.Namespace], object] | None = (
-        None  # finds bad flags and reads no input, for `cron add`
-    )
+    # For `cron add`: it finds bad flags, and reads no input.
+    check: Callable[[argparse.Namespace], object] | None = None
 
 
 class Group(NamedTuple):

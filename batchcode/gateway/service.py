@@ -50,18 +50,16 @@ class Gateway:
             try:
                 self._chats.recover()
                 self._log(Diagnostic("info", "GATEWAY_STARTED", f"It serves {self._home.root}."))
-                chores = {
-                    self._tick: _TICK_SECONDS,
-                    self._drainer.look: _TICK_SECONDS,
-                    self._prune: _PRUNE_SECONDS,
-                }
-                for chore in (*chores.items(), (self._tend, _TEND_SECONDS)):
+                for chore in (
+                    (self._tick, _TICK_SECONDS),
+                    (self._drainer.look, _TICK_SECONDS),
+                    (self._prune, _PRUNE_SECONDS),
+                    (self._tend, _TEND_SECONDS),
+                ):
                     threading.Thread(target=self._repeat, args=chore, daemon=True).start()
                 with suppress(KeyboardInterrupt):
-                    while True:
-                        time.sleep(
-                            _TICK_SECONDS
-                        )  # another thread may get the signal, which wakes no wait here
+                    while True:  # another thread may get the signal, which wakes no wait here
+                        time.sleep(_TICK_SECONDS)
             finally:
                 self._stop()
 

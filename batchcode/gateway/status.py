@@ -1,8 +1,6 @@
 """Passes a gateway's state to other processes, and judges whether it is healthy."""
 
-import os
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +8,7 @@ from typing import NamedTuple
 from batchcode import files
 from batchcode.api.delivery import is_gateway_running
 from batchcode.channels.config import config_of, configured
-from batchcode.channels.outbox import DELIVERED, FAILED, PENDING, Outbox
+from batchcode.channels.outbox import PENDING, Outbox, counts_of
 from batchcode.channels.sender import problem_with
 from batchcode.failure import Diagnostic, Failure
 from batchcode.gateway.cron.jobs import all_jobs
@@ -48,8 +46,7 @@ def heartbeat_path(home: Home) -> str:
 
 def save_heartbeat(home: Home, beat: Heartbeat) -> None:
     """It is not synced, as it means nothing once its gateway has gone."""
-    files.write(draft := f"{heartbeat_path(home)}.draft", _FILE.content(beat))
-    os.replace(draft, heartbeat_path(home))
+    files.replace_unsynced(heartbeat_path(home), _FILE.content(beat))
 
 
 class Health(NamedTuple):
@@ -67,10 +64,9 @@ class Health(NamedTuple):
 
 
 def _enabled(home: Home) -> Iterator[str]:
+    """One that is damaged counts, as it is meant to be live, and the gateway says why it is not."""
     for name in configured(home):
-        with suppress(
-            Failure, OSError
-        ):  # one that is damaged is meant to be live, and the gateway says why not
+        with suppress(Failure, OSError):
             if not config_of(home, name).is_enabled:
                 continue
         yield name
@@ -97,14 +93,7 @@ def health_of(home: Home) -> Health:
     known = beat.channels if beat else {}
     live = {name: known.get(name, ChannelStatus()).live_until > time.time() for name in _enabled(home)}
     deliveries, unreadable = Outbox(home).everything()
-    counts = Counter(each.state for each in deliveries)
     held_up = [problem_with(each) for each in deliveries if each.state == PENDING and each.error]
     faults = (each.diagnostic() for each in _faults(beat, [name for name in live if not live[name]]))
-    outbox = {state: counts[state] for state in (PENDING, DELIVERED, FAILED)}
-    return Health(
-        beat,
-        live,
-        len(all_jobs(home)),
-        outbox,
-        [*faults, *Inbox(home).read_all()[1], *held_up[:3], *unreadable],
-    )
+    problems = [*faults, *Inbox(home).read_all()[1], *held_up[:3], *unreadable]
+    return Health(beat, live, len(all_jobs(home)), counts_of(deliveries), problems)

@@ -163,8 +163,7 @@ class Turn:
         for each in later:
             if each.key in exchanges.read_ids:
                 self._chat.finish(each)
-        is_unsaved = bool(result and result.error and result.error.code == "SAVE_FAILED")
-        self._chat.finish(self._head, keeps_record=is_unsaved)
+        self._chat.finish(self._head, keeps_record=bool(result and result.is_unsaved))
 
     def _log(self, result: Result) -> None:
         where = (("chat", self._chat.target.label), ("session", result.name or "none"))
@@ -178,5 +177,5 @@ class Turn:
 def _reply_for(result: Result) -> str:
     notes = [f"({each.text})" for each in result.omissions]
     error = f"That failed. {result.error.code}: {result.error.text}" if result.error else ""
-    answer = result.answer_text if result.submitted or (result.has_answer and not error) else ""
+    answer = result.answer_text if result.has_whole_answer else ""
     return "\n\n".join(filter(None, (answer, *notes, error)))

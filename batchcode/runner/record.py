@@ -1,6 +1,5 @@
 """Reads and writes a batch's record as values. CONTEXT.md has its form on disk."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -245,8 +244,7 @@ def _plan_of(folder: BatchFolder, plan: list[Line]) -> Record:
 def save_progress(folder: BatchFolder, progress: Progress) -> None:
     """Tells other processes how far the batch is. Nothing depends on it, so it is not synced."""
     with suppress(OSError):
-        files.write(folder.path(STATUS + ".draft"), codec.encode_line(progress._asdict()))
-        os.replace(folder.path(STATUS + ".draft"), folder.path(STATUS))
+        files.replace_unsynced(folder.path(STATUS), codec.encode_line(progress._asdict()))
 
 
 def load_progress(folder: BatchFolder) -> Progress | None:

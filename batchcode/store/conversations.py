@@ -1,6 +1,5 @@
 """Remembers what a person has chosen in conversations: the last one, tools that need no yes, and trusted folders."""
 
-import os
 from contextlib import suppress
 
 from batchcode import codec, files
@@ -19,8 +18,7 @@ def last_conversation(home: Home) -> str | None:
 def remember_conversation(home: Home, session_id: str) -> None:
     with suppress(OSError):  # the run's own save reports a full disk
         path = home.path("state", "last-conversation")
-        files.write(draft := f"{path}.{session_id}.draft", f"{session_id}\n".encode())
-        os.replace(draft, path)  # not synced, as that would delay the answer
+        files.replace_unsynced(path, f"{session_id}\n".encode(), session_id)  # a sync would delay the answer
 
 
 def approved_tools(folder: Folder) -> list[str]:

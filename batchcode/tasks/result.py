@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from batchcode import codec
 from batchcode.context.exchange import Usage, total_of
 from batchcode.context.history import EMPTY
-from batchcode.failure import Diagnostic, Failure, exit_status_of, warning
+from batchcode.failure import Diagnostic, Failure, exit_status_of, overall_status, warning
 from batchcode.settings.shape import Shape
 from batchcode.store.audit import status_of
 from batchcode.tasks.stage import Layout
@@ -115,6 +115,16 @@ class Result(NamedTuple):
     @property
     def has_answer(self) -> bool:
         return self.submitted or self.answer is not None
+
+    @property
+    def has_whole_answer(self) -> bool:
+        """Says no for text that an error has cut short."""
+        return self.submitted or (self.has_answer and not self.error)
+
+    @property
+    def is_unsaved(self) -> bool:
+        """Says whether saving it has failed, so that the batch's record may alone have the answer."""
+        return self.error is not None and self.error.code == "SAVE_FAILED"
 
     def lacks_check(self, command: object) -> bool:
         """Says whether a task's check, if it has one, is not the one that this result has passed."""
@@ -315,7 +325,7 @@ class Outcome(NamedTuple):
         statuses = self.exit_statuses | causes
         # 3 tells a caller to ask again, which is no use while something stops the collection.
         by_state = {"running": 3, "deferred": min(causes, default=3), "interrupted": 4}.get(self.state)
-        return by_state or (1 if len(statuses) > 1 else max(statuses, default=0))
+        return by_state or overall_status(statuses)
 
     def public(self, with_tasks: bool = True) -> dict[str, Any]:
         """Returns the document of `--json`."""

@@ -128,7 +128,7 @@ def _ask(arguments: Namespace) -> int:
     if not (console.printer.has_reader or console.has_recipients):
         return 0  # it has taken what it wanted
     assert conversation.outcome
-    has_answer = result.submitted or (result.has_answer and not result.error)
+    has_answer = result.has_whole_answer
     answer = (result.answer["label"] if arguments.labels else result.answer_text) if has_answer else ""
     undelivered = recipients.tell(
         conversation.outcome._replace(results=[result]), "" if result.error else answer

@@ -7,7 +7,7 @@ from batchcode import codec
 from batchcode.channels import setup
 from batchcode.channels.catalog import BUILT_IN
 from batchcode.channels.config import ChannelConfig, config_of, configured
-from batchcode.channels.outbox import DELIVERED, FAILED, PENDING, Delivery, Outbox
+from batchcode.channels.outbox import DELIVERED, Delivery, Outbox, counts_of
 from batchcode.cli import terminal
 from batchcode.cli.delivery import status_after
 from batchcode.cli.parser import Command, Group, Parser
@@ -161,9 +161,7 @@ def _outbox_lines(deliveries: list[Delivery], has_all: bool) -> list[str]:
         for each in deliveries
         if each.id not in hidden
     ]
-    counts = (
-        f"{state}={sum(each.state == state for each in deliveries)}" for state in (PENDING, DELIVERED, FAILED)
-    )
+    counts = (f"{state}={count}" for state, count in counts_of(deliveries).items())
     heading = ("ID", "STATE", "ADDED", "TO", "ABOUT", "ATTEMPTS", "NOTE")
     return [f"[outbox {', '.join(counts)}]", *(terminal.table([heading, *rows]) if rows else ())]
 

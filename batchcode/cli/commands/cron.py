@@ -11,7 +11,7 @@ from batchcode.cli.delivery import targets_of
 from batchcode.cli.parser import Command, Group, Parser, no_flags
 from batchcode.cli.render.jobs import job_json, job_lines, list_lines, run_line
 from batchcode.cli.run_flags import add_deliver
-from batchcode.failure import Diagnostic, Failure, exit_status_of, warning
+from batchcode.failure import Diagnostic, Failure, exit_status_of, overall_status, warning
 from batchcode.gateway.cron.jobs import ERRORS, OUTPUT, Job, JobFiles, Run, all_jobs, check_job_name
 from batchcode.gateway.cron.schedule import AT, CRON, EVERY, Schedule, zone_of_this_process
 from batchcode.home import Home
@@ -65,7 +65,7 @@ def _add(arguments: Namespace) -> None:
     from batchcode.cli.commands.job_command import check_command
     from batchcode.gateway.cron.child import filled_in
 
-    check_job_name(arguments.job)
+    name = check_job_name(arguments.job)
     schedule, targets = _schedule_of(arguments, now := time.time()), targets_of(arguments)
     if any(masked_url(each.url) != each.url for each in targets):
         hint = "Export the URL, and give --deliver=env:VARIABLE."
@@ -79,7 +79,7 @@ def _add(arguments: Namespace) -> None:
     check_command([filled_in(words, schedule.local(each)) for each in times])
     job = Job(schedule, tuple(words), os.getcwd(), tuple(targets), None, now).planned_from(now)
     with opened_home() as home:
-        (place := _place(home, arguments)).add(job)
+        (place := JobFiles(home, name)).add(job)
         _print_job(place, job, arguments.json)
         problems = [] if is_gateway_running(home) else [warning("NO_GATEWAY", _NOBODY_TICKS)]
         for target in targets:
@@ -112,8 +112,7 @@ def _list(arguments: Namespace) -> int:
 def _reported(problems: list[Diagnostic]) -> int:
     """Prints them, and returns the exit status."""
     terminal.report(problems)
-    statuses = {exit_status_of(each.code) for each in problems if each.level == "critical"}
-    return 1 if len(statuses) > 1 else max(statuses, default=0)
+    return overall_status({exit_status_of(each.code) for each in problems if each.level == "critical"})
 
 
 def _declare_json(parser: Parser) -> None:
@@ -146,7 +145,7 @@ def _logs(arguments: Namespace) -> None:
         )
     with opened_home() as home:
         job = (place := _place(home, arguments)).load()
-        runs = [*place.past_runs(arguments.last), *filter(None, [job.run])][-arguments.last :]
+        runs = place.last_runs(job, arguments.last)[-arguments.last :]
         for run in runs:
             terminal.out(run_line(job, run), *_logged(place, run, OUTPUT), *_logged(place, run, ERRORS))
     if not runs:

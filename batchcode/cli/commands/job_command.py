@@ -78,20 +78,27 @@ def _parsed(words: Sequence[str]) -> Namespace:
     return arguments
 
 
+def _refuse_other_commands(words: Sequence[str]) -> None:
+    hint = f"After --, give one of: {', '.join(_SCHEDULABLE)}."
+    if not words:
+        raise Failure("INVALID_ARGUMENT", "The job has no command.", hint)
+    if words[0] not in _SCHEDULABLE:
+        cause = f"`{words[0].partition('=')[0][:40]}` cannot be scheduled."
+        raise Failure("INVALID_ARGUMENT", cause, did_you_mean(words[0][:40], _SCHEDULABLE) + hint)
+
+
+def _refuse_same_names(first: Namespace, later: Namespace) -> None:
+    for record, again in zip(_records(first), _records(later), strict=True):
+        is_new = not (record.get("session") or getattr(first, "session", None))
+        if (name := record.get("name")) and is_new and again.get("name") == name:
+            hint = "Leave the name out, or put both {run_date} and {run_time} in it."
+            raise Failure("INVALID_ARGUMENT", f"A later run would find the name {name} taken.", hint)
+
+
 def check_command(runs: Sequence[Sequence[str]]) -> None:
     """Takes the command as its first run would have it, and as any later ones would."""
-    words = runs[0]
-    if not words or words[0] not in _SCHEDULABLE:
-        cause = (
-            f"`{words[0].partition('=')[0][:40]}` cannot be scheduled."
-            if words
-            else "The job has no command."
-        )
-        hint = f"After --, give one of: {', '.join(_SCHEDULABLE)}."
-        raise Failure(
-            "INVALID_ARGUMENT", cause, did_you_mean(words[0][:40], _SCHEDULABLE) + hint if words else hint
-        )
-    arguments = _parsed(words)
+    _refuse_other_commands(runs[0])
+    arguments = _parsed(runs[0])
     if getattr(arguments, "out", None):
         table_path(arguments.out)
     if "attach_encoding" in arguments:
@@ -104,10 +111,5 @@ def check_command(runs: Sequence[Sequence[str]]) -> None:
     profiles = (*getattr(arguments, "modelconf", ()), *(record.get("modelconf") for record in records))
     for profile in filter(None, profiles):
         Resolver(locate()).profile_of(Settings.from_caller({"modelconf": profile}))
-    for record, again in (
-        pair for run in runs[1:] for pair in zip(records, _records(_parsed(run)), strict=True)
-    ):
-        is_new = not (record.get("session") or getattr(arguments, "session", None))
-        if (name := record.get("name")) and is_new and again.get("name") == name:
-            hint = "Leave the name out, or put both {run_date} and {run_time} in it."
-            raise Failure("INVALID_ARGUMENT", f"A later run would find the name {name} taken.", hint)
+    for later in runs[1:]:
+        _refuse_same_names(arguments, _parsed(later))

@@ -36,7 +36,7 @@ def job_json(place: JobFiles, job: Job, runs: int) -> dict[str, object]:
         "folder": job.folder,
         "deliver": [each.label for each in job.deliver],
         "next": [] if job.is_paused else list(map(job.schedule.shown, coming)),
-        "runs": [_run_json(job, run) for run in (*place.past_runs(runs), *filter(None, [job.run]))],
+        "runs": [_run_json(job, run) for run in place.last_runs(job, runs)],
     }
 
 

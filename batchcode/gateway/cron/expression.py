@@ -29,11 +29,8 @@ class _Field(NamedTuple):
 
     def number(self, text: str) -> int:
         words = self.words.split()
-        if (
-            not self.low
-            <= (number := self.low + words.index(text) if text in words else int(text))
-            <= self.high
-        ):
+        number = self.low + words.index(text) if text in words else int(text)
+        if not self.low <= number <= self.high:
             raise ValueError
         return number
 

@@ -153,12 +153,10 @@ class JobFiles(NamedTuple):
             stems_in(self.runs_folder), key=lambda each: files.modified(f"{self.runs_folder}/{each}.json")
         )
 
-    def past_runs(self, most: int) -> list[Run]:
-        return list(
-            filter(
-                None, (_RUN.read(f"{self.runs_folder}/{each}.json") for each in self._ended_runs()[-most:])
-            )
-        )
+    def last_runs(self, job: Job, most: int) -> list[Run]:
+        """Returns so many that have ended, and then the one that has not."""
+        ended = (_RUN.read(f"{self.runs_folder}/{each}.json") for each in self._ended_runs()[-most:])
+        return [run for run in (*ended, job.run) if run]
 
     def record(self, run: Run) -> None:
         """Keeps a run that has ended, and lets the oldest go."""

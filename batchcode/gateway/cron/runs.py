@@ -16,7 +16,7 @@ from batchcode.failure import REFUSED, Failure, as_failure, exit_status_of
 from batchcode.gateway.cron.child import start_child, status_of
 from batchcode.gateway.cron.jobs import ERRORS, STATUS, Job, JobFiles, Run
 from batchcode.gateway.cron.reports import draft_of
-from batchcode.store.batches import BatchFolder, batch_id_for, scheduled_name
+from batchcode.store.batches import scheduled_name
 
 _MOST_KILLS = 5
 _INTERRUPTED, _BY_A_SIGNAL = exit_status_of("INTERRUPTED"), 128
@@ -33,14 +33,10 @@ def _without(flag: str, words: tuple[str, ...]) -> tuple[str, ...]:
     return (*(word for word in words[:end] if word != flag), *words[end:])
 
 
-def _batch_of(place: JobFiles, run: Run) -> StoredBatch:
-    return StoredBatch(BatchFolder(place.home, batch_id_for(run.batch)))
-
-
 def _final_status(place: JobFiles, run: Run) -> int | None:
     """Returns the status of a command that has ended by itself, or was cancelled on purpose."""
     if (status := status_of(place, run)) == _INTERRUPTED:
-        return None if _batch_of(place, run).was_cut_short else status
+        return None if StoredBatch.named(place.home, run.batch).was_cut_short else status
     return None if status is None or status > _BY_A_SIGNAL else status
 
 
@@ -109,7 +105,7 @@ class Attempt:
     def _run_command(self) -> None:
         assert self._lock is not None
         job = self.job
-        if "--fresh" in job.command and not _batch_of(self.place, self.run).was_cut_short:
+        if "--fresh" in job.command and not StoredBatch.named(self.place.home, self.run.batch).was_cut_short:
             # It was killed after its last row, and the flag would have all of them asked again.
             job = job._replace(command=_without("--fresh", job.command))
         with self._guard:

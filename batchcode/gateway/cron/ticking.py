@@ -20,10 +20,9 @@ def _see_through(
     problems: list[Diagnostic] = []
 
     def ended(attempt: Attempt) -> None:
+        """Sends its result at once, and not after a slower job has ended."""
         on_end(attempt)
-        problems.extend(
-            flush(home, [each.key for each in attempt.job.deliver])
-        )  # before a slower job has ended
+        problems.extend(flush(home, [each.key for each in attempt.job.deliver]))
 
     scheduler = Scheduler(home, ended, problems.append)
     try:
