@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from heapq import nlargest
 from itertools import islice
 
 from batchcode import codec, files
@@ -24,30 +25,54 @@ def is_gateway_running(home: Home) -> bool:
     return files.is_locked(home.lock("gateway"))
 
 
+def _answer_of(result: Result) -> str:
+    """Returns a label by itself, as `ask` prints it."""
+    is_label = isinstance(result.answer, dict) and list(result.answer) == ["label"]
+    return codec.cell_text(result.answer["label"]) if is_label else result.answer_text
+
+
 def _said(result: Result, is_whole: bool) -> str:
-    answer = result.answer_text if result.has_answer else ""
+    answer = _answer_of(result) if result.has_answer else ""
     if len(answer) > _LONGEST_LISTED and not is_whole:
         answer = f"{answer[:_LONGEST_LISTED]}…\n(Cut here. The session {result.name} has all of it.)"
     error = f"{result.error.code}: {result.error.text}" if result.error else ""
     return "\n".join(filter(None, (answer, error))) or result.status
 
 
-def _of_rows(rows: RowResults, has_table: bool) -> Iterator[str]:
+def _of_rows(rows: RowResults, outcome: Outcome) -> Iterator[str]:
     """Yields a map's errors, and how often each label was given. Other answers are listed only if no table has them."""
     problems = rows.tally.problems
     for kind in sorted(kind for kind in problems.counts if kind[0] == "critical"):
         example = next(iter(problems.examples[kind].values()))
         yield f"{example.code} in {problems.counts[kind]:,} rows: {codec.shorten(example.text, 400)}"
-    answered = (result for _, result in rows.read() if result.status == "completed")
+    answered = (result for _, result in rows.read() if result.status == "completed" and outcome.shows(result))
     if list(rows.tally.answer_keys) == ["label"] and not rows.tally.has_other_answers:
         labels = Counter(codec.cell_text(each.answer.get("label")) for each in answered).most_common(_LISTED)
         yield "\n".join(f"{codec.one_line(label, 80)}: {count:,}" for label, count in labels)
-    elif not has_table:
+    elif not outcome.table:
         yield from (
             f"{each.position + 1}: {_said(each, is_whole=False)}" for each in islice(answered, _LISTED)
         )
-        if (more := rows.tally.counts["completed"] - _LISTED) > 0:
+        more = (
+            rows.tally.counts["completed"] - _LISTED if outcome.matched is None else sum(1 for _ in answered)
+        )
+        if more > 0:
             yield f"And {more:,} more."
+
+
+def _of_tasks(outcome: Outcome) -> Iterator[str]:
+    """Yields the results that no table has. Where there are too many, a reduce's and the failures go first."""
+    pairs = zip(outcome.tasks, outcome.results, strict=True)
+    told = [
+        (bool(task.role), bool(result.error), result)
+        for task, result in pairs
+        if outcome.shows(result) and (task.role or result.error or not outcome.table)
+    ]
+    for place in sorted(nlargest(_LISTED, range(len(told)), key=lambda place: told[place][:2])):
+        is_reduce, _, result = told[place]
+        yield f"{result.name}: {_said(result, is_whole=is_reduce)}"
+    if len(told) > _LISTED:
+        yield f"And {len(told) - _LISTED:,} more, which `batchcode batch show {outcome.label}` prints."
 
 
 def _paragraphs(outcome: Outcome) -> Iterator[str]:
@@ -58,21 +83,15 @@ def _paragraphs(outcome: Outcome) -> Iterator[str]:
     yield f"Batch {outcome.label}: {outcome.state}.\n{counts or 'No tasks'}; {spent}.{table}"
     yield from (f"{each.code}: {each.text}" for each in outcome.warnings if each.level == "critical")
     if outcome.rows and outcome.state != "interrupted":  # which must not wait for millions of rows to be read
-        yield from _of_rows(outcome.rows, bool(outcome.table))
-    # A table has the answers. What is left to tell is a reduce's, and the failures.
-    pairs = zip(outcome.tasks, outcome.results, strict=True)
-    told = [
-        (result, bool(task.role)) for task, result in pairs if task.role or result.error or not outcome.table
-    ]
-    yield from (f"{result.name}: {_said(result, is_reduce)}" for result, is_reduce in told[:_LISTED])
-    if len(told) > _LISTED:
-        yield f"And {len(told) - _LISTED:,} more, which `batchcode batch show {outcome.label}` prints."
+        yield from _of_rows(outcome.rows, outcome)
+    yield from _of_tasks(outcome)
 
 
 def report_of(outcome: Outcome) -> str:
     """Returns the answer of a batch that has only one, and otherwise a summary."""
-    if outcome.size == 1 and not (outcome.exit_status or outcome.table or outcome.rows):
-        return outcome.results[0].answer_text
+    is_single = outcome.size == 1 and not (outcome.exit_status or outcome.table or outcome.rows)
+    if is_single and outcome.shows(outcome.results[0]):
+        return _answer_of(outcome.results[0])
     return "\n\n".join(_paragraphs(outcome))
 
 

@@ -77,7 +77,8 @@ class TurnRecord(NamedTuple):
 
     def result(self) -> Result | None:
         """Returns that of a turn which has come to its own end. A resume would pay again for one that failed."""
-        return self.batch.unscored().results[0] if self.has_begun and not self.batch.was_cut_short else None
+        results = self.batch.unscored().results if self.has_begun else ()
+        return next((each for each in results if each.has_had_its_turn or not self.batch.was_cut_short), None)
 
     def forget(self) -> None:
         """Removes the record, as the session has all of it."""

@@ -94,7 +94,10 @@ class Inbox:
         found, problems = self.read_all()
         self._order = max((each.order for each in found), default=0)  # the clock may have been set back
         for each in (answered := [it for it in found if os.path.lexists(f"{self._seen}/{it.key}")]):
-            self.finish(each)
+            try:
+                self.finish(each)
+            except (Failure, OSError) as error:
+                problems.append(as_failure(error).diagnostic())
         return [each for each in found if each not in answered], problems
 
     def prune(self) -> None:

@@ -1,9 +1,11 @@
 """Asks a message's sender in their chat whether a tool may run."""
 
 import time
+from contextlib import suppress
 
 from batchcode import codec
 from batchcode.channels.outbox import DELIVERED, FAILED, Delivery, Outbox
+from batchcode.failure import Failure
 from batchcode.gateway.chat_state import ChatState
 from batchcode.gateway.inbox import Received
 from batchcode.tasks.events import ConfirmationWanted, Verdict
@@ -30,12 +32,21 @@ class Question:
         waiting, delivery = self._chat.waiting[:], Outbox(self._chat.services.home).find(self._id)
         if delivery and any(self._takes(each, delivery) for each in waiting if each not in self._passed_over):
             return True
-        if time.monotonic() < self._due and delivery and delivery.state != FAILED:
+        if not self.is_overdue and delivery and delivery.state != FAILED:
             return False
-        text = f"No answer came, so {self._wanted.tool} was not run."
-        self._chat.say(self._asker.reply(text, f"{self._part}."))
-        self._wanted.answer(Verdict(False, "They did not answer in time."))
+        self.give_up()
         return True
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def give_up(self) -> None:
+        """Gives the run a no, even if the chat cannot be told."""
+        self._wanted.answer(Verdict(False, "They did not answer in time."))
+        text = f"No answer came, so {self._wanted.tool} was not run."
+        with suppress(Failure, OSError):
+            self._chat.say(self._asker.reply(text, f"{self._part}."))
 
     def _takes(self, received: Received, question: Delivery) -> bool:
         """Passes the message on as the answer, if it is that."""

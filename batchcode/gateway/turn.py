@@ -68,7 +68,8 @@ class Turn:
         head, remote = self._head, RemoteChat(self._services.access(), self._chat.target.key)
         link = self._chat.link()
         is_outdated = bool(link and not remote.may_continue(link.session, link.reach))
-        if self._record.has_run() and (is_outdated or not self._record.is_intact()):
+        is_denied = self._record.has_begun and head in self._chat.denied(start=0)
+        if is_denied or (self._record.has_run() and (is_outdated or not self._record.is_intact())):
             raise Failure("INTERRUPTED", _CANNOT_GO_ON, "Send it again if you still want it.")
         if is_outdated:
             self._chat.say(head.reply(_SETTINGS_CHANGED, "!"))
@@ -102,10 +103,17 @@ class Turn:
                 try:
                     self._look()
                 except (Failure, OSError) as error:  # which is no reason to give up the run
-                    self._chat.pause_after(error)
+                    self._wait_out(error)
                 if not handle.has_ended:
                     self._chat.changed.wait(_LOOK_SECONDS)
         return handle.outcome().results[0]
+
+    def _wait_out(self, error: Exception) -> None:
+        """Silence stays a no, however long the error lasts."""
+        self._chat.pause_after(error)
+        if self._question and self._question.is_overdue:
+            self._question.give_up()
+            self._question = None
 
     def _note(self, event: Event) -> None:
         if isinstance(event, ConfirmationWanted) or (isinstance(event, StepRecorded) and self._offered):

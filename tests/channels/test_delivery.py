@@ -53,6 +53,44 @@ class Delivery(ResidentCase):
             ([True, False], 1),
         )
 
+    def test_a_long_batchs_summary_keeps_its_failure_and_its_reduce(self):
+        self.with_webhook()
+        self.provider.script_for("q23", http_error(400, "Refused."))
+        tasks = [{"name": f"t{number}", "content": f"q{number}"} for number in range(25)]
+        self.batch(tasks, "--answer-via=text", "--deliver=env:HOOK")
+        self.batch(
+            [{"content": f"r{n}"} for n in range(25)],
+            "--answer-via=text",
+            "--reduce=Sum up",
+            "--deliver=env:HOOK",
+        )
+
+        with_failure, with_reduce = self.webhook.texts()
+        self.assertRegex(with_failure, r"t18: echo: q18\n\nt23: API_HTTP_ERROR.*\n\nAnd 5 more")
+        self.assertIn("Sum up", with_reduce)
+
+    def test_rows_that_are_not_shown_are_not_sent(self):
+        self.with_feishu()
+        self.write("cwd/t.csv", "text\npublic\nprivate\n")
+        self.ok("map", "t.csv", "{text}", "--batch=rows")
+        self.batch(
+            [{"name": each, "content": each} for each in ("public", "private")],
+            "--answer-via=text",
+            "--batch=tasks",
+        )
+        for name, condition in (("rows", "text=public"), ("tasks", "name=public")):
+            self.ok("batch", "show", name, f"--where={condition}", "--deliver=feishu:oc_1")
+        self.assertEqual(
+            [("public" in each, "private" in each) for each in self.feishu.texts()], [(True, False)] * 2
+        )
+
+    def test_a_label_is_sent_once_whichever_command_shows_it(self):
+        self.with_feishu()
+        self.provider.script(say('{"label":"bug"}'))
+        self.ask("feishu:oc_1", "--labels=bug,other", "--batch=one")
+        self.ok("batch", "show", "one", "--deliver=feishu:oc_1")
+        self.assertEqual(self.feishu.texts(), ["bug"])
+
     def test_a_bad_target_is_refused_before_any_request(self):
         self.ok("channels", "list")
         for code, target in {

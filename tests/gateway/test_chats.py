@@ -146,6 +146,16 @@ class Confirmation(ChatCase):
         self.assertIn("NOT_CONFIRMED", self.provider.requests[-1].body.decode())
         self.assertEqual(self.written(), 0)
 
+    def test_silence_is_a_no_even_if_the_questions_record_is_damaged(self):
+        self.gateway("--tools=write_file", "--confirm=write_file", "--confirm-wait=2s")
+        self.provider.script(self.WRITE, say("Not written."))
+        self.exchange("write")
+        self.exchange("/status")  # which is sent once the question is on record as delivered
+        (question,) = (each for each in self.outbox() if each["about"] == "question")
+        self.write(f"home/state/outbox/ended/{question['id']}.json", "{")
+
+        self.assertEqual((self.feishu.wait_for(4)[3], self.written()), ("Not written.", 0))
+
     def test_a_yes_that_was_written_before_the_question_showed_does_not_count(self):
         self.gateway("--tools=write_file", "--confirm=write_file")
         self.provider.script(self.WRITE, say("Done."))

@@ -49,6 +49,7 @@ class Jobs(ResidentCase):
                 "task --content=hi --detach", "task --tasks-stdin", "map - {text}", "ask hi --colour", "ask --help",
                 "map a.csv {text} --out=a.doc", "map a.csv {text} --json", "task --content=hi --name={run_date}", "script",
                 f"ask hi --api-key={key}", f"ask hi --url=https://x.test/?key={key}", "eval s.jsonl --budget-tokens=0",
+                f"ask hi --url=https://x.test/?key={key} --url=https://x.test/",
                 f'task --task={{"content":"hi","headers":{{"X-Key":"{key}"}}}}',
             ],
             "MISSING_CONTENT": ["ask", "task", "map a.csv"],

@@ -2,7 +2,7 @@
 
 import json
 
-from support.feishu import BOB
+from support.feishu import ALICE, BOB
 from support.resident import ChatCase
 from support.steps import Usage, call, calls, say
 
@@ -31,6 +31,16 @@ class Policy(ChatCase):
         gate.open()
         self.assertEqual(self.feishu.wait_for(4)[3], "echo: first")
         self.assertEqual(self.exchange("next"), "echo: next")
+
+    def test_an_interrupted_turn_does_not_go_on_once_its_sender_is_denied(self):
+        gateway = self.gateway()
+        self.hold("first")
+        gateway.stop()
+        self.ok("channels", "enable", "feishu", f"--deny={ALICE}")
+
+        self.gateway()
+        self.assertIn("INTERRUPTED", self.feishu.wait_for(1)[0])
+        self.assertEqual(len(self.provider.requests), 1)
 
     def test_no_message_changes_a_setting(self):
         self.gateway(f"--workdir={self.cwd}", "--tools=read_file")

@@ -81,6 +81,31 @@ class Restarts(ChatCase):
         self.assertIn("MODEL_INCOMPLETE", self.feishu.wait_for(1)[0])
         self.assertEqual(len(self.provider.requests), 1)
 
+    def test_a_recorded_answer_is_sent_although_the_settings_have_changed(self):
+        gateway = self.gateway()
+        gate = self.hold("hello")
+        block = self.write("home/state/outbox", "a file where the folder should be")
+        gate.open()
+        gateway.wait_for("The chat feishu:oc_alice waits").kill()
+        block.unlink()
+        (results,) = self.home.path.glob("state/batches/*/results.jsonl")
+        *lines, _closing = results.read_text().splitlines(keepends=True)
+        results.write_text("".join(lines))
+
+        self.home.update_profile("mock", read_roots=[])
+        self.gateway()
+        self.assertEqual((self.feishu.wait_for(1), len(self.provider.requests)), (["echo: hello"], 1))
+
+    def test_an_answered_message_that_cannot_be_cleared_away_stops_nothing(self):
+        gateway = self.gateway()
+        self.hold("one")
+        gateway.kill()
+        (stored,) = self.home.path.glob("state/gateway/inbox/*.json")
+        (self.home.path / "state/gateway/seen" / stored.stem).mkdir(parents=True)
+
+        self.assertIn("LOCAL_OPERATION_FAILED", self.gateway().log)
+        self.assertEqual(self.exchange("two", "oc_other"), "echo: two")
+
     def test_a_turn_whose_session_was_changed_meanwhile_is_not_run_anew(self):
         gateway = self.gateway()
         self.hold("order it")

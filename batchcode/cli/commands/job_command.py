@@ -73,7 +73,12 @@ def _parsed(words: Sequence[str]) -> Namespace:
         )
     if {"-h", "--help"} & {*before_dashes(rest)}:
         raise Failure("INVALID_ARGUMENT", "A job cannot have --help.", f"Run `batchcode {name} --help`.")
-    _refuse_unfit(arguments := Parser(f"batchcode {name}", command, rest).parse(rest), name)
+    parser = Parser(f"batchcode {name}", command, rest)
+    _refuse_unfit(arguments := parser.parse(rest), name)
+    for flag, count in parser.repeated(rest):  # whose earlier values would be stored unchecked
+        raise Failure(
+            "INVALID_ARGUMENT", f"{flag} takes one value but is given {count} times.", "Give it once."
+        )
     command.check(arguments)
     return arguments
 
