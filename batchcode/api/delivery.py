@@ -1,5 +1,6 @@
 """Tells a chat or a webhook how a batch has ended, through the outbox."""
 
+import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -95,12 +96,20 @@ def report_of(outcome: Outcome) -> str:
     return "\n\n".join(_paragraphs(outcome))
 
 
+def _rows_digest(outcome: Outcome) -> str:
+    """Tells a map from one of other rows, whose summary may read the same."""
+    digest = hashlib.sha256()
+    for row, result in outcome.rows.read() if outcome.rows and outcome.state != "interrupted" else ():
+        digest.update(codec.encode([row.values, result.started]))
+    return digest.hexdigest()
+
+
 def draft_for(outcome: Outcome, own_text: str, status: int) -> Draft:
     """Returns the report, or a text in its place. A repeat of the batch that has changed nothing gives the same key."""
     text = own_text or report_of(outcome)
     gist = report_of(outcome._replace(table=None)) if outcome.table and not own_text else text
     details = {"batch": outcome.batch_id, "batch_name": outcome.batch_name, "exit": status}
-    key = codec.compact([outcome.batch_id, outcome.usage, status, gist])
+    key = codec.compact([outcome.batch_id, outcome.usage, status, gist, _rows_digest(outcome)])
     return Draft(key, f"result of {outcome.label}", text, details=details)
 
 

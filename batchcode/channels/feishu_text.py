@@ -65,13 +65,15 @@ def _addressed(sender: Mapping[str, Any], message: Mapping[str, Any], bot: str) 
     with suppress(ValueError, LookupError, TypeError):  # then its sender is told that it cannot be read
         content = codec.parse_tolerantly(codec.utf8(message["content"]))
         elements = [{**each} for each in _elements(message["message_type"], content)]
+    if any(each.get("tag") == "media" for each in elements):  # the words alone would get a blind answer
+        elements = []
     text = re.sub(_MENTION, lambda found: names.get(found[0], found[0]), "".join(map(_text_of, elements)))
     attached = [
         _file(message_id, "file", each["file_key"], str(each.get("file_name") or "file"))
         if "file_key" in each
         else _file(message_id, "image", each["image_key"], "picture")
         for each in elements
-        if each.keys() & {"file_key", "image_key"} and each.get("tag") != "media"
+        if each.keys() & {"file_key", "image_key"}
     ]
     chat, person = str(message["chat_id"]), str(sender["sender_id"]["open_id"])
     written = (int(message["create_time"]) + 1) / 1000 if message.get("create_time") else None

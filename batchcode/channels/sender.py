@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from batchcode import files
@@ -39,6 +39,11 @@ def problem_with(delivery: Delivery) -> Diagnostic:
     return warning(
         "DELIVERY_PENDING", " ".join(filter(None, (f"{what} is in the outbox.", delivery.error, fate)))
     )
+
+
+def held_up(deliveries: Iterable[Delivery]) -> list[Diagnostic]:
+    """Returns a warning for the first few that are pending after an error."""
+    return [problem_with(each) for each in deliveries if each.state == PENDING and each.error][:3]
 
 
 class Sender:

@@ -89,6 +89,7 @@ def send_trial(home: Home, target: Target) -> None:
         target.opened(Channels(home)).send(Outgoing(os.urandom(16).hex(), target.chat, _TRIAL))
     except ChannelError as error:
         hint = "Check the secret, the chat's ID, and that the bot may write there."
+        hint = f"Try again in {error.wait:g} s, as the service asks." if error.wait else hint
         raise Failure(
             "DELIVERY_FAILED", f"The test message to {target.label} has failed. {error}", hint
         ) from None

@@ -64,6 +64,8 @@ def message_in(message: Mapping[str, Any], bot: Mapping[str, Any]) -> Incoming |
     for start, end in own:
         del units[start:end]
     chat, text = str(message["chat"]["id"]), units.decode("utf-16-le", "replace").strip()
+    if _UNREADABLE & message.keys():  # its caption alone would get a blind answer
+        text = ""
     own_id = f"{bot['id']}:{chat}:{message['message_id']}"  # each bot numbers each chat's messages from 1
     written = message["date"] + 1 if "date" in message else None
     return Incoming(own_id, chat, str(sender["id"]), text, attached, is_group, written)

@@ -10,7 +10,7 @@ from batchcode.gateway.inbox import HELP, NEW, START, STATUS, Received
 AT_ONCE = (STATUS, HELP, START)  # also while a turn runs
 _HELP = """Send me text, pictures or files. A message that comes while I work steers that work.
 /stop stops it, /new starts a new session, and /status says what I am doing."""
-_UNREADABLE = "I found no text, picture or file in that. /help says more."
+_UNREADABLE = "I can read only text, pictures and files, and no audio or video. /help says more."
 
 
 def _status(chat: ChatState, is_running: bool) -> str:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from batchcode import files
 from batchcode.api.delivery import is_gateway_running
 from batchcode.channels.config import config_of, configured
-from batchcode.channels.outbox import PENDING, Outbox, counts_of
-from batchcode.channels.sender import problem_with
+from batchcode.channels.outbox import Outbox, counts_of
+from batchcode.channels.sender import held_up
 from batchcode.failure import Diagnostic, Failure
 from batchcode.gateway.cron.jobs import all_jobs
 from batchcode.gateway.inbox import Inbox
@@ -85,7 +85,8 @@ def _faults(beat: Heartbeat | None, down: list[str]) -> Iterator[Failure]:
         yield from (Failure("GATEWAY_STUCK", text) for text in beat.troubles)
         for name in down:
             reason = beat.channels.get(name, ChannelStatus()).error or "It is connecting."
-            yield Failure("CHANNEL_DOWN", reason, channel=name)
+            hint = f"If that lasts, check its secret and its settings with `batchcode channels test {name}`."
+            yield Failure("CHANNEL_DOWN", reason, hint, channel=name)
 
 
 def health_of(home: Home) -> Health:
@@ -93,7 +94,6 @@ def health_of(home: Home) -> Health:
     known = beat.channels if beat else {}
     live = {name: known.get(name, ChannelStatus()).live_until > time.time() for name in _enabled(home)}
     deliveries, unreadable = Outbox(home).everything()
-    held_up = [problem_with(each) for each in deliveries if each.state == PENDING and each.error]
     faults = (each.diagnostic() for each in _faults(beat, [name for name in live if not live[name]]))
-    problems = [*faults, *Inbox(home).read_all()[1], *held_up[:3], *unreadable]
+    problems = [*faults, *Inbox(home).read_all()[1], *held_up(deliveries), *unreadable]
     return Health(beat, live, len(all_jobs(home)), counts_of(deliveries), problems)

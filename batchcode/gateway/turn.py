@@ -29,6 +29,8 @@ _SETTINGS_CHANGED = "The operator has changed my settings, so this is a new sess
 _CANNOT_GO_ON = (
     "I was stopped midway, and my settings or this session have changed since. Some of it may be done."
 )
+_OF_THE_HISTORY = ("API_HTTP_ERROR", "CONTEXT_LIMIT", "CONTEXT_OVERFLOW")
+_IF_IT_LASTS = "If it fails again, /new starts a new session."
 _DOWNLOAD_PAUSES = (1, 4, 15)
 _LOOK_SECONDS = 0.25
 
@@ -89,7 +91,8 @@ class Turn:
                 return self._services.access().read_sent(name, io.BytesIO(content))
             except ChannelError as error:
                 if error.is_final or not (pause := next(pauses, 0)):
-                    raise Failure("DOWNLOAD_FAILED", f"{name} could not be downloaded. {error}") from None
+                    cause = f"{name} could not be downloaded. {error}"
+                    raise Failure("DOWNLOAD_FAILED", cause, "Send it again, or a smaller one.") from None
             if self._services.stopping.wait(pause):
                 raise interrupted()
 
@@ -186,4 +189,6 @@ def _reply_for(result: Result) -> str:
     notes = [f"({each.text})" for each in result.omissions]
     error = f"That failed. {result.error.code}: {result.error.text}" if result.error else ""
     answer = result.answer_text if result.has_whole_answer else ""
-    return "\n\n".join(filter(None, (answer, *notes, error)))
+    # The history keeps what the model has refused, such as a picture, and a chat cannot edit it.
+    hint = _IF_IT_LASTS if result.error and result.error.code in _OF_THE_HISTORY else ""
+    return "\n\n".join(filter(None, (answer, *notes, error, hint)))

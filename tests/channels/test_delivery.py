@@ -53,6 +53,21 @@ class Delivery(ResidentCase):
             ([True, False], 1),
         )
 
+    def test_a_map_of_other_rows_is_sent_although_its_summary_reads_the_same(self):
+        self.with_feishu()
+        self.provider.default = say('{"label":"bug"}')
+        for row in ("a", "b", "b"):
+            self.write("cwd/t.csv", f"text\n{row}\n")
+            self.ok("map", "t.csv", "{text}", "--labels=bug,other", "--out=o.csv", "--deliver=feishu:oc_1")
+        self.ok("batch", "show", "last", "--deliver=feishu:oc_1")
+        self.assertEqual(len(self.feishu.sent), 2)
+
+    def test_every_tick_warns_of_a_message_that_is_held_up(self):
+        self.with_feishu()
+        without_secret = {"env": {"FEISHU_SECRET": ""}}
+        self.batchcode("ask", "hi", "--deliver=feishu:oc_1", **without_secret)
+        self.assertEqual(self.ok("cron", "tick", **without_secret).codes("warning"), ["DELIVERY_PENDING"])
+
     def test_a_long_batchs_summary_keeps_its_failure_and_its_reduce(self):
         self.with_webhook()
         self.provider.script_for("q23", http_error(400, "Refused."))

@@ -150,6 +150,13 @@ class Texts(unittest.TestCase):
             self.assertNotRegex(feishu_text.inert(text), r"</?(at |b>)|@_all|\]\(|\*\*.+\*\*")
             self.assertNotRegex(webhook.inert(text), r"<[!@]|@here\b|\]\(")
 
+    def test_the_words_beside_a_video_are_not_passed_on_without_it(self):
+        captioned = message_in(telegram.message_for(1, "What is this?", video={"file_id": "v"}), telegram.BOT)
+        post = {"content": [[{"tag": "text", "text": "What is this?"}, {"tag": "media", "file_key": "v"}]]}
+        event = json.dumps(feishu.event_for("om_1", "oc_1", post, "post")).encode()
+        for found in (captioned, feishu_text.message_in(event, feishu.BOT)):
+            self.assertEqual((found.text, found.files), ("", ()))
+
     def test_a_telegram_group_message_counts_only_with_the_bots_own_name(self):
         for text, expected in {
             "😀 @mock_BOT hello @bob": "😀  hello @bob",

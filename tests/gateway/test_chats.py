@@ -69,7 +69,9 @@ class Chats(ChatCase):
 
         self.assertEqual(self.exchange("/stop"), "Stopped. 1 waiting message(s) will not be answered.")
         self.provider.script(http_error(400, "No such model."))
-        self.assertRegex(self.exchange("next"), "That failed. API_HTTP_ERROR: .*No such model")
+        self.assertRegex(
+            self.exchange("next"), "That failed. API_HTTP_ERROR: .*No such model.*\n\n.*/new starts"
+        )
         self.assertEqual(self.provider.requests[-1].conversation.prompts, ["long", "next"])
 
     def test_pictures_and_files_are_attachments_and_keep_their_place_in_the_order(self):
@@ -95,9 +97,7 @@ class Chats(ChatCase):
             "UNSUPPORTED_FILE", self.exchange({"file_key": "file_2", "file_name": "a.bin"}, kind="file")
         )
         self.assertIn("DOWNLOAD_FAILED", self.exchange({"image_key": "img_gone"}, kind="image"))
-        self.assertIn(
-            "no text, picture or file", self.exchange({"file_key": "file_1", "duration": 3}, kind="audio")
-        )
+        self.assertIn("no audio or video", self.exchange({"file_key": "file_1", "duration": 3}, kind="audio"))
         self.assertEqual(len(self.provider.requests), 3)
 
     def test_in_a_group_only_the_bots_own_mention_is_answered(self):

@@ -100,6 +100,20 @@ class Ticks(ResidentCase):
         self.assertIn("completed, exit=0", self.ok("cron", "tick").stdout)
         self.assertEqual(((self.cwd / "ran").read_text(), self.webhook.texts()), ("x", ["kept"]))
 
+    def test_deleting_a_job_first_delivers_a_run_that_has_outlived_its_tick(self):
+        self.with_webhook()
+        self.provider.script((gate := self.provider.gate()).hold(echo))
+        self.add_job("once", "--deliver=env:HOOK", "--", "ask", "hello")
+        tick = self.start("cron", "tick")
+        gate.wait_for()
+        tick.kill()
+        gate.open()
+        with open(self.home.path / "state/cron/once.runs/lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+
+        self.ok("cron", "del", "once", cwd=self.cwd)
+        self.assertEqual((self.webhook.texts(), len(self.provider.requests)), (["echo: hello"], 1))
+
     def test_a_failure_is_delivered_and_a_cancelled_run_is_not_resumed(self):
         self.with_webhook()
         self.provider.script_for("refused", http_error(400, "No such model."))

@@ -181,10 +181,14 @@ def _pause(is_paused: bool) -> Callable[[Namespace], None]:
     return run
 
 
-def _delete(arguments: Namespace) -> None:
+def _delete(arguments: Namespace) -> int:
+    from batchcode.gateway.cron.ticking import record_last_run
+
     with opened_home() as home:
-        (place := _place(home, arguments)).delete()
+        problems = record_last_run(place := _place(home, arguments))
+        place.delete()
     terminal.out(f"{place.name}/del: job and logs deleted, batches retained")
+    return _reported(problems)
 
 
 _ADD = """batchcode cron add news --every=1d -- ask 'Name a prime'

@@ -1,12 +1,14 @@
 """Runs jobs for a command that waits for them, and sends their results unless a gateway does."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from batchcode.api.delivery import flush
 from batchcode.channels.outbox import Outbox
-from batchcode.failure import Diagnostic
+from batchcode.channels.sender import held_up
+from batchcode.failure import Diagnostic, Failure
 from batchcode.gateway.cron.jobs import JobFiles
-from batchcode.gateway.cron.runs import Attempt, claim
+from batchcode.gateway.cron.runs import Attempt, claim, is_unrecorded
 from batchcode.gateway.cron.scheduler import Scheduler, problem_of
 from batchcode.home import Home
 
@@ -36,6 +38,10 @@ def _see_through(
     return problems
 
 
+def _see_one_through(attempt: Attempt) -> list[Diagnostic]:
+    return _see_through(attempt.place.home, lambda scheduler: scheduler.start(attempt), lambda _: None)
+
+
 def tick(home: Home, on_end: Callable[[Attempt], None]) -> list[Diagnostic]:
     """Runs what is due, and returns what went wrong."""
     failures: list[Diagnostic] = []
@@ -45,14 +51,23 @@ def tick(home: Home, on_end: Callable[[Attempt], None]) -> list[Diagnostic]:
         failures.extend(filter(None, [problem_of(attempt)]))
 
     problems = _see_through(home, Scheduler.tick, ended)
-    Outbox(home).prune()
-    return [*failures, *problems]
+    (outbox := Outbox(home)).prune()
+    waiting = held_up(outbox.read(outbox.pending_ids())[0])
+    return [*failures, *problems, *(each for each in waiting if each not in problems)]
+
+
+def record_last_run(place: JobFiles) -> list[Diagnostic]:
+    """Records and delivers a run that has ended with no tick to see it, as deleting the job would lose its result."""
+    attempt = None
+    with suppress(Failure, OSError):  # a damaged job can still be deleted
+        attempt = claim(place) if is_unrecorded(place, place.load()) else None
+    return _see_one_through(attempt) if attempt else []
 
 
 def run_now(place: JobFiles) -> tuple[Attempt, list[Diagnostic]]:
     """Runs a job once more, or resumes its unfinished run. The problems are those that its log does not have."""
     if not (attempt := claim(place, is_asked_for=True)):
         raise place.busy()
-    problems = _see_through(place.home, lambda scheduler: scheduler.start(attempt), lambda _: None)
+    problems = _see_one_through(attempt)
     cut_short = problem_of(attempt) if attempt.run.exit is None else None
     return attempt, [*problems, *filter(None, [cut_short])]
