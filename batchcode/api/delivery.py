@@ -26,14 +26,8 @@ def is_gateway_running(home: Home) -> bool:
     return files.is_locked(home.lock("gateway"))
 
 
-def _answer_of(result: Result) -> str:
-    """Returns a label by itself, as `ask` prints it."""
-    is_label = isinstance(result.answer, dict) and list(result.answer) == ["label"]
-    return codec.cell_text(result.answer["label"]) if is_label else result.answer_text
-
-
 def _said(result: Result, is_whole: bool) -> str:
-    answer = _answer_of(result) if result.has_answer else ""
+    answer = result.answer_text if result.has_answer else ""
     if len(answer) > _LONGEST_LISTED and not is_whole:
         answer = f"{answer[:_LONGEST_LISTED]}…\n(Cut here. The session {result.name} has all of it.)"
     error = f"{result.error.code}: {result.error.text}" if result.error else ""
@@ -92,7 +86,7 @@ def report_of(outcome: Outcome) -> str:
     """Returns the answer of a batch that has only one, and otherwise a summary."""
     is_single = outcome.size == 1 and not (outcome.exit_status or outcome.table or outcome.rows)
     if is_single and outcome.shows(outcome.results[0]):
-        return _answer_of(outcome.results[0])
+        return outcome.results[0].answer_text
     return "\n\n".join(_paragraphs(outcome))
 
 
@@ -100,14 +94,17 @@ def _rows_digest(outcome: Outcome) -> str:
     """Tells a map from one of other rows, whose summary may read the same."""
     digest = hashlib.sha256()
     for row, result in outcome.rows.read() if outcome.rows and outcome.state != "interrupted" else ():
-        digest.update(codec.encode([row.values, result.started]))
+        is_answered = result.status == "completed"  # a row that fails again has started anew, and is no news
+        digest.update(codec.encode([row.values, is_answered and result.started]))
     return digest.hexdigest()
 
 
 def draft_for(outcome: Outcome, own_text: str, status: int) -> Draft:
     """Returns the report, or a text in its place. A repeat of the batch that has changed nothing gives the same key."""
-    text = own_text or report_of(outcome)
-    gist = report_of(outcome._replace(table=None)) if outcome.table and not own_text else text
+    report = report_of(outcome)
+    gist = report_of(outcome._replace(table=None)) if outcome.table else report
+    gist += own_text * (own_text not in report)  # scores are news, and a label out of its JSON is not
+    text = own_text if own_text.strip() else report
     details = {"batch": outcome.batch_id, "batch_name": outcome.batch_name, "exit": status}
     key = codec.compact([outcome.batch_id, outcome.usage, status, gist, _rows_digest(outcome)])
     return Draft(key, f"result of {outcome.label}", text, details=details)

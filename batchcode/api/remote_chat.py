@@ -78,7 +78,12 @@ class TurnRecord(NamedTuple):
     def result(self) -> Result | None:
         """Returns that of a turn which has come to its own end. A resume would pay again for one that failed."""
         results = self.batch.unscored().results if self.has_begun else ()
-        return next((each for each in results if each.has_had_its_turn or not self.batch.was_cut_short), None)
+        result = next((it for it in results if it.has_had_its_turn or not self.batch.was_cut_short), None)
+        if result and result.sessionid:
+            with Store.open(self.home) as store:
+                if ref := store.index.find(result.sessionid):
+                    store.look(ref)  # which folds the journal that a kill may have left
+        return result
 
     def forget(self) -> None:
         """Removes the record, as the session has all of it."""

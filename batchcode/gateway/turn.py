@@ -112,7 +112,7 @@ class Turn:
         return handle.outcome().results[0]
 
     def _wait_out(self, error: Exception) -> None:
-        """Silence stays a no, however long the error lasts."""
+        """Silence after a question stays a no, however long the error lasts."""
         self._chat.pause_after(error)
         if self._question and self._question.is_overdue:
             self._question.give_up()

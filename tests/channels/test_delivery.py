@@ -56,10 +56,13 @@ class Delivery(ResidentCase):
     def test_a_map_of_other_rows_is_sent_although_its_summary_reads_the_same(self):
         self.with_feishu()
         self.provider.default = say('{"label":"bug"}')
+        self.provider.script_for("refused", *[http_error(400, "Refused.")] * 3)
         for row in ("a", "b", "b"):
-            self.write("cwd/t.csv", f"text\n{row}\n")
-            self.ok("map", "t.csv", "{text}", "--labels=bug,other", "--out=o.csv", "--deliver=feishu:oc_1")
-        self.ok("batch", "show", "last", "--deliver=feishu:oc_1")
+            self.write("cwd/t.csv", f"text\n{row}\nrefused\n")
+            self.batchcode(
+                "map", "t.csv", "{text}", "--labels=bug,other", "--out=o.csv", "--deliver=feishu:oc_1"
+            )
+        self.batchcode("batch", "show", "last", "--deliver=feishu:oc_1")
         self.assertEqual(len(self.feishu.sent), 2)
 
     def test_every_tick_warns_of_a_message_that_is_held_up(self):
@@ -104,7 +107,9 @@ class Delivery(ResidentCase):
         self.provider.script(say('{"label":"bug"}'))
         self.ask("feishu:oc_1", "--labels=bug,other", "--batch=one")
         self.ok("batch", "show", "one", "--deliver=feishu:oc_1")
-        self.assertEqual(self.feishu.texts(), ["bug"])
+        self.provider.script(say('{"label":""}'))
+        self.ask("feishu:oc_1", "--extract=label")
+        self.assertEqual(self.feishu.texts(), ["bug", '{"label":""}'])
 
     def test_a_bad_target_is_refused_before_any_request(self):
         self.ok("channels", "list")

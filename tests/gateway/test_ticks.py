@@ -111,6 +111,9 @@ class Ticks(ResidentCase):
         with open(self.home.path / "state/cron/once.runs/lock") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
 
+        block = self.write("home/state/outbox", "a file where the folder should be")
+        self.assert_failed(self.batchcode("cron", "del", "once"), "LOCAL_OPERATION_FAILED", 2)
+        block.unlink()
         self.ok("cron", "del", "once", cwd=self.cwd)
         self.assertEqual((self.webhook.texts(), len(self.provider.requests)), (["echo: hello"], 1))
 

@@ -128,13 +128,17 @@ def _ask(arguments: Namespace) -> int:
     if not (console.printer.has_reader or console.has_recipients):
         return 0  # it has taken what it wanted
     assert conversation.outcome
-    undelivered = recipients.tell(conversation.outcome._replace(results=[result]))
+    has_answer = result.has_whole_answer
+    answer = (result.answer["label"] if arguments.labels else result.answer_text) if has_answer else ""
+    undelivered = recipients.tell(
+        conversation.outcome._replace(results=[result]), "" if result.error else answer
+    )
     status = status_after(result.exit_status, undelivered)
     if arguments.json:
         usage = result.usage._asdict()
         terminal.out(codec.compact({"tasks": [result.public()], "usage": usage, "exit": status}))
-    elif result.has_whole_answer:
-        console.printer.finish(result.answer["label"] if arguments.labels else result.answer_text)
+    elif has_answer:
+        console.printer.finish(answer)
     terminal.hold(undelivered)
     _print_problems(result)
     if arguments.usage:

@@ -40,19 +40,19 @@ def _final_status(place: JobFiles, run: Run) -> int | None:
     return None if status is None or status > _BY_A_SIGNAL else status
 
 
-def is_unrecorded(place: JobFiles, job: Job) -> bool:
-    """Says whether the job's run has ended, and is yet to be recorded and delivered."""
-    return job.run is not None and _final_status(place, job.run) is not None
+def claim(place: JobFiles, is_asked_for: bool = False, may_run: bool = True) -> "Attempt | None":
+    """Takes the job's unfinished run, or else a new one if it is due. Returns None if it is running or has none.
 
-
-def claim(place: JobFiles, is_asked_for: bool = False) -> "Attempt | None":
-    """Takes the job's unfinished run, or else a new one if it is due. Returns None if it is running or has none."""
+    Unless it `may_run` the command, it takes only a run that has ended and is yet to be recorded.
+    """
     with place.locked():
         stored, now = place.load(), time.time()
         job = stored.planned_from(now) if stored.schedule.restarts_after(stored.planned - now) else stored
         due = job.next_at if job.next_at is not None and job.next_at <= now else None
-        has_ended = is_unrecorded(place, job)
-        has_work = is_asked_for or has_ended or (not job.is_paused and (job.run or due is not None))
+        has_ended = job.run and _final_status(place, job.run) is not None
+        has_work = (
+            is_asked_for or has_ended or (may_run and not job.is_paused and (job.run or due is not None))
+        )
         lock = files.lock(place.run_lock, wait=False) if has_work else None
         try:
             if lock is not None and not job.run:

@@ -1,14 +1,13 @@
 """Runs jobs for a command that waits for them, and sends their results unless a gateway does."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from batchcode.api.delivery import flush
 from batchcode.channels.outbox import Outbox
 from batchcode.channels.sender import held_up
 from batchcode.failure import Diagnostic, Failure
 from batchcode.gateway.cron.jobs import JobFiles
-from batchcode.gateway.cron.runs import Attempt, claim, is_unrecorded
+from batchcode.gateway.cron.runs import Attempt, claim
 from batchcode.gateway.cron.scheduler import Scheduler, problem_of
 from batchcode.home import Home
 
@@ -38,10 +37,6 @@ def _see_through(
     return problems
 
 
-def _see_one_through(attempt: Attempt) -> list[Diagnostic]:
-    return _see_through(attempt.place.home, lambda scheduler: scheduler.start(attempt), lambda _: None)
-
-
 def tick(home: Home, on_end: Callable[[Attempt], None]) -> list[Diagnostic]:
     """Runs what is due, and returns what went wrong."""
     failures: list[Diagnostic] = []
@@ -58,16 +53,22 @@ def tick(home: Home, on_end: Callable[[Attempt], None]) -> list[Diagnostic]:
 
 def record_last_run(place: JobFiles) -> list[Diagnostic]:
     """Records and delivers a run that has ended with no tick to see it, as deleting the job would lose its result."""
-    attempt = None
-    with suppress(Failure, OSError):  # a damaged job can still be deleted
-        attempt = claim(place) if is_unrecorded(place, place.load()) else None
-    return _see_one_through(attempt) if attempt else []
+    try:
+        attempt = claim(place, may_run=False)
+    except Failure as failure:
+        if failure.code != "JOB_CORRUPT":  # a damaged job can still be deleted
+            raise
+        return []
+    if not attempt:
+        return []
+    attempt.carry_out()
+    return flush(place.home, [each.key for each in attempt.job.deliver])
 
 
 def run_now(place: JobFiles) -> tuple[Attempt, list[Diagnostic]]:
     """Runs a job once more, or resumes its unfinished run. The problems are those that its log does not have."""
     if not (attempt := claim(place, is_asked_for=True)):
         raise place.busy()
-    problems = _see_one_through(attempt)
+    problems = _see_through(place.home, lambda scheduler: scheduler.start(attempt), lambda _: None)
     cut_short = problem_of(attempt) if attempt.run.exit is None else None
     return attempt, [*problems, *filter(None, [cut_short])]
