@@ -31,7 +31,8 @@ class Recipients:
         """Sends the text, or else the outcome's own report, and returns what went wrong."""
         if not self._targets:
             return ()
-        from batchcode.api.delivery import deliver, draft_for
+        from batchcode.api.delivery import deliver
+        from batchcode.api.delivery_text import draft_for
 
         draft = draft_for(outcome, text, outcome.exit_status if status is None else status)
         return deliver(locate(), self._targets, draft, may_wait=outcome.state != "interrupted")

@@ -95,19 +95,15 @@ class Parser(argparse.ArgumentParser):
         arguments.passed_on = passed_on
         return arguments
 
-    def repeated(self, words: Sequence[str]) -> Iterator[tuple[str, int]]:
-        """Yields each flag whose earlier values are dropped, and how often it is given."""
+    def repeated_flags(self, words: Sequence[str]) -> Iterator[str]:
+        """Yields a sentence for each flag whose earlier values are dropped, but shows none, as it may be a key."""
         flags = [word.partition("=")[0] for word in before_dashes(words)]
         for action in self._single_valued:
             if (count := sum(map(flags.count, action.option_strings))) > 1:
-                yield flag_of(action), count
+                yield f"{flag_of(action)} takes one value but is given {count} times."
 
     def repeats(self, words: Sequence[str]) -> Iterator[Diagnostic]:
-        """Warns of each repeated flag, but shows no value, as it may be a key."""
-        for flag, count in self.repeated(words):
-            yield warning(
-                "FLAG_REPEATED", f"{flag} takes one value but is given {count} times. The last is used."
-            )
+        return (warning("FLAG_REPEATED", f"{each} The last is used.") for each in self.repeated_flags(words))
 
     def _refuse_unknown_flags(self, words: Sequence[str]) -> None:
         """Names the flag but never its value, which may be a key."""

@@ -29,7 +29,6 @@ _SETTINGS_CHANGED = "The operator has changed my settings, so this is a new sess
 _CANNOT_GO_ON = (
     "I was stopped midway, and my settings or this session have changed since. Some of it may be done."
 )
-_OF_THE_HISTORY = ("API_HTTP_ERROR", "CONTEXT_LIMIT", "CONTEXT_OVERFLOW")
 _IF_IT_LASTS = "If it fails again, /new starts a new session."
 _DOWNLOAD_PAUSES = (1, 4, 15)
 _LOOK_SECONDS = 0.25
@@ -190,5 +189,6 @@ def _reply_for(result: Result) -> str:
     error = f"That failed. {result.error.code}: {result.error.text}" if result.error else ""
     answer = result.answer_text if result.has_whole_answer else ""
     # The history keeps what the model has refused, such as a picture, and a chat cannot edit it.
-    hint = _IF_IT_LASTS if result.error and result.error.code in _OF_THE_HISTORY else ""
+    is_refused = result.error is not None and result.error.code == "API_HTTP_ERROR"
+    hint = _IF_IT_LASTS if is_refused or result.has_overflowed else ""
     return "\n\n".join(filter(None, (answer, *notes, error, hint)))

@@ -75,10 +75,8 @@ def _parsed(words: Sequence[str]) -> Namespace:
         raise Failure("INVALID_ARGUMENT", "A job cannot have --help.", f"Run `batchcode {name} --help`.")
     parser = Parser(f"batchcode {name}", command, rest)
     _refuse_unfit(arguments := parser.parse(rest), name)
-    for flag, count in parser.repeated(rest):  # whose earlier values would be stored unchecked
-        raise Failure(
-            "INVALID_ARGUMENT", f"{flag} takes one value but is given {count} times.", "Give it once."
-        )
+    for cause in parser.repeated_flags(rest):  # whose earlier values would be stored unchecked
+        raise Failure("INVALID_ARGUMENT", cause, "Give it once.")
     command.check(arguments)
     return arguments
 

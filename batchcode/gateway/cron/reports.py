@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from batchcode import codec
 from batchcode.api.batches import StoredBatch
-from batchcode.api.delivery import report_of
+from batchcode.api.delivery_text import report_of
 from batchcode.channels.outbox import Draft
 from batchcode.failure import Failure
 from batchcode.gateway.cron.jobs import ERRORS, OUTPUT, Job, JobFiles, Run
